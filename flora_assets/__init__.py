@@ -1,0 +1,1 @@
+"""Flora labels robot video with vision-language models."""

@@ -1,0 +1,3 @@
+from flora_assets.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The asset graph. An asset reads its batch, calls the pipeline, and reports counts."""

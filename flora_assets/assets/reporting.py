@@ -1,0 +1,68 @@
+"""What the Dagster UI shows of a table: its description, columns, counts and first rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dagster as dg
+import polars as pl
+
+from flora_assets.identity import digest
+from flora_assets.lake.tables import Table
+from flora_assets.notices import model_notices
+from flora_assets.pipeline.batch import Written
+
+BATCHES = dg.DynamicPartitionsDefinition(name="batches")
+
+_NOT_PREVIEWED = ("clock", "revision", "batch_id", "label_version", "prompt_version", "raw_answer")
+
+
+def batch_spec(table: Table, group: str, deps: Sequence[Table], **options: Any) -> dg.AssetSpec:
+    columns = [
+        dg.TableColumn(name, str(dtype.base_type()), description)
+        for name, (dtype, description) in table.columns.items()
+    ]
+    return dg.AssetSpec(
+        table.name,
+        description=table.description,
+        group_name=group,
+        deps=[dep.name for dep in deps],
+        partitions_def=BATCHES,
+        kinds={"deltalake"},
+        metadata={"dagster/column_schema": dg.TableSchema(columns)},
+        **options,
+    )
+
+
+def report(table: Table, written: Sequence[Written]) -> dg.MaterializeResult[None]:
+    rows = pl.concat([table.frame([]), *(each.rows for each in written)])
+    metadata: dict[str, Any] = {"dagster/partition_row_count": rows.height, "rows": rows.height}
+    if "status" in rows.columns:
+        metadata["failed rows"] = rows.filter(~pl.col("status").is_in(["ok", "no_task"])).height
+    if "model" in rows.columns and (models := sorted(set(rows["model"]))):
+        metadata["model"] = ", ".join(models)
+        if notices := model_notices(models):
+            metadata["notice"] = " ".join(notices)
+    if rows.height:
+        metadata["preview"] = _preview(rows)
+    versions = [each.version for each in written]
+    data_version = dg.DataVersion(digest(versions, repr(rows.rows()), length=16))
+    return dg.MaterializeResult(asset_key=table.name, metadata=metadata, data_version=data_version)
+
+
+def _preview(rows: pl.DataFrame) -> dg.TableMetadataValue:
+    """A table, not Markdown, so that a model's text stays text."""
+    first = rows.drop(*_NOT_PREVIEWED, "model", strict=False).head(10)
+    return dg.MetadataValue.table(
+        [dg.TableRecord({k: _cell(v) for k, v in row.items()}) for row in first.to_dicts()],
+        dg.TableSchema([dg.TableColumn(name) for name in first.columns]),
+    )
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_cell, value))
+    if isinstance(value, dict):
+        return str(value["name"])
+    if isinstance(value, float):
+        return f"{round(value, 3):g}"
+    return "" if value is None else str(value)[:200]

@@ -1,0 +1,143 @@
+"""The `flora` command: its arguments, and its exit status."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flora_assets.errors import FloraError, UsageError
+
+app = typer.Typer(
+    help="Label robot video with vision-language models, and query the labels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Rows(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+class Report(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Lake = Annotated[
+    str, typer.Option(metavar="PATH_OR_URL", envvar="FLORA_LAKE", help="Where the tables are.")
+]
+Config = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", envvar="FLORA_CONFIG", help="Settings.  [default: ./flora.toml]"),
+]
+Server = Annotated[
+    list[str] | None,
+    typer.Option(metavar="URL", help="An OpenAI-style base URL ending in /v1. May be repeated."),
+]
+Model = Annotated[str | None, typer.Option(metavar="NAME", help="The model for all three roles.")]
+ReportFormat = Annotated[Report, typer.Option("--format", case_sensitive=False)]
+DEFAULT_LAKE = "./flora-lake"
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Option(help="Where to draw the dataset.")] = Path("flora-demo"),
+    episodes: Annotated[int, typer.Option(min=1, max=1000, help="How many to draw.")] = 2,
+    server: Server = None,
+    model: Model = None,
+    lake: Lake = DEFAULT_LAKE,
+    config: Config = None,
+) -> None:
+    """Draw a small pick-and-place dataset, and label it end to end."""
+    from flora_assets.cli.demo import run_demo
+
+    raise typer.Exit(run_demo(folder, episodes, server, model, lake, config))
+
+
+@app.command()
+def label(
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="SOURCE...", help="Datasets. By default, those in flora.toml."),
+    ] = None,
+    server: Server = None,
+    model: Model = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="qwen, nvidia-flora or tiny.")
+    ] = None,
+    task: Annotated[str | None, typer.Option(help="The instruction, where there is none.")] = None,
+    name: Annotated[str | None, typer.Option(help="The dataset's name in the lake.")] = None,
+    rubric: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="A rubric. May be repeated.")
+    ] = None,
+    only: Annotated[
+        str | None,
+        typer.Option(metavar="LABELS", help="Of segments,captions,outcome,dense,rubric."),
+    ] = None,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Ask again where answers were bad.")
+    ] = False,
+    output: ReportFormat = Report.TABLE,
+    lake: Lake = DEFAULT_LAKE,
+    config: Config = None,
+) -> None:
+    """Label whatever in the sources is not labeled yet."""
+    from flora_assets.cli.label import choose_sources, run_label, settings_with_flags
+
+    settings = settings_with_flags(config, server, model, rubric, only, preset=preset)
+    chosen = choose_sources(settings, sources, task=task, name=name)
+    status = run_label(lake, chosen, settings, retry_failed=retry_failed, as_json=output == "json")
+    raise typer.Exit(status)
+
+
+@app.command()
+def sql(
+    query: Annotated[
+        str | None, typer.Argument(help="SQL, or a query's name. Leave it out to list both.")
+    ] = None,
+    output: Annotated[Rows, typer.Option("--format", case_sensitive=False)] = Rows.TABLE,
+    lake: Lake = DEFAULT_LAKE,
+    config: Config = None,
+) -> None:
+    """Query the lake with DuckDB."""
+    from flora_assets.cli.sql import run_sql
+
+    run_sql(lake, query, output)
+
+
+@app.command()
+def status(
+    output: ReportFormat = Report.TABLE, lake: Lake = DEFAULT_LAKE, config: Config = None
+) -> None:
+    """Show what is labeled, what is left, and what failed."""
+    from flora_assets.cli.status import show_status
+
+    show_status(lake, config, as_json=output == "json")
+
+
+@app.command()
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 3000,
+    lake: Lake = DEFAULT_LAKE,
+    config: Config = None,
+) -> None:
+    """Serve the Dagster UI on this machine, with its daemon."""
+    from flora_assets.cli.ui import serve_ui
+
+    raise typer.Exit(serve_ui(lake, config, port))
+
+
+def main() -> None:
+    try:
+        app(prog_name="flora")
+    except (FloraError, OSError) as error:
+        from flora_assets.cli.terminal import say
+
+        say(f"Error: {error}", "red")
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,59 @@
+"""Progress bars on a terminal, and a line a step in a log."""
+
+from types import TracebackType
+from typing import Self
+
+from rich import progress as rich
+
+from flora_assets.cli.terminal import count, say, stderr
+from flora_assets.pipeline.progress import Progress
+
+_MOST_WARNINGS = 10
+
+
+class Bars(Progress):
+    def __init__(self) -> None:
+        self.calls = 0
+        self._warnings = 0
+        self._bars = rich.Progress(
+            rich.SpinnerColumn(finished_text="✓"),
+            rich.TextColumn("{task.description}", markup=False),
+            rich.BarColumn(bar_width=24),
+            rich.TextColumn("{task.completed}/{task.total} episodes, {task.fields[calls]} calls"),
+            rich.TimeElapsedColumn(),
+            console=stderr,
+            disable=not stderr.is_terminal,
+            redirect_stdout=False,
+        )
+        self._steps: dict[str, rich.Task] = {}
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+        if stderr.is_terminal:
+            self._bars.stop()
+
+    def begin(self, step: str, episodes: int) -> None:
+        """A step's bar grows with each batch."""
+        if step not in self._steps:
+            self._bars.add_task(step, total=0, calls=0)
+            self._steps[step] = self._bars.tasks[-1]
+        self._current = self._steps[step]
+        self._bars.update(self._current.id, total=(self._current.total or 0) + episodes)
+        if not stderr.is_terminal:
+            say(f"{step}: {count(episodes, 'episode')}")
+
+    def episode_done(self) -> None:
+        self._bars.advance(self._current.id)
+
+    def call_done(self) -> None:
+        self.calls += 1
+        self._bars.update(self._current.id, calls=self._current.fields["calls"] + 1)
+
+    def warn(self, message: str) -> None:
+        self._warnings += 1
+        if self._warnings <= _MOST_WARNINGS:
+            more = " (further warnings are left out)" if self._warnings == _MOST_WARNINGS else ""
+            say(f"Warning: {message}{more}", "yellow")

@@ -1,0 +1,69 @@
+"""`flora status`, and the parts of it that close a run."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from flora_assets.cli.terminal import count, say, show, show_json, show_table
+from flora_assets.config.load import load_settings
+from flora_assets.config.schema import LABELS
+from flora_assets.lake.store import Lake
+from flora_assets.pipeline.backlog import backlog
+from flora_assets.pipeline.datasets import remembered
+from flora_assets.pipeline.overview import overview
+
+
+def show_status(location: str, config: Path | None, *, as_json: bool) -> None:
+    load_settings(config)
+    lake = Lake.open(location)
+    datasets = remembered(lake)
+    summary = overview(lake, {name: dataset.steps for name, dataset in datasets.items()})
+    summary["backlog"] = [
+        {"dataset": name, "batch_id": batch, "steps": steps}
+        for name, dataset in datasets.items()
+        for batch, steps in backlog(lake, dataset, dataset.steps).items()
+    ]
+    if as_json:
+        show_json(summary)
+    else:
+        print_labels(summary)
+        show(f"Models: {', '.join(sorted({row['model'] for row in summary['labels']})) or 'none'}")
+        _print_backlog(summary)
+        print_failures(summary)
+    for notice in summary["notices"]:
+        say(notice, "yellow")
+
+
+def print_labels(summary: dict[str, Any]) -> None:
+    labels = Counter[tuple[str, str]]()
+    for row in summary["labels"]:
+        labels[row["dataset"], row["step"].partition(":")[0]] += row["labels"]
+    rows = [
+        [row["dataset"], row["episodes"], _length(row["hours"])]
+        + [labels.get((row["dataset"], label)) for label in LABELS]
+        for row in summary["datasets"]
+    ]
+    show_table(["dataset", "episodes", "video", *LABELS], rows)
+    show("")
+
+
+def print_failures(summary: dict[str, Any]) -> None:
+    for row in summary["failures"]:
+        where = f"{row['dataset']}, {row['step']}: {row['reason']}"
+        show(f"{where} in {count(row['episodes'], 'episode')}, such as {row['example']}", "red")
+    if summary["failures"]:
+        show("List them with `flora sql 'FROM failures'`; try them again with --retry-failed.")
+
+
+def _print_backlog(summary: dict[str, Any]) -> None:
+    if not summary["backlog"]:
+        show("Backlog: none")
+    for name, batches in Counter(row["dataset"] for row in summary["backlog"]).items():
+        steps = (s for row in summary["backlog"] if row["dataset"] == name for s in row["steps"])
+        show(f"Backlog: {name}, {count(batches, 'batch')} ({', '.join(dict.fromkeys(steps))})")
+
+
+def _length(hours: float) -> str:
+    if hours >= 1:
+        return f"{hours:,.1f} h"
+    return f"{hours * 60:.1f} min" if hours * 60 >= 2 else f"{hours * 3600:.0f} s"

@@ -1,0 +1,58 @@
+"""`flora ui`."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from flora_assets.cli.terminal import say
+from flora_assets.config.load import find_config, load_settings
+from flora_assets.errors import FloraError
+from flora_assets.lake.store import Lake
+from flora_assets.resources.instance import dagster_home
+from flora_assets.runner import restore_instance
+
+_HOST = "127.0.0.1"
+_WORKSPACE = Path(__file__).parent.parent / "resources" / "workspace.yaml"
+
+
+def serve_ui(location: str, config: Path | None, port: int) -> int:
+    load_settings(config)
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise FloraError(f"Port {port} is not free: pass another --port.") from error
+    lake = Lake.create(location)
+    restore_instance(lake)
+    environment = {"DAGSTER_HOME": str(dagster_home(lake)), "FLORA_LAKE": lake.uri}
+    if config := find_config(config):
+        environment["FLORA_CONFIG"] = str(config.absolute())
+    command = [sys.executable, "-m", "dagster", "dev", "--workspace", str(_WORKSPACE)]
+    command += ["--host", _HOST, "--port", str(port), "--log-level", "warning"]
+    say(f"Starting the Dagster UI at http://{_HOST}:{port}/asset-groups (Ctrl-C stops it)")
+    for stop in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(stop, signal.default_int_handler)
+    server = subprocess.Popen(
+        command,
+        env={"PYTHONWARNINGS": "ignore", **os.environ, **environment},
+        stdout=sys.stderr,
+        start_new_session=True,
+    )
+    try:
+        return 1 if server.wait() else 0
+    except KeyboardInterrupt:
+        return 0
+    finally:
+        _stop(server)
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    """Dagster may ignore a polite signal, or leave its children behind."""
+    with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+        server.send_signal(signal.SIGINT)
+        server.wait(10)
+    with suppress(ProcessLookupError):
+        os.killpg(server.pid, signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""Settings: their schema, the presets, and the files that users write."""

@@ -1,0 +1,80 @@
+"""Resolving settings: the preset, then flora.toml, then the command's flags."""
+
+import importlib.util
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flora_assets.config.files import read_document, validate
+from flora_assets.config.schema import LABELS, ROLES, Settings
+from flora_assets.errors import UsageError
+from flora_assets.notices import TINY_MODEL
+from flora_assets.storage import to_uri
+
+DEFAULT_CONFIG = Path("flora.toml")
+_PRESETS = Path(__file__).parent / "presets"
+
+Layer = dict[str, Any]
+
+
+def find_config(config: Path | None) -> Path | None:
+    return config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
+
+
+def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
+    """Settings with every role's model spelled out and every path absolute."""
+    layers = [_layer(validate(flags or {}, Settings, "the command line"), Path())]
+    if config := find_config(config):
+        layers.insert(0, _layer(read_document(config, Settings), config.parent))
+    chosen = _merge(*layers)
+    if chosen.get("preset", "auto") == "auto":
+        chosen["preset"] = _default_preset(chosen["models"])
+    preset = tomllib.loads((_PRESETS / f"{chosen['preset']}.toml").read_text())
+    merged = _merge(_layer(Settings.model_validate(preset), _PRESETS), chosen)
+    settings = validate(merged, Settings, str(config or "settings"))
+    for role in ROLES:
+        if settings.model(role).backend == "server" and not settings.model(role).url:
+            raise UsageError(f"models.{role}.url: the server back end needs a URL, or --server.")
+    return settings
+
+
+def _layer(settings: Settings, folder: Path) -> Layer:
+    """Only what was set, with shared model keys handed to each role and paths made absolute."""
+    layer = settings.model_dump(exclude_unset=True)
+    models = layer.get("models", {})
+    shared = {key: value for key, value in models.items() if key not in ROLES}
+    layer["models"] = {role: shared | models.get(role, {}) for role in ROLES}
+    if "rubrics" in layer:
+        layer["rubrics"] = [to_uri(path, folder) for path in layer["rubrics"]]
+    for source in layer.get("sources", ()):
+        source["path"] = to_uri(source["path"], folder)
+    for label in LABELS:
+        if prompt := layer.get(label, {}).get("prompt"):
+            layer[label]["prompt"] = to_uri(prompt, folder)
+    return layer
+
+
+def _merge(*layers: Layer) -> Layer:
+    merged: Layer = {}
+    for layer in layers:
+        for key, value in layer.items():
+            merged[key] = _merge(merged.get(key, {}), value) if isinstance(value, dict) else value
+    return merged
+
+
+def _default_preset(models: Layer) -> str:
+    if any(model.get("url") for model in models.values()):
+        return "qwen"
+    if names := {model["name"] for model in models.values() if "name" in model}:
+        return "tiny" if names == {TINY_MODEL} else "qwen"
+    return "qwen" if _has_gpu() else "tiny"
+
+
+def _has_gpu() -> bool:
+    # Importing torch takes seconds, so ask it only where there is a driver.
+    if not (Path("/dev/nvidiactl").exists() and importlib.util.find_spec("torch")):
+        return False
+    import torch
+
+    return torch.cuda.is_available()

@@ -1,0 +1,1 @@
+"""A drawn pick-and-place dataset whose labels are known."""

@@ -1,0 +1,34 @@
+"""What can go wrong, sorted by what it costs: the call, the run, or one episode."""
+
+import importlib.util
+
+
+class FloraError(Exception):
+    """Stops the run. The message is for the user, and no episode is blamed."""
+
+
+class UsageError(FloraError):
+    """The call or its settings are wrong."""
+
+
+class SourceError(FloraError):
+    """A source cannot be reached or understood."""
+
+
+class ServerError(FloraError):
+    """The model cannot answer: it is down, or set up wrongly."""
+
+
+class EpisodeError(Exception):
+    """Costs one episode its rows, and is stored as their status."""
+
+    def __init__(self, status: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if not all(importlib.util.find_spec(module) for module in modules):
+        raise FloraError(
+            f"This needs the '{extra}' extra: run `pip install '.[{extra}]'` in Flora's checkout."
+        )

@@ -1,0 +1,53 @@
+"""Prompt templates: Jinja text in which `{{ a_clip }}` stands for that clip's frames."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import StrictUndefined, Template, pass_context
+from jinja2.runtime import Context
+from jinja2.sandbox import SandboxedEnvironment
+
+from flora_assets.errors import UsageError
+from flora_assets.video.render import Clip
+
+_FRAMES = "\0"
+# A tokenizer would take these for its own control tokens, even inside a task.
+_CONTROL_TOKEN = re.compile(
+    r"<(?=\||/?(think|image|video|tool_\w+|\w+_of_utterance|fake_token\w+|global-img|row_\w+)>)"
+)
+
+
+@pass_context
+def _print(context: Context, value: object) -> str:
+    if isinstance(value, Clip):
+        context["_clips"].append(value)
+        return _FRAMES
+    text = f"{value:g}" if isinstance(value, float) else str(value)
+    return _CONTROL_TOKEN.sub("< ", text.replace(_FRAMES, ""))
+
+
+_JINJA = SandboxedEnvironment(
+    undefined=StrictUndefined, finalize=_print, trim_blocks=True, lstrip_blocks=True
+)
+
+
+@lru_cache
+def _compile(template: str) -> Template:
+    return _JINJA.from_string(template.replace(_FRAMES, ""))
+
+
+def render_prompt(label: str, template: str, **values: Any) -> tuple[str | Clip, ...]:
+    clips: list[Clip] = []
+    try:
+        first, *rest = _compile(template).render(_clips=clips, **values).split(_FRAMES)
+    except Exception as error:  # A template is the user's code, and may raise anything.
+        raise UsageError(f"{label}.prompt: {error}. It is given: {', '.join(values)}.") from error
+    if not clips or len(clips) != len(rest):
+        raise UsageError(
+            f"{label}.prompt: it must show the frames. It is given: {', '.join(values)}."
+        )
+    parts: list[str | Clip] = [first.lstrip()]
+    for clip, text in zip(clips, rest, strict=True):
+        parts += [clip, text.lstrip()]
+    return tuple(part for part in parts if part)

@@ -1,0 +1,1 @@
+"""The Delta tables that record what is done, and their DuckDB views."""

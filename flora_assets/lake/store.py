@@ -1,0 +1,190 @@
+"""Reading and writing a lake's Delta tables."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, Self
+
+import polars as pl
+from deltalake import CommitProperties, DeltaTable, write_deltalake
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from tenacity import (
+    retry,
+    retry_if_exception_type,
+    stop_after_attempt,
+    stop_after_delay,
+    wait_random,
+    wait_random_exponential,
+)
+
+from flora_assets.errors import FloraError, UsageError
+from flora_assets.lake.tables import TABLES, Row, Table
+from flora_assets.storage import is_remote, to_uri
+
+FORMAT_VERSION = 1
+_FORMAT_PROPERTY = "flora.formatVersion"
+# Without frequent checkpoints, a commit on S3 takes hundreds of requests.
+_PROPERTIES = {"delta.checkpointInterval": "10", _FORMAT_PROPERTY: str(FORMAT_VERSION)}
+# Writers of different batches lose commits at the default of 15.
+_COMMIT_RETRIES = 200
+
+
+class Lake:
+    def __init__(self, location: str | Path) -> None:
+        self.uri = to_uri(str(location))
+        if not is_remote(self.uri) and re.search(r"[\[\]|^]|%[0-9A-Fa-f]{2}", self.uri):
+            raise UsageError(f"Delta Lake cannot use {self.uri}: avoid [ ] | ^ and % in its path.")
+        plain_http = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
+        self._options = {"allow_http": "true"} if plain_http and is_remote(self.uri) else {}
+
+    @classmethod
+    def open(cls, location: str | Path) -> Self:
+        lake = cls(location)
+        if not lake.exists():
+            raise FloraError(
+                f"There is no lake at {lake.uri}. Run `flora label SOURCE`, or pass --lake."
+            )
+        return lake
+
+    @classmethod
+    def create(cls, location: str | Path) -> Self:
+        """Open the lake, making whichever of its tables are not there yet."""
+        lake = cls(location)
+        with lake._storage_errors():
+            for table in [table for table in TABLES if lake.delta(table) is None]:
+                lake._create_table(table)
+        return lake
+
+    def exists(self) -> bool:
+        return self.delta(TABLES[0]) is not None
+
+    def delta(self, table: Table) -> DeltaTable | None:
+        """The table as of now. None until a writer has made it."""
+        if not is_remote(self.uri) and not Path(self.uri, table.name).is_dir():
+            return None
+        with self._storage_errors():
+            try:
+                delta = DeltaTable(self._location(table), storage_options=self._options)
+            except TableNotFoundError:
+                return None
+        version = delta.metadata().configuration.get(_FORMAT_PROPERTY)
+        if version is None:
+            raise FloraError(f"{self.uri}/{table.name} is a Delta table that Flora did not write.")
+        if int(version) > FORMAT_VERSION:
+            raise FloraError(
+                f"The lake at {self.uri} has format {version}, and this Flora reads up to "
+                f"{FORMAT_VERSION}. Upgrade Flora."
+            )
+        return delta
+
+    def scan(self, table: Table) -> pl.LazyFrame:
+        return self._scan(table, self.delta(table))
+
+    def read(self, table: Table, *predicates: pl.Expr, **equal_to: str) -> pl.DataFrame:
+        return self.collect(self.scan(table).filter(pl.lit(True), *predicates, **equal_to))
+
+    def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
+        with self._storage_errors():
+            return query.collect()
+
+    def append(self, table: Table, rows: list[Row]) -> None:
+        if rows:
+            self._write(self._location(table), table.frame(rows), "append")
+
+    def replace(self, table: Table, frame: pl.DataFrame, batch_id: str, **equal_to: str) -> None:
+        """Overwrite the rows of one batch that have these values, and no others."""
+        values = {"batch_id": batch_id, **equal_to}
+        quoted = {name: value.replace("'", "''") for name, value in values.items()}
+        predicate = " AND ".join(f"{name} = '{value}'" for name, value in quoted.items())
+        self._write(self._location(table), frame, "overwrite", predicate)
+
+    def decide(self, table: Table, decision: Callable[[pl.LazyFrame], list[Row]]) -> list[Row]:
+        """Append what `decision` makes of the table, deciding again if another writer gets in."""
+
+        @retry(
+            retry=retry_if_exception_type(CommitFailedError),
+            wait=wait_random_exponential(0.05, max=2),
+            stop=stop_after_attempt(_COMMIT_RETRIES),
+            reraise=True,
+        )
+        def attempt() -> list[Row]:
+            snapshot = self.delta(table)
+            rows = decision(self._scan(table, snapshot))
+            if rows:
+                only_if_unchanged = CommitProperties(max_commit_retries=0)
+                write_deltalake(
+                    snapshot or self._location(table),
+                    table.frame(rows),
+                    mode="append",
+                    commit_properties=only_if_unchanged,
+                )
+            return rows
+
+        with self._storage_errors():
+            return attempt()
+
+    def _scan(self, table: Table, delta: DeltaTable | None) -> pl.LazyFrame:
+        if delta is None:
+            return pl.LazyFrame(schema=table.schema)
+        return pl.scan_delta(delta).select(*table.columns)
+
+    def _write(
+        self,
+        location: str,
+        frame: pl.DataFrame,
+        mode: Literal["append", "overwrite"],
+        predicate: str | None = None,
+    ) -> None:
+        with self._storage_errors():
+            write_deltalake(
+                location,
+                frame,
+                mode=mode,  # type: ignore[arg-type]  # Its overloads take one mode each.
+                predicate=predicate,
+                storage_options=self._options,
+                commit_properties=CommitProperties(max_commit_retries=_COMMIT_RETRIES),
+            )
+
+    # Racing first creates fail even with mode="ignore".
+    @retry(
+        retry=retry_if_exception_type(DeltaError),
+        wait=wait_random(0, 0.3),
+        stop=stop_after_delay(3),
+        reraise=True,
+    )
+    def _create_table(self, table: Table) -> None:
+        DeltaTable.create(
+            self._location(table),
+            table.frame([]).to_arrow().schema,
+            mode="ignore",
+            partition_by=["batch_id"] if table.by_batch else None,
+            description=table.description,
+            configuration=_PROPERTIES,
+            storage_options=self._options,
+            raise_if_key_not_exists=False,
+        )
+
+    def _location(self, table: Table) -> str:
+        return (
+            f"{self.uri}/{table.name}"
+            if is_remote(self.uri)
+            else Path(self.uri, table.name).as_uri()
+        )
+
+    @contextmanager
+    def _storage_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (DeltaError, OSError) as error:
+            reason = " ".join(re.sub(r"\x1b\[[\d;]*m|↳", "", str(error)).split())
+            raise FloraError(
+                f"Cannot use the lake at {self.uri}: {reason}. What it holds is safe; "
+                "mend the cause and run again."
+            ) from error
+
+
+def latest(rows: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
+    """Of an append-only table, the row that holds for each key."""
+    return rows.sort("sequence", "written_at").unique(keys, keep="last", maintain_order=True)

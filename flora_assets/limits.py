@@ -1,0 +1,9 @@
+"""The largest inputs Flora accepts. docs/settings.md states them."""
+
+MAX_SIDE_PIXELS = 8192
+MAX_EPISODE_HOURS = 12
+MAX_CAMERAS = 16
+MAX_TASK_CHARACTERS = 4000
+MAX_RUBRIC_STEPS = 64
+MAX_SETTINGS_BYTES = 2**20
+MAX_RESPONSE_BYTES = 2**23

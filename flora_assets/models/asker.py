@@ -1,0 +1,168 @@
+"""Getting a batch's questions answered: from the lake if it can, else by decoding and asking."""
+
+import asyncio
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+from typing import Any
+
+from flora_assets.config.schema import Model
+from flora_assets.errors import EpisodeError, ServerError
+from flora_assets.lake.tables import Row
+from flora_assets.models.answers import SAMPLES, StoredAnswers
+from flora_assets.models.backends import connect
+from flora_assets.models.question import Failure, Question
+from flora_assets.models.request import Answer, Backend, RefusedError
+from flora_assets.sources.footage import decode
+from flora_assets.video.clock import SECOND
+from flora_assets.video.recording import Recording
+from flora_assets.video.render import Jpegs
+
+_DECODERS = os.cpu_count() or 1
+# This many refusals and no answer mean that the server is at fault, not the episodes.
+_REFUSALS_TO_STOP = 8
+
+
+class Asker:
+    def __init__(
+        self,
+        model: Model,
+        stored: StoredAnswers,
+        log: Callable[[Row], None],
+        *,
+        retry_failed: bool = False,
+    ) -> None:
+        self._model, self._stored, self._log = model, stored, log
+        self._retry_failed = retry_failed
+        in_flight = 1 if model.is_local else model.in_flight
+        self._at_model = asyncio.Semaphore(in_flight)
+        # Bounds the frames in memory, while keeping the next requests ready.
+        self._decoded = asyncio.Semaphore(in_flight + _DECODERS)
+        self._decoding = asyncio.Semaphore(_DECODERS)
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._retried: set[str] = set()
+        self._refusals: list[str] = []
+        self._answered = False
+        self._connection = AsyncExitStack()
+        self._backend: Backend | None = None
+
+    async def aclose(self) -> None:
+        await self._connection.aclose()
+
+    def blame_server_if_all_refused(self, at_least: int = 1) -> None:
+        if len(self._refusals) >= at_least and not self._answered:
+            raise ServerError(
+                f"{self._model.name} refused every request: {self._refusals[0]}\nIf they are too "
+                "long, raise vLLM's --max-model-len, or lower max_pixels under [models]."
+            )
+
+    async def ask(self, recording: Recording, questions: Sequence[Question[Any]]) -> list[Any]:
+        """Each question's value, or its Failure."""
+        keys = [question.request.key(self._model) for question in questions]
+        distinct = dict(zip(keys, questions, strict=True))
+        # Identical recordings take turns, so that the second finds the first one's answers.
+        async with self._turns[recording.revision]:
+            unanswered = [(key, q) for key, q in distinct.items() if self._attempts_left(key, q)]
+            failures = await self._ask_model(recording, unanswered) if unanswered else {}
+        self._answered |= any(self._stored[key] for key in keys)
+        return [
+            failures.get(key) or question.replay(self._stored[key])
+            for key, question in zip(keys, questions, strict=True)
+        ]
+
+    def _attempts_left(self, key: str, question: Question[Any]) -> range:
+        attempts = self._stored[key]
+        if attempts and not isinstance(question.replay(attempts), Failure):
+            return range(0)
+        made, allowed = max(attempts, default=0), self._model.attempts
+        if self._retry_failed and key not in self._retried and made >= allowed:
+            allowed += made
+        return range(made + 1, allowed + 1)
+
+    async def _ask_model(
+        self, recording: Recording, questions: list[tuple[str, Question[Any]]]
+    ) -> dict[str, Failure]:
+        """Store an answer to each question. Returns the failures that left none."""
+        failures: dict[str, Failure] = {}
+        undecoded = dict(questions)
+        rendered = decode(recording, [question.request.clips for _, question in questions])
+
+        async def settle(key: str, question: Question[Any], jpegs: Jpegs) -> None:
+            try:
+                if refusal := await self._attempt(recording, key, question, jpegs):
+                    failures[key] = refusal
+            finally:
+                self._decoded.release()
+
+        async with asyncio.TaskGroup() as calls, self._decoding:
+            while undecoded:
+                await self._decoded.acquire()
+                try:
+                    index, jpegs = await asyncio.to_thread(rendered.__next__)
+                except EpisodeError as error:
+                    self._decoded.release()
+                    failures |= dict.fromkeys(undecoded, Failure(error.status, str(error)))
+                    break
+                key = questions[index][0]
+                calls.create_task(settle(key, undecoded.pop(key), jpegs))
+            rendered.close()
+        return failures
+
+    async def _attempt(
+        self, recording: Recording, key: str, question: Question[Any], jpegs: Jpegs
+    ) -> Failure | None:
+        attempts = self._attempts_left(key, question)
+        self._retried.add(key)
+        for attempt in attempts:
+            async with self._at_model:
+                backend = await self._connect()
+                sent = time.monotonic()
+                try:
+                    answer = await backend.answer(question.request.at_attempt(attempt), jpegs)
+                    result = question.read(answer)
+                except RefusedError as error:
+                    answer, result = None, Failure("refused", str(error))
+            call = {"request_key": key, "attempt": attempt, "latency_s": time.monotonic() - sent}
+            self._log(call | self._describe(recording, question, answer, result))
+            if answer is None:
+                assert isinstance(result, Failure)
+                self._refusals.append(result.error)
+                self.blame_server_if_all_refused(_REFUSALS_TO_STOP)
+                return result
+            self._stored[key][attempt], self._answered = answer, True
+            if not isinstance(result, Failure):
+                break
+        return None
+
+    async def _connect(self) -> Backend:
+        """Only once a call is due, since a local model takes seconds to load."""
+        if self._backend is None:
+            self._backend = await self._connection.enter_async_context(connect(self._model))
+        return self._backend
+
+    def _describe(
+        self, recording: Recording, question: Question[Any], answer: Answer | None, result: object
+    ) -> Row:
+        call: Row = {
+            "episode_id": recording.episode_id,
+            "revision": recording.revision,
+            "kind": question.kind,
+            "start_s": question.start / SECOND,
+            "end_s": question.end / SECOND,
+            "model": self._model.name,
+            "status": "ok",
+            "called_at": datetime.now(UTC),
+        }
+        if isinstance(result, Failure):
+            call |= {"status": result.status, "error": result.error}
+        if answer:
+            call |= {
+                "raw_answer": answer.samples[0].text,
+                "samples": SAMPLES.dump_json(answer.samples, exclude_defaults=True).decode(),
+                "prompt_tokens": answer.prompt_tokens,
+                "completion_tokens": answer.completion_tokens,
+            }
+        return call

@@ -1,0 +1,17 @@
+"""Which back end answers for a model."""
+
+from contextlib import AbstractAsyncContextManager
+
+from flora_assets.config.schema import Model
+from flora_assets.errors import require_extra
+from flora_assets.models.request import Backend
+from flora_assets.models.server import connect_server
+
+
+def connect(model: Model) -> AbstractAsyncContextManager[Backend]:
+    if not model.is_local:
+        return connect_server(model)
+    require_extra("local", "torch", "transformers", "llguidance")
+    from flora_assets.models.local import connect_local  # takes seconds
+
+    return connect_local(model)

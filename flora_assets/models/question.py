@@ -1,0 +1,41 @@
+"""A request together with how to read its answer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from flora_assets.models.request import Answer, BadAnswerError, Request
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: str
+    error: str
+    raw_answer: str | None = None
+
+
+@dataclass(frozen=True)
+class Question(Generic[Value]):
+    kind: str
+    start: int
+    end: int
+    """The part of the episode that it is about."""
+    request: Request
+    parse: Callable[[Answer], Value]
+
+    def read(self, answer: Answer) -> Value | Failure:
+        try:
+            return self.parse(answer)
+        except BadAnswerError as error:
+            return Failure("parse_failed", str(error), answer.samples[0].text)
+
+    def replay(self, attempts: Mapping[int, Answer]) -> Value | Failure | None:
+        """The first stored answer that parses, else the last failure, else None."""
+        result: Value | Failure | None = None
+        for attempt in sorted(attempts):
+            result = self.read(attempts[attempt])
+            if not isinstance(result, Failure):
+                break
+        return result

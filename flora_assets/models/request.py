@@ -1,0 +1,102 @@
+"""What every back end takes and gives."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
+
+from flora_assets.config.schema import Model
+from flora_assets.identity import digest
+from flora_assets.video.clock import SECOND
+from flora_assets.video.render import Clip, Jpegs
+
+ANSWER_ROOM = 256
+"""Tokens that thinking must leave for the answer."""
+_RETRY_WARMTH = 0.3
+
+
+@dataclass(frozen=True)
+class Request:
+    parts: tuple[str | Clip, ...]
+    fps: float | None
+    """The one rate at which every clip plays from zero; None for each clip's `shown` times."""
+    max_tokens: int
+    regex: str
+    """Matches valid answers only."""
+    json_schema: Mapping[str, Any] | None = None
+    """Looser than the regex, but what servers enforce best."""
+    temperature: float = 0
+    samples: int = 1
+    thinking: bool = False
+    logprobs: bool = False
+    seed: int = 0
+
+    @property
+    def clips(self) -> list[Clip]:
+        return [part for part in self.parts if isinstance(part, Clip)]
+
+    @property
+    def thinking_budget(self) -> int:
+        return max(self.max_tokens - ANSWER_ROOM, self.max_tokens // 2)
+
+    def key(self, model: Model) -> str:
+        """All that shapes the answer, known without decoding. Changing it orphans paid answers."""
+        parts = [
+            part if isinstance(part, str) else [part.canvas.identity, part.times, part.shown]
+            for part in self.parts
+        ]
+        sampling = [self.max_tokens, float(self.temperature), self.samples, self.thinking]
+        return digest(model.identity(), parts, float(self.fps or 0), sampling, self.logprobs)
+
+    def at_attempt(self, attempt: int) -> Self:
+        """A greedy answer would only repeat, so later attempts sample, warmer each time."""
+        warmth = min(1.0, round(_RETRY_WARMTH * (attempt - 1), 3))
+        return replace(self, temperature=max(self.temperature, warmth), seed=attempt)
+
+    def as_images(self, jpegs: Jpegs) -> Iterator[str | bytes]:
+        """The request with each frame as an image after its time."""
+        text, frames = "", iter(jpegs)
+        for part in self.parts:
+            if isinstance(part, str):
+                text += part
+                continue
+            for shown, jpeg in zip(part.shown, next(frames), strict=True):
+                yield f"{text}<{shown / SECOND:.2f} s>"
+                yield jpeg
+                text = ""
+        if text:
+            yield text
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str
+    top: Mapping[str, float]
+    """The likeliest tokens here, with their log-probabilities. Kept only at digits."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    text: str
+    finished: bool = True
+    """False when it was cut off, or stopped in any other abnormal way."""
+    reasoning: str | None = None
+    tokens: tuple[Token, ...] = ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    samples: tuple[Sample, ...]
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class BadAnswerError(Exception):
+    """An answer is not in its format."""
+
+
+class RefusedError(Exception):
+    """The model cannot take this one request, though it may take others."""
+
+
+class Backend(Protocol):
+    async def answer(self, request: Request, jpegs: Jpegs) -> Answer: ...

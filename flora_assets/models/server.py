@@ -1,0 +1,187 @@
+"""The `server` back end: OpenAI-compatible URLs that someone else runs."""
+
+import asyncio
+import json
+import os
+import random
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
+
+from flora_assets.config.schema import Model
+from flora_assets.errors import ServerError
+from flora_assets.limits import MAX_RESPONSE_BYTES
+from flora_assets.models.request import Answer, RefusedError, Request
+from flora_assets.models.wire import read_answer, request_body
+from flora_assets.video.render import Jpegs
+
+_FIRST_BACKOFF_S, _LONGEST_BACKOFF_S, _LONGEST_RETRY_AFTER_S = 0.25, 15, 900
+_UNREACHED_PATIENCE_S = 3
+# What a refusal says when every request like it would be refused, and what mends that.
+_REMEDIES = {
+    r"trust.request.mm.kwargs|media_io_kwargs": "Start vLLM with --trust-request-mm-kwargs.",
+    r"reasoning.(parser|config)|thinking_token": "Start vLLM with --reasoning-parser qwen3.",
+    r"limit.mm.per.prompt|at most \d+ (video|image)": "Raise vLLM's --limit-mm-per-prompt.",
+    r"logprobs": "Start vLLM with --max-logprobs 20.",
+    r"video_url": 'Set transport = "images" under [models].',
+    r"structured_outputs": "Set constrain = false under [models].",
+}
+
+
+class _TransientError(Exception):
+    """The same request may well succeed later, or at another URL."""
+
+    def __init__(self, message: str, retry_after_s: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
+@dataclass
+class _Endpoint:
+    url: str
+    in_flight: int = 0
+    failures: int = 0
+    resting_until: float = 0
+
+    def rest(self, retry_after_s: float) -> None:
+        now = time.monotonic()
+        # Requests that fail together count once.
+        self.failures += now >= self.resting_until
+        backoff = min(_LONGEST_BACKOFF_S, _FIRST_BACKOFF_S * 2 ** min(self.failures - 1, 16))
+        wait = max(retry_after_s, backoff * random.uniform(0.5, 1))
+        self.resting_until = max(self.resting_until, now + wait)
+
+
+@asynccontextmanager
+async def connect_server(model: Model) -> AsyncIterator["Server"]:
+    key = os.environ.get(model.api_key_env, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ServerError(f"{model.api_key_env} holds characters that no key has.")
+    async with aiohttp.ClientSession(
+        headers={"Authorization": f"Bearer {key}"} if key else {},
+        timeout=aiohttp.ClientTimeout(total=model.timeout_s, sock_connect=10),
+        connector=aiohttp.TCPConnector(limit=0),
+        trust_env=True,
+    ) as session:
+        yield Server(model, session, key)
+
+
+class Server:
+    def __init__(self, model: Model, session: aiohttp.ClientSession, key: str) -> None:
+        self._model, self._session, self._key = model, session, key
+        self._endpoints = [_Endpoint(url) for url in model.url]
+        self._reached = False
+        self._silent_since: float | None = None
+
+    async def answer(self, request: Request, jpegs: Jpegs) -> Answer:
+        body = json.dumps(request_body(self._model, request, jpegs)).encode()
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(_TransientError), stop=self._is_hopeless, reraise=True
+        )
+        try:
+            return await retrying(self._send, body)
+        except _TransientError as error:
+            raise ServerError(
+                f"{self._model.name} is not answering at {error}. "
+                "Check the server, then run again: no answer so far is lost."
+            ) from None
+
+    def _is_hopeless(self, state: RetryCallState) -> bool:
+        now = time.monotonic()
+        patience = min(
+            self._model.patience_s, float("inf") if self._reached else _UNREACHED_PATIENCE_S
+        )
+        waited = now - (self._silent_since or now)
+        told_to_wait_s = min(endpoint.resting_until for endpoint in self._endpoints) - now
+        tried_all = state.attempt_number > len(self._endpoints)
+        return (tried_all and waited >= patience) or told_to_wait_s > _LONGEST_RETRY_AFTER_S
+
+    async def _send(self, body: bytes) -> Answer:
+        endpoint = await self._rested_endpoint()
+        endpoint.in_flight += 1
+        try:
+            answer = await self._post(endpoint.url, body)
+        except _TransientError as error:
+            endpoint.rest(error.retry_after_s)
+            self._silent_since = self._silent_since or time.monotonic()
+            raise
+        finally:
+            endpoint.in_flight -= 1
+        endpoint.failures, self._silent_since = 0, None
+        return answer
+
+    async def _rested_endpoint(self) -> _Endpoint:
+        while True:
+            now = time.monotonic()
+            if rested := [e for e in self._endpoints if e.resting_until <= now]:
+                # One request at a time finds out whether a failed URL is back.
+                return min(rested, key=lambda e: (e.failures > 0 and e.in_flight > 0, e.in_flight))
+            wait = min(endpoint.resting_until for endpoint in self._endpoints) - now
+            await asyncio.sleep(wait + random.uniform(0, _FIRST_BACKOFF_S))
+
+    async def _post(self, url: str, body: bytes) -> Answer:
+        try:
+            async with self._session.post(
+                f"{url}/chat/completions",
+                data=aiohttp.BytesPayload(body, content_type="application/json"),
+                allow_redirects=False,
+            ) as response:
+                self._reached = True
+                text = await self._read(response)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._reached |= not isinstance(error, aiohttp.ClientConnectorError)
+            raise _TransientError(f"{url}: {str(error) or 'timed out'}") from None
+        if response.status == 200:
+            try:
+                return read_answer(json.loads(text))
+            except (ValueError, KeyError, TypeError, AttributeError):
+                raise _TransientError(f"{url}: not a chat completion: {text[:200]!r}") from None
+        said = f"{url}: HTTP {response.status}: {_message(text)}"
+        if response.status in (408, 429) or response.status >= 500:
+            raise _TransientError(said, _retry_after_s(response.headers.get("Retry-After", "")))
+        if remedy := await self._remedy(url, response.status, text):
+            raise ServerError(f"{said}\n{remedy}")
+        raise RefusedError(f"HTTP {response.status}: {_message(text)}")
+
+    async def _read(self, response: aiohttp.ClientResponse) -> str:
+        content = bytearray()
+        async for chunk in response.content.iter_any():
+            content += chunk
+            if len(content) > MAX_RESPONSE_BYTES:
+                raise RefusedError(f"the answer is over the limit of {MAX_RESPONSE_BYTES:,} bytes")
+        text = content.decode(errors="replace")
+        # Servers quote a wrong key back, and their words reach logs and tables.
+        return text.replace(self._key, "[key]") if self._key and response.status != 200 else text
+
+    async def _remedy(self, url: str, status: int, text: str) -> str | None:
+        if status in (401, 403):
+            return f"Put the server's key in the environment variable {self._model.api_key_env}."
+        if status in (400, 413, 422):
+            return next(
+                (fix for sign, fix in _REMEDIES.items() if re.search(sign, text, re.I)), None
+            )
+        with suppress(aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
+            async with self._session.get(f"{url}/models", allow_redirects=False) as response:
+                served = [str(model["id"]) for model in (await response.json())["data"]]
+            return f"Asked for {self._model.name}; it serves {', '.join(served[:10])}. Set --model."
+        return f"Check that the URL ends in /v1, and that it serves {self._model.name} (--model)."
+
+
+def _message(text: str) -> str:
+    with suppress(ValueError, KeyError, TypeError):
+        text = ascii(json.loads(text)["error"]["message"])[1:-1]
+    return " ".join(text.split())[:500]
+
+
+def _retry_after_s(header: str) -> float:
+    with suppress(ValueError):
+        return float(header)
+    with suppress(ValueError):
+        return parsedate_to_datetime(header).timestamp() - time.time()
+    return 0

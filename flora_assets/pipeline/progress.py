@@ -1,0 +1,13 @@
+"""How running steps report on themselves."""
+
+
+class Progress:
+    """Ignores every report. The terminal's subclass draws them."""
+
+    def begin(self, step: str, episodes: int) -> None: ...
+
+    def episode_done(self) -> None: ...
+
+    def call_done(self) -> None: ...
+
+    def warn(self, message: str) -> None: ...

@@ -1,0 +1,87 @@
+"""The two steps that ask no model: reading a batch's episodes, and planning their windows."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from flora_assets.errors import EpisodeError
+from flora_assets.identity import digest
+from flora_assets.labeling.dense import Dense
+from flora_assets.labeling.segments import Segments
+from flora_assets.lake.tables import EPISODES, WINDOWS, Row
+from flora_assets.pipeline.batch import Batch, Written, probed_row, tracks_of
+from flora_assets.pipeline.datasets import Dataset
+from flora_assets.pipeline.progress import Progress
+from flora_assets.sources.footage import probe
+from flora_assets.video.clock import SECOND
+from flora_assets.video.recording import Recording
+
+EPISODES_VERSION = "1"
+
+
+def read_episodes(batch: Batch, progress: Progress) -> Written:
+    # An episode keeps the revision that its labels were made from; a change is a new arrival.
+    stored = batch.lake.read(EPISODES, batch_id=batch.batch_id).to_dicts()
+    read = {row["episode_id"]: row for row in stored}
+    unread = [member for member in batch.members if member["episode_id"] not in read]
+    progress.begin("episodes", len(unread))
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        for member, row in zip(unread, threads.map(_read, unread), strict=True):
+            read[member["episode_id"]] = row
+            if row["status"] == "missing":
+                batch.require_source()
+            if mismatch := _length_mismatch(member, row):
+                progress.warn(mismatch)
+            progress.episode_done()
+    rows = [read[member["episode_id"]] for member in batch.members]
+    return batch.write(EPISODES, "episodes", EPISODES_VERSION, rows)
+
+
+def _read(arrival: Row) -> Row:
+    try:
+        if arrival["error"]:
+            raise EpisodeError("unreadable", arrival["error"])
+        return probed_row(probe(arrival["episode_id"], arrival["task"], tracks_of(arrival)))
+    except EpisodeError as error:
+        return {"episode_id": arrival["episode_id"], "status": error.status, "error": str(error)}
+
+
+def _length_mismatch(arrival: Row, probed: Row) -> str | None:
+    declared = arrival["tracks"][0]["declared_s"] if probed["status"] == "ok" else None
+    if not declared or abs(declared - probed["duration_s"]) <= max(0.25, 0.05 * declared):
+        return None
+    return (
+        f"{arrival['episode_id']}: its stated length is {declared:.2f} s but its video lasts "
+        f"{probed['duration_s']:.2f} s; using the video's"
+    )
+
+
+def windows_version(dataset: Dataset) -> str:
+    return digest([dataset.specs[label].options for label in ("segments", "dense")], length=16)
+
+
+def plan_windows(batch: Batch) -> Written:
+    specs = batch.dataset.specs
+    segments, dense = Segments(specs["segments"]), Dense(specs["dense"])
+    rows = [row for each in batch.recordings for row in _windows(each, segments, dense)]
+    return batch.write(WINDOWS, "windows", windows_version(batch.dataset), rows)
+
+
+def _windows(recording: Recording, segments: Segments, dense: Dense) -> Iterator[Row]:
+    spans: list[tuple[Any, ...]] = [
+        ("segments", w.origin, *w.visible, *w.kept) for w in segments.windows(recording)
+    ]
+    spans += [
+        ("dense", w.origin, *map(w.start_of, (0, w.groups, w.kept.start, w.kept.stop)))
+        for w in dense.windows(recording)
+    ]
+    for kind, origin, *times in spans:
+        seconds = [min(max(time, 0), recording.clock.duration) / SECOND for time in times]
+        yield {
+            "episode_id": recording.episode_id,
+            "revision": recording.revision,
+            "kind": kind,
+            "origin_s": origin / SECOND,
+            **dict(zip(("start_s", "end_s", "core_start_s", "core_end_s"), seconds, strict=True)),
+        }

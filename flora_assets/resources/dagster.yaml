@@ -1,0 +1,12 @@
+telemetry:
+  enabled: false
+
+# Capturing stdout would put a pipe between `flora label` and its progress bars.
+compute_logs:
+  module: dagster._core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+
+# Each run already keeps many requests in flight and every core decoding.
+concurrency:
+  runs:
+    max_concurrent_runs: 2

@@ -1,0 +1,44 @@
+"""The Dagster instance that `flora label` runs on and `flora ui` shows."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import dagster as dg
+
+from flora_assets.identity import digest
+from flora_assets.lake.store import Lake
+from flora_assets.storage import is_remote
+
+
+def dagster_home(lake: Lake) -> Path:
+    """$DAGSTER_HOME, else a folder of the lake's own. Losing it loses no label."""
+    if configured := os.environ.get("DAGSTER_HOME"):
+        Path(configured).expanduser().mkdir(parents=True, exist_ok=True)
+        return Path(configured).expanduser().absolute()
+    state = Path(os.environ.get("XDG_STATE_HOME", "~/.local/state")).expanduser()
+    home = state / "flora" / digest(lake.uri) if is_remote(lake.uri) else Path(lake.uri, "dagster")
+    if not home.exists():
+        _create(home)
+    return home
+
+
+def open_instance(lake: Lake) -> dg.DagsterInstance:
+    return dg.DagsterInstance.from_config(str(dagster_home(lake)))
+
+
+def _create(home: Path) -> None:
+    """Aside, then renamed: Dagster's databases survive neither a race nor a kill while new."""
+    home.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home.parent, prefix=".dagster-") as scratch:
+        draft = Path(scratch, "home")
+        draft.mkdir()
+        shutil.copyfile(Path(__file__).with_name("dagster.yaml"), draft / "dagster.yaml")
+        with dg.DagsterInstance.from_config(str(draft)) as instance:
+            instance.get_runs(limit=1)
+            instance.all_asset_keys()
+            instance.all_instigator_state()
+        with suppress(OSError):  # Another process was first.
+            draft.rename(home)

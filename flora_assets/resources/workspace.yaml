@@ -1,0 +1,4 @@
+load_from:
+  - python_module:
+      module_name: flora_assets.definitions
+      location_name: flora

@@ -1,0 +1,83 @@
+"""From a source to its datasets and their episodes, by metadata alone."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from flora_assets.config.schema import Source
+from flora_assets.errors import SourceError, UsageError
+from flora_assets.limits import MAX_CAMERAS, MAX_TASK_CHARACTERS
+from flora_assets.sources.episode import Episode, Listing, clean_task
+from flora_assets.sources.registry import FORMATS
+from flora_assets.storage import list_files
+from flora_assets.video.roles import assign_roles, is_named
+
+_DATASET_MARKERS = ("/meta/info.json",)
+
+
+def list_datasets(source: Source) -> list[Listing]:
+    """The source, named; or each of its folders, where it is a folder of datasets."""
+    files = list_files(source.path)
+    path = PurePosixPath(source.path)
+    is_dataset = any(marker.lstrip("/") in files for marker in _DATASET_MARKERS)
+    if is_dataset or not any(name.endswith(_DATASET_MARKERS) for name in files):
+        name = source.name or (path.stem if "" in files else path.name.partition("@")[0])
+        return [Listing(source.model_copy(update={"name": name}), files)]
+    if source.name:
+        raise UsageError(f"{source.path} holds several datasets, so it cannot take one name.")
+    folders = sorted({name.partition("/")[0] for name in files if "/" in name})
+    children = [source.model_copy(update={"path": f"{source.path}/{name}"}) for name in folders]
+    found = [listing for child in children for listing in list_datasets(child)]
+    return [each for each in found if any(form.recognises(each) for form in FORMATS.values())]
+
+
+def read_episodes(listing: Listing) -> list[Episode]:
+    source = listing.source
+    form = next((form for form in FORMATS.values() if form.recognises(listing)), None)
+    if form is None:
+        raise SourceError(f"{source.path} holds nothing that Flora reads: {', '.join(FORMATS)}.")
+    try:
+        episodes = list(form.read(listing))
+    except OSError as error:
+        raise SourceError(f"Cannot read {source.path}: {error}") from error
+    if not episodes:
+        raise SourceError(f"{source.path} lists no episodes.")
+    _check_configured_cameras(source, episodes)
+    completed = [_complete(episode, source) for episode in episodes]
+    absent = Counter(camera for e in episodes if e.tracks for camera in e.absent_cameras)
+    if absent:
+        listing.notes.append(f"no files for camera {', '.join(absent)}; using the other cameras")
+    unused = {t.camera for e in episodes for t in e.tracks}
+    unused -= {t.camera for e in completed for t in e.tracks}
+    if unused:
+        listing.notes.append(f"not using camera {', '.join(sorted(unused))}")
+    return completed
+
+
+def _check_configured_cameras(source: Source, episodes: list[Episode]) -> None:
+    cameras = {c for e in episodes for c in (*e.absent_cameras, *(t.camera for t in e.tracks))}
+    for name in source.cameras:
+        if not any(is_named(camera, name) for camera in cameras):
+            raise UsageError(
+                f"sources.cameras.{name}: {source.name} has no such camera, "
+                f"only {', '.join(sorted(cameras))}."
+            )
+
+
+def _complete(episode: Episode, source: Source) -> Episode:
+    """Apply the source's settings, and the limits."""
+    tracks = {track.camera: track for track in episode.tracks}
+    roles = assign_roles(tracks, source.cameras)
+    task = clean_task(episode.task) or clean_task(source.task)
+    error = episode.error
+    if len(tracks) > MAX_CAMERAS:
+        error = f"{len(tracks)} cameras is over the limit of {MAX_CAMERAS}"
+    if task and len(task) > MAX_TASK_CHARACTERS:
+        task, error = None, f"its task is over the limit of {MAX_TASK_CHARACTERS} characters"
+    return replace(
+        episode,
+        tracks=tuple(replace(tracks[camera], role=role) for camera, role in roles.items()),
+        task=task,
+        embodiment=episode.embodiment or source.embodiment,
+        error=error,
+    )

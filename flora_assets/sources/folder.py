@@ -1,0 +1,93 @@
+"""Folders of videos: each video is an episode, or each folder of cameras is."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from flora_assets.sources.episode import Episode, Listing
+from flora_assets.storage import File, read_text
+from flora_assets.video.recording import Track
+from flora_assets.video.roles import is_camera_name, is_named
+
+VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".mpg", ".mpeg"}
+
+Videos = dict[PurePosixPath, Track]
+
+
+def recognises(listing: Listing) -> bool:
+    return any(_is_video(file) for file in listing.files.values())
+
+
+def read(listing: Listing) -> Iterator[Episode]:
+    source = PurePosixPath(listing.source.path)
+    folders: dict[PurePosixPath, Videos] = defaultdict(dict)
+    for name, file in listing.files.items():
+        if _is_video(file):
+            path = PurePosixPath(name or source.name)
+            folders[path.parent][path] = listing.video_track(path.stem, file)
+    grouped = _camera_folders(listing, folders)
+    texts = {name.lower(): file for name, file in listing.files.items()}
+    lone_videos = 0
+    for folder, videos in folders.items():
+        if folder in grouped:
+            names = [f"{folder}.txt", str(folder / "task.txt")]
+            names += [str(path.with_suffix(".txt")) for path in videos]
+            yield _episode(str(folder) if folder.name else source.name, videos, names, texts)
+            continue
+        stems = Counter(path.stem for path in videos)
+        for path, track in videos.items():
+            key = path.with_suffix("") if stems[path.stem] == 1 else path
+            camera = Track("video", track.uri, track.stamp, declared_s=track.declared_s)
+            yield _episode(str(key), {path: camera}, [str(path.with_suffix(".txt"))], texts)
+            lone_videos += 1
+    if grouped:
+        listing.notes.append("read each folder of cameras as one episode")
+    if lone_videos:
+        listing.notes.append(f"read each {'other ' if grouped else ''}video as one episode")
+
+
+def _is_video(file: File) -> bool:
+    return PurePosixPath(file.uri).suffix.lower() in VIDEO_SUFFIXES
+
+
+def _camera_folders(listing: Listing, folders: dict[PurePosixPath, Videos]) -> set[PurePosixPath]:
+    source = listing.source
+    if source.episode_is != "auto":
+        return set(folders) if source.episode_is == "folder" else set()
+    named = {
+        folder: videos
+        for folder, videos in folders.items()
+        if all(
+            is_camera_name(path.stem) or any(is_named(path.stem, name) for name in source.cameras)
+            for path in videos
+        )
+    }
+    several = {folder for folder, videos in named.items() if len(videos) > 1}
+    grouped = {folder for folder in several if _of_one_length(named[folder])}
+    if unclear := sorted(several - grouped):
+        listing.notes.append(
+            f"the videos in '{unclear[0]}' are named as cameras but differ in length; "
+            'set episode_is = "folder" if they are one episode'
+        )
+    # Beside folders of several cameras, a folder with one of them is an episode that lacks some.
+    cameras = {path.stem for folder in grouped for path in named[folder]}
+    lone = {f for f, videos in named.items() if f not in several and _stems(videos) <= cameras}
+    return grouped | lone
+
+
+def _stems(videos: Videos) -> set[str]:
+    return {path.stem for path in videos}
+
+
+def _of_one_length(videos: Videos) -> bool:
+    lengths = [track.declared_s for track in videos.values() if track.declared_s] or [0]
+    return max(lengths) - min(lengths) <= max(0.5, 0.02 * max(lengths))
+
+
+def _episode(key: str, videos: Videos, names: list[str], texts: dict[str, File]) -> Episode:
+    tracks = tuple(videos.values())
+    text = next((texts[name.lower()] for name in names if name.lower() in texts), None)
+    try:
+        return Episode(key, tracks, task=read_text(text.uri) if text else None)
+    except UnicodeDecodeError:
+        return Episode(key, tracks, error=f"{text and text.uri} is not UTF-8 text")

@@ -1,0 +1,64 @@
+"""Opening an episode's tracks: once to learn what they hold, and again for their frames."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from flora_assets.errors import EpisodeError, FloraError, SourceError
+from flora_assets.sources.registry import READERS
+from flora_assets.storage import is_remote
+from flora_assets.video.recording import Camera, Footage, Recording, Track
+from flora_assets.video.render import Clip, Jpegs, render
+from flora_assets.video.videofile import unreadable
+
+
+@contextmanager
+def _open(track: Track) -> Iterator[Footage]:
+    try:
+        with READERS[track.reader](track) as footage:
+            yield footage
+    except (EpisodeError, FloraError):
+        raise
+    except FileNotFoundError as error:
+        raise EpisodeError("missing", f"{track.uri} is gone") from error
+    except Exception as error:
+        # Storage that fails is not the episode's fault, whatever its client raises.
+        if is_remote(track.uri):
+            raise SourceError(f"Cannot read {track.uri}: {error}") from error
+        if isinstance(error, OSError):
+            raise unreadable(track.uri, error.strerror or error) from error
+        raise
+
+
+def probe(episode_id: str, task: str | None, tracks: Sequence[Track]) -> Recording:
+    """Hash every track, and decode its first frame to see how it is shown."""
+    cameras: list[Camera] = []
+    for track in tracks:
+        with _open(track) as footage:
+            if not cameras:
+                clock, origin = footage.clock, footage.started_at
+            (frame,) = footage.frames([0])
+            width, height = round(frame.width * footage.pixel_aspect), frame.height
+            rotation = round(frame.rotation / 90) % 4 * 90
+            if rotation % 180:
+                width, height = height, width
+            offset = footage.started_at - origin
+            cameras.append(
+                Camera(track.camera, track.role, footage.content, width, height, rotation, offset)
+            )
+    return Recording(episode_id, task, clock, tuple(cameras), tuple(tracks))
+
+
+def decode(
+    recording: Recording, requests: Sequence[Sequence[Clip]]
+) -> Generator[tuple[int, Jpegs], None, None]:
+    """Each request's frames; see `render`."""
+    shown = {p.camera for clips in requests for clip in clips for p in clip.canvas.panels}
+    with ExitStack() as stack:
+        footage = {}
+        for camera, track in zip(recording.cameras, recording.tracks, strict=True):
+            if camera in shown:
+                footage[camera] = stack.enter_context(_open(track))
+                # Otherwise an answer about new pixels would be stored under the old ones' key.
+                if footage[camera].content != camera.content:
+                    raise EpisodeError("source_changed", f"{track.uri} changed since it was read")
+        yield from render(footage, requests)

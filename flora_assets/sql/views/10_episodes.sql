@@ -1,0 +1,38 @@
+-- An episode that is in its source now, at its current revision.
+CREATE TEMP VIEW episodes AS
+WITH present AS (
+    SELECT * FROM stored_arrivals
+    QUALIFY row_number() OVER (PARTITION BY episode_id ORDER BY sequence DESC) = 1
+)
+SELECT
+    episode_id,
+    present.dataset,
+    present.task,
+    present.embodiment,
+    probed.duration_s,
+    probed.fps,
+    [track.camera FOR track IN present.tracks] AS cameras,
+    present.tracks[1].uri AS source_uri,
+    present.recorded_at,
+    present.metadata::JSON AS metadata,
+    batch_id,
+    coalesce(probed.status, 'pending') AS status,
+    probed.error,
+    probed.revision,
+    present.tracks
+FROM present
+LEFT JOIN stored_episodes AS probed USING (episode_id, batch_id)
+WHERE NOT present.removed;
+
+-- The version of each step that the views show for an episode.
+CREATE TEMP VIEW active_versions AS
+WITH active AS (
+    SELECT * FROM stored_completions
+    QUALIFY row_number() OVER (
+        PARTITION BY batch_id, step ORDER BY sequence DESC, written_at DESC
+    ) = 1
+)
+SELECT episode_id, episodes.dataset, batch_id, step, label_version, model, prompt_version
+FROM episodes
+JOIN active USING (batch_id)
+WHERE episodes.status = 'ok';

@@ -1,0 +1,1 @@
+"""From an episode's files to the frames a model sees."""

@@ -1,0 +1,149 @@
+"""Tiling: where each camera goes in the frame that a model sees."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from flora_assets.video.recording import Camera
+
+_SIDE = 32
+# Rounding the sides may stretch a view by this much; beyond it, black bars fill the cell.
+_MAX_STRETCH = 1.07
+_ROLE_NAMES = {
+    "main": "the main camera",
+    "left_wrist": "the left wrist camera",
+    "right_wrist": "the right wrist camera",
+    "wrist": "a wrist camera",
+    "side": "another view of the scene",
+}
+
+
+@dataclass(frozen=True)
+class Panel:
+    camera: Camera
+    place: str
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Canvas:
+    width: int
+    height: int
+    panels: tuple[Panel, ...]
+
+    @property
+    def legend(self) -> str:
+        """Which panel is which. It names roles, since camera names are file names."""
+        if len(self.panels) == 1:
+            return _ROLE_NAMES[self.panels[0].camera.role]
+        return ", ".join(f"{_ROLE_NAMES[p.camera.role]} {p.place}" for p in self.panels)
+
+    @property
+    def identity(self) -> list[object]:
+        panels = [[p.camera.identity, p.x, p.y, p.width, p.height] for p in self.panels]
+        return [self.width, self.height, panels]
+
+
+def single(camera: Camera, pixels: int, min_pixels: int = 0) -> Canvas:
+    return _fit([Panel(camera, "", 0, 0, camera.width, camera.height)], pixels, min_pixels)
+
+
+def mosaic(cameras: Sequence[Camera], pixels: int) -> Canvas:
+    """The main camera above; left and right wrist below it."""
+    main, *others = cameras
+    if not others:
+        return single(main, pixels)
+    half = main.width // 2
+    height = max(half * camera.height // camera.width for camera in others[:2])
+    left, right, _ = _flanks(others[:2])
+    cells = [Panel(main, "at the top", 0, 0, main.width, main.height)]
+    for camera, place, x in ((left, "at the bottom left", 0), (right, "at the bottom right", half)):
+        if camera:
+            cells.append(Panel(camera, place, x, main.height, half, height))
+    return _fit(cells, pixels)
+
+
+def row(cameras: Sequence[Camera], pixels: int) -> Canvas:
+    """Left wrist, main and right wrist side by side; four views as two by two."""
+    main, *others = cameras
+    left, right, rest = _flanks(others)
+    views = [camera for camera in (left, main, right, *rest) if camera]
+    if len(views) == 4:
+        places = [
+            "at the top left",
+            "at the top right",
+            "at the bottom left",
+            "at the bottom right",
+        ]
+        width, height = main.width, main.height
+        cells = [
+            Panel(camera, place, index % 2 * width, index // 2 * height, width, height)
+            for index, (camera, place) in enumerate(zip(views, places, strict=True))
+        ]
+        return _fit(cells, pixels)
+    places = ["on the left", *["in the middle"] * (len(views) - 2), "on the right"]
+    cells, x = [], 0
+    for camera, place in zip(views, places, strict=False):
+        width = main.height * camera.width // camera.height
+        cells.append(Panel(camera, place, x, 0, width, main.height))
+        x += width
+    return _fit(cells, pixels)
+
+
+def _flanks(others: Sequence[Camera]) -> tuple[Camera | None, Camera | None, list[Camera]]:
+    """Each wrist takes its own side, and other views fill what is left."""
+    left = next((camera for camera in others if camera.role == "left_wrist"), None)
+    right = next((camera for camera in others if camera.role == "right_wrist"), None)
+    rest = iter([camera for camera in others if camera is not left and camera is not right])
+    return left or next(rest, None), right or next(rest, None), list(rest)
+
+
+def _fit(cells: list[Panel], pixels: int, min_pixels: int = 0) -> Canvas:
+    """Scale cells laid out at their own size to the pixel budget."""
+    full_width = max(cell.x + cell.width for cell in cells)
+    full_height = max(cell.y + cell.height for cell in cells)
+    width, height = _size(full_width, full_height, pixels, min_pixels)
+    scale_x, scale_y = width / full_width, height / full_height
+    panels = []
+    for cell in cells:
+        left, right = _even(cell.x * scale_x), _even((cell.x + cell.width) * scale_x)
+        top, bottom = _even(cell.y * scale_y), _even((cell.y + cell.height) * scale_y)
+        panels.append(_inside(cell, left, top, max(2, right - left), max(2, bottom - top)))
+    return Canvas(width, height, tuple(panels))
+
+
+def _size(width: int, height: int, pixels: int, min_pixels: int) -> tuple[int, int]:
+    """The sides, in multiples of 32, that best keep both the shape and the area."""
+    area = min(pixels, max(width * height, min_pixels))
+    columns = math.sqrt(area * width / height) / _SIDE
+    rows = math.sqrt(area * height / width) / _SIDE
+    sizes = [
+        (_SIDE * max(1, int(columns) + across), _SIDE * max(1, int(rows) + down))
+        for across in (-1, 0, 1)
+        for down in (-1, 0, 1)
+    ]
+
+    def misfit(size: tuple[int, int]) -> tuple[bool, bool, float]:
+        size_area = size[0] * size[1]
+        stretch = abs(math.log(size[0] * height / (size[1] * width)))
+        error = 4 * stretch + abs(math.log(size_area / area))
+        return size_area > pixels, size_area < min_pixels, error
+
+    return min(sizes, key=misfit)
+
+
+def _inside(cell: Panel, x: int, y: int, width: int, height: int) -> Panel:
+    stretch = width * cell.camera.height / (height * cell.camera.width)
+    inner_width = max(2, _even(width / stretch)) if stretch > _MAX_STRETCH else width
+    inner_height = max(2, _even(height * stretch)) if 1 / stretch > _MAX_STRETCH else height
+    x += (width - inner_width) // 4 * 2
+    y += (height - inner_height) // 4 * 2
+    return Panel(cell.camera, cell.place, x, y, inner_width, inner_height)
+
+
+def _even(value: float) -> int:
+    # Chroma has half the resolution, so panels sit on even pixels.
+    return 2 * round(value / 2)

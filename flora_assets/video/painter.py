@@ -1,0 +1,64 @@
+"""Decoded frames to one JPEG, without leaving YUV."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from numpy.typing import NDArray
+
+from flora_assets.video.canvas import Canvas, Panel
+
+_QUANTISER = 3  # about quality 90
+
+
+class Painter:
+    def __init__(self, canvas: Canvas) -> None:
+        self._canvas = canvas
+        self._scalers = [VideoReformatter() for _ in canvas.panels]
+        encoder = av.CodecContext.create("mjpeg", "w")
+        assert isinstance(encoder, av.VideoCodecContext)
+        encoder.width, encoder.height = canvas.width, canvas.height
+        encoder.pix_fmt, encoder.color_range = "yuv420p", ColorRange.JPEG
+        encoder.time_base, encoder.thread_count = Fraction(1), 1
+        encoder.qmin = encoder.qmax = _QUANTISER
+        self._encode = encoder.encode
+
+    def paint(self, frames: Sequence[av.VideoFrame]) -> bytes:
+        """One frame a panel."""
+        picture = av.VideoFrame(self._canvas.width, self._canvas.height, "yuv420p")
+        picture.color_range = ColorRange.JPEG
+        planes = _planes(picture)
+        for plane, black in zip(planes, (0, 128, 128), strict=True):
+            plane[:] = black
+        for panel, scaler, frame in zip(self._canvas.panels, self._scalers, frames, strict=True):
+            scaled = _planes(_scale(frame, panel, scaler))
+            for plane, source, step in zip(planes, scaled, (1, 2, 2), strict=True):
+                upright = np.rot90(source, panel.camera.rotation // 90)
+                top, left = panel.y // step, panel.x // step
+                plane[top : top + upright.shape[0], left : left + upright.shape[1]] = upright
+        return b"".join(bytes(packet) for packet in self._encode(picture))
+
+
+def _scale(frame: av.VideoFrame, panel: Panel, scaler: VideoReformatter) -> av.VideoFrame:
+    sideways = panel.camera.rotation % 180 != 0
+    return scaler.reformat(
+        frame,
+        width=panel.height if sideways else panel.width,
+        height=panel.width if sideways else panel.height,
+        format="yuv420p",
+        src_color_range=frame.color_range,
+        dst_color_range=ColorRange.JPEG,
+        dst_colorspace=Colorspace.ITU601,
+        threads=1,
+    )
+
+
+def _planes(frame: av.VideoFrame) -> list[NDArray[np.uint8]]:
+    return [
+        np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)[
+            : plane.height, : plane.width
+        ]
+        for plane in frame.planes
+    ]

@@ -1,0 +1,78 @@
+"""An episode as the labelers know it: where its cameras are, and what they hold."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from av import VideoFrame
+
+from flora_assets.config.schema import CameraRole
+from flora_assets.identity import digest
+from flora_assets.video.clock import Clock
+
+
+@dataclass(frozen=True)
+class Track:
+    """Where one camera's frames are stored."""
+
+    camera: str
+    uri: str
+    stamp: str
+    role: CameraRole = "main"
+    reader: str = "video"
+    """What opens it: a key of `sources.READERS`."""
+    start_s: float | None = None
+    end_s: float | None = None
+    """The episode's part of a packed video file."""
+    selector: str | None = None
+    """The episode's part of any other container, in its reader's terms."""
+    declared_s: float | None = None
+    """The length by the metadata, known before the frames are read."""
+
+
+class Footage(Protocol):
+    """An open track."""
+
+    clock: Clock
+    content: str
+    """A hash of the track's own frames and their rebased times."""
+    started_at: int
+    """The first frame on a clock that the cameras share; 0 where they start together."""
+    pixel_aspect: float
+
+    def frames(self, indices: Sequence[int]) -> Iterator[VideoFrame]:
+        """The frames at these rising indices."""
+
+
+@dataclass(frozen=True)
+class Camera:
+    name: str
+    role: CameraRole
+    content: str
+    width: int
+    height: int
+    """As displayed: upright, in square pixels."""
+    rotation: int = 0
+    """Degrees counter-clockwise that turn a decoded frame upright."""
+    offset_us: int = 0
+    """Its first frame on the episode's clock."""
+
+    @property
+    def identity(self) -> list[object]:
+        return [self.content, self.width, self.height, self.rotation, self.offset_us]
+
+
+@dataclass(frozen=True)
+class Recording:
+    episode_id: str
+    task: str | None
+    clock: Clock
+    cameras: tuple[Camera, ...]
+    """The main camera first."""
+    tracks: tuple[Track, ...]
+    """One a camera, in the same order."""
+
+    @cached_property
+    def revision(self) -> str:
+        return digest([camera.identity for camera in self.cameras])

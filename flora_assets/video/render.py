@@ -1,0 +1,68 @@
+"""One pass over an episode that yields each request's frames as soon as they are decoded."""
+
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from av import VideoFrame
+
+from flora_assets.video.canvas import Canvas
+from flora_assets.video.painter import Painter
+from flora_assets.video.recording import Camera, Footage
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A block of frames, planned but not decoded."""
+
+    canvas: Canvas
+    times: tuple[int, ...]
+    """On the episode's clock."""
+    shown: tuple[int, ...]
+    """The same frames on the clock that the model sees."""
+
+
+Jpegs = list[list[bytes]]
+"""A request's frames, one list a clip."""
+
+
+def render(
+    footage: Mapping[Camera, Footage], requests: Sequence[Sequence[Clip]]
+) -> Generator[tuple[int, Jpegs], None, None]:
+    """Yield (index, frames) for each request, in the order in which their last frames come.
+
+    A frame is decoded once, and dropped as soon as the last request that needs it is out.
+    """
+    uses = Counter((c.canvas, time) for clips in requests for c in clips for time in c.times)
+    canvases_at: dict[int, list[Canvas]] = defaultdict(list)
+    times_of: dict[Camera, set[int]] = defaultdict(set)
+    for canvas, time in uses:
+        canvases_at[time].append(canvas)
+        for panel in canvas.panels:
+            times_of[panel.camera].add(time)
+    complete_at = defaultdict(list)
+    for index, clips in enumerate(requests):
+        complete_at[max(max(clip.times) for clip in clips)].append(index)
+
+    playheads = {c: _play(footage[c], c, sorted(times)) for c, times in times_of.items()}
+    painters = {canvas: Painter(canvas) for canvas in {canvas for canvas, _ in uses}}
+    jpegs: dict[tuple[Canvas, int], bytes] = {}
+
+    def take(canvas: Canvas, time: int) -> bytes:
+        uses[canvas, time] -= 1
+        return jpegs[canvas, time] if uses[canvas, time] else jpegs.pop((canvas, time))
+
+    for time in sorted(canvases_at):
+        frames = {c: next(playhead) for c, playhead in playheads.items() if time in times_of[c]}
+        for canvas in canvases_at[time]:
+            jpegs[canvas, time] = painters[canvas].paint([frames[p.camera] for p in canvas.panels])
+        for index in complete_at[time]:
+            yield index, [[take(clip.canvas, t) for t in clip.times] for clip in requests[index]]
+
+
+def _play(footage: Footage, camera: Camera, times: list[int]) -> Iterator[VideoFrame]:
+    """The nearest real frame to each of these rising times."""
+    repeats = Counter(footage.clock.nearest([time - camera.offset_us for time in times]))
+    for frame, count in zip(footage.frames(list(repeats)), repeats.values(), strict=True):
+        for _ in range(count):
+            yield frame

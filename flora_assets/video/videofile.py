@@ -1,0 +1,184 @@
+"""A track in a video file: index its packets, then decode only the frames that are wanted."""
+
+import hashlib
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from itertools import chain
+from typing import IO, TypeAlias
+
+import av
+from av.container import InputContainer
+from av.video.stream import VideoStream
+
+from flora_assets.errors import EpisodeError
+from flora_assets.limits import MAX_EPISODE_HOURS, MAX_SIDE_PIXELS
+from flora_assets.storage import open_file
+from flora_assets.video.clock import Clock
+from flora_assets.video.recording import Track
+
+Packet: TypeAlias = "av.Packet[VideoStream]"
+
+# Playlist formats would make FFmpeg open whatever files or URLs a "video" names.
+_OPTIONS = {"fflags": "+genpts", "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf"}
+
+
+def unreadable(uri: str, reason: object) -> EpisodeError:
+    return EpisodeError("unreadable", f"{uri}: {reason}")
+
+
+def check_limits(uri: str, width: int, height: int, seconds: float) -> None:
+    if max(width, height) > MAX_SIDE_PIXELS:
+        message = f"{width}x{height} is over the limit of {MAX_SIDE_PIXELS} pixels a side"
+        raise EpisodeError("too_large", f"{uri}: {message}")
+    if seconds > MAX_EPISODE_HOURS * 3600:
+        message = f"{seconds / 3600:.1f} hours is over the limit of {MAX_EPISODE_HOURS}"
+        raise EpisodeError("too_large", f"{uri}: {message}")
+
+
+@contextmanager
+def _open_container(uri: str, file: IO[bytes]) -> Iterator[InputContainer]:
+    if not file.read(1):
+        raise unreadable(uri, "the file is empty")
+    file.seek(0)
+    try:
+        with av.open(file, "r", options=_OPTIONS, metadata_errors="replace") as container:
+            if not container.streams.video or not container.streams.video[0].codec_context:
+                raise unreadable(uri, "it has no video that can be decoded")
+            yield container
+    except av.FFmpegError as error:
+        raise unreadable(uri, f"not a whole video file ({error.strerror})") from error
+
+
+def declared_seconds(uri: str) -> float:
+    """The length in the file's header."""
+    with open_file(uri) as file, _open_container(uri, file) as container:
+        return (container.duration or 0) / av.time_base
+
+
+@contextmanager
+def open_video(track: Track) -> Iterator["VideoFile"]:
+    with open_file(track.uri) as file, _open_container(track.uri, file) as container:
+        yield VideoFile(track, container)
+
+
+class VideoFile:
+    started_at = 0
+
+    def __init__(self, track: Track, container: InputContainer) -> None:
+        self._uri = track.uri
+        self._container = container
+        self._stream = stream = container.streams.video[0]
+        self._origin = stream.start_time or 0
+        self._tick = tick = stream.time_base or Fraction(1, av.time_base)
+        self._period = max(1, round(1 / (stream.guessed_rate or 30) / tick))
+        # Ops decode several episodes at once, and skipping frames needs a synchronous decoder.
+        stream.codec_context.thread_count = 1
+        self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
+        whole_s = float((stream.duration or 0) * tick)
+        seconds = min(track.end_s or whole_s, whole_s) - (track.start_s or 0)
+        check_limits(track.uri, stream.width, stream.height, seconds)
+
+        hashes = self._hash_packets(track)
+        self._pts = sorted(hashes)
+        self.clock = Clock.from_ticks(self._pts, tick, self._period)
+        check_limits(track.uri, stream.width, stream.height, self.clock.duration / 1e6)
+        content = hashlib.sha256(self.clock.times.astype("<i8").tobytes())
+        content.update(b"".join(hashes[pts] for pts in self._pts))
+        self.content = content.hexdigest()[:32]
+
+    def _hash_packets(self, track: Track) -> dict[int, bytes]:
+        # Offsets are summed floats: moving both limits half a frame early absorbs their drift.
+        start, end = (
+            self._origin + float(seconds / self._tick) - self._period / 2
+            for seconds in (track.start_s or 0.0, track.end_s or float("inf"))
+        )
+        hashes, latest = {}, self._origin
+        for pts, packet in self._packets_from(int(start + self._period / 2)):
+            if (pts if packet.dts is None else packet.dts) >= end:
+                break
+            if start <= pts < end and not packet.is_discard:
+                if packet.is_corrupt:
+                    raise unreadable(self._uri, "the video is cut off or damaged")
+                hashes[pts] = hashlib.sha256(packet).digest()[:16]
+            latest = max(latest, pts + (packet.duration or self._period))
+        else:
+            if self._is_cut_off(latest):
+                raise unreadable(self._uri, "the video is cut off before its stated end")
+        if not hashes:
+            raise unreadable(self._uri, f"it has no frames from {track.start_s or 0:g} s on")
+        return hashes
+
+    def _is_cut_off(self, latest: int) -> bool:
+        if self._stream.duration:
+            stated = self._stream.duration * self._tick
+        elif len(self._container.streams) == 1 and self._container.duration:
+            stated = Fraction(self._container.duration, av.time_base) - self._origin * self._tick
+        else:
+            return False
+        return stated - (latest - self._origin + 2 * self._period) * self._tick > 0.25
+
+    def _packets_from(self, pts: int) -> Iterator[tuple[int, Packet]]:
+        """Packets in decoding order, from a keyframe that is shown no later than `pts`."""
+        target, step = pts, self._period
+        while True:
+            self._container.seek(target, stream=self._stream)
+            packets = self._demux()
+            first = next(packets, None)
+            at_start = target < self._origin - 2 / self._tick
+            if first and (at_start or (first[1].is_keyframe and first[0] <= pts)):
+                return chain([first], packets)
+            if at_start:
+                return packets
+            # Containers seek by decoding time, so may land on a keyframe that is shown too late.
+            target, step = target - step, step * 2
+
+    def _demux(self) -> Iterator[tuple[int, Packet]]:
+        for packet in self._container.demux(self._stream):
+            if packet.size and packet.pts is None:
+                raise unreadable(self._uri, "its frames have no timestamps: re-encode it as mp4")
+            if packet.size and packet.pts is not None:
+                yield packet.pts, packet
+
+    def frames(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+        wanted = deque(self._pts[index] for index in indices)
+        try:
+            for frame in self._decode(list(wanted)):
+                if wanted and frame.pts == wanted[0]:
+                    if frame.is_corrupt:
+                        break
+                    wanted.popleft()
+                    yield frame
+        except av.FFmpegError as error:
+            raise unreadable(self._uri, f"it cannot be decoded ({error.strerror})") from error
+        if wanted:
+            seconds = float((wanted[0] - self._origin) * self._tick)
+            raise unreadable(self._uri, f"the frame at {seconds:.2f} s cannot be decoded")
+
+    def _decode(self, wanted: list[int]) -> Iterator[av.VideoFrame]:
+        """Decode from the keyframe before each wanted frame up to that frame, and no further."""
+        decoder = self._stream.codec_context
+        can_skip = decoder.name == "h264"
+        unseen, order = set(wanted), deque(wanted)
+        held: list[Packet] = []
+        for pts, packet in self._packets_from(wanted[0]):
+            # In an open GOP, a frame shown before this keyframe may yet come, and need `held`.
+            if packet.is_keyframe and held and order[0] >= pts:
+                yield from decoder.decode(None)
+                decoder.flush_buffers()
+                held.clear()
+            held.append(packet)
+            if pts not in unseen:
+                continue
+            for needed in held:
+                if can_skip:
+                    decoder.skip_frame = "DEFAULT" if needed is packet else "NONREF"
+                yield from decoder.decode(needed)
+            held.clear()
+            unseen.remove(pts)
+            if not unseen:
+                break
+            while order[0] not in unseen:
+                order.popleft()
+        yield from decoder.decode(None)

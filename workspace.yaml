@@ -1,0 +1,1 @@
+flora_assets/resources/workspace.yaml
