@@ -1,0 +1,110 @@
+import json
+import os
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from flora_assets.cli.app import main
+from flora_assets.lake.views import connect
+from tests.support.builders import RUBRIC
+from tests.support.server import ScriptedServer
+
+FOOTAGE = Path(__file__).parents[2] / "shared" / "data"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+for name in list(os.environ):
+    if name.startswith(("FLORA_", "DAGSTER_", "AWS_")):
+        del os.environ[name]
+os.environ |= {
+    "AWS_ACCESS_KEY_ID": "dummy",
+    "AWS_SECRET_ACCESS_KEY": "dummy",
+    "AWS_REGION": "us-east-1",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "DAGSTER_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "NO_PROXY": "127.0.0.1",
+    "SVT_LOG": "1",
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / ".state"))
+
+
+@pytest.fixture
+def footage():
+    if not FOOTAGE.is_dir():
+        pytest.skip("no real footage beside the checkout")
+    return FOOTAGE
+
+
+@pytest.fixture
+def server():
+    server = ScriptedServer()
+    yield server
+    server.stop()
+    assert server.errors == []
+
+
+@pytest.fixture
+def rubric():
+    Path("rubric.toml").write_text(RUBRIC)
+    return Path("rubric.toml")
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def flora(capsys, monkeypatch):
+    """Runs the command in this process. An uncaught exception fails the test."""
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["flora", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        outcome = Outcome(stopped.value.code, *capsys.readouterr())
+        assert outcome.status == status, outcome.out + outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def label(flora, server):
+    """Labels with the scripted server, and counts its calls by kind."""
+
+    def run(*arguments, status=0):
+        flora("label", *arguments, "--server", server.url, status=status)
+        return Counter(call.kind for call in server.take_calls())
+
+    return run
+
+
+@pytest.fixture
+def query():
+    return lambda sql, lake="flora-lake": connect(lake).sql(sql).fetchall()

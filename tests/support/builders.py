@@ -1,0 +1,65 @@
+"""Labelers and recordings without files, for the method's pure steps."""
+
+from fractions import Fraction
+
+from flora_assets.config.load import load_settings
+from flora_assets.config.schema import Source
+from flora_assets.labeling.spec import specs_of
+from flora_assets.models.request import Answer, Sample
+from flora_assets.sources.discovery import list_datasets, read_episodes
+from flora_assets.sources.footage import decode, probe
+from flora_assets.video.canvas import single
+from flora_assets.video.clock import Clock
+from flora_assets.video.recording import Camera, Recording
+from flora_assets.video.render import Clip
+from tests.support.painted import read_mark
+
+RUBRIC = """
+name = "cup-on-tray"
+[[steps]]
+action = "Grasp the cup"
+grading = [{label = "Not done", points = 0}, {label = "After retries", points = 0.1},
+           {label = "Clean", points = 0.2}]
+[[steps]]
+action = "Carry it"
+grading = [{label = "Not done", points = 0}, {label = "Spilt", points = 0.15},
+           {label = "Clean", points = 0.3}]
+[[steps]]
+action = "Put it down"
+grading = [{label = "Not done", points = 0}, {label = "Clean", points = 0.5}]
+"""
+
+
+def spec(label, **options):
+    return specs_of(load_settings(flags={"preset": "qwen", label: options}))[label]
+
+
+def recording(seconds, fps=20, task="Tidy the table.", roles=("main",), size=(640, 480)):
+    clock = Clock.from_ticks(range(max(1, round(seconds * fps))), 1 / Fraction(fps), 1)
+    cameras = tuple(Camera(f"secret_{role}", role, f"hash of {role}", *size) for role in roles)
+    return Recording("secret/0", task, clock, cameras, ())
+
+
+def answer(*texts):
+    return Answer(tuple(Sample(text) for text in texts))
+
+
+def discover(path, **settings):
+    """The source's episodes by key, and its reader's notes."""
+    (listing,) = list_datasets(Source(path=str(path), **settings))
+    return {episode.key: episode for episode in read_episodes(listing)}, listing.notes
+
+
+def probed(episode):
+    return probe(episode.key, episode.task, episode.tracks)
+
+
+def jpegs_at(recording, seconds, camera=0):
+    times = tuple(round(second * 1e6) for second in seconds)
+    clip = Clip(single(recording.cameras[camera], 40_000), times, times)
+    ((_, (jpegs,)),) = decode(recording, [[clip]])
+    return jpegs
+
+
+def marks_at(recording, seconds, camera=0):
+    return [read_mark(jpeg) for jpeg in jpegs_at(recording, seconds, camera)]
