@@ -11,7 +11,7 @@ from flora_assets.cli.status import print_failures, print_labels
 from flora_assets.cli.terminal import count, say, show, show_json
 from flora_assets.config.files import validate
 from flora_assets.config.load import load_settings
-from flora_assets.config.schema import LABELS, Settings, Source
+from flora_assets.config.schema import LABELS, ROLES, Settings, Source
 from flora_assets.errors import FloraError, ServerError, UsageError
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import backlog
@@ -35,6 +35,9 @@ def settings_with_flags(
     models = _given({"url": servers, "name": model, "backend": "server" if servers else None})
     flags |= {"models": models, "rubrics": rubrics, "labels": labels}
     settings = load_settings(config, _given(flags))
+    for role in ROLES:
+        if settings.model(role).backend == "server" and not settings.model(role).url:
+            raise UsageError(f"models.{role}.url: the server back end needs a URL, or --server.")
     if labels == ["rubric"] and not settings.rubrics:
         raise UsageError("--only rubric needs a rubric: pass --rubric FILE.")
     return settings

@@ -8,7 +8,6 @@ from typing import Any
 
 from flora_assets.config.files import read_document, validate
 from flora_assets.config.schema import LABELS, ROLES, Settings
-from flora_assets.errors import UsageError
 from flora_assets.notices import TINY_MODEL
 from flora_assets.storage import to_uri
 
@@ -32,11 +31,7 @@ def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = 
         chosen["preset"] = _default_preset(chosen["models"])
     preset = tomllib.loads((_PRESETS / f"{chosen['preset']}.toml").read_text())
     merged = _merge(_layer(Settings.model_validate(preset), _PRESETS), chosen)
-    settings = validate(merged, Settings, str(config or "settings"))
-    for role in ROLES:
-        if settings.model(role).backend == "server" and not settings.model(role).url:
-            raise UsageError(f"models.{role}.url: the server back end needs a URL, or --server.")
-    return settings
+    return validate(merged, Settings, str(config or "settings"))
 
 
 def _layer(settings: Settings, folder: Path) -> Layer:

@@ -13,7 +13,7 @@ from flora_assets.video.recording import Camera
 from flora_assets.video.render import Clip
 from flora_assets.video.roles import assign_roles
 from tests.support.builders import discover, jpegs_at, probed
-from tests.support.painted import write_episode, write_frames
+from tests.support.painted import write_frames
 
 SIZES = st.sampled_from([(640, 480), (1280, 720), (256, 256), (720, 1280), (1920, 1080), (84, 84)])
 ROLES = ("main", "left_wrist", "right_wrist", "side")
@@ -101,7 +101,9 @@ def test_colours_reach_the_jpeg(colour, tmp_path):
 
 
 def test_frames_are_dropped_as_their_requests_leave(tmp_path):
-    recording = probed(discover(write_episode(tmp_path / "data", 0, 240))[0]["ep0"])
+    noise = np.random.default_rng(0).integers(0, 255, (96, 128, 3), np.uint8)
+    write_frames(tmp_path / "data" / "ep0.mp4", [noise] * 960, fps=4)
+    recording = probed(discover(tmp_path / "data")[0]["ep0"])
     canvas = single(recording.cameras[0], 40_000)
     windows = [
         tuple(range(start, start + 16_000_000, 250_000))

@@ -24,7 +24,7 @@ ENCODINGS = {
     "h264-open-gop.mp4": ("libx264", {"x264-params": f"{X264}:open-gop=1:keyint=15:min-keyint=15"}),
     "h264-open-gop.mkv": ("libx264", {"x264-params": f"{X264}:open-gop=1:keyint=15:min-keyint=15"}),
     "h264.mts": ("libx264", {"x264-params": X264}),
-    "hevc-open-gop.mp4": ("libx265", {"x265-params": f"{X265}:open-gop=1"}),
+    "hevc-open-gop.mp4": ("libx265", {"x265-params": f"{X265}:open-gop=1:keyint=13:min-keyint=13"}),
     "av1.mp4": ("libsvtav1", {"preset": "12", "g": "2"}),
     "av1-long-gop.mp4": ("libsvtav1", {"preset": "10", "g": "32"}),
     "vp9.webm": ("libvpx-vp9", {"g": "16", "cpu-used": "5"}),

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Touched once pip has finished, so that an interrupted install is done again.
+RUNTIME := .venv/.runtime
+DEVELOPMENT := .venv/.development
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test lint docs
+
+demo: $(RUNTIME)
+	$(BIN)/flora demo
+
+test: $(DEVELOPMENT)
+	$(BIN)/python -m tests.support.fetch_model
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(DEVELOPMENT)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(DEVELOPMENT)
+	$(BIN)/python -m tests.support.reference
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Flora needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+$(RUNTIME): pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Flora in .venv. The first time takes a few minutes."
+	$(INSTALL) -e '.[local]'
+	touch $@
+
+$(DEVELOPMENT): pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Flora and its test tools in .venv. The first time takes a few minutes."
+	$(INSTALL) -e '.[dev]'
+	touch $@ $(RUNTIME)

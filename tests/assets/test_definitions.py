@@ -1,0 +1,68 @@
+import shutil
+from pathlib import Path
+
+import dagster as dg
+import yaml
+
+from flora_assets.definitions import defs
+from flora_assets.lake.store import Lake
+from flora_assets.resources.instance import open_instance
+from flora_assets.runner import restore_instance
+from tests.support.painted import write_episode
+
+PARENTS = {
+    "episodes": set(),
+    "windows": {"episodes"},
+    "segments": {"windows"},
+    "captions": {"segments"},
+    "outcome_rewards": {"windows"},
+    "dense_rewards": {"windows"},
+    "rubric_rewards": {"windows"},
+}
+
+
+def test_the_workspace_loads_the_graph():
+    workspace = yaml.safe_load((Path(__file__).parents[2] / "workspace.yaml").read_text())
+    assert workspace["load_from"][0]["python_module"]["module_name"] == "flora_assets.definitions"
+    dg.Definitions.validate_loadable(defs)
+    graph = defs.resolve_asset_graph()
+    for name, parents in PARENTS.items():
+        node = graph.get(dg.AssetKey(name))
+        assert {key.to_user_string() for key in node.parent_keys} == parents
+        assert node.description
+        assert node.partitions_def.name == "batches"
+        assert "episode_id" in [c.name for c in node.metadata["dagster/column_schema"].columns]
+
+
+def test_a_run_is_on_the_instance_with_counts_and_previews(label):
+    Path("flora.toml").write_text("[batches]\nmax_episodes = 2")
+    for number in range(3):
+        write_episode("data", number, 2)
+    label("data")
+    with open_instance(Lake("flora-lake")) as instance:
+        assert instance.get_dynamic_partitions("batches") == ["data-00001", "data-00002"]
+        assert [run.is_success for run in instance.get_runs()] == [True, True]
+        assert not instance.telemetry_enabled
+        event = instance.get_latest_materialization_event(dg.AssetKey("captions"))
+    metadata = event.asset_materialization.metadata
+    assert metadata["dagster/partition_row_count"].value == 1
+    assert metadata["preview"].records[0].data["caption"].endswith("in episode 2.")
+
+
+def test_losing_dagsters_database_loses_nothing(label):
+    label(write_episode("data", 0, 2))
+    shutil.rmtree("flora-lake/dagster")
+    assert label("data") == {}
+    restore_instance(Lake("flora-lake"))
+    with open_instance(Lake("flora-lake")) as instance:
+        assert instance.get_materialized_partitions(dg.AssetKey("captions")) == {"data-00001"}
+
+
+def test_a_run_from_the_ui_labels_with_the_datasets_settings(server, label, query):
+    label(write_episode("data", 0, 2), "--only", "segments", "--model", "mine")
+    result = defs.resolve_job_def("label_batch").execute_in_process(
+        partition_key="data-00001", instance=open_instance(Lake("flora-lake"))
+    )
+    assert result.success
+    assert sorted(call.kind for call in server.calls) == ["captions", "dense", "outcome"]
+    assert query("SELECT DISTINCT model FROM label_status") == [("mine",)]

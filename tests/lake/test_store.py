@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import pytest
+from deltalake import DeltaTable
+
+from flora_assets.errors import FloraError
+from flora_assets.lake.store import FORMAT_VERSION, Lake
+from flora_assets.lake.tables import CAPTIONS, TABLES
+from flora_assets.lake.views import connect
+
+PROMISED = {
+    "episodes": "episode_id dataset task embodiment duration_s fps cameras source_uri recorded_at "
+    "metadata batch_id status error",
+    "windows": "episode_id kind start_s end_s",
+    "segments": "episode_id segment_id start_s end_s status error model prompt_version",
+    "captions": "episode_id segment_id caption status",
+    "outcome_rewards": "episode_id score probabilities expected_score reward rationale status",
+    "dense_rewards": "episode_id start_s end_s quality rationale status",
+    "rubric_rewards": "episode_id rubric step_scores total status",
+    "model_calls": "episode_id role model raw_answer prompt_tokens completion_tokens latency_s "
+    "attempt status",
+}
+
+
+def test_an_empty_lake_has_every_view_with_its_promised_columns():
+    views = connect(Lake.create("lake"))
+    for view, columns in PROMISED.items():
+        assert views.sql(f"SELECT {', '.join(columns.split())} FROM {view}").fetchall() == []
+
+
+def test_a_write_replaces_only_its_own_batch_and_version():
+    lake = Lake.create("lake")
+
+    def write(caption, batch, version):
+        row = {"caption": caption, "batch_id": batch, "label_version": version}
+        lake.replace(CAPTIONS, CAPTIONS.frame([row]), batch, label_version=version)
+
+    write("replaced", "a", "it's")
+    write("other batch", "b", "it's")
+    write("other version", "a", "2")
+    write("new", "a", "it's")
+    assert sorted(lake.read(CAPTIONS)["caption"]) == ["new", "other batch", "other version"]
+
+
+def test_a_lake_from_a_later_flora_is_refused():
+    Lake.create("lake")
+    later = {"flora.formatVersion": str(FORMAT_VERSION + 1)}
+    DeltaTable(Path("lake", TABLES[0].name)).alter.set_table_properties(later, False)
+    with pytest.raises(FloraError, match="Upgrade Flora"):
+        Lake.open("lake")

@@ -1,0 +1,38 @@
+"""The real tiny model, in this process."""
+
+from pathlib import Path
+
+import pytest
+
+from flora_assets.notices import TINY_MODEL
+from tests.support.painted import write_episode
+
+
+def test_the_demo_writes_all_five_labels_with_the_tiny_model(flora, query):
+    Path("flora.toml").write_text('preset = "tiny"\n[models]\nmax_frames = 4')
+    run = flora("demo", "--episodes", 1)
+    assert "only prove the installation" in run.err
+    assert query("SELECT DISTINCT model, status FROM model_calls") == [(TINY_MODEL, "ok")]
+    assert query("SELECT step FROM label_status WHERE labels > 0 ORDER BY 1") == [
+        (step,) for step in ("captions", "dense", "outcome", "rubric:blocks-on-tray", "segments")
+    ]
+    ((probabilities,),) = query("SELECT probabilities FROM outcome_rewards")
+    assert sum(probabilities) == pytest.approx(1)
+    assert 0 < min(probabilities) < max(probabilities) < 1
+    for command in (["status"], ["sql", "timeline"], ["sql", "rewards", "--format", "json"]):
+        assert "only prove the installation" in flora(*command).err
+
+
+def test_a_model_that_cannot_be_loaded_stops_the_run(flora, query):
+    write_episode("data", 0, 1)
+    run = flora("label", "data", "--model", "nobody/nothing", status=1)
+    assert "Cannot load nobody/nothing" in run.err
+    assert query("FROM failures") == []
+
+
+def test_the_tiny_model_never_displaces_another_models_labels(server, flora, label, query):
+    write_episode("data", 0, 2)
+    label("data", "--model", "real")
+    write_episode("data", 1, 2)
+    assert "not the tiny one" in flora("label", "data", "--preset", "tiny").out
+    assert query("SELECT model, count(*) FROM outcome_rewards GROUP BY 1") == [("real", 2)]
