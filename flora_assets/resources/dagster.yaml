@@ -1,6 +1,9 @@
 telemetry:
   enabled: false
 
+nux:
+  enabled: false
+
 # Capturing stdout would put a pipe between `flora label` and its progress bars.
 compute_logs:
   module: dagster._core.storage.noop_compute_log_manager

@@ -1,0 +1,68 @@
+"""Rewrites the generated end of the reference pages from the code: `make docs`."""
+
+import json
+from pathlib import Path
+from typing import get_args
+
+from flora_assets.config.schema import Model, Models, Section, Settings
+from flora_assets.lake.tables import TABLES
+from flora_assets.lake.views import named_queries, view_descriptions
+
+DOCS = Path(__file__).parents[2] / "docs"
+MARK = "<!-- `make docs` writes the rest of this page from the code. -->\n"
+
+
+def _table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _default(field):
+    if field.is_required():
+        return "required"
+    return "" if field.default in (None, "", (), {}) else f"`{json.dumps(field.default)}`"
+
+
+def _keys(title, schema):
+    rows, sections = [], []
+    for key, field in (Model if schema is Models else schema).model_fields.items():
+        inner = next(iter(get_args(field.annotation)), field.annotation)
+        if isinstance(inner, type) and issubclass(inner, Section):
+            sections.append(
+                _keys(f"`[{key}]`" if inner is field.annotation else f"`[[{key}]]`", inner)
+            )
+        else:
+            rows.append([f"`{key}`", _default(field), " ".join(field.description.split())])
+    return f"\n### {title}\n\n" + _table(["Key", "Default", "Meaning"], rows) + "".join(sections)
+
+
+def _tables():
+    views = [[f"`{name}`", text] for name, text in view_descriptions().items()]
+    queries = [[f"`{name}`", sql.partition("\n")[0][3:]] for name, sql in named_queries().items()]
+    page = "\n## Views\n\n" + _table(["View", "A row is"], views)
+    page += "\n## Named queries\n\n" + _table(["`flora sql NAME`", "Shows"], queries)
+    page += "\n## Stored tables\n"
+    for table in TABLES:
+        columns = [
+            [f"`{name}`", str(dtype.base_type()), text]
+            for name, (dtype, text) in table.columns.items()
+        ]
+        page += f"\n### {table.name}\n\n{table.description}\n\n"
+        page += _table(["Column", "Type", "Meaning"], columns)
+    return page
+
+
+def pages():
+    generated = {
+        "settings.md": "\n## Every key\n" + _keys("Top level", Settings),
+        "tables.md": _tables(),
+    }
+    return {
+        DOCS / name: (DOCS / name).read_text().partition(MARK)[0] + MARK + text
+        for name, text in generated.items()
+    }
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text)

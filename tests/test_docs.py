@@ -1,0 +1,41 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from flora_assets.config.load import load_settings
+from flora_assets.lake.store import Lake
+from flora_assets.lake.views import connect
+from tests.support.reference import DOCS, pages
+
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def examples(pattern):
+    return [text for page in PAGES for text in re.findall(pattern, page.read_text(), re.DOTALL)]
+
+
+def test_the_reference_pages_match_the_code():
+    for path, text in pages().items():
+        assert path.read_text() == text, "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_settings_shown_are_valid():
+    shown = examples(r"```toml\n# flora.toml\n(.*?)```")
+    assert shown
+    for text in shown:
+        Path("flora.toml").write_text(text)
+        load_settings()
+
+
+def test_the_queries_shown_run():
+    views, shown = connect(Lake.create("lake")), examples(r"```sql\n(.*?)```")
+    assert shown
+    for sql in shown:
+        views.execute(sql)
