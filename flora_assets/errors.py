@@ -19,6 +19,14 @@ class ServerError(FloraError):
     """The model cannot answer: it is down, or set up wrongly."""
 
 
+class SpendingCapError(FloraError):
+    """The next call could cost more than is left."""
+
+    def __init__(self, message: str, *, is_daily: bool = False) -> None:
+        super().__init__(message)
+        self.is_daily = is_daily
+
+
 class EpisodeError(Exception):
     """Costs one episode its rows, and is stored as their status."""
 

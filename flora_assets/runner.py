@@ -1,34 +1,60 @@
 """Running the assets from the command line, on the instance that `flora ui` shows."""
 
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from uuid import uuid4
+
 import dagster as dg
+from sqlalchemy.exc import DBAPIError
 
 from flora_assets.assets.jobs import assets_of, label_batch, run_config
-from flora_assets.assets.reporting import BATCHES
+from flora_assets.assets.reporting import add_batches
+from flora_assets.config.schema import Settings
 from flora_assets.definitions import definitions
+from flora_assets.errors import FloraError
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS
 from flora_assets.pipeline.backlog import Backlog
-from flora_assets.pipeline.progress import Progress
+from flora_assets.pipeline.run import Run
 from flora_assets.resources.instance import open_instance
 from flora_assets.resources.lake import LakeResource
+from flora_assets.resources.liveness import alive, live_runs
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-def run_backlog(lake: Lake, backlog: Backlog, progress: Progress, *, retry_failed: bool) -> None:
-    job = definitions(LakeResource(uri=lake.uri), progress).resolve_job_def(label_batch.name)
-    with open_instance(lake) as instance:
-        instance.add_dynamic_partitions(str(BATCHES.name), list(backlog))
+def run_backlog(lake: Lake, backlog: Backlog, settings: Settings, run: Run) -> None:
+    resources = {"settings": settings, "progress": run.progress, "budget": run.budget}
+    job = definitions(lake=LakeResource(uri=lake.uri), **resources).resolve_job_def(
+        label_batch.name
+    )
+    with _instance(lake) as instance:
+        add_batches(instance, list(backlog))
         for batch_id, steps in backlog.items():
-            try:
+            with alive(instance, run_id := str(uuid4())):
                 job.execute_in_process(
-                    run_config=run_config(steps, retry_failed=retry_failed) | _QUIET,
+                    run_config=run_config(steps, retry_failed=run.retry_failed) | _QUIET,
                     instance=instance,
                     partition_key=batch_id,
                     asset_selection=assets_of(steps),
+                    run_id=run_id,
                 )
-            except dg.DagsterExecutionInterruptedError:
-                raise KeyboardInterrupt from None
+
+
+@contextmanager
+def _instance(lake: Lake) -> Iterator[dg.DagsterInstance]:
+    try:
+        with open_instance(lake) as instance:
+            live_runs(instance)
+            yield instance
+    except dg.DagsterExecutionInterruptedError:
+        raise KeyboardInterrupt from None
+    except (DBAPIError, sqlite3.Error) as error:
+        raise FloraError(
+            f"Cannot use Dagster's database: {getattr(error, 'orig', error)}. The lake's labels "
+            "are safe; check the disk's free space and run again."
+        ) from error
 
 
 def restore_instance(lake: Lake) -> None:
@@ -37,8 +63,8 @@ def restore_instance(lake: Lake) -> None:
     done = lake.collect(
         latest(lake.scan(COMPLETIONS), "batch_id", "step").select("batch_id", "step")
     )
-    with open_instance(lake) as instance:
-        instance.add_dynamic_partitions(str(BATCHES.name), batches["batch_id"].to_list())
+    with _instance(lake) as instance:
+        add_batches(instance, batches["batch_id"].to_list())
         finished = [(key, batch) for batch, step in done.iter_rows() for key in assets_of([step])]
         known = {key: instance.get_materialized_partitions(key) for key in dict(finished)}
         for key, batch in dict.fromkeys(finished):

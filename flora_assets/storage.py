@@ -1,6 +1,8 @@
 """Files on any file system that fsspec knows."""
 
 import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -82,6 +84,23 @@ def list_files(root: str) -> dict[str, File]:
         elif entry["type"] == "file":
             found[path] = _describe(uri, entry)
     return found
+
+
+def describe_files(uris: Iterable[str]) -> dict[str, File]:
+    """Those of these files that are there."""
+
+    def describe(uri: str) -> File | None:
+        if not is_remote(uri):
+            return _follow(Path(uri))[""] if Path(uri).is_file() else None
+        try:
+            return _describe(uri, filesystem(uri).info(uri))
+        except FileNotFoundError:
+            return None
+        except Exception as error:  # Each file system raises its own client's errors.
+            raise SourceError(f"Cannot read {uri}: {error}") from error
+
+    with ThreadPoolExecutor(16) as threads:
+        return {file.uri: file for file in threads.map(describe, uris) if file}
 
 
 def _follow(link: Path) -> dict[str, File]:

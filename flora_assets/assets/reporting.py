@@ -5,6 +5,8 @@ from typing import Any
 
 import dagster as dg
 import polars as pl
+from sqlalchemy.exc import IntegrityError
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from flora_assets.identity import digest
 from flora_assets.lake.tables import Table
@@ -14,6 +16,12 @@ from flora_assets.pipeline.batch import Written
 BATCHES = dg.DynamicPartitionsDefinition(name="batches")
 
 _NOT_PREVIEWED = ("clock", "revision", "batch_id", "label_version", "prompt_version", "raw_answer")
+
+
+# Two processes that add one partition at once collide in Dagster's database.
+@retry(retry=retry_if_exception_type(IntegrityError), stop=stop_after_attempt(20), reraise=True)
+def add_batches(instance: dg.DagsterInstance, batches: list[str]) -> None:
+    instance.add_dynamic_partitions(str(BATCHES.name), batches)
 
 
 def batch_spec(table: Table, group: str, deps: Sequence[Table], **options: Any) -> dg.AssetSpec:

@@ -83,17 +83,30 @@ def label(
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Ask again where answers were bad.")
     ] = False,
+    keep_stale: Annotated[
+        bool, typer.Option("--keep-stale", help="Keep each dataset's earlier models and prompts.")
+    ] = False,
+    fps: Annotated[float | None, typer.Option(help="The frame rate of RLDS or HDF5 files.")] = None,
+    max_cost: Annotated[float | None, typer.Option(help="Stop before spending more.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only estimate calls, tokens and cost.")
+    ] = False,
     output: ReportFormat = Report.TABLE,
     lake: Lake = DEFAULT_LAKE,
     config: Config = None,
 ) -> None:
     """Label whatever in the sources is not labeled yet."""
-    from flora_assets.cli.label import choose_sources, run_label, settings_with_flags
+    from flora_assets.cli.flags import choose_sources, settings_with_flags
+    from flora_assets.cli.label import run_dry, run_label
+    from flora_assets.pipeline.order import Terms
 
-    settings = settings_with_flags(config, server, model, rubric, only, preset=preset)
-    chosen = choose_sources(settings, sources, task=task, name=name)
-    status = run_label(lake, chosen, settings, retry_failed=retry_failed, as_json=output == "json")
-    raise typer.Exit(status)
+    spending = None if max_cost is None else {"max_cost": max_cost}
+    settings = settings_with_flags(
+        config, server, model, rubric, only, preset=preset, spending=spending
+    )
+    chosen = choose_sources(settings, sources, task=task, name=name, fps=fps)
+    run, terms = run_dry if dry_run else run_label, Terms(retry_failed, relabel=not keep_stale)
+    raise typer.Exit(run(lake, chosen, settings, terms, as_json=output == "json"))
 
 
 @app.command()

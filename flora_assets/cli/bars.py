@@ -13,7 +13,6 @@ _MOST_WARNINGS = 10
 
 class Bars(Progress):
     def __init__(self) -> None:
-        self.calls = 0
         self._warnings = 0
         self._bars = rich.Progress(
             rich.SpinnerColumn(finished_text="✓"),
@@ -49,7 +48,7 @@ class Bars(Progress):
         self._bars.advance(self._current.id)
 
     def call_done(self) -> None:
-        self.calls += 1
+        super().call_done()
         self._bars.update(self._current.id, calls=self._current.fields["calls"] + 1)
 
     def warn(self, message: str) -> None:

@@ -3,82 +3,53 @@
 import time
 from collections.abc import Sequence
 from itertools import groupby
-from pathlib import Path
-from typing import Any
 
 from flora_assets.cli.bars import Bars
+from flora_assets.cli.estimate import estimate_total, print_estimate
 from flora_assets.cli.status import print_failures, print_labels
-from flora_assets.cli.terminal import count, say, show, show_json
-from flora_assets.config.files import validate
-from flora_assets.config.load import load_settings
-from flora_assets.config.schema import LABELS, ROLES, Settings, Source
-from flora_assets.errors import FloraError, ServerError, UsageError
+from flora_assets.cli.terminal import count, money, say, show, show_json
+from flora_assets.config.schema import Settings, Source
+from flora_assets.errors import FloraError, ServerError, SourceError, SpendingCapError
 from flora_assets.lake.store import Lake
+from flora_assets.models.budget import Budget
 from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.datasets import remember
-from flora_assets.pipeline.order import Order, place_orders
+from flora_assets.pipeline.estimate import estimate
+from flora_assets.pipeline.order import Order, Terms, place_orders
 from flora_assets.pipeline.overview import overview
-from flora_assets.storage import to_uri
-
-
-def settings_with_flags(
-    config: Path | None,
-    servers: list[str] | None,
-    model: str | None,
-    rubrics: list[str] | None = None,
-    only: str | None = None,
-    **flags: Any,
-) -> Settings:
-    labels = None if only is None else only.lower().replace(",", " ").split()
-    if labels is not None and (not labels or set(labels) - set(LABELS)):
-        raise UsageError(f"--only takes some of {','.join(LABELS)}, not {only!r}.")
-    models = _given({"url": servers, "name": model, "backend": "server" if servers else None})
-    flags |= {"models": models, "rubrics": rubrics, "labels": labels}
-    settings = load_settings(config, _given(flags))
-    for role in ROLES:
-        if settings.model(role).backend == "server" and not settings.model(role).url:
-            raise UsageError(f"models.{role}.url: the server back end needs a URL, or --server.")
-    if labels == ["rubric"] and not settings.rubrics:
-        raise UsageError("--only rubric needs a rubric: pass --rubric FILE.")
-    return settings
-
-
-def choose_sources(settings: Settings, paths: list[str] | None, **flags: Any) -> list[Source]:
-    """A path that flora.toml also lists takes its settings from there."""
-    configured = {source.path: source for source in settings.sources}
-    sources = [configured.get(uri) or Source(path=uri) for uri in map(to_uri, paths or ())]
-    if not (sources := sources or list(settings.sources)):
-        raise UsageError("Name a SOURCE, or list [[sources]] in flora.toml.")
-    return [
-        validate(source.model_dump(exclude_unset=True) | _given(flags), Source, "the command line")
-        for source in sources
-    ]
+from flora_assets.pipeline.run import Run
+from flora_assets.pipeline.staleness import stale_steps
 
 
 def run_label(
     location: str,
     sources: Sequence[Source],
     settings: Settings,
+    terms: Terms,
     *,
-    retry_failed: bool = False,
     as_json: bool = False,
 ) -> int:
-    started, lake = time.monotonic(), Lake(location)
-    orders, errors = place_orders(lake, sources, settings, retry_failed=retry_failed)
-    if not orders:
-        raise FloraError("\n".join(map(str, errors)))
+    started = time.monotonic()
+    orders, errors = _place(Lake(location), sources, settings, terms)
+    bars, budget, stop = Bars(), Budget(settings.spending), None
+    for order in orders:
+        for step in order.steps:
+            budget.require_prices(order.dataset.specs[step].model)
     lake = Lake.create(location)
-    with Bars() as bars:
-        for order in orders:
-            _fulfil(lake, order, settings, bars, retry_failed)
+    with bars:
+        try:
+            for order in orders:
+                _fulfil(lake, order, settings, Run(bars, budget, terms.retry_failed))
+        except SpendingCapError as error:
+            stop = error
 
     summary = overview(lake, {order.dataset.name: order.steps for order in orders})
-    notes = [f"{order.dataset.name}: {note}" for order in orders for note in _notes(order)]
+    notes = _all_notes(orders)
     seconds = time.monotonic() - started
     if as_json:
         missing = {o.dataset.name: o.intake.missing for o in orders if o.intake.missing}
         extra = {"calls": bars.calls, "missing": missing, "source_errors": errors}
-        show_json(summary | extra | {"notes": notes})
+        show_json(summary | extra | {"notes": notes, "spent": budget.spent, "stopped": stop})
     else:
         print_labels(summary)
         for note in notes:
@@ -86,33 +57,68 @@ def run_label(
         if "rubric" in settings.labels and not settings.rubrics:
             show("No rubric was given: pass --rubric FILE for rubric rewards.")
         print_failures(summary)
-        show(f"{count(bars.calls, 'model call')} in {seconds:.0f} s. The lake is {lake.uri}")
+        spent = f", costing {money(budget.spent)}" if budget.spent else ""
+        show(f"{count(bars.calls, 'model call')} in {seconds:.0f} s{spent}. The lake is {lake.uri}")
     for notice in summary["notices"]:
         say(notice, "yellow")
-    for error in errors:
-        say(f"Skipped: {error}", "red")
+    if stop:
+        say(str(stop), "yellow")
+        return 1
     return 3 if errors or summary["failures"] else 0
 
 
-def _fulfil(lake: Lake, order: Order, settings: Settings, bars: Bars, retry_failed: bool) -> None:
+def run_dry(
+    location: str, sources: Sequence[Source], settings: Settings, terms: Terms, *, as_json: bool
+) -> int:
+    lake = Lake(location)
+    orders, errors = _place(lake, sources, settings, terms)
+    rows = [row for order in orders for row in estimate(lake, order)]
+    if as_json:
+        show_json(estimate_total(rows) | {"steps": rows, "notes": _all_notes(orders)})
+    else:
+        print_estimate(rows)
+        for note in _all_notes(orders):
+            show(note)
+    return 3 if errors else 0
+
+
+def _place(
+    lake: Lake, sources: Sequence[Source], settings: Settings, terms: Terms
+) -> tuple[list[Order], list[SourceError]]:
+    orders, errors = place_orders(lake, sources, settings, terms)
+    if not orders:
+        raise FloraError("\n".join(map(str, errors)))
+    for error in errors:
+        say(f"Skipped: {error}", "red")
+    return orders, errors
+
+
+def _fulfil(lake: Lake, order: Order, settings: Settings, run: Run) -> None:
     dataset = order.dataset
     remember(lake, dataset)
     order.intake.admit(settings.batches)
-    pending = backlog(lake, dataset, order.steps, retry_failed=retry_failed)
+    pending = backlog(lake, dataset, order.steps, retry_failed=run.retry_failed)
     if not pending:
         return
     models = sorted({dataset.specs[step].model.name for step in order.steps})
     say(f"{dataset.name}: labeling {count(len(pending), 'batch')} with {', '.join(models)}")
+    if order.previous:
+        for step, reason in stale_steps(order.previous, dataset.specs).items():
+            say(f"{dataset.name}: relabeling {step}, since {reason}")
     from flora_assets.runner import run_backlog  # Dagster takes a second to import.
 
-    calls_before = bars.calls
+    calls_before = run.progress.calls
     try:
-        run_backlog(lake, pending, bars, retry_failed=retry_failed)
+        run_backlog(lake, pending, settings, run)
     except ServerError:
         # A mistyped URL or model must not become what later backfills use.
-        if order.previous and bars.calls == calls_before:
+        if order.previous and run.progress.calls == calls_before:
             remember(lake, order.previous.model_copy(update={"source": dataset.source}))
         raise
+
+
+def _all_notes(orders: list[Order]) -> list[str]:
+    return [f"{order.dataset.name}: {note}" for order in orders for note in _notes(order)]
 
 
 def _notes(order: Order) -> list[str]:
@@ -132,7 +138,3 @@ def _ranges(keys: list[str]) -> str:
     spans = [[key for _, key in run] for _, run in runs]
     parts = [f"{span[0]}-{span[-1]}" if span[1:] else span[0] for span in spans]
     return ", ".join(parts[:20]) + (", ..." if parts[20:] else "")
-
-
-def _given(flags: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}

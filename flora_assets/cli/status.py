@@ -4,31 +4,44 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from flora_assets.cli.terminal import count, say, show, show_json, show_table
+from flora_assets.cli.terminal import count, length, money, say, show, show_json, show_table
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import LABELS
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.datasets import remembered
 from flora_assets.pipeline.overview import overview
+from flora_assets.pipeline.staleness import stale_steps, wanted_specs
 
 
 def show_status(location: str, config: Path | None, *, as_json: bool) -> None:
-    load_settings(config)
+    settings = load_settings(config)
     lake = Lake.open(location)
     datasets = remembered(lake)
     summary = overview(lake, {name: dataset.steps for name, dataset in datasets.items()})
     summary["backlog"] = [
-        {"dataset": name, "batch_id": batch, "steps": steps}
+        {"dataset": name, "batch_id": batch, "steps": steps, "paused": dataset.paused}
         for name, dataset in datasets.items()
         for batch, steps in backlog(lake, dataset, dataset.steps).items()
+    ]
+    summary["stale"] = [
+        {"dataset": name, "step": step, "reason": reason}
+        for name, dataset in datasets.items()
+        for step, reason in stale_steps(dataset, wanted_specs(lake, dataset, settings)).items()
     ]
     if as_json:
         show_json(summary)
     else:
         print_labels(summary)
+        _print_cost(summary)
         show(f"Models: {', '.join(sorted({row['model'] for row in summary['labels']})) or 'none'}")
         _print_backlog(summary)
+        for row in summary["stale"]:
+            show(f"Stale: {row['dataset']}, {row['step']}: {row['reason']}", "yellow")
+        if summary["stale"]:
+            show(
+                "`flora label --dry-run` shows what relabeling would cost; without it, it relabels."
+            )
         print_failures(summary)
     for notice in summary["notices"]:
         say(notice, "yellow")
@@ -39,7 +52,7 @@ def print_labels(summary: dict[str, Any]) -> None:
     for row in summary["labels"]:
         labels[row["dataset"], row["step"].partition(":")[0]] += row["labels"]
     rows = [
-        [row["dataset"], row["episodes"], _length(row["hours"])]
+        [row["dataset"], row["episodes"], length(row["hours"])]
         + [labels.get((row["dataset"], label)) for label in LABELS]
         for row in summary["datasets"]
     ]
@@ -61,9 +74,16 @@ def _print_backlog(summary: dict[str, Any]) -> None:
     for name, batches in Counter(row["dataset"] for row in summary["backlog"]).items():
         steps = (s for row in summary["backlog"] if row["dataset"] == name for s in row["steps"])
         show(f"Backlog: {name}, {count(batches, 'batch')} ({', '.join(dict.fromkeys(steps))})")
+    for name in {row["dataset"]: 0 for row in summary["backlog"] if row["paused"]}:
+        show(f"A spending cap paused {name}; `flora label` resumes it.", "yellow")
 
 
-def _length(hours: float) -> str:
-    if hours >= 1:
-        return f"{hours:,.1f} h"
-    return f"{hours * 60:.1f} min" if hours * 60 >= 2 else f"{hours * 3600:.0f} s"
+def _print_cost(summary: dict[str, Any]) -> None:
+    show_table(
+        ["dataset", "calls", "tokens in", "tokens out", "cost", "a video hour"],
+        [
+            [*list(row.values())[:4], money(row["cost"]), money(row["cost_per_video_hour"])]
+            for row in summary["cost"]
+        ],
+    )
+    show("")

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from flora_assets.cli.terminal import say
+from flora_assets.cli.terminal import count, say
 from flora_assets.config.load import find_config, load_settings
 from flora_assets.errors import FloraError
 from flora_assets.lake.store import Lake
@@ -17,10 +17,12 @@ from flora_assets.runner import restore_instance
 
 _HOST = "127.0.0.1"
 _WORKSPACE = Path(__file__).parent.parent / "resources" / "workspace.yaml"
+# The first look at a large source opens each of its files.
+_DEFAULTS = {"PYTHONWARNINGS": "ignore", "DAGSTER_SENSOR_GRPC_TIMEOUT_SECONDS": "1800"}
 
 
 def serve_ui(location: str, config: Path | None, port: int) -> int:
-    load_settings(config)
+    settings = load_settings(config)
     try:
         socket.create_server((_HOST, port)).close()
     except OSError as error:
@@ -33,11 +35,16 @@ def serve_ui(location: str, config: Path | None, port: int) -> int:
     command = [sys.executable, "-m", "dagster", "dev", "--workspace", str(_WORKSPACE)]
     command += ["--host", _HOST, "--port", str(port), "--log-level", "warning"]
     say(f"Starting the Dagster UI at http://{_HOST}:{port}/asset-groups (Ctrl-C stops it)")
+    if settings.watch.enabled:
+        watched = f"labels new episodes in {count(len(settings.sources), 'source')} and " * bool(
+            settings.sources
+        )
+        say(f"Its daemon {watched}finishes interrupted work; watch.enabled = false stops that.")
     for stop in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(stop, signal.default_int_handler)
     server = subprocess.Popen(
         command,
-        env={"PYTHONWARNINGS": "ignore", **os.environ, **environment},
+        env={**_DEFAULTS, **os.environ, **environment},
         stdout=sys.stderr,
         start_new_session=True,
     )

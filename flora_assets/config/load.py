@@ -1,13 +1,13 @@
 """Resolving settings: the preset, then flora.toml, then the command's flags."""
 
 import importlib.util
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from flora_assets.config.files import read_document, validate
 from flora_assets.config.schema import LABELS, ROLES, Settings
+from flora_assets.errors import UsageError
 from flora_assets.notices import TINY_MODEL
 from flora_assets.storage import to_uri
 
@@ -29,9 +29,18 @@ def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = 
     chosen = _merge(*layers)
     if chosen.get("preset", "auto") == "auto":
         chosen["preset"] = _default_preset(chosen["models"])
-    preset = tomllib.loads((_PRESETS / f"{chosen['preset']}.toml").read_text())
-    merged = _merge(_layer(Settings.model_validate(preset), _PRESETS), chosen)
+    merged = _merge(_layer(preset_settings(chosen["preset"]), _PRESETS), chosen)
     return validate(merged, Settings, str(config or "settings"))
+
+
+def preset_settings(name: str) -> Settings:
+    return read_document(_PRESETS / f"{name}.toml", Settings)
+
+
+def require_urls(settings: Settings) -> None:
+    for role in ROLES:
+        if settings.model(role).backend == "server" and not settings.model(role).url:
+            raise UsageError(f"models.{role}.url: the server back end needs a URL, or --server.")
 
 
 def _layer(settings: Settings, folder: Path) -> Layer:

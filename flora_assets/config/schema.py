@@ -20,6 +20,8 @@ ROLE_OF: dict[LabelName, RoleName] = {
     "rubric": "rewarder",
 }
 
+_SHAPING = {"name", "revision", "transport", "constrain", "max_frames", "max_pixels"}
+
 ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
@@ -86,6 +88,10 @@ class Model(Section):
     """How long one request may take."""
     patience_s: float = Field(60, ge=0)
     """How long to retry while the server answers nothing, before the run stops."""
+    input_price: float | None = Field(None, ge=0)
+    """Of a million prompt tokens, in any one currency."""
+    output_price: float | None = Field(None, ge=0)
+    """Of a million answer tokens."""
 
     @property
     def is_local(self) -> bool:
@@ -97,8 +103,18 @@ class Model(Section):
 
     def identity(self) -> dict[str, Any]:
         """What shapes an answer, as opposed to where and how fast it is asked for."""
-        shaping = {"name", "revision", "transport", "constrain", "max_frames", "max_pixels"}
-        return self.model_dump(include=shaping, exclude_defaults=True)
+        return self.model_dump(include=_SHAPING, exclude_defaults=True)
+
+    def reached_as(self, other: "Model") -> Self:
+        """Answering as this model does, at the other's address and price if it has this name."""
+        same = other.name == self.name and (other.url or not self.url)
+        return self.model_copy(update=other.model_dump(exclude=_SHAPING)) if same else self
+
+    def cost(self, prompt_tokens: float, completion_tokens: float) -> float | None:
+        if self.input_price is None and self.output_price is None:
+            return None
+        prompt = prompt_tokens * (self.input_price or 0)
+        return (prompt + completion_tokens * (self.output_price or 0)) / 1e6
 
 
 class Models(Model):
@@ -232,6 +248,10 @@ class Source(Section):
     """A folder, file or URL."""
     name: str | None = Field(None, pattern=r"^[^/]+$", max_length=200)
     """The dataset's name. By default, the last part of the path."""
+    format: Annotated[
+        Literal["auto", "lerobot", "rlds", "list", "videos", "mcap", "hdf5"], ANY_CASE
+    ] = "auto"
+    """`auto`: the first of `lerobot`, `rlds`, `list`, `videos`, `mcap` and `hdf5` that fits."""
     task: str | None = None
     """The instruction for episodes that have none."""
     embodiment: str | None = None
@@ -240,6 +260,10 @@ class Source(Section):
     """Roles by camera name, in place of the inferred ones."""
     episode_is: Annotated[Literal["auto", "video", "folder"], ANY_CASE] = "auto"
     """In a folder of videos: each video, or each folder of cameras."""
+    fps: float | None = Field(None, ge=0.1, le=1000)
+    """The frame rate of RLDS and HDF5 files, which store no times."""
+    bgr: bool | None = None
+    """An HDF5 file's red and blue are swapped. By default, only in ALOHA's compressed files."""
 
 
 class Batches(Section):
@@ -247,6 +271,26 @@ class Batches(Section):
     """The most episodes in a batch."""
     max_hours: float = Field(10, gt=0)
     """The most video in a batch. A longer episode is a batch of its own."""
+
+
+class Watch(Section):
+    enabled: bool = True
+    """Let the Dagster daemon label new episodes and finish interrupted work."""
+    every_s: float = Field(30, ge=0)
+    """How often the sources are listed, in steps of 10 s."""
+    settle_s: float = Field(60, ge=0)
+    """How long an episode's files must have been left alone."""
+    max_wait_s: float = Field(300, ge=0)
+    """How long a settled episode waits for its batch to fill."""
+    relabel_stale: bool = False
+    """Relabel by itself when a model, prompt or setting here changes. That costs money."""
+
+
+class Spending(Section):
+    max_cost: float | None = Field(None, gt=0)
+    """The most that one `flora label`, or one run launched by Dagster, may spend."""
+    max_daily_cost: float | None = Field(None, gt=0)
+    """The most that all runs on the lake may spend in a UTC day."""
 
 
 class Settings(Section):
@@ -266,6 +310,8 @@ class Settings(Section):
     dense: DenseOptions = DenseOptions()
     rubric: RubricOptions = RubricOptions()
     batches: Batches = Batches()
+    watch: Watch = Watch()
+    spending: Spending = Spending()
 
     def model(self, role: RoleName) -> Model:
         model: Model = getattr(self.models, role)

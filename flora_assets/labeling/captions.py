@@ -1,7 +1,9 @@
 """Captions: one instruction an action, written with its neighbours in view."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 from flora_assets.config.schema import CaptionOptions
 from flora_assets.identity import digest
@@ -25,6 +27,14 @@ class Segment:
     @property
     def length(self) -> int:
         return self.end - self.start
+
+
+def segments_by_episode(rows: Iterable[Row]) -> dict[str, list[Segment]]:
+    segments = defaultdict(list)
+    for row in sorted(rows, key=itemgetter("start_s", "end_s", "segment_id")):
+        segment = Segment(row["segment_id"], micros(row["start_s"]), micros(row["end_s"]))
+        segments[row["episode_id"]].append(segment)
+    return segments
 
 
 def neighbours(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Self
 
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, write_deltalake
@@ -13,7 +13,6 @@ from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundErr
 from tenacity import (
     retry,
     retry_if_exception_type,
-    stop_after_attempt,
     stop_after_delay,
     wait_random,
     wait_random_exponential,
@@ -25,10 +24,21 @@ from flora_assets.storage import is_remote, to_uri
 
 FORMAT_VERSION = 1
 _FORMAT_PROPERTY = "flora.formatVersion"
-# Without frequent checkpoints, a commit on S3 takes hundreds of requests.
-_PROPERTIES = {"delta.checkpointInterval": "10", _FORMAT_PROPERTY: str(FORMAT_VERSION)}
+_PROPERTIES = {
+    _FORMAT_PROPERTY: str(FORMAT_VERSION),
+    # Without frequent checkpoints, a commit on S3 takes hundreds of requests.
+    "delta.checkpointInterval": "10",
+    # A pinned version needs its log, however old.
+    "delta.enableExpiredLogCleanup": "false",
+}
 # Writers of different batches lose commits at the default of 15.
 _COMMIT_RETRIES = 200
+_retry_conflicts = retry(
+    retry=retry_if_exception_type(CommitFailedError),
+    wait=wait_random_exponential(0.05, max=2),
+    stop=stop_after_delay(120),
+    reraise=True,
+)
 
 
 class Lake:
@@ -52,7 +62,7 @@ class Lake:
     def create(cls, location: str | Path) -> Self:
         """Open the lake, making whichever of its tables are not there yet."""
         lake = cls(location)
-        with lake._storage_errors():
+        with lake.storage_errors():
             for table in [table for table in TABLES if lake.delta(table) is None]:
                 lake._create_table(table)
         return lake
@@ -64,7 +74,7 @@ class Lake:
         """The table as of now. None until a writer has made it."""
         if not is_remote(self.uri) and not Path(self.uri, table.name).is_dir():
             return None
-        with self._storage_errors():
+        with self.storage_errors():
             try:
                 delta = DeltaTable(self._location(table), storage_options=self._options)
             except TableNotFoundError:
@@ -86,29 +96,26 @@ class Lake:
         return self.collect(self.scan(table).filter(pl.lit(True), *predicates, **equal_to))
 
     def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
-        with self._storage_errors():
+        with self.storage_errors():
             return query.collect()
 
     def append(self, table: Table, rows: list[Row]) -> None:
         if rows:
-            self._write(self._location(table), table.frame(rows), "append")
+            with self.storage_errors():
+                self._write(table, table.frame(rows), mode="append")
 
     def replace(self, table: Table, frame: pl.DataFrame, batch_id: str, **equal_to: str) -> None:
         """Overwrite the rows of one batch that have these values, and no others."""
         values = {"batch_id": batch_id, **equal_to}
         quoted = {name: value.replace("'", "''") for name, value in values.items()}
         predicate = " AND ".join(f"{name} = '{value}'" for name, value in quoted.items())
-        self._write(self._location(table), frame, "overwrite", predicate)
+        with self.storage_errors():
+            self._write(table, frame, mode="overwrite", predicate=predicate)
 
     def decide(self, table: Table, decision: Callable[[pl.LazyFrame], list[Row]]) -> list[Row]:
         """Append what `decision` makes of the table, deciding again if another writer gets in."""
 
-        @retry(
-            retry=retry_if_exception_type(CommitFailedError),
-            wait=wait_random_exponential(0.05, max=2),
-            stop=stop_after_attempt(_COMMIT_RETRIES),
-            reraise=True,
-        )
+        @_retry_conflicts
         def attempt() -> list[Row]:
             snapshot = self.delta(table)
             rows = decision(self._scan(table, snapshot))
@@ -122,7 +129,7 @@ class Lake:
                 )
             return rows
 
-        with self._storage_errors():
+        with self.storage_errors():
             return attempt()
 
     def _scan(self, table: Table, delta: DeltaTable | None) -> pl.LazyFrame:
@@ -130,22 +137,16 @@ class Lake:
             return pl.LazyFrame(schema=table.schema)
         return pl.scan_delta(delta).select(*table.columns)
 
-    def _write(
-        self,
-        location: str,
-        frame: pl.DataFrame,
-        mode: Literal["append", "overwrite"],
-        predicate: str | None = None,
-    ) -> None:
-        with self._storage_errors():
-            write_deltalake(
-                location,
-                frame,
-                mode=mode,  # type: ignore[arg-type]  # Its overloads take one mode each.
-                predicate=predicate,
-                storage_options=self._options,
-                commit_properties=CommitProperties(max_commit_retries=_COMMIT_RETRIES),
-            )
+    # Compaction may have rewritten the files that an overwrite set out to replace.
+    @_retry_conflicts
+    def _write(self, table: Table, frame: pl.DataFrame, **how: Any) -> None:
+        write_deltalake(
+            self._location(table),
+            frame,
+            storage_options=self._options,
+            commit_properties=CommitProperties(max_commit_retries=_COMMIT_RETRIES),
+            **how,
+        )
 
     # Racing first creates fail even with mode="ignore".
     @retry(
@@ -174,7 +175,7 @@ class Lake:
         )
 
     @contextmanager
-    def _storage_errors(self) -> Iterator[None]:
+    def storage_errors(self) -> Iterator[None]:
         try:
             yield
         except (DeltaError, OSError) as error:

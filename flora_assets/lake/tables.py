@@ -58,7 +58,7 @@ _PROVENANCE = {
 }
 _TRACK = pl.Struct(
     dict.fromkeys(("camera", "role", "uri", "reader", "selector", "stamp"), TEXT)
-    | dict.fromkeys(("start_s", "end_s", "declared_s"), REAL)
+    | dict.fromkeys(("start_s", "end_s", "declared_s", "fps"), REAL)
 )
 _CAMERA = pl.Struct(
     dict.fromkeys(("name", "role", "content"), TEXT)
@@ -74,6 +74,19 @@ DATASETS = Table(
         "source_uri": (TEXT, "Where it is read from."),
         "settings": (TEXT, "JSON: the source, and each label's model, prompt and options."),
         "written_at": (MOMENT, "When."),
+    },
+    by_batch=False,
+)
+FILES = Table(
+    "files",
+    "What a source's file was found to hold, so that it is not opened again until it changes.",
+    {
+        **_DATASET,
+        "uri": (TEXT, "The file."),
+        "stamp": (TEXT, "Its size, and its modification time or ETag."),
+        "reader": (TEXT, "What looked into it."),
+        "contents": (TEXT, "JSON, in the reader's own terms."),
+        "error": (TEXT, "Why it cannot be read."),
     },
     by_batch=False,
 )
@@ -229,6 +242,16 @@ MODEL_CALLS = Table(
         **_BATCH,
     },
 )
+PINS = Table(
+    "pins",
+    "A version of a table that something published has read. Vacuuming keeps its files.",
+    {
+        "holder": (TEXT, "What needs it, such as a manifest."),
+        "table_name": (TEXT, "The table."),
+        "version": (INTEGER, "Its Delta version."),
+    },
+    by_batch=False,
+)
 
 LABEL_TABLES = {
     "segments": SEGMENTS,
@@ -237,4 +260,7 @@ LABEL_TABLES = {
     "dense": DENSE_REWARDS,
     "rubric": RUBRIC_REWARDS,
 }
-TABLES = (DATASETS, ARRIVALS, COMPLETIONS, EPISODES, WINDOWS, *LABEL_TABLES.values(), MODEL_CALLS)
+TABLES = (
+    *(DATASETS, FILES, ARRIVALS, COMPLETIONS, EPISODES, WINDOWS),
+    *(*LABEL_TABLES.values(), MODEL_CALLS, PINS),
+)

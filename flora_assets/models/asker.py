@@ -14,6 +14,7 @@ from flora_assets.errors import EpisodeError, ServerError
 from flora_assets.lake.tables import Row
 from flora_assets.models.answers import SAMPLES, StoredAnswers
 from flora_assets.models.backends import connect
+from flora_assets.models.budget import Meter
 from flora_assets.models.question import Failure, Question
 from flora_assets.models.request import Answer, Backend, RefusedError
 from flora_assets.sources.footage import decode
@@ -32,10 +33,11 @@ class Asker:
         model: Model,
         stored: StoredAnswers,
         log: Callable[[Row], None],
+        meter: Meter,
         *,
         retry_failed: bool = False,
     ) -> None:
-        self._model, self._stored, self._log = model, stored, log
+        self._model, self._stored, self._log, self._meter = model, stored, log, meter
         self._retry_failed = retry_failed
         in_flight = 1 if model.is_local else model.in_flight
         self._at_model = asyncio.Semaphore(in_flight)
@@ -74,13 +76,8 @@ class Asker:
         ]
 
     def _attempts_left(self, key: str, question: Question[Any]) -> range:
-        attempts = self._stored[key]
-        if attempts and not isinstance(question.replay(attempts), Failure):
-            return range(0)
-        made, allowed = max(attempts, default=0), self._model.attempts
-        if self._retry_failed and key not in self._retried and made >= allowed:
-            allowed += made
-        return range(made + 1, allowed + 1)
+        again = self._retry_failed and key not in self._retried
+        return question.attempts_left(self._stored[key], self._model.attempts, again=again)
 
     async def _ask_model(
         self, recording: Recording, questions: list[tuple[str, Question[Any]]]
@@ -117,16 +114,17 @@ class Asker:
         attempts = self._attempts_left(key, question)
         self._retried.add(key)
         for attempt in attempts:
-            async with self._at_model:
+            call: Row = {"request_key": key, "attempt": attempt}
+            async with self._at_model, self._meter.reserve(question.request) as charge:
                 backend = await self._connect()
                 sent = time.monotonic()
                 try:
                     answer = await backend.answer(question.request.at_attempt(attempt), jpegs)
-                    result = question.read(answer)
+                    result, call["cost"] = question.read(answer), charge(answer)
                 except RefusedError as error:
                     answer, result = None, Failure("refused", str(error))
-            call = {"request_key": key, "attempt": attempt, "latency_s": time.monotonic() - sent}
-            self._log(call | self._describe(recording, question, answer, result))
+                call["latency_s"] = time.monotonic() - sent
+                self._log(call | self._describe(recording, question, answer, result))
             if answer is None:
                 assert isinstance(result, Failure)
                 self._refusals.append(result.error)

@@ -1,5 +1,6 @@
 """Which back end answers for a model."""
 
+import os
 from contextlib import AbstractAsyncContextManager
 
 from flora_assets.config.schema import Model
@@ -12,6 +13,8 @@ def connect(model: Model) -> AbstractAsyncContextManager[Backend]:
     if not model.is_local:
         return connect_server(model)
     require_extra("local", "torch", "transformers", "llguidance")
+    # Spinning threads make torch many times slower once anything else wants a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from flora_assets.models.local import connect_local  # takes seconds
 
     return connect_local(model)

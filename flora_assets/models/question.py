@@ -39,3 +39,10 @@ class Question(Generic[Value]):
             if not isinstance(result, Failure):
                 break
         return result
+
+    def attempts_left(self, attempts: Mapping[int, Answer], allowed: int, *, again: bool) -> range:
+        """`again` allows as many once more, to a question that has used them up."""
+        if attempts and not isinstance(self.replay(attempts), Failure):
+            return range(0)
+        made = max(attempts, default=0)
+        return range(made + 1, allowed + 1 + (made if again and made >= allowed else 0))

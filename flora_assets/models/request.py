@@ -1,5 +1,6 @@
 """What every back end takes and gives."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
@@ -12,6 +13,7 @@ from flora_assets.video.render import Clip, Jpegs
 ANSWER_ROOM = 256
 """Tokens that thinking must leave for the answer."""
 _RETRY_WARMTH = 0.3
+_TIME_LABEL_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,16 @@ class Request:
     @property
     def thinking_budget(self) -> int:
         return max(self.max_tokens - ANSWER_ROOM, self.max_tokens // 2)
+
+    def prompt_tokens(self, model: Model) -> int:
+        """By Qwen3.5's rule: a token for 32x32 pixels of an image, or of a pair of frames."""
+        frames_a_picture = 2 if model.transport == "video" else 1
+        vision = sum(
+            math.ceil(len(clip.times) / frames_a_picture)
+            * (clip.canvas.width * clip.canvas.height // 32**2 + _TIME_LABEL_TOKENS)
+            for clip in self.clips
+        )
+        return vision + sum(len(part) for part in self.parts if isinstance(part, str)) // 4
 
     def key(self, model: Model) -> str:
         """All that shapes the answer, known without decoding. Changing it orphans paid answers."""

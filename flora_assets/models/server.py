@@ -37,9 +37,9 @@ _REMEDIES = {
 class _TransientError(Exception):
     """The same request may well succeed later, or at another URL."""
 
-    def __init__(self, message: str, retry_after_s: float = 0) -> None:
+    def __init__(self, message: str, status: int = 0, retry_after_s: float = 0) -> None:
         super().__init__(message)
-        self.retry_after_s = retry_after_s
+        self.status, self.retry_after_s = status, retry_after_s
 
 
 @dataclass
@@ -87,10 +87,22 @@ class Server:
         try:
             return await retrying(self._send, body)
         except _TransientError as error:
+            if error.status == 500 and await self._answers_plain_text():
+                raise RefusedError(f"the server fails on this request alone, at {error}") from None
             raise ServerError(
                 f"{self._model.name} is not answering at {error}. "
                 "Check the server, then run again: no answer so far is lost."
             ) from None
+
+    async def _answers_plain_text(self) -> bool:
+        """Otherwise one request that crashes the server would hold up its batch for ever."""
+        greeting = [{"role": "user", "content": "Hello."}]
+        body = {"model": self._model.name, "messages": greeting, "max_tokens": 1}
+        try:
+            await self._send(json.dumps(body).encode())
+        except (_TransientError, RefusedError):
+            return False
+        return True
 
     def _is_hopeless(self, state: RetryCallState) -> bool:
         now = time.monotonic()
@@ -144,7 +156,8 @@ class Server:
                 raise _TransientError(f"{url}: not a chat completion: {text[:200]!r}") from None
         said = f"{url}: HTTP {response.status}: {_message(text)}"
         if response.status in (408, 429) or response.status >= 500:
-            raise _TransientError(said, _retry_after_s(response.headers.get("Retry-After", "")))
+            wait_s = _retry_after_s(response.headers.get("Retry-After", ""))
+            raise _TransientError(said, response.status, wait_s)
         if remedy := await self._remedy(url, response.status, text):
             raise ServerError(f"{said}\n{remedy}")
         raise RefusedError(f"HTTP {response.status}: {_message(text)}")

@@ -19,6 +19,8 @@ class Dataset(BaseModel):
     """By step, whether it was asked for or not: the UI can materialize any asset."""
     steps: tuple[str, ...]
     """Those that have been asked for, and that backfills keep complete."""
+    paused: bool = False
+    """A spending cap stopped it. Nothing labels it by itself until someone asks again."""
 
     @property
     def name(self) -> str:

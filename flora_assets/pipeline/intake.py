@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from math import inf
 from typing import Literal
 
 import polars as pl
@@ -13,11 +14,12 @@ from flora_assets.config.schema import Batches
 from flora_assets.errors import EpisodeError
 from flora_assets.identity import digest
 from flora_assets.lake.store import Lake, latest
-from flora_assets.lake.tables import ARRIVALS, EPISODES, Row
+from flora_assets.lake.tables import ARRIVALS, EPISODES, FILES, Row
 from flora_assets.pipeline.batch import recording_of, tracks_of
 from flora_assets.sources.discovery import read_episodes
-from flora_assets.sources.episode import Episode, Listing
+from flora_assets.sources.episode import Episode
 from flora_assets.sources.footage import probe
+from flora_assets.sources.listing import Listing
 from flora_assets.video.recording import Recording, Track
 
 Change = Literal["none", "new", "restated", "removed"]
@@ -29,20 +31,22 @@ class Intake:
     lake: Lake
     listing: Listing
     retry_failed: bool = False
+    settle_s: float = 0
+    """An episode whose files changed more lately than this is left for another time."""
     episodes: dict[str, Episode] = field(init=False)
     """By episode_id, in the source's order."""
 
     def __post_init__(self) -> None:
         self._name = str(self.listing.source.name)
         self._known = self._present(self.lake.scan(ARRIVALS))
-        self.listing.known_seconds = {
-            (track["uri"], track["stamp"]): track["declared_s"]
-            for arrival in self._known.values()
-            for track in arrival["tracks"]
-        }
+        files = self.lake.read(FILES, dataset=self._name).drop("dataset")
+        self._inspected = {row[:3]: row[3:] for row in files.iter_rows()}
+        self.listing.inspections = dict(self._inspected)
         self.episodes = {f"{self._name}/{e.key}": e for e in read_episodes(self.listing)}
         self._probed: dict[str, dict[str, Row]] = {}
         self._hashed: dict[str, Recording | None] = {}
+        self._listed_at = datetime.now(UTC)
+        self._modified = {file.uri: file.modified for file in self.listing.files.values()}
 
     @property
     def missing(self) -> list[str]:
@@ -58,11 +62,20 @@ class Intake:
 
     def changes(self) -> dict[str, Change]:
         ids = dict.fromkeys([*self.episodes, *self._known])
-        changes = {id_: self._change(id_, self._known.get(id_)) for id_ in ids}
+        settled = (id_ for id_ in ids if self._quiet_s(id_) >= self.settle_s)
+        changes = {id_: self._change(id_, self._known.get(id_)) for id_ in settled}
         return {id_: change for id_, change in changes.items() if change != "none"}
 
-    def admit(self, limits: Batches) -> list[Row]:
+    def admit(self, limits: Batches, max_wait_s: float = 0) -> list[Row]:
         """Record the changes. Whoever else runs at once, an episode lands in one batch."""
+        found = [
+            (*key, *value)
+            for key, value in self.listing.inspections.items()
+            if key not in self._inspected
+        ]
+        self.lake.append(
+            FILES, [dict(zip(FILES.columns, (self._name, *row), strict=True)) for row in found]
+        )
         self.changes()  # Hashes now, to keep the race below short.
 
         def arrivals(table: pl.LazyFrame) -> list[Row]:
@@ -70,13 +83,12 @@ class Intake:
             changes = self.changes()
             sealed = table.filter(dataset=self._name).select(pl.col("batch_id").n_unique())
             new = [id_ for id_, change in changes.items() if change == "new"]
-            batch_of = {
-                id_: batch_id(self._name, number)
-                for number, batch in enumerate(self._pack(new, limits), sealed.collect().item() + 1)
-                for id_ in batch
-            }
+            batches = enumerate(self._pack(new, limits, max_wait_s), sealed.collect().item() + 1)
+            batch_of = {id_: batch_id(self._name, n) for n, batch in batches for id_ in batch}
             return [
-                self._arrival(id_, change, batch_of.get(id_)) for id_, change in changes.items()
+                self._arrival(id_, change, batch_of.get(id_))
+                for id_, change in changes.items()
+                if change != "new" or id_ in batch_of
             ]
 
         return self.lake.decide(ARRIVALS, arrivals)
@@ -90,6 +102,19 @@ class Intake:
             except EpisodeError:
                 self._hashed[episode_id] = None
         return self._hashed[episode_id]
+
+    def as_it_is_now(self, episode_id: str) -> Recording | None:
+        """Like `hashed`, but from the lake where that knows."""
+        known = self._known.get(episode_id)
+        unchanged = known and self._change(episode_id, known) == "none"
+        return (self._recorded(known) if known and unchanged else None) or self.hashed(episode_id)
+
+    def _quiet_s(self, episode_id: str) -> float:
+        """Since its files last changed. The storage's clock may be ahead of this one."""
+        episode = self.episodes.get(episode_id) or Episode(episode_id)
+        uris = [track.uri for track in episode.tracks] + [episode.damaged_uri or ""]
+        times = filter(None, map(self._modified.get, uris))
+        return min((abs(self._listed_at - time).total_seconds() for time in times), default=inf)
 
     def _present(self, arrivals: pl.LazyFrame) -> dict[str, Row]:
         rows = self.lake.collect(latest(arrivals.filter(dataset=self._name), "episode_id"))
@@ -139,18 +164,20 @@ class Intake:
             (c.role, c.identity) for c in recorded.cameras
         ]
 
-    def _pack(self, episode_ids: list[str], limits: Batches) -> Iterator[list[str]]:
+    def _pack(
+        self, episode_ids: list[str], limits: Batches, max_wait_s: float
+    ) -> Iterator[list[str]]:
         batch: list[str] = []
         hours = 0.0
         for episode_id in episode_ids:
-            tracks = self.episodes[episode_id].tracks
-            length = max((track.declared_s or 0 for track in tracks), default=0) / 3600
+            length = self.episodes[episode_id].declared_s / 3600
             if batch and (len(batch) >= limits.max_episodes or hours + length > limits.max_hours):
                 yield batch
                 batch, hours = [], 0
             batch.append(episode_id)
             hours += length
-        if batch:
+        is_full = len(batch) >= limits.max_episodes or hours >= limits.max_hours
+        if is_full or any(self._quiet_s(id_) >= self.settle_s + max_wait_s for id_ in batch):
             yield batch
 
     def _arrival(self, episode_id: str, change: Change, batch: str | None) -> Row:
@@ -186,4 +213,4 @@ def _description(episode: Episode) -> Row:
 
 
 def _places(tracks: tuple[Track, ...]) -> list[object]:
-    return [(t.uri, t.role, t.start_s, t.end_s, t.selector) for t in tracks]
+    return [(t.uri, t.role, t.start_s, t.end_s, t.selector, t.fps) for t in tracks]

@@ -36,5 +36,6 @@ def overview(lake: Lake, steps: Mapping[str, Sequence[str]]) -> dict[str, Any]:
         "datasets": rows(_EPISODES),
         "labels": labels,
         "failures": rows(named_queries()["failure_reasons"]),
+        "cost": rows(named_queries()["cost"]),
         "notices": model_notices(row["model"] for row in labels),
     }

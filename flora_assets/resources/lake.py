@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, nullcontext
 
 import dagster as dg
-from filelock import FileLock
 
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.batch import Batch
+from flora_assets.resources.liveness import alive, lock
 
 
-class LakeResource(dg.ConfigurableResource[Lake]):
+class LakeResource(dg.ConfigurableResource["LakeResource"]):
     """The Delta tables that hold the labels, and the settings that each dataset is labeled with."""
 
     uri: str | None = None
@@ -23,9 +22,14 @@ class LakeResource(dg.ConfigurableResource[Lake]):
         return self.uri or os.environ.get("FLORA_LAKE", "flora-lake")
 
     @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["LakeResource"]:
+        instance, run = context.instance, context.run
+        with alive(instance, run.run_id) if instance and run else nullcontext():
+            yield self
+
+    @contextmanager
     def claim(self, context: dg.AssetExecutionContext) -> Iterator[Batch]:
         """The run's batch. Runs on one machine take turns at an op, so neither pays twice."""
         batch_id = context.partition_key
-        locks = Path(context.instance.storage_directory(), "locks")
-        with FileLock(locks / f"{batch_id}.{context.op_def.name}"):
+        with lock(context.instance, f"{batch_id}.{context.op_def.name}"):
             yield Batch.load(Lake.open(self.location), batch_id)

@@ -1,1 +1,1 @@
-"""What starts runs without being asked."""
+"""What the Dagster daemon starts by itself."""

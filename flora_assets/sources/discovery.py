@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from flora_assets.config.schema import Source
-from flora_assets.errors import SourceError, UsageError
+from flora_assets.errors import EpisodeError, SourceError, UsageError
 from flora_assets.limits import MAX_CAMERAS, MAX_TASK_CHARACTERS
-from flora_assets.sources.episode import Episode, Listing, clean_task
+from flora_assets.sources.episode import Episode, clean_task
+from flora_assets.sources.listing import Listing
 from flora_assets.sources.registry import FORMATS
 from flora_assets.storage import list_files
 from flora_assets.video.roles import assign_roles, is_named
@@ -33,12 +34,18 @@ def list_datasets(source: Source) -> list[Listing]:
 
 def read_episodes(listing: Listing) -> list[Episode]:
     source = listing.source
-    form = next((form for form in FORMATS.values() if form.recognises(listing)), None)
-    if form is None:
+    names = [name for name, form in FORMATS.items() if form.recognises(listing)]
+    if not names:
         raise SourceError(f"{source.path} holds nothing that Flora reads: {', '.join(FORMATS)}.")
+    if source.format != "auto":
+        names = [name for name in names if name == source.format]
+    elif names[1:] and names[0] not in ("lerobot", "list"):
+        listing.note(f"read as {names[0]}; set format to read it as {' or '.join(names[1:])}")
+    if not names:
+        raise SourceError(f"{source.path} is not in the format {source.format}.")
     try:
-        episodes = list(form.read(listing))
-    except OSError as error:
+        episodes = list(FORMATS[names[0]].read(listing))
+    except (OSError, EpisodeError) as error:
         raise SourceError(f"Cannot read {source.path}: {error}") from error
     if not episodes:
         raise SourceError(f"{source.path} lists no episodes.")

@@ -1,4 +1,4 @@
-"""What a format's reader is given, and what it yields."""
+"""What a format's reader yields."""
 
 import re
 from collections.abc import Mapping
@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from flora_assets.config.schema import Source
-from flora_assets.errors import EpisodeError
-from flora_assets.storage import File
 from flora_assets.video.recording import Track
-from flora_assets.video.videofile import declared_seconds
+
+TASK_KEYS = ("task", "instruction", "language_instruction", "natural_language_instruction")
+"""What formats without a schema call the instruction."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,12 @@ class Episode:
     absent_cameras: tuple[str, ...] = ()
     error: str | None = None
     """Why the source's metadata about it cannot be read."""
+    damaged_uri: str | None = None
+    """The file to blame, which may still be on its way."""
+
+    @property
+    def declared_s(self) -> float:
+        return max((track.declared_s or 0 for track in self.tracks), default=0)
 
     @property
     def recorded_at(self) -> datetime | None:
@@ -34,27 +39,6 @@ class Episode:
         except ValueError:
             return None
         return recorded.astimezone(UTC) if recorded.tzinfo else recorded.replace(tzinfo=UTC)
-
-
-@dataclass
-class Listing:
-    """A source's files, and what its reader has to say about them."""
-
-    source: Source
-    files: dict[str, File]
-    known_seconds: Mapping[tuple[str, str], float | None] = field(default_factory=dict)
-    """Lengths by URI and stamp from earlier runs, so that a rerun opens no video."""
-    notes: list[str] = field(default_factory=list)
-
-    def video_track(self, camera: str, file: File) -> Track:
-        if (file.uri, file.stamp) in self.known_seconds:
-            seconds = self.known_seconds[file.uri, file.stamp]
-        else:
-            try:
-                seconds = declared_seconds(file.uri)
-            except (EpisodeError, OSError):
-                seconds = None  # The episodes asset records why.
-        return Track(camera, file.uri, file.stamp, declared_s=seconds)
 
 
 def clean_task(text: object) -> str | None:

@@ -4,50 +4,43 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from flora_assets.sources.episode import Episode, Listing
-from flora_assets.storage import File, read_text
+from flora_assets.sources.episode import Episode
+from flora_assets.sources.listing import Listing
 from flora_assets.video.recording import Track
 from flora_assets.video.roles import is_camera_name, is_named
 
-VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".mpg", ".mpeg"}
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".mpg", ".mpeg")
 
 Videos = dict[PurePosixPath, Track]
 
 
 def recognises(listing: Listing) -> bool:
-    return any(_is_video(file) for file in listing.files.values())
+    return bool(listing.with_suffix(*VIDEO_SUFFIXES))
 
 
 def read(listing: Listing) -> Iterator[Episode]:
     source = PurePosixPath(listing.source.path)
     folders: dict[PurePosixPath, Videos] = defaultdict(dict)
-    for name, file in listing.files.items():
-        if _is_video(file):
-            path = PurePosixPath(name or source.name)
-            folders[path.parent][path] = listing.video_track(path.stem, file)
+    for path, file in listing.with_suffix(*VIDEO_SUFFIXES).items():
+        folders[path.parent][path] = listing.video_track(path.stem, file)
     grouped = _camera_folders(listing, folders)
-    texts = {name.lower(): file for name, file in listing.files.items()}
     lone_videos = 0
     for folder, videos in folders.items():
         if folder in grouped:
-            names = [f"{folder}.txt", str(folder / "task.txt")]
-            names += [str(path.with_suffix(".txt")) for path in videos]
-            yield _episode(str(folder) if folder.name else source.name, videos, names, texts)
+            episode = Episode(str(folder) if folder.name else source.name, tuple(videos.values()))
+            texts = (path.with_suffix(".txt") for path in videos)
+            yield listing.with_task_from(episode, f"{folder}.txt", folder / "task.txt", *texts)
             continue
         stems = Counter(path.stem for path in videos)
         for path, track in videos.items():
             key = path.with_suffix("") if stems[path.stem] == 1 else path
             camera = Track("video", track.uri, track.stamp, declared_s=track.declared_s)
-            yield _episode(str(key), {path: camera}, [str(path.with_suffix(".txt"))], texts)
+            yield listing.with_task_from(Episode(str(key), (camera,)), path.with_suffix(".txt"))
             lone_videos += 1
     if grouped:
         listing.notes.append("read each folder of cameras as one episode")
     if lone_videos:
         listing.notes.append(f"read each {'other ' if grouped else ''}video as one episode")
-
-
-def _is_video(file: File) -> bool:
-    return PurePosixPath(file.uri).suffix.lower() in VIDEO_SUFFIXES
 
 
 def _camera_folders(listing: Listing, folders: dict[PurePosixPath, Videos]) -> set[PurePosixPath]:
@@ -82,12 +75,3 @@ def _stems(videos: Videos) -> set[str]:
 def _of_one_length(videos: Videos) -> bool:
     lengths = [track.declared_s for track in videos.values() if track.declared_s] or [0]
     return max(lengths) - min(lengths) <= max(0.5, 0.02 * max(lengths))
-
-
-def _episode(key: str, videos: Videos, names: list[str], texts: dict[str, File]) -> Episode:
-    tracks = tuple(videos.values())
-    text = next((texts[name.lower()] for name in names if name.lower() in texts), None)
-    try:
-        return Episode(key, tracks, task=read_text(text.uri) if text else None)
-    except UnicodeDecodeError:
-        return Episode(key, tracks, error=f"{text and text.uri} is not UTF-8 text")

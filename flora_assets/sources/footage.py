@@ -3,30 +3,17 @@
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from flora_assets.errors import EpisodeError, FloraError, SourceError
+from flora_assets.errors import EpisodeError
+from flora_assets.sources.listing import reading
 from flora_assets.sources.registry import READERS
-from flora_assets.storage import is_remote
 from flora_assets.video.recording import Camera, Footage, Recording, Track
 from flora_assets.video.render import Clip, Jpegs, render
-from flora_assets.video.videofile import unreadable
 
 
 @contextmanager
 def _open(track: Track) -> Iterator[Footage]:
-    try:
-        with READERS[track.reader](track) as footage:
-            yield footage
-    except (EpisodeError, FloraError):
-        raise
-    except FileNotFoundError as error:
-        raise EpisodeError("missing", f"{track.uri} is gone") from error
-    except Exception as error:
-        # Storage that fails is not the episode's fault, whatever its client raises.
-        if is_remote(track.uri):
-            raise SourceError(f"Cannot read {track.uri}: {error}") from error
-        if isinstance(error, OSError):
-            raise unreadable(track.uri, error.strerror or error) from error
-        raise
+    with reading(track.uri), READERS[track.reader](track) as footage:
+        yield footage
 
 
 def probe(episode_id: str, task: str | None, tracks: Sequence[Track]) -> Recording:

@@ -2,26 +2,20 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from flora_assets.errors import SourceError
-from flora_assets.sources.episode import Episode, Listing, clean_task
-from flora_assets.storage import File, open_file, read_text
+from flora_assets.errors import EpisodeError, SourceError
+from flora_assets.sources.episode import Episode, clean_task
+from flora_assets.sources.listing import Listing
+from flora_assets.sources.parquet import open_parquet, task_indices
+from flora_assets.storage import File, read_text
 from flora_assets.video.recording import Track
+from flora_assets.video.videofile import unreadable
 
 Row = dict[str, Any]
 
-_TASK_COLUMNS = ("annotation.human.action.task_description", "task_index")
 _BOOKKEEPING = ("episode_index", "tasks", "length", "dataset_", "data/", "videos/", "meta/")
-
-
-class _UnreadableError(Exception):
-    """A metadata file is damaged, or still being written."""
 
 
 def recognises(listing: Listing) -> bool:
@@ -31,7 +25,7 @@ def recognises(listing: Listing) -> bool:
 def read(listing: Listing) -> Iterator[Episode]:
     try:
         yield from _Dataset.open(listing).episodes()
-    except _UnreadableError as error:
+    except EpisodeError as error:
         raise SourceError(str(error)) from error
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise SourceError(
@@ -58,7 +52,7 @@ class _Dataset:
         cameras = {
             key: feature["dtype"]
             for key, feature in info["features"].items()
-            if feature.get("dtype") == "video" and not _is_depth(feature)
+            if feature.get("dtype") in ("video", "image") and not _is_depth(feature)
         }
         if not cameras:
             raise SourceError(f"{listing.source.path}/meta/info.json declares no colour camera.")
@@ -79,7 +73,7 @@ class _Dataset:
             if is_v3_list if self.is_packed else path == "meta/episodes.jsonl":
                 try:
                     rows |= {int(row["episode_index"]): row for row in _read_rows(file)}
-                except _UnreadableError as error:
+                except EpisodeError as error:
                     errors.append(str(error))
         for index in sorted(rows):
             yield self._episode(index, rows[index])
@@ -87,7 +81,7 @@ class _Dataset:
             # Only the total says which episodes the unreadable files listed.
             unlisted = [i for i in range(self.info.get("total_episodes", 0)) if i not in rows]
             if not unlisted:
-                raise _UnreadableError(errors[0])
+                raise SourceError(errors[0])
             yield from (Episode(str(index), error="; ".join(errors)) for index in unlisted)
 
     def _episode(self, index: int, row: Row) -> Episode:
@@ -95,8 +89,8 @@ class _Dataset:
         task = error = None
         try:
             task = self._task(index, row) if any(tracks.values()) else None
-        except _UnreadableError as unreadable:
-            error = str(unreadable)
+        except EpisodeError as damage:
+            error = str(damage)
         return Episode(
             key=str(index),
             tracks=tuple(track for track in tracks.values() if track),
@@ -112,17 +106,21 @@ class _Dataset:
         )
 
     def _track(self, index: int, row: Row, camera: str) -> Track | None:
-        prefix = f"videos/{camera}"
-        file = self._file("video_path", index, row, prefix, camera)
+        is_video = self.cameras[camera] == "video"
+        prefix = f"videos/{camera}" if is_video else "data"
+        file = self._file("video_path" if is_video else "data_path", index, row, prefix, camera)
         if file is None:
             return None
-        start, end = row.get(f"{prefix}/from_timestamp"), row.get(f"{prefix}/to_timestamp")
         declared = row["length"] / self.info["fps"] if row.get("length") else None
+        track = Track(camera, file.uri, file.stamp, declared_s=declared)
+        if not is_video:
+            return replace(track, reader="parquet", selector=str(index), fps=self.info["fps"])
+        start, end = row.get(f"{prefix}/from_timestamp"), row.get(f"{prefix}/to_timestamp")
         if self.is_packed and start is None and row.get("dataset_from_index"):
             start = row["dataset_from_index"] / self.info["fps"]
         if self.is_packed and end is None and self.info.get("total_episodes") != 1 and declared:
             end = (start or 0) + declared
-        return Track(camera, file.uri, file.stamp, start_s=start, end_s=end, declared_s=declared)
+        return replace(track, start_s=start, end_s=end)
 
     def _file(self, template: str, index: int, row: Row, prefix: str, key: str = "") -> File | None:
         chunk = index // (self.info.get("chunks_size") or 1000)
@@ -145,8 +143,8 @@ class _Dataset:
     def _task(self, index: int, row: Row) -> str | None:
         """The frames' task, which is what a trainer reads; failing that, the episode row's."""
         data = self._file("data_path", index, row, "data")
-        indices = _task_indices(data).get(index, []) if data else []
-        tasks = [self.tasks[i] for i in indices if i in self.tasks]
+        indices = self.listing.inspect(data, "tasks", task_indices) if data else {}
+        tasks = [self.tasks[i] for i in indices.get(str(index), []) if i in self.tasks]
         if not tasks:
             listed = row.get("tasks") or []
             tasks = [listed] if isinstance(listed, str) else listed[:1]
@@ -160,37 +158,11 @@ def _is_depth(feature: Row) -> bool:
 
 def _read_rows(file: File) -> list[Row]:
     if file.uri.endswith(".parquet"):
-        rows: list[Row] = _read_parquet(file, skip="stats/").to_pylist()
+        with open_parquet(file.uri) as parquet:
+            names = [name for name in parquet.schema_arrow.names if not name.startswith("stats/")]
+            rows: list[Row] = parquet.read(names).to_pylist()
         return rows
     try:
         return [json.loads(line) for line in read_text(file.uri).split("\n") if line.strip()]
     except ValueError as error:
-        raise _UnreadableError(f"{file.uri}: not valid JSON Lines ({error})") from error
-
-
-def _read_parquet(file: File, *, only: tuple[str, ...] = ("",), skip: str = "\0") -> pa.Table:
-    try:
-        with open_file(file.uri) as stream:
-            parquet = pq.ParquetFile(stream)
-            names = parquet.schema_arrow.names
-            return parquet.read([n for n in names if n.startswith(only) and not n.startswith(skip)])
-    except pa.ArrowInvalid as error:
-        raise _UnreadableError(f"{file.uri}: not a whole parquet file ({error})") from error
-
-
-@lru_cache(maxsize=65536)
-def _task_indices(data: File) -> dict[int, list[int]]:
-    """Each episode's distinct tasks in a data file, in order of appearance."""
-    table = _read_parquet(data, only=("episode_index", *_TASK_COLUMNS))
-    column = next((name for name in _TASK_COLUMNS if name in table.column_names), None)
-    indices: dict[int, list[int]] = {}
-    if column and "episode_index" in table.column_names:
-        pairs = zip(_scalars(table["episode_index"]), _scalars(table[column]), strict=True)
-        for episode, task in dict.fromkeys(pairs):
-            indices.setdefault(episode, []).append(task)
-    return indices
-
-
-def _scalars(column: pa.ChunkedArray) -> list[int]:
-    # A feature of shape [1] is stored either bare or as a list of one.
-    return [value[0] if isinstance(value, list) else value for value in column.to_pylist()]
+        raise unreadable(file.uri, f"not valid JSON Lines ({error})") from error

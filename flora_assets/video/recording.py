@@ -29,6 +29,8 @@ class Track:
     """The episode's part of any other container, in its reader's terms."""
     declared_s: float | None = None
     """The length by the metadata, known before the frames are read."""
+    fps: float | None = None
+    """For frames that are stored without times."""
 
 
 class Footage(Protocol):

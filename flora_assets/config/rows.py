@@ -1,0 +1,88 @@
+"""Reading the tables that users write, as CSV or JSON Lines."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import Any
+
+from flora_assets.errors import UsageError
+from flora_assets.storage import read_text
+
+CSV_SUFFIXES, JSON_SUFFIXES = (".csv", ".tsv"), (".jsonl", ".ndjson")
+_HEADER_WITHIN = 20
+
+Line = tuple[str, dict[str, Any]]
+"""Where a row is, in words, and its values by column. Empty cells are left out."""
+
+
+def read_rows(uri: str, known: Collection[str]) -> list[Line]:
+    """A CSV's header is its first line with one of the `known` columns."""
+    if not uri.lower().endswith((*CSV_SUFFIXES, *JSON_SUFFIXES)):
+        raise UsageError(f"{uri} must be a .csv or .jsonl file.")
+    try:
+        text = read_text(uri)
+        rows = (
+            _csv_rows(uri, text, known)
+            if uri.lower().endswith(CSV_SUFFIXES)
+            else _json_rows(uri, text)
+        )
+        return [(where, row) for where, pairs in rows if (row := _tidy(where, pairs))]
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{uri} is not UTF-8 text: save it as UTF-8.") from error
+    except csv.Error as error:
+        raise UsageError(f"{uri} is not valid CSV: {error}.") from error
+    except OSError as error:
+        raise UsageError(f"Cannot read {uri}: {error.strerror or error}.") from error
+
+
+def _column(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
+def _tidy(where: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    cells = [(_column(k), v.strip() if isinstance(v, str) else v) for k, v in pairs]
+    filled = [(name, value) for name, value in cells if value not in (None, "")]
+    row = dict(filled)
+    if len(row) < len(filled):
+        raise UsageError(f"{where}: two columns have one name, or none.")
+    return row
+
+
+def _json_rows(uri: str, text: str) -> Iterator[tuple[str, list[tuple[str, Any]]]]:
+    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
+        where = f"{uri}, line {number}"
+        try:
+            yield where, list(json.loads(line.strip() or "{}").items())
+        except (ValueError, AttributeError, RecursionError) as error:
+            raise UsageError(f"{where}: expected one JSON object a line.") from error
+
+
+def _csv_rows(
+    uri: str, text: str, known: Collection[str]
+) -> Iterator[tuple[str, list[tuple[str, Any]]]]:
+    lines = list(io.StringIO(text, newline=""))
+    skipped, delimiter = _find_header(uri, lines, known)
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    header = next(reader)
+    for cells in reader:
+        where = f"{uri}, line {skipped + reader.line_num}"
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise UsageError(
+                f"{where}: more cells than columns; quote text that holds {delimiter!r}."
+            )
+        if cells != header:
+            yield where, list(zip(header, cells, strict=False))
+
+
+def _find_header(uri: str, lines: list[str], known: Collection[str]) -> tuple[int, str]:
+    for index, line in enumerate(islice(lines, _HEADER_WITHIN)):
+        names = {
+            d: next(csv.reader([line], delimiter=d, skipinitialspace=True), []) for d in ",;\t|"
+        }
+        delimiter = max(names, key=lambda d: len(names[d]))
+        if any(_column(name) in known for name in names[delimiter]):
+            return index, delimiter
+    raise UsageError(f"{uri} needs a header line with a column such as {', '.join(known)}.")

@@ -1,0 +1,60 @@
+"""The sensor that labels episodes as they arrive."""
+
+import time
+
+import dagster as dg
+
+from flora_assets.assets.jobs import label_batch
+from flora_assets.config.load import require_urls
+from flora_assets.config.schema import Settings
+from flora_assets.lake.store import Lake
+from flora_assets.pipeline.datasets import Dataset, remember
+from flora_assets.pipeline.order import Terms, place_orders
+from flora_assets.resources.lake import LakeResource
+from flora_assets.sensors.launching import idle_backlog, run_requests, why_not_now
+
+
+@dg.sensor(
+    job=label_batch,
+    minimum_interval_seconds=10,
+    default_status=dg.DefaultSensorStatus.RUNNING,
+    description="Seals the settled episodes of flora.toml's sources into batches, and labels them.",
+)
+def new_episodes(
+    context: dg.SensorEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
+) -> dg.SensorResult | dg.SkipReason:
+    if not settings.sources:
+        return dg.SkipReason("flora.toml lists no [[sources]].")
+    if time.time() - float(context.cursor or 0) < settings.watch.every_s:
+        return dg.SkipReason(f"The sources are listed every {settings.watch.every_s:g} s.")
+    listed_at, tables = time.time(), Lake.create(lake.location)
+    if reason := why_not_now(tables, settings):
+        return dg.SkipReason(reason)
+    datasets, problems = _take_in(tables, settings)
+    for problem in problems:
+        context.log.warning(problem)
+    # A batch that has had its run is the schedule's to retry, which is less eager.
+    fresh = {
+        batch: steps
+        for batch, steps in idle_backlog(context.instance, tables, datasets).items()
+        if not context.instance.get_runs(dg.RunsFilter(tags={"dagster/partition": batch}), limit=1)
+    }
+    return dg.SensorResult(
+        run_requests(context.instance, fresh),
+        skip_reason=None if fresh else " ".join(problems) or "No new batch is ready.",
+        cursor=str(listed_at),
+    )
+
+
+def _take_in(lake: Lake, settings: Settings) -> tuple[list[Dataset], list[str]]:
+    require_urls(settings)
+    watch = settings.watch
+    terms = Terms(relabel=watch.relabel_stale, settle_s=watch.settle_s)
+    orders, errors = place_orders(lake, settings.sources, settings, terms)
+    going = [order for order in orders if not (order.previous and order.previous.paused)]
+    for order in going:
+        if order.dataset != order.previous:  # Or this would undo what a run has noted since.
+            remember(lake, order.dataset)
+        order.intake.admit(settings.batches, watch.max_wait_s)
+    paused = [f"A spending cap paused {o.dataset.name}." for o in orders if o not in going]
+    return [order.dataset for order in going], [*map(str, errors), *paused]

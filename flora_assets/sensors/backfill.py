@@ -1,0 +1,28 @@
+"""The schedule that finishes whatever is missing or was interrupted."""
+
+import dagster as dg
+
+from flora_assets.assets.jobs import label_batch
+from flora_assets.config.schema import Settings
+from flora_assets.lake.store import Lake
+from flora_assets.pipeline.datasets import remembered
+from flora_assets.resources.lake import LakeResource
+from flora_assets.sensors.launching import idle_backlog, run_requests, why_not_now
+from flora_assets.storage import is_reachable
+
+
+@dg.schedule(
+    job=label_batch,
+    cron_schedule="*/15 * * * *",
+    default_status=dg.DefaultScheduleStatus.RUNNING,
+    description="Runs each batch's unfinished steps, with the settings that the lake remembers.",
+)
+def backfill(
+    context: dg.ScheduleEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
+) -> list[dg.RunRequest] | dg.SkipReason:
+    tables = Lake(lake.location)
+    if reason := why_not_now(tables, settings):
+        return dg.SkipReason(reason)
+    datasets = [each for each in remembered(tables).values() if is_reachable(each.source.path)]
+    pending = idle_backlog(context.instance, tables, datasets)
+    return run_requests(context.instance, pending) or dg.SkipReason("Nothing is left to do.")

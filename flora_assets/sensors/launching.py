@@ -1,0 +1,49 @@
+"""From a dataset's backlog to the runs that the daemon may start by itself."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+import dagster as dg
+
+from flora_assets.assets.jobs import assets_of, run_config
+from flora_assets.assets.reporting import add_batches
+from flora_assets.config.schema import Settings
+from flora_assets.lake.store import Lake
+from flora_assets.models.budget import spent_today
+from flora_assets.pipeline.backlog import backlog
+from flora_assets.pipeline.datasets import Dataset
+from flora_assets.resources.liveness import live_runs
+
+_MOST_RUNS_A_TICK = 500
+
+
+def why_not_now(lake: Lake, settings: Settings) -> str | None:
+    if not settings.watch.enabled:
+        return "watch.enabled is false."
+    cap = settings.spending.max_daily_cost
+    return "Today's spending cap is reached." if cap and spent_today(lake) >= cap else None
+
+
+def idle_backlog(
+    instance: dg.DagsterInstance, lake: Lake, datasets: Iterable[Dataset]
+) -> dict[str, list[str]]:
+    busy = {run.tags.get("dagster/partition") for run in live_runs(instance)}
+    return {
+        batch: steps
+        for dataset in datasets
+        if not dataset.paused
+        for batch, steps in backlog(lake, dataset, dataset.steps).items()
+        if batch not in busy
+    }
+
+
+def run_requests(
+    instance: dg.DagsterInstance, pending: dict[str, list[str]]
+) -> list[dg.RunRequest]:
+    add_batches(instance, list(pending))
+    return [
+        dg.RunRequest(
+            partition_key=batch, asset_selection=assets_of(steps), run_config=run_config(steps)
+        )
+        for batch, steps in islice(pending.items(), _MOST_RUNS_A_TICK)
+    ]

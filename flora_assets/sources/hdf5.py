@@ -1,0 +1,153 @@
+"""HDF5: ALOHA's layout, with an episode a file, and robomimic's, with many."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from flora_assets.errors import EpisodeError, require_extra
+from flora_assets.sources.episode import TASK_KEYS, Episode
+from flora_assets.sources.listing import Listing
+from flora_assets.storage import File, open_file
+from flora_assets.video.recording import Track
+from flora_assets.video.stills import Still, Stills, steady_times
+from flora_assets.video.videofile import check_limits, unreadable
+
+_SUFFIXES = (".hdf5", ".h5")
+_ALOHA_CAMERAS = "observations/images"
+_ALOHA_FPS, _ROBOMIMIC_FPS = 50, 20
+
+
+def recognises(listing: Listing) -> bool:
+    return bool(listing.with_suffix(*_SUFFIXES))
+
+
+def read(listing: Listing) -> Iterator[Episode]:
+    for path, file in listing.with_suffix(*_SUFFIXES).items():
+        key = path.with_suffix("")
+        try:
+            demos = listing.inspect(file, "hdf5", _find_demos)
+        except EpisodeError as error:
+            yield Episode(str(key), error=str(error), damaged_uri=file.uri)
+            continue
+        for demo in demos:
+            tracks = tuple(_tracks(listing, file, demo))
+            episode = Episode(str(key / demo["name"]), tracks, demo["task"], metadata=demo["facts"])
+            yield listing.with_task_from(episode, path.with_suffix(".txt"))
+
+
+def _tracks(listing: Listing, file: File, demo: dict[str, Any]) -> Iterator[Track]:
+    fps = listing.frame_rate(demo["fps"], _ROBOMIMIC_FPS if demo["name"] else _ALOHA_FPS)
+    bgr = demo["bgr"] if listing.source.bgr is None else listing.source.bgr
+    if bgr and listing.source.bgr is None:
+        listing.note("swapping red and blue, as ALOHA's recorder needs; bgr = false stops that")
+    for dataset, frames in demo["cameras"].items():
+        yield Track(
+            dataset.rpartition("/")[2],
+            file.uri,
+            file.stamp,
+            reader="hdf5",
+            selector=json.dumps([dataset, bgr]),
+            declared_s=frames / fps,
+            fps=fps,
+        )
+
+
+@contextmanager
+def _open(uri: str) -> Iterator[Any]:
+    require_extra("hdf5", "h5py")
+    import h5py
+
+    with open_file(uri) as file:
+        try:
+            root = h5py.File(file)
+        except OSError as error:
+            if error.errno:  # The storage failed, not the format.
+                raise
+            raise unreadable(uri, f"not a whole HDF5 file ({error})") from error
+        with root:
+            yield root
+
+
+def _find_demos(uri: str) -> list[dict[str, Any]]:
+    with _open(uri) as root:
+        if _ALOHA_CAMERAS in root:
+            # ALOHA's recorder hands RGB to OpenCV's JPEG encoder, which takes it for BGR.
+            demos = [_demo("", root[_ALOHA_CAMERAS], [root], bgr="compress_len" in root)]
+        else:
+            data = root.get("data")
+            names = sorted(data if hasattr(data, "keys") else (), key=lambda n: (len(n), n))
+            demos = [
+                _demo(name, data[name]["obs"], [root, data, data[name]], bgr=False)
+                for name in names
+                if f"{name}/obs" in data
+            ]
+    if not any(demo["cameras"] for demo in demos):
+        raise unreadable(uri, f"it has no colour frames under {_ALOHA_CAMERAS} or data/*/obs")
+    return demos
+
+
+def _demo(name: str, cameras: Any, owners: list[Any], *, bgr: bool) -> dict[str, Any]:
+    attributes = {key: _plain(value) for owner in owners for key, value in owner.attrs.items()}
+    stated = attributes | _unfolded(attributes)
+    rates = (stated.get(key) for key in ("fps", "frame_rate", "control_freq"))
+    return {
+        "name": name,
+        "cameras": {each.name: len(each) for each in cameras.values() if _is_camera(each)},
+        "task": next((stated[key] for key in (*TASK_KEYS, "lang") if stated.get(key)), None),
+        "fps": next((rate for rate in rates if isinstance(rate, int | float) and rate > 0), None),
+        "bgr": bgr,
+        "facts": {k: v for k, v in attributes.items() if v is not None and len(str(v)) <= 200},
+    }
+
+
+def _plain(value: Any) -> object:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, str | int | float) else None
+
+
+def _unfolded(attributes: dict[str, Any]) -> dict[str, Any]:
+    """robomimic, LIBERO and RoboCasa keep the rate and the task in attributes that hold JSON."""
+    stated: dict[str, Any] = {}
+    for key in ("env_args", "problem_info", "ep_meta"):
+        with suppress(KeyError, ValueError, TypeError):
+            stated |= json.loads(attributes[key])
+            stated |= stated.get("env_kwargs", {})
+    return stated
+
+
+def _is_camera(dataset: Any) -> bool:
+    shape = getattr(dataset, "shape", None)
+    if not shape:
+        return False
+    if len(shape) == 1:
+        return dataset.dtype.kind in "OS"
+    is_padded_jpeg = len(shape) == 2 and shape[1] > 256
+    is_colour = len(shape) == 4 and 3 in (shape[1], shape[3])
+    return dataset.dtype == np.uint8 and (is_padded_jpeg or is_colour)
+
+
+@contextmanager
+def open_frames(track: Track) -> Iterator[Stills]:
+    name, bgr = json.loads(str(track.selector))
+    with _open(track.uri) as root:
+        if name not in root:
+            raise EpisodeError("source_changed", f"{track.uri} no longer holds {name}")
+        dataset = root[name]
+        if dataset.ndim == 4:
+            _, height, width = sorted(dataset.shape[1:])
+            check_limits(track.uri, width, height, 0)
+        check_limits(track.uri, 0, 0, track.declared_s or 0)
+
+        def stills(indices: Sequence[int]) -> Iterator[Still]:
+            for stored in (dataset[index] for index in indices):
+                if dataset.ndim < 4:
+                    yield bytes(stored)
+                else:
+                    yield stored if stored.shape[2] == 3 else stored.transpose(1, 2, 0)
+
+        yield Stills(track.uri, steady_times(len(dataset), track.fps), stills, bgr=bgr)

@@ -1,0 +1,74 @@
+"""LeRobot's data files: each episode's tasks, and cameras that are stored as images in them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from flora_assets.storage import open_file
+from flora_assets.video.recording import Track
+from flora_assets.video.stills import Stills, steady_times
+from flora_assets.video.videofile import unreadable
+
+_TASK_COLUMNS = ("annotation.human.action.task_description", "task_index")
+
+
+@contextmanager
+def open_parquet(uri: str) -> Iterator[pq.ParquetFile]:
+    with open_file(uri) as file:
+        try:
+            yield pq.ParquetFile(file)
+        except pa.ArrowInvalid as error:
+            raise unreadable(uri, f"not a whole parquet file ({error})") from error
+
+
+def task_indices(uri: str) -> dict[int, list[int]]:
+    """Each episode's distinct tasks, in order of appearance."""
+    indices: dict[int, list[int]] = {}
+    with open_parquet(uri) as parquet:
+        names = parquet.schema_arrow.names
+        column = next((name for name in _TASK_COLUMNS if name in names), None)
+        if column and "episode_index" in names:
+            pairs = zip(_scalars(parquet, "episode_index"), _scalars(parquet, column), strict=True)
+            for episode, task in dict.fromkeys(pairs):
+                indices.setdefault(episode, []).append(task)
+    return indices
+
+
+@contextmanager
+def open_images(track: Track) -> Iterator[Stills]:
+    episode = int(str(track.selector))
+    with open_parquet(track.uri) as parquet:
+        if not {track.camera, "episode_index"} <= set(parquet.schema_arrow.names):
+            raise unreadable(track.uri, f"it lacks the column {track.camera} or episode_index")
+        rows = np.flatnonzero(np.equal(_scalars(parquet, "episode_index"), episode))
+
+        def read(indices: Sequence[int]) -> Iterator[bytes]:
+            for image in _cells(parquet, track.camera, set(rows[list(indices)].tolist())):
+                encoded = image.get("bytes") if isinstance(image, dict) else image
+                if not isinstance(encoded, bytes):
+                    raise unreadable(track.uri, f"a row of {track.camera} holds no image")
+                yield encoded
+
+        yield Stills(track.uri, steady_times(len(rows), track.fps), read)
+
+
+def _cells(parquet: pq.ParquetFile, column: str, rows: set[int]) -> Iterator[object]:
+    """A few rows at a time, from the row groups that hold any."""
+    end = 0
+    for group in range(parquet.num_row_groups):
+        start, end = end, end + parquet.metadata.row_group(group).num_rows
+        if rows.isdisjoint(range(start, end)):
+            continue
+        batches = parquet.iter_batches(16, [group], [column], use_threads=False)
+        cells = (cell for batch in batches for cell in batch[0])
+        wanted = zip(range(start, max(rows) + 1), cells, strict=False)
+        yield from (cell.as_py() for row, cell in wanted if row in rows)
+
+
+def _scalars(parquet: pq.ParquetFile, column: str) -> list[int]:
+    # A feature of shape [1] is stored either bare or as a list of one.
+    values = parquet.read([column])[0].to_pylist()
+    return [value[0] if isinstance(value, list) else value for value in values]

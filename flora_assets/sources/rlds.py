@@ -1,0 +1,128 @@
+"""RLDS: TFRecord shards with an episode a record, read without TensorFlow."""
+
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from flora_assets.errors import EpisodeError, require_extra
+from flora_assets.sources.episode import TASK_KEYS, Episode, clean_task
+from flora_assets.sources.listing import Listing
+from flora_assets.storage import open_file
+from flora_assets.video.recording import Track
+from flora_assets.video.stills import Stills, steady_times
+from flora_assets.video.videofile import unreadable
+
+_SHARD = re.compile(r"(?P<folder>.*/)?(?:[^/]*-)?(?P<split>\w+)\.tfrecord-(?P<shard>\d+)-of-\d+")
+_HEADER = struct.Struct("<Q4s")
+_USUAL_FPS = 5
+_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
+_PNG_COLOUR_TYPE, _PNG_GREY = 25, 0
+
+
+def recognises(listing: Listing) -> bool:
+    return any(_SHARD.fullmatch(name) for name in listing.files)
+
+
+def read(listing: Listing) -> Iterator[Episode]:
+    fps = listing.frame_rate(None, _USUAL_FPS)
+    for name, file in listing.files.items():
+        if (shard := _SHARD.fullmatch(name)) is None:
+            continue
+        prefix = f"{shard['folder'] or ''}{shard['split']}-{shard['shard']}"
+        for number, record in enumerate(listing.inspect(file, "rlds", _survey)):
+            tracks = tuple(
+                Track(
+                    camera,
+                    file.uri,
+                    file.stamp,
+                    reader="rlds",
+                    selector=str(record["offset"]),
+                    declared_s=frames / fps,
+                    fps=fps,
+                )
+                for camera, frames in record.get("cameras", {}).items()
+            )
+            facts = {"split": shard["split"], **record.get("facts", {})}
+            key, task, error = f"{prefix}/{number}", record.get("task"), record.get("error")
+            yield Episode(
+                key, tracks, task, metadata=facts, error=error, damaged_uri=error and file.uri
+            )
+
+
+def _read_record(uri: str, file: IO[bytes]) -> dict[str, Any]:
+    """The values of each feature of the record at the file's position."""
+    require_extra("rlds", "tfrecord")
+    from google.protobuf.message import DecodeError
+    from tfrecord import TFRecordWriter, example_pb2
+
+    damaged = unreadable(uri, f"the record at byte {file.tell()} is cut off or damaged")
+    header = file.read(_HEADER.size)
+    if TFRecordWriter.masked_crc(header[:8]) != header[8:]:
+        raise damaged
+    record = file.read(_HEADER.unpack(header)[0])
+    if TFRecordWriter.masked_crc(record) != file.read(4):
+        raise damaged
+    try:
+        features = example_pb2.Example.FromString(record).features.feature
+    except DecodeError as error:
+        raise damaged from error
+    return {
+        name: getattr(feature, feature.WhichOneof("kind") or "bytes_list").value
+        for name, feature in sorted(features.items())
+    }
+
+
+def _survey(uri: str) -> list[dict[str, Any]]:
+    records: list[dict[str, Any]] = []
+    with open_file(uri) as file:
+        size = file.seek(0, 2)
+        file.seek(0)
+        while (offset := file.tell()) < size or not records:
+            try:
+                records.append({"offset": offset} | _describe(uri, _read_record(uri, file)))
+            except EpisodeError as error:
+                return [*records, {"error": str(error)}]
+    return records
+
+
+def _describe(uri: str, features: dict[str, Any]) -> dict[str, Any]:
+    steps = {name: values for name, values in features.items() if name.startswith("steps/")}
+    cameras = {name: len(values) for name, values in steps.items() if _is_camera(values)}
+    if not cameras:
+        return {"error": f"{uri}: the episode's steps hold no colour JPEG or PNG"}
+    tasks = (
+        clean_task(_plain(value))
+        for name, values in features.items()
+        if name.rpartition("/")[2] in TASK_KEYS
+        for value in values
+        if isinstance(value, bytes)
+    )
+    facts = {
+        name.removeprefix("episode_metadata/"): _plain(values[0])
+        for name, values in features.items()
+        if name not in steps and len(values) == 1
+    }
+    short = {name: value for name, value in facts.items() if len(str(value)) <= 1000}
+    return {"cameras": cameras, "task": next(filter(None, tasks), None), "facts": short}
+
+
+def _is_camera(values: Any) -> bool:
+    """Grey PNGs are depth maps or masks."""
+    first = values[0] if values and isinstance(values[0], bytes) else b""
+    colour_type = first[_PNG_COLOUR_TYPE : _PNG_COLOUR_TYPE + 1]
+    return first.startswith(_JPEG) or (first.startswith(_PNG) and colour_type != bytes([_PNG_GREY]))
+
+
+def _plain(value: object) -> object:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+@contextmanager
+def open_steps(track: Track) -> Iterator[Stills]:
+    with open_file(track.uri) as file:
+        file.seek(int(str(track.selector)))
+        images = _read_record(track.uri, file).get(track.camera, [])
+    times = steady_times(len(images), track.fps)
+    yield Stills(track.uri, times, lambda indices: (images[index] for index in indices))

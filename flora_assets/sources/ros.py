@@ -1,0 +1,102 @@
+"""MCAP files of ROS 2 messages: a file is an episode, and a compressed-image topic a camera."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from itertools import islice, pairwise
+from typing import Any
+
+from flora_assets.errors import EpisodeError, require_extra
+from flora_assets.sources.episode import TASK_KEYS, Episode
+from flora_assets.sources.listing import Listing
+from flora_assets.storage import open_file
+from flora_assets.video.clock import SECOND
+from flora_assets.video.recording import Track
+from flora_assets.video.stills import Stills
+from flora_assets.video.videofile import unreadable
+
+_IMAGE, _TEXT = "sensor_msgs/msg/CompressedImage", "std_msgs/msg/String"
+# A header further than this from the recorder's clock is on a clock of the camera's own.
+_MOST_LATENCY = 5 * SECOND
+
+
+def recognises(listing: Listing) -> bool:
+    return bool(listing.with_suffix(".mcap"))
+
+
+def read(listing: Listing) -> Iterator[Episode]:
+    for path, file in listing.with_suffix(".mcap").items():
+        key = str(path.with_suffix(""))
+        try:
+            topics, facts = listing.inspect(file, "mcap", _survey)
+        except EpisodeError as error:
+            yield Episode(key, error=str(error), damaged_uri=file.uri)
+            continue
+        tracks = tuple(
+            Track(topic, file.uri, file.stamp, reader="mcap", declared_s=seconds)
+            for topic, seconds in topics.items()
+        )
+        task = next((facts[name] for name in TASK_KEYS if name in facts), None)
+        episode = Episode(key, tracks, task, metadata=facts)
+        yield listing.with_task_from(episode, path.with_suffix(".txt"))
+
+
+@contextmanager
+def _open(uri: str) -> Iterator[Any]:
+    require_extra("mcap", "mcap", "mcap_ros2")
+    from mcap.exceptions import McapError
+    from mcap.reader import make_reader
+    from mcap_ros2.decoder import DecoderFactory
+    from zstandard import ZstdError
+
+    with open_file(uri) as file:
+        try:
+            yield make_reader(file, True, [DecoderFactory()])
+        except (McapError, ZstdError, struct.error, ValueError, RuntimeError) as error:
+            raise unreadable(uri, f"not a whole MCAP file of ROS 2 messages ({error!r})") from error
+
+
+def _survey(uri: str) -> tuple[dict[str, float], dict[str, str]]:
+    """Each camera's length, and the file's metadata."""
+    spans: dict[str, tuple[int, int]] = {}
+    facts: dict[str, str] = {}
+    task_topics = set()
+    with _open(uri) as reader:
+        for record in reader.iter_metadata():
+            facts |= {k.lower(): v for k, v in record.metadata.items() if len(v) <= 4000}
+        for schema, channel, message in reader.iter_messages():
+            kind, topic = schema and schema.name, channel.topic
+            if kind == _IMAGE:
+                spans[topic] = spans.get(topic, (message.log_time,))[0], message.log_time
+            elif kind == _TEXT and topic.rpartition("/")[2] in TASK_KEYS:
+                task_topics.add(topic)
+        for *_, text in islice(reader.iter_decoded_messages(task_topics), bool(task_topics)):
+            facts.setdefault("task", text.data)
+    if not spans:
+        raise unreadable(uri, f"it has no topic of {_IMAGE}")
+    started = datetime.fromtimestamp(min(spans.values())[0] / 1e9, UTC)
+    lengths = {topic: (last - first) / 1e9 for topic, (first, last) in spans.items()}
+    return lengths, {"recorded_at": started.isoformat()} | facts
+
+
+@contextmanager
+def open_topic(track: Track) -> Iterator[Stills]:
+    with _open(track.uri) as reader:
+        logged, taken = [], []
+        for *_, message, image in reader.iter_decoded_messages([track.camera]):
+            logged.append(message.log_time // 1000)
+            taken.append(image.header.stamp.sec * SECOND + image.header.stamp.nanosec // 1000)
+        is_trusted = all(a < b for a, b in pairwise(taken)) and all(
+            abs(a - b) <= _MOST_LATENCY for a, b in zip(logged, taken, strict=True)
+        )
+        # Of messages with one time, the last stands.
+        positions = {time: n for n, time in enumerate(taken if is_trusted else logged)}
+        kept = list(positions.values())
+
+        def stills(indices: Sequence[int]) -> Iterator[bytes]:
+            wanted = {kept[index] for index in indices}
+            messages = islice(reader.iter_decoded_messages([track.camera]), max(wanted) + 1)
+            return (bytes(each[3].data) for n, each in enumerate(messages) if n in wanted)
+
+        yield Stills(track.uri, list(positions), stills)

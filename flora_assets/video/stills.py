@@ -1,0 +1,68 @@
+"""A track whose frames are stored one by one, as image files or as arrays."""
+
+import hashlib
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fractions import Fraction
+from typing import TypeAlias
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from flora_assets.errors import EpisodeError
+from flora_assets.video.clock import SECOND, Clock
+from flora_assets.video.videofile import check_limits, unreadable
+
+Still: TypeAlias = bytes | NDArray[np.uint8]
+"""An encoded image, or rows of RGB pixels."""
+
+
+def steady_times(count: int, fps: float | None) -> list[int]:
+    assert fps, "a reader of frames without times sets its tracks' rate"
+    return [round(index * SECOND / fps) for index in range(count)]
+
+
+class Stills:
+    pixel_aspect = 1.0
+
+    def __init__(
+        self,
+        uri: str,
+        times: Sequence[int],
+        read: Callable[[Sequence[int]], Iterable[Still]],
+        *,
+        bgr: bool = False,
+    ) -> None:
+        """`times` rise, in microseconds; `read` gives the stills at rising indices."""
+        if not times:
+            raise unreadable(uri, "it has no frames")
+        self._uri, self._read, self._bgr = uri, read, bgr
+        self.started_at = times[0]
+        self.clock = Clock.from_ticks(times, Fraction(1, SECOND), SECOND // 10)
+        check_limits(uri, 0, 0, self.clock.duration / SECOND)
+        next(self.frames([0]))  # Frames over the limit are refused before all are hashed.
+        content = hashlib.sha256(self.clock.times.astype("<i8").tobytes() + bytes([bgr]))
+        for still in read(range(len(times))):
+            content.update(still if isinstance(still, bytes) else still.tobytes())
+        self.content = content.hexdigest()[:32]
+
+    def frames(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+        for index, still in zip(indices, self._read(indices), strict=True):
+            pixels = self._decode(index, still) if isinstance(still, bytes) else still
+            check_limits(self._uri, pixels.shape[1], pixels.shape[0], 0)
+            layout = "bgr24" if self._bgr else "rgb24"
+            yield av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
+
+    def _decode(self, index: int, encoded: bytes) -> NDArray[np.uint8]:
+        try:
+            image = Image.open(io.BytesIO(encoded), formats=("JPEG", "PNG", "WEBP"))
+            check_limits(self._uri, *image.size, 0)
+            return np.asarray(image.convert("RGB"))
+        except Image.DecompressionBombError as error:
+            raise EpisodeError("too_large", f"{self._uri}: {error}") from error
+        except (OSError, SyntaxError, ValueError) as error:
+            raise unreadable(
+                self._uri, f"frame {index} is not a whole JPEG, PNG or WebP"
+            ) from error

@@ -1,0 +1,83 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support.painted import write_episode
+from tests.support.server import Reply, completion
+
+PRICES = "[models]\ninput_price = 1000\noutput_price = 2000\n"
+CALL = 1.02  # for the scripted server's 1,000 tokens in and 10 out
+
+
+@pytest.fixture(autouse=True)
+def _priced_episodes():
+    Path("flora.toml").write_text(PRICES)
+    for number in range(10):
+        write_episode("data", number, 1.8)
+
+
+@pytest.fixture
+def dry_run(server, flora):
+    arguments = ["label", "data", "--server", server.url, "--dry-run"]
+    return lambda *more: flora(*arguments, *more, "--format", "json").json()
+
+
+def test_a_dry_run_counts_what_is_left_and_writes_nothing(server, label, dry_run):
+    whole = dry_run()
+    assert (whole["episodes"], whole["hours"], whole["calls"]) == (10, pytest.approx(0.005), 40)
+    tokens = whole["prompt_tokens"] + 2 * whole["completion_tokens"]
+    assert whole["cost"] == pytest.approx(tokens / 1000)
+    assert server.calls == []
+    assert not Path("flora-lake").exists()
+
+    label("data", "--only", "outcome")
+    write_episode("data", 10, 1.8)
+    left = {row["step"]: row["calls"] for row in dry_run()["steps"]}
+    assert left == {"segments": 11, "captions": 11, "outcome": 1, "dense": 11} == label("data")
+    assert dry_run()["calls"] == 0
+    assert dry_run("--model", "other")["calls"] == 44
+
+
+def test_a_dry_run_scales_its_sample(dry_run, monkeypatch):
+    whole = dry_run()
+    monkeypatch.setattr("flora_assets.pipeline.estimate.SAMPLE", 2)
+    assert dry_run() == whole
+
+
+def test_a_cap_stops_a_run_cleanly_and_the_next_goes_on(server, flora, label, query):
+    Path("flora.toml").write_text(f"{PRICES}[batches]\nmax_episodes = 3")
+    server.delay_s = 0.05
+    run = flora(
+        "label", "data", "--only", "outcome", "--server", server.url, "--max-cost", 5, status=1
+    )
+    assert "Stopped at the spending cap of 5" in run.err
+    assert len(server.take_calls()) == 4
+    assert query("SELECT sum(cost) FROM model_calls") == [(pytest.approx(4 * CALL),)]
+    assert query("FROM failures") == []
+    status = flora("status").out
+    assert "Backlog: data, 3 batches" in status
+    assert "A spending cap paused data" in status
+
+    assert label("data", "--only", "outcome") == {"outcome": 6}
+    (cost,) = flora("status", "--format", "json").json()["cost"]
+    assert cost["cost_per_video_hour"] == pytest.approx(10 * CALL / 0.005)
+
+
+def test_a_daily_cap_counts_earlier_runs(label):
+    label("data", "--only", "outcome")
+    Path("flora.toml").write_text(f"{PRICES}[spending]\nmax_daily_cost = 14")
+    assert label("data", "--only", "outcome", "--model", "other", status=1) == {"outcome": 3}
+
+
+def test_a_server_that_counts_no_tokens_is_charged_the_estimate(server, label, query):
+    server.intercept = lambda call: Reply(
+        200, {"choices": completion(call, "Score: 5").body["choices"]}
+    )
+    assert 0 < label("data", "--only", "outcome", "--max-cost", 1, status=1).total() < 10
+    assert 0 < query("SELECT sum(cost) FROM model_calls")[0][0] <= 1
+
+
+def test_a_cap_needs_prices(server, flora):
+    Path("flora.toml").unlink()
+    run = flora("label", "data", "--server", server.url, "--max-cost", 1, status=2)
+    assert "input_price" in run.err

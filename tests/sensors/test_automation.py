@@ -1,0 +1,179 @@
+import json
+import os
+import socket
+import threading
+import time
+import urllib.request
+from collections import Counter
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+from flora_assets.definitions import defs
+from flora_assets.lake.store import Lake
+from flora_assets.resources.instance import open_instance
+from flora_assets.sensors.arrivals import new_episodes
+from flora_assets.sensors.backfill import backfill
+from tests.support.painted import write_episode
+from tests.support.processes import start, wait_until
+from tests.support.server import error
+
+
+@pytest.fixture
+def configure(server):
+    def write(watch="", more=""):
+        Path("flora.toml").write_text(
+            f'labels = "outcome"\n[[sources]]\npath = "data"\n[models]\nurl = "{server.url}"\n'
+            f"input_price = 1000\n[batches]\nmax_episodes = 2\n[watch]\nevery_s = 0\n{watch}\n{more}"
+        )
+
+    write()
+    return write
+
+
+@pytest.fixture
+def instance():
+    with open_instance(Lake.create("flora-lake")) as instance:
+        yield instance
+
+
+@pytest.fixture
+def tick(instance):
+    """Evaluates the sensor or the schedule, runs what it asks for, and gives those batches."""
+    repository, job = defs.get_repository_def(), defs.resolve_job_def("label_batch")
+
+    def evaluate(trigger):
+        build = dg.build_sensor_context if trigger is new_episodes else dg.build_schedule_context
+        with build(
+            instance=instance, repository_def=repository, resources=defs.resources
+        ) as context:
+            requests = trigger.evaluate_tick(context).run_requests
+        for request in requests:
+            job.execute_in_process(
+                request.run_config,
+                instance,
+                request.partition_key,
+                raise_on_error=False,
+                asset_selection=request.asset_selection,
+            )
+        return [request.partition_key for request in requests]
+
+    return evaluate
+
+
+def arrive(number, seconds_ago=1000):
+    write_episode("data", number, 1)
+    os.utime(f"data/ep{number}.mp4", (time.time() - seconds_ago,) * 2)
+
+
+def test_batches_are_sealed_by_size_or_age_from_settled_episodes(configure, tick, query):
+    for number, seconds_ago in enumerate([100, 100, 100, 0]):
+        arrive(number, seconds_ago)
+    assert tick(new_episodes) == ["data-00001"]
+    assert tick(new_episodes) == []
+    arrive(2, 400)
+    assert tick(new_episodes) == ["data-00002"]
+    assert query("SELECT episode_id, batch_id FROM outcome_rewards ORDER BY 1") == [
+        ("data/ep0", "data-00001"),
+        ("data/ep1", "data-00001"),
+        ("data/ep2", "data-00002"),
+    ]
+
+
+def test_the_sensor_leaves_what_the_command_has_labeled(configure, tick, label):
+    arrive(0)
+    label()
+    assert tick(new_episodes) == tick(backfill) == []
+
+
+def test_the_schedule_finishes_a_failed_run_and_the_sensor_does_not(server, configure, tick, query):
+    arrive(0)
+    server.intercept = lambda call: error(401, "no key")
+    assert tick(new_episodes) == ["data-00001"]
+    server.intercept = lambda call: None
+    assert tick(new_episodes) == []
+    configure("enabled = false")
+    assert tick(backfill) == []
+    configure()
+    assert tick(backfill) == ["data-00001"]
+    assert query("SELECT status FROM outcome_rewards") == [("ok",)]
+    assert tick(backfill) == []
+
+
+def test_stale_labels_are_relabeled_only_by_a_setting(server, configure, tick, query):
+    arrive(0)
+    tick(new_episodes)
+    configure(more="[outcome]\nrationale = true")
+    arrive(1)
+    assert tick(new_episodes) + tick(backfill) == ["data-00002"]
+    assert query("SELECT count(*), count(rationale) FROM outcome_rewards") == [(2, 0)]
+    configure("relabel_stale = true", "[outcome]\nrationale = true")
+    assert tick(new_episodes) + tick(backfill) == ["data-00001", "data-00002"]
+    assert query("SELECT count(*), count(rationale) FROM outcome_rewards") == [(2, 2)]
+
+
+def test_nothing_resumes_by_itself_what_a_cap_stopped(configure, tick, label):
+    for number in range(4):
+        arrive(number)
+    assert label("--max-cost", 1.5, status=1) == {"outcome": 1}
+    assert tick(new_episodes) == tick(backfill) == []
+
+
+def test_a_launched_run_keeps_to_the_cap(server, configure, tick):
+    configure(more="[spending]\nmax_daily_cost = 1.5")
+    arrive(0)
+    arrive(1)
+    tick(new_episodes)
+    tick(backfill)
+    assert len(server.calls) == 1
+
+
+BACKFILL = """mutation { launchPartitionBackfill(backfillParams: {
+    partitionNames: ["data-00001"], assetSelection: [{path: ["dense_rewards"]}]}) { __typename } }"""
+
+
+def test_the_real_daemon_labels_each_arrival_once(server, configure, query):
+    def labeled(table="outcome_rewards"):
+        return {episode_id for (episode_id,) in query(f"SELECT episode_id FROM {table}")}
+
+    def upload_slowly():
+        with Path("data/ep3.mp4").open("wb", buffering=0) as file:
+            for byte in video[:-1]:
+                file.write(bytes([byte]))
+                go_on.wait(0.2)
+            file.write(video[-1:])
+
+    configure("settle_s = 4\nmax_wait_s = 0")
+    Lake.create("flora-lake")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    video, go_on = write_episode("staged", 3, 1).joinpath("ep3.mp4").read_bytes(), threading.Event()
+    with Path("ui.log").open("w") as log:
+        ui = start("ui", "--port", port, stdout=log)
+    try:
+        arrive(0)
+        arrive(1)
+        wait_until(lambda: labeled() == {"data/ep0", "data/ep1"})
+        Path("data/ep3.txt").write_text("Wave.")
+        threading.Thread(target=upload_slowly).start()
+        arrive(2)
+        wait_until(lambda: "data/ep2" in labeled())
+        assert query("SELECT count(*) FROM stored_arrivals") == [(3,)]
+        go_on.set()
+
+        body = json.dumps({"query": BACKFILL}).encode()
+        url, headers = f"http://127.0.0.1:{port}/graphql", {"Content-Type": "application/json"}
+        with urllib.request.urlopen(urllib.request.Request(url, body, headers)) as response:
+            assert b"LaunchBackfillSuccess" in response.read()
+        wait_until(lambda: "data/ep3" in labeled() and len(labeled("dense_rewards")) == 2)
+    finally:
+        go_on.set()
+        ui.terminate()
+        ui.wait()
+        print(Path("ui.log").read_text())
+    assert Counter((call.kind, call.episode) for call in server.calls) == {
+        **{("outcome", number): 1 for number in range(4)},
+        **{("dense", number): 1 for number in range(2)},
+    }
+    assert query("SELECT count(*) FROM stored_arrivals") == [(4,)]

@@ -1,0 +1,111 @@
+"""Lakes and sources behind real APIs on loopback."""
+
+import hashlib
+import json
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+import s3fs
+from moto.server import ThreadedMotoServer
+
+from flora_assets.lake.store import Lake
+from flora_assets.lake.tables import MODEL_CALLS
+from flora_assets.lake.upkeep import tidy
+from tests.support.painted import write_episode, write_lerobot_v3
+from tests.support.processes import finish, start
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    api = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    api.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*api.get_host_and_port()))
+    s3fs.S3FileSystem.clear_instance_cache()
+    files = s3fs.S3FileSystem()
+    files.mkdir("bucket")
+    yield files
+    files.rm("bucket", recursive=True)
+    api.stop()
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
+def test_lake_and_source_on_s3(s3, label, query):
+    lake, source = "s3://bucket/my lake", "s3://bucket/fleet/data"
+    arguments = ["--only", "outcome", "--lake", lake]
+    s3.put(str(write_lerobot_v3("data", [20, 30]).absolute()), source, recursive=True)
+    assert label(source, *arguments) == {"outcome": 2}
+    s3.put(f"{write_lerobot_v3('data', [20, 30, 10]).absolute()}/", source, recursive=True)
+    assert label(source, *arguments) == {"outcome": 1}
+    tidy(Lake(lake), MODEL_CALLS, retention_hours=0)
+    assert query(
+        "SELECT count(*) FROM outcome_rewards JOIN model_calls USING (episode_id)", lake
+    ) == [(3,)]
+
+
+def test_a_list_may_point_into_a_bucket(s3, label):
+    s3.put(str(write_episode("data", 0, 1) / "ep0.mp4"), "bucket/a.mp4")
+    Path("list.csv").write_text("id,task,video\na,Wave,s3://bucket/a.mp4\nb,Wave,s3://bucket/b.mp4")
+    assert label("list.csv", "--only", "outcome") == {"outcome": 1}
+
+
+def test_a_missing_bucket_is_a_message(s3, server, flora):
+    assert "s3://nowhere/data" in flora("label", "s3://nowhere/data", status=1).err
+    write_episode("data", 0, 1)
+    run = flora("label", "data", "--server", server.url, "--lake", "s3://nowhere/lake", status=1)
+    assert "Cannot use the lake" in run.err
+
+
+class Hub(BaseHTTPRequestHandler):
+    """The Hugging Face Hub's routes for one dataset, served from ./data."""
+
+    def do_GET(self):
+        path = unquote(urlsplit(self.path).path)
+        if "/resolve/main/" in path:
+            content = Path("data", path.partition("/resolve/main/")[2]).read_bytes()
+            first, _, last = self.headers.get("Range", "bytes=0-")[6:].partition("-")
+            return self.reply(content[int(first) : int(last or len(content)) + 1])
+        if "/tree/main" in path:
+            folder = Path("data", path.partition("/tree/main")[2].lstrip("/"))
+            deep = "recursive=true" in self.path.lower()
+            return self.reply([self.entry(p) for p in folder.glob("**/*" if deep else "*")])
+        return self.reply({"id": "team/cups", "sha": "0" * 40})
+
+    def entry(self, path):
+        content = path.read_bytes() if path.is_file() else b""
+        return {
+            "type": "file" if path.is_file() else "directory",
+            "path": str(path.relative_to("data")),
+            "size": len(content),
+            "oid": hashlib.sha1(content).hexdigest(),
+        }
+
+    def reply(self, body):
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(206 if "Range" in self.headers else 200)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_dataset_on_the_hub(server, query, tmp_path):
+    write_lerobot_v3("data", [20, 30])
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{hub.server_port}"
+        env = os.environ | {
+            "HF_ENDPOINT": endpoint,
+            "HF_HUB_OFFLINE": "0",
+            "HF_HOME": str(tmp_path / "hf"),
+        }
+        finish(start("label", "hf://datasets/team/cups", "--server", server.url, env=env))
+        hub.shutdown()
+    assert query(
+        "SELECT episode_id, duration_s FROM episodes JOIN captions USING (episode_id) ORDER BY 1"
+    ) == [("cups/0", 2), ("cups/1", 3)]
