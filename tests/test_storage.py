@@ -34,7 +34,7 @@ def s3(monkeypatch):
 
 
 def test_lake_and_source_on_s3(s3, label, query):
-    lake, source = "s3://bucket/my lake", "s3://bucket/fleet/data"
+    lake, source = "s3://bucket/lake", "s3://bucket/my fleet/data"
     arguments = ["--only", "outcome", "--lake", lake]
     s3.put(str(write_lerobot_v3("data", [20, 30]).absolute()), source, recursive=True)
     assert label(source, *arguments) == {"outcome": 2}
@@ -57,6 +57,7 @@ def test_a_missing_bucket_is_a_message(s3, server, flora):
     write_episode("data", 0, 1)
     run = flora("label", "data", "--server", server.url, "--lake", "s3://nowhere/lake", status=1)
     assert "Cannot use the lake" in run.err
+    assert "keep to A-Z" in flora("status", "--lake", "s3://bucket/my lake", status=2).err
 
 
 class Hub(BaseHTTPRequestHandler):

@@ -46,6 +46,8 @@ class Lake:
         self.uri = to_uri(str(location))
         if not is_remote(self.uri) and re.search(r"[\[\]|^]|%[0-9A-Fa-f]{2}", self.uri):
             raise UsageError(f"Delta Lake cannot use {self.uri}: avoid [ ] | ^ and % in its path.")
+        if is_remote(self.uri) and not re.fullmatch(r"[\w./:@=-]+", self.uri, re.ASCII):
+            raise UsageError(f"Delta Lake cannot use {self.uri}: keep to A-Z, 0-9 and . / _ = -")
         plain_http = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
         self._options = {"allow_http": "true"} if plain_http and is_remote(self.uri) else {}
 

@@ -63,6 +63,7 @@ _TRACK = pl.Struct(
 _CAMERA = pl.Struct(
     dict.fromkeys(("name", "role", "content"), TEXT)
     | dict.fromkeys(("width", "height", "rotation", "offset_us"), INTEGER)
+    | dict.fromkeys(("black_share", "frozen_share"), REAL)
 )
 
 DATASETS = Table(
@@ -133,7 +134,7 @@ EPISODES = Table(
         **_REVISION,
         "duration_s": (REAL, "From the first frame to one frame period past the last."),
         "fps": (REAL, "Frames over duration, for the main camera."),
-        "cameras": (pl.List(_CAMERA), "Each camera's role, hash and upright size."),
+        "cameras": (pl.List(_CAMERA), "Each camera's role, hash, upright size and health."),
         "clock": (pl.Binary(), "The main camera's frame periods: zlib over int64 microseconds."),
         **_STATUS,
         **_BATCH,

@@ -15,9 +15,13 @@ from flora_assets.models.request import Answer, Request
 
 
 def spent_today(lake: Lake) -> float:
+    return _today(lake, pl.col("cost").sum())
+
+
+def _today(lake: Lake, total: pl.Expr) -> float:
     midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     today = lake.scan(MODEL_CALLS).filter(pl.col("called_at") >= midnight)
-    return float(lake.collect(today.select(pl.col("cost").sum())).item())
+    return float(lake.collect(today.select(total)).item() or 0)
 
 
 class Budget:
@@ -36,16 +40,21 @@ class Budget:
 
     def meter(self, lake: Lake, model: Model) -> "Meter":
         self.require_prices(model)
-        limits = [(self.caps.max_cost or float("inf"), False)]
+        limits, usual = [(self.caps.max_cost or float("inf"), False)], 0.0
         if self.caps.max_daily_cost:
             limits.append((self.spent + self.caps.max_daily_cost - spent_today(lake), True))
-        return Meter(self, model, *min(limits))
+            usual = _today(lake, pl.col("cost").filter(model=model.name).mean())
+        return Meter(self, model, *min(limits), usual)
 
 
 class Meter:
     """One op's calls to one model."""
 
-    def __init__(self, budget: Budget, model: Model, limit: float, is_daily: bool) -> None:
+    def __init__(
+        self, budget: Budget, model: Model, limit: float, is_daily: bool, usual_cost: float
+    ) -> None:
+        """`usual_cost` stands in for a call's until the model's own count is known."""
+        self._usual_cost = usual_cost
         self._budget, self._model, self._limit, self._is_daily = budget, model, limit, is_daily
         self._reserved: list[float] = []
         self._is_spent = False
@@ -60,7 +69,8 @@ class Meter:
 
         def worst() -> float:
             prompt = estimate * max(1, self._underestimate or 1)
-            return self._model.cost(prompt, request.max_tokens * request.samples) or 0
+            cost = self._model.cost(prompt, request.max_tokens * request.samples) or 0
+            return max(cost, self._usual_cost) if self._underestimate is None else cost
 
         def fits() -> bool:
             return self._budget.spent + sum(self._reserved) + worst() <= self._limit

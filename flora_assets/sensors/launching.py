@@ -1,5 +1,6 @@
 """From a dataset's backlog to the runs that the daemon may start by itself."""
 
+import time
 from collections.abc import Iterable
 from itertools import islice
 
@@ -43,7 +44,10 @@ def run_requests(
     add_batches(instance, list(pending))
     return [
         dg.RunRequest(
-            partition_key=batch, asset_selection=assets_of(steps), run_config=run_config(steps)
+            run_key=f"{batch}@{time.time():.0f}",  # The lake says what is done, not this key.
+            partition_key=batch,
+            asset_selection=assets_of(steps),
+            run_config=run_config(steps),
         )
         for batch, steps in islice(pending.items(), _MOST_RUNS_A_TICK)
     ]

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from flora_assets.errors import EpisodeError
 from flora_assets.sources.listing import reading
 from flora_assets.sources.registry import READERS
+from flora_assets.video.health import black_and_frozen_shares
 from flora_assets.video.recording import Camera, Footage, Recording, Track
 from flora_assets.video.render import Clip, Jpegs, render
 
@@ -17,7 +18,7 @@ def _open(track: Track) -> Iterator[Footage]:
 
 
 def probe(episode_id: str, task: str | None, tracks: Sequence[Track]) -> Recording:
-    """Hash every track, and decode its first frame to see how it is shown."""
+    """Hash every track, and decode a few frames to see what it shows, and how."""
     cameras: list[Camera] = []
     for track in tracks:
         with _open(track) as footage:
@@ -28,10 +29,9 @@ def probe(episode_id: str, task: str | None, tracks: Sequence[Track]) -> Recordi
             rotation = round(frame.rotation / 90) % 4 * 90
             if rotation % 180:
                 width, height = height, width
-            offset = footage.started_at - origin
-            cameras.append(
-                Camera(track.camera, track.role, footage.content, width, height, rotation, offset)
-            )
+            shown = width, height, rotation, footage.started_at - origin
+            health = black_and_frozen_shares(footage)
+            cameras.append(Camera(track.camera, track.role, footage.content, *shown, *health))
     return Recording(episode_id, task, clock, tuple(cameras), tuple(tracks))
 
 

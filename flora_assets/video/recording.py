@@ -42,6 +42,8 @@ class Footage(Protocol):
     started_at: int
     """The first frame on a clock that the cameras share; 0 where they start together."""
     pixel_aspect: float
+    keyframes: Sequence[int]
+    """The indices of frames that decode alone."""
 
     def frames(self, indices: Sequence[int]) -> Iterator[VideoFrame]:
         """The frames at these rising indices."""
@@ -59,6 +61,8 @@ class Camera:
     """Degrees counter-clockwise that turn a decoded frame upright."""
     offset_us: int = 0
     """Its first frame on the episode's clock."""
+    black_share: float = 0
+    frozen_share: float = 0
 
     @property
     def identity(self) -> list[object]:

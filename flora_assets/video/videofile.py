@@ -80,21 +80,23 @@ class VideoFile:
         seconds = min(track.end_s or whole_s, whole_s) - (track.start_s or 0)
         check_limits(track.uri, stream.width, stream.height, seconds)
 
-        hashes = self._hash_packets(track)
+        hashes, keys = self._index_packets(track)
         self._pts = sorted(hashes)
+        self.keyframes: Sequence[int] = [n for n, pts in enumerate(self._pts) if pts in keys]
         self.clock = Clock.from_ticks(self._pts, tick, self._period)
         check_limits(track.uri, stream.width, stream.height, self.clock.duration / 1e6)
         content = hashlib.sha256(self.clock.times.astype("<i8").tobytes())
         content.update(b"".join(hashes[pts] for pts in self._pts))
         self.content = content.hexdigest()[:32]
 
-    def _hash_packets(self, track: Track) -> dict[int, bytes]:
+    def _index_packets(self, track: Track) -> tuple[dict[int, bytes], set[int]]:
+        """Each packet's hash by its time, and the times of keyframes."""
         # Offsets are summed floats: moving both limits half a frame early absorbs their drift.
         start, end = (
             self._origin + float(seconds / self._tick) - self._period / 2
             for seconds in (track.start_s or 0.0, track.end_s or float("inf"))
         )
-        hashes, latest = {}, self._origin
+        hashes, keys, latest = {}, set(), self._origin
         for pts, packet in self._packets_from(int(start + self._period / 2)):
             if (pts if packet.dts is None else packet.dts) >= end:
                 break
@@ -102,13 +104,15 @@ class VideoFile:
                 if packet.is_corrupt:
                     raise unreadable(self._uri, "the video is cut off or damaged")
                 hashes[pts] = hashlib.sha256(packet).digest()[:16]
+                if packet.is_keyframe:
+                    keys.add(pts)
             latest = max(latest, pts + (packet.duration or self._period))
         else:
             if self._is_cut_off(latest):
                 raise unreadable(self._uri, "the video is cut off before its stated end")
         if not hashes:
             raise unreadable(self._uri, f"it has no frames from {track.start_s or 0:g} s on")
-        return hashes
+        return hashes, keys
 
     def _is_cut_off(self, latest: int) -> bool:
         if self._stream.duration:
@@ -160,6 +164,7 @@ class VideoFile:
         """Decode from the keyframe before each wanted frame up to that frame, and no further."""
         decoder = self._stream.codec_context
         can_skip = decoder.name == "h264"
+        decoder.flush_buffers()  # An earlier pass has drained it.
         unseen, order = set(wanted), deque(wanted)
         held: list[Packet] = []
         for pts, packet in self._packets_from(wanted[0]):

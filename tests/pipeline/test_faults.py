@@ -24,7 +24,8 @@ def write_then_die(table, *arguments, **options):
     write(table, *arguments, **options)
     if next(count) == {nth}:
         if not {commits}:
-            log = pathlib.Path(urllib.parse.urlsplit(getattr(table, "table_uri", table)).path, "_delta_log")
+            uri = urllib.parse.urlsplit(getattr(table, "table_uri", table))
+            log = pathlib.Path(uri.path, "_delta_log")
             last = max(log.glob("*.json"))
             if not list(log.glob(last.stem + ".checkpoint*")):
                 last.rename(str(last) + "#1")
@@ -47,9 +48,10 @@ def test_killed_runs_end_with_the_tables_of_an_unbroken_one(server, label, query
     arguments = ["data", "--rubric", rubric]
     calls = label(*arguments, "--lake", "unbroken").total()
     chance = random.Random(7)
-    for _ in range(6):
-        prelude = DIE_IN_A_WRITE.format(nth=chance.randint(1, 9), commits=chance.random() < 0.5)
+    for _ in range(5):
+        prelude = DIE_IN_A_WRITE.format(nth=chance.randint(2, 14), commits=chance.random() < 0.5)
         finish(start("label", *arguments, "--server", server.url, prelude=prelude), -signal.SIGKILL)
+    assert server.take_calls()
     assert label(*arguments).total() < calls
     assert tables("flora-lake") == tables("unbroken")
     assert query("SELECT count(*), count(DISTINCT request_key) FROM model_calls") == [

@@ -142,4 +142,7 @@ def test_keys_and_versions_are_those_that_lakes_hold():
     labeler = outcome.Outcome(spec("outcome").model_copy(update={"prompt": "{{ video }}"}))
     (question,) = labeler.plan(recording(3))
     assert question.read(answer("Score: 2")).score == 2
-    assert (labeler.version, question.request.key(labeler.spec.model)) == ("V", "K")
+    assert (labeler.version, question.request.key(labeler.spec.model)) == (
+        "b9aed2d76bf62024",
+        "3e7761cca80091b4e4b2afb93e824206",
+    )

@@ -25,7 +25,8 @@ def configure(server):
     def write(watch="", more=""):
         Path("flora.toml").write_text(
             f'labels = "outcome"\n[[sources]]\npath = "data"\n[models]\nurl = "{server.url}"\n'
-            f"input_price = 1000\n[batches]\nmax_episodes = 2\n[watch]\nevery_s = 0\n{watch}\n{more}"
+            "input_price = 1000\n[batches]\nmax_episodes = 2\n"
+            f"[watch]\nevery_s = 0\n{watch}\n{more}"
         )
 
     write()
@@ -46,7 +47,7 @@ def tick(instance):
     def evaluate(trigger):
         build = dg.build_sensor_context if trigger is new_episodes else dg.build_schedule_context
         with build(
-            instance=instance, repository_def=repository, resources=defs.resources
+            instance_ref=instance.get_ref(), repository_def=repository, resources=defs.resources
         ) as context:
             requests = trigger.evaluate_tick(context).run_requests
         for request in requests:
@@ -130,7 +131,8 @@ def test_a_launched_run_keeps_to_the_cap(server, configure, tick):
 
 
 BACKFILL = """mutation { launchPartitionBackfill(backfillParams: {
-    partitionNames: ["data-00001"], assetSelection: [{path: ["dense_rewards"]}]}) { __typename } }"""
+    partitionNames: ["data-00001"], assetSelection: [{path: ["dense_rewards"]}]
+}) { __typename } }"""
 
 
 def test_the_real_daemon_labels_each_arrival_once(server, configure, query):
