@@ -2,19 +2,27 @@
 
 import dagster as dg
 
-from flora_assets.assets import jobs, labels, upkeep, video
+from flora_assets.assets import checks, jobs, labels, upkeep, video
 from flora_assets.pipeline.progress import Progress
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions, budget_resource, settings_resource
-from flora_assets.sensors import arrivals, backfill
+from flora_assets.sensors import arrivals, backfill, quality
 
 
 def definitions(**resources: object) -> dg.Definitions:
     """`resources` replace those of the same names."""
     return dg.Definitions(
-        assets=[video.episodes, video.windows, labels.segmenter, labels.captioner, labels.rewarder],
-        jobs=[jobs.label_batch, upkeep.tidy_lake],
-        sensors=[arrivals.new_episodes],
+        assets=[
+            video.episodes,
+            video.windows,
+            labels.segmenter,
+            labels.captioner,
+            labels.rewarder,
+            checks.check_results,
+        ],
+        asset_checks=[checks.checks],
+        jobs=[jobs.label_batch, jobs.check_batch, upkeep.tidy_lake],
+        sensors=[arrivals.new_episodes, quality.unchecked_batches, quality.failed_runs],
         schedules=[backfill.backfill, upkeep.nightly_tidy],
         resources={
             "lake": LakeResource(),

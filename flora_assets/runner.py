@@ -1,14 +1,14 @@
 """Running the assets from the command line, on the instance that `flora ui` shows."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from uuid import uuid4
 
 import dagster as dg
 from sqlalchemy.exc import DBAPIError
 
-from flora_assets.assets.jobs import assets_of, label_batch, run_config
+from flora_assets.assets.jobs import assets_of, check_batch, label_batch, request_steps
 from flora_assets.assets.reporting import add_batches
 from flora_assets.config.schema import Settings
 from flora_assets.definitions import definitions
@@ -25,21 +25,40 @@ _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 def run_backlog(lake: Lake, backlog: Backlog, settings: Settings, run: Run) -> None:
+    requests = [
+        request_steps(batch_id, steps, retry_failed=run.retry_failed)
+        for batch_id, steps in backlog.items()
+    ]
+    _execute(lake, label_batch.name, requests, settings, run)
+
+
+def run_checks(lake: Lake, batches: Iterable[str], settings: Settings, run: Run) -> None:
+    requests = [dg.RunRequest(partition_key=batch_id) for batch_id in batches]
+    _execute(lake, check_batch.name, requests, settings, run)
+
+
+def _execute(
+    lake: Lake, job_name: str, requests: list[dg.RunRequest], settings: Settings, run: Run
+) -> None:
     resources = {"settings": settings, "progress": run.progress, "budget": run.budget}
-    job = definitions(lake=LakeResource(uri=lake.uri), **resources).resolve_job_def(
-        label_batch.name
-    )
+    job = definitions(lake=LakeResource(uri=lake.uri), **resources).resolve_job_def(job_name)
     with _instance(lake) as instance:
-        add_batches(instance, list(backlog))
-        for batch_id, steps in backlog.items():
+        add_batches(instance, [each.partition_key for each in requests if each.partition_key])
+        for request in requests:
             with alive(instance, run_id := str(uuid4())):
-                job.execute_in_process(
-                    run_config=run_config(steps, retry_failed=run.retry_failed) | _QUIET,
+                _selected(job, request).execute_in_process(
+                    run_config={**request.run_config, **_QUIET},
                     instance=instance,
-                    partition_key=batch_id,
-                    asset_selection=assets_of(steps),
+                    partition_key=request.partition_key,
                     run_id=run_id,
                 )
+
+
+def _selected(job: dg.JobDefinition, request: dg.RunRequest) -> dg.JobDefinition:
+    """Selecting assets alone would bring their checks along."""
+    if request.asset_selection is None:
+        return job
+    return job.get_subset(asset_selection=set(request.asset_selection), asset_check_selection=set())
 
 
 @contextmanager

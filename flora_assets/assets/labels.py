@@ -7,7 +7,8 @@ import dagster as dg
 from flora_assets.assets.reporting import batch_spec, report
 from flora_assets.config.schema import LABELS, ROLE_OF, RoleName
 from flora_assets.labeling.spec import LabelSpec
-from flora_assets.lake.tables import LABEL_TABLES, SEGMENTS, WINDOWS, Table
+from flora_assets.lake.table import Table
+from flora_assets.lake.tables import LABEL_TABLES, SEGMENTS, WINDOWS
 from flora_assets.models.budget import Budget
 from flora_assets.pipeline.label import label_batch
 from flora_assets.pipeline.progress import Progress

@@ -9,7 +9,7 @@ from sqlalchemy.exc import IntegrityError
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from flora_assets.identity import digest
-from flora_assets.lake.tables import Table
+from flora_assets.lake.table import Row, Table
 from flora_assets.notices import model_notices
 from flora_assets.pipeline.batch import Written
 
@@ -51,18 +51,18 @@ def report(table: Table, written: Sequence[Written]) -> dg.MaterializeResult[Non
         if notices := model_notices(models):
             metadata["notice"] = " ".join(notices)
     if rows.height:
-        metadata["preview"] = _preview(rows)
+        first = rows.drop(*_NOT_PREVIEWED, "model", strict=False).head(10)
+        metadata["preview"] = text_table(first.to_dicts())
     versions = [each.version for each in written]
     data_version = dg.DataVersion(digest(versions, repr(rows.rows()), length=16))
     return dg.MaterializeResult(asset_key=table.name, metadata=metadata, data_version=data_version)
 
 
-def _preview(rows: pl.DataFrame) -> dg.TableMetadataValue:
+def text_table(rows: Sequence[Row]) -> dg.TableMetadataValue:
     """A table, not Markdown, so that a model's text stays text."""
-    first = rows.drop(*_NOT_PREVIEWED, "model", strict=False).head(10)
     return dg.MetadataValue.table(
-        [dg.TableRecord({k: _cell(v) for k, v in row.items()}) for row in first.to_dicts()],
-        dg.TableSchema([dg.TableColumn(name) for name in first.columns]),
+        [dg.TableRecord({name: _cell(value) for name, value in row.items()}) for row in rows],
+        dg.TableSchema([dg.TableColumn(name) for name in rows[0]]),
     )
 
 

@@ -2,8 +2,8 @@
 
 import dagster as dg
 
+from flora_assets.lake.catalog import TABLES
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import TABLES
 from flora_assets.lake.upkeep import tidy
 from flora_assets.resources.lake import LakeResource
 

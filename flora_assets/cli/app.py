@@ -1,12 +1,23 @@
 """The `flora` command: its arguments, and its exit status."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from flora_assets.cli import quality_commands
+from flora_assets.cli.arguments import (
+    DEFAULT_LAKE,
+    Config,
+    Lake,
+    Model,
+    Preset,
+    Report,
+    ReportFormat,
+    Rows,
+    Server,
+)
 from flora_assets.errors import FloraError, UsageError
 
 app = typer.Typer(
@@ -16,33 +27,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-class Rows(StrEnum):
-    TABLE = "table"
-    CSV = "csv"
-    JSON = "json"
-
-
-class Report(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-
-
-Lake = Annotated[
-    str, typer.Option(metavar="PATH_OR_URL", envvar="FLORA_LAKE", help="Where the tables are.")
-]
-Config = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", envvar="FLORA_CONFIG", help="Settings.  [default: ./flora.toml]"),
-]
-Server = Annotated[
-    list[str] | None,
-    typer.Option(metavar="URL", help="An OpenAI-style base URL ending in /v1. May be repeated."),
-]
-Model = Annotated[str | None, typer.Option(metavar="NAME", help="The model for all three roles.")]
-ReportFormat = Annotated[Report, typer.Option("--format", case_sensitive=False)]
-DEFAULT_LAKE = "./flora-lake"
 
 
 @app.command()
@@ -68,9 +52,7 @@ def label(
     ] = None,
     server: Server = None,
     model: Model = None,
-    preset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="qwen, nvidia-flora or tiny.")
-    ] = None,
+    preset: Preset = None,
     task: Annotated[str | None, typer.Option(help="The instruction, where there is none.")] = None,
     name: Annotated[str | None, typer.Option(help="The dataset's name in the lake.")] = None,
     rubric: Annotated[
@@ -144,6 +126,9 @@ def ui(
     from flora_assets.cli.ui import serve_ui
 
     raise typer.Exit(serve_ui(lake, config, port))
+
+
+app.add_typer(quality_commands.app)
 
 
 def main() -> None:

@@ -16,12 +16,14 @@ def settings_with_flags(
     model: str | None,
     rubrics: list[str] | None = None,
     only: str | None = None,
+    judge: tuple[str | None, str | None] = (None, None),
     **flags: Any,
 ) -> Settings:
     labels = None if only is None else only.lower().replace(",", " ").split()
     if labels is not None and (not labels or set(labels) - set(LABELS)):
         raise UsageError(f"--only takes some of {','.join(LABELS)}, not {only!r}.")
     models = _given({"url": servers, "name": model, "backend": "server" if servers else None})
+    models["judge"] = _given({"name": judge[0], "url": judge[1], "backend": judge[1] and "server"})
     flags |= {"models": models, "rubrics": rubrics, "labels": labels}
     settings = load_settings(config, _given(flags))
     require_urls(settings)

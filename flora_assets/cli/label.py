@@ -4,7 +4,9 @@ import time
 from collections.abc import Sequence
 from itertools import groupby
 
+from flora_assets.alerts import announce
 from flora_assets.cli.bars import Bars
+from flora_assets.cli.checks import check_what_is_due, print_failed_checks
 from flora_assets.cli.estimate import estimate_total, print_estimate
 from flora_assets.cli.status import print_failures, print_labels
 from flora_assets.cli.terminal import count, money, say, show, show_json
@@ -42,6 +44,11 @@ def run_label(
                 _fulfil(lake, order, settings, Run(bars, budget, terms.retry_failed))
         except SpendingCapError as error:
             stop = error
+        except FloraError as error:
+            if problem := announce(settings.alerts, "run_failed", f"flora label failed: {error}"):
+                bars.warn(problem)
+            raise
+    check_what_is_due(lake, [order.dataset for order in orders], settings)
 
     summary = overview(lake, {order.dataset.name: order.steps for order in orders})
     notes = _all_notes(orders)
@@ -57,6 +64,7 @@ def run_label(
         if "rubric" in settings.labels and not settings.rubrics:
             show("No rubric was given: pass --rubric FILE for rubric rewards.")
         print_failures(summary)
+        print_failed_checks(summary["failed_checks"])
         spent = f", costing {money(budget.spent)}" if budget.spent else ""
         show(f"{count(bars.calls, 'model call')} in {seconds:.0f} s{spent}. The lake is {lake.uri}")
     for notice in summary["notices"]:

@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from flora_assets.cli.checks import print_failed_checks
 from flora_assets.cli.terminal import count, length, money, say, show, show_json, show_table
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import LABELS
@@ -43,6 +44,7 @@ def show_status(location: str, config: Path | None, *, as_json: bool) -> None:
                 "`flora label --dry-run` shows what relabeling would cost; without it, it relabels."
             )
         print_failures(summary)
+        print_failed_checks(summary["failed_checks"])
     for notice in summary["notices"]:
         say(notice, "yellow")
 

@@ -66,6 +66,14 @@ def money(amount: float | None) -> str:
     return f"{amount:,.2f}" if amount >= 1 or not amount else f"{amount:.3g}"
 
 
+def number(value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}"
+
+
+def interval(low: float | None, high: float | None) -> str:
+    return "" if low is None else f"{number(low)} to {number(high)}"
+
+
 def _cell(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_cell, value))}]"

@@ -28,7 +28,7 @@ def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = 
         layers.insert(0, _layer(read_document(config, Settings), config.parent))
     chosen = _merge(*layers)
     if chosen.get("preset", "auto") == "auto":
-        chosen["preset"] = _default_preset(chosen["models"])
+        chosen["preset"] = _default_preset({role: chosen["models"][role] for role in ROLES})
     merged = _merge(_layer(preset_settings(chosen["preset"]), _PRESETS), chosen)
     return validate(merged, Settings, str(config or "settings"))
 
@@ -41,14 +41,17 @@ def require_urls(settings: Settings) -> None:
     for role in ROLES:
         if settings.model(role).backend == "server" and not settings.model(role).url:
             raise UsageError(f"models.{role}.url: the server back end needs a URL, or --server.")
+        if not settings.model(role).name:
+            raise UsageError(f"models.{role}.name: this preset needs a model's name, or --model.")
 
 
 def _layer(settings: Settings, folder: Path) -> Layer:
     """Only what was set, with shared model keys handed to each role and paths made absolute."""
     layer = settings.model_dump(exclude_unset=True)
     models = layer.get("models", {})
-    shared = {key: value for key, value in models.items() if key not in ROLES}
+    shared = {key: value for key, value in models.items() if key not in (*ROLES, "judge")}
     layer["models"] = {role: shared | models.get(role, {}) for role in ROLES}
+    layer["models"]["judge"] = models.get("judge", {})
     if "rubrics" in layer:
         layer["rubrics"] = [to_uri(path, folder) for path in layer["rubrics"]]
     for source in layer.get("sources", ()):

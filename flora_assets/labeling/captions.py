@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
-from flora_assets.config.schema import CaptionOptions
+from flora_assets.config.options import CaptionOptions
 from flora_assets.identity import digest
 from flora_assets.labeling.labeler import Labeler, even, failed, final_text, spread
 from flora_assets.labeling.spec import LabelSpec
-from flora_assets.lake.tables import Row
+from flora_assets.lake.table import Row
 from flora_assets.models.question import Failure, Question
 from flora_assets.models.request import Answer, BadAnswerError, Request
 from flora_assets.video.clock import SECOND, micros

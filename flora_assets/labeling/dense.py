@@ -9,9 +9,9 @@ from itertools import groupby
 
 import numpy as np
 
-from flora_assets.config.schema import DenseOptions
+from flora_assets.config.options import DenseOptions
 from flora_assets.labeling.labeler import NO_TASK, Labeler, failed, final_text
-from flora_assets.lake.tables import Row
+from flora_assets.lake.table import Row
 from flora_assets.models.question import Failure, Question
 from flora_assets.models.request import Answer, BadAnswerError, Request
 from flora_assets.video.clock import SECOND, Clock, Integers

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from flora_assets.config.schema import LabelOptions
+from flora_assets.config.options import LabelOptions
 from flora_assets.identity import digest
 from flora_assets.labeling.prompt import render_prompt
 from flora_assets.labeling.spec import LabelSpec
-from flora_assets.lake.tables import Row
+from flora_assets.lake.table import Row
 from flora_assets.models.question import Failure, Question, Value
 from flora_assets.models.request import BadAnswerError, Sample
 from flora_assets.video.canvas import Canvas, mosaic, row
@@ -93,3 +93,9 @@ def final_text(sample: Sample) -> str:
 
 def failed(failure: Failure, **columns: Any) -> Row:
     return asdict(failure) | columns
+
+
+def closed_object(**properties: object) -> dict[str, Any]:
+    """The JSON schema of an object with exactly these keys."""
+    fields = {"properties": properties, "required": list(properties)}
+    return {"type": "object", **fields, "additionalProperties": False}

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flora_assets.config.schema import OutcomeOptions
+from flora_assets.config.options import OutcomeOptions
 from flora_assets.labeling.labeler import NO_TASK, Labeler, even, failed, final_text
-from flora_assets.lake.tables import Row
+from flora_assets.lake.table import Row
 from flora_assets.models.question import Failure, Question
 from flora_assets.models.request import Answer, BadAnswerError, Request, Token
 from flora_assets.video.clock import SECOND

@@ -37,10 +37,14 @@ def _compile(template: str) -> Template:
     return _JINJA.from_string(template.replace(_FRAMES, ""))
 
 
+def render_text(template: str, **values: Any) -> str:
+    return _compile(template).render(**values)
+
+
 def render_prompt(label: str, template: str, **values: Any) -> tuple[str | Clip, ...]:
     clips: list[Clip] = []
     try:
-        first, *rest = _compile(template).render(_clips=clips, **values).split(_FRAMES)
+        first, *rest = render_text(template, _clips=clips, **values).split(_FRAMES)
     except Exception as error:  # A template is the user's code, and may raise anything.
         raise UsageError(f"{label}.prompt: {error}. It is given: {', '.join(values)}.") from error
     if not clips or len(clips) != len(rest):

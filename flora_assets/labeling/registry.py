@@ -11,6 +11,7 @@ from flora_assets.labeling.labeler import Labeler
 from flora_assets.labeling.outcome import Outcome
 from flora_assets.labeling.rubric import Rubrics
 from flora_assets.labeling.segments import Segments
+from flora_assets.labeling.sheets import Sheets
 from flora_assets.labeling.spec import LabelSpec
 from flora_assets.video.clock import SECOND, Clock
 from flora_assets.video.recording import Camera, Recording
@@ -18,7 +19,6 @@ from flora_assets.video.recording import Camera, Recording
 AnyLabeler = Labeler[Any, Any]
 
 _LABELERS: dict[LabelName, type[AnyLabeler]] = {
-    "segments": Segments,
     "captions": Captions,
     "outcome": Outcome,
     "dense": Dense,
@@ -27,7 +27,11 @@ _LABELERS: dict[LabelName, type[AnyLabeler]] = {
 
 
 def labeler_for(spec: LabelSpec) -> AnyLabeler:
-    return _LABELERS[spec.label](spec)
+    return segmenter_for(spec) if spec.label == "segments" else _LABELERS[spec.label](spec)
+
+
+def segmenter_for(spec: LabelSpec) -> Segments:
+    return Sheets(spec) if spec.options.get("strategy") == "sheets" else Segments(spec)
 
 
 def check_prompt(spec: LabelSpec) -> None:

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
+from flora_assets.config.options import RubricOptions
 from flora_assets.config.rubric import Rubric
-from flora_assets.config.schema import RubricOptions
 from flora_assets.labeling.labeler import NO_TASK, Labeler, even, failed, final_text
-from flora_assets.lake.tables import Row
+from flora_assets.lake.table import Row
 from flora_assets.models.question import Failure, Question
 from flora_assets.models.request import Answer, BadAnswerError, Request, Sample
 from flora_assets.video.canvas import single

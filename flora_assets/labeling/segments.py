@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from flora_assets.config.schema import SegmentOptions
+from flora_assets.config.options import SegmentOptions
 from flora_assets.identity import digest
-from flora_assets.labeling.labeler import Labeler, even, failed, final_text
+from flora_assets.labeling.labeler import Labeler, closed_object, even, failed, final_text
 from flora_assets.labeling.stitching import (
     Action,
     View,
@@ -17,7 +17,7 @@ from flora_assets.labeling.stitching import (
     plan_windows,
     stitch,
 )
-from flora_assets.lake.tables import Row
+from flora_assets.lake.table import Row
 from flora_assets.models.question import Failure, Question
 from flora_assets.models.request import Answer, BadAnswerError, Request
 from flora_assets.video.clock import SECOND, micros
@@ -29,9 +29,12 @@ _TOKENS_A_ROW = 26
 class Segments(Labeler[SegmentOptions, View]):
     options_type = SegmentOptions
 
+    is_shifted = False
+    """Start half a core early, to see whether the answers depend on where windows fall."""
+
     def windows(self, recording: Recording) -> list[Window]:
-        core_s, guard_s = self.options.core_and_guard_s
-        return plan_windows(recording.clock.duration, core_s * SECOND, guard_s * SECOND)
+        core, guard = self._core_and_guard(recording.clock.duration)
+        return plan_windows(recording.clock.duration, core, guard, self.is_shifted * core // 2)
 
     def plan(self, recording: Recording) -> list[Question[View]]:
         return [self._question("segments", recording, window) for window in self.windows(recording)]
@@ -71,6 +74,10 @@ class Segments(Labeler[SegmentOptions, View]):
                     failed(result, unknown_start_s=start / SECOND, unknown_end_s=end / SECOND)
                 )
         return rows
+
+    def _core_and_guard(self, duration: int) -> tuple[int, int]:
+        core_s, guard_s = self.options.core_and_guard_s
+        return core_s * SECOND, guard_s * SECOND
 
     def _views(self, recording: Recording, results: Sequence[View | Failure]) -> list[View]:
         answered = zip(self.windows(recording), results, strict=False)
@@ -132,10 +139,6 @@ def parse(window: Window, tick: int, answer: Answer) -> View:
 
 
 def _schema(first: int, last: int) -> dict[str, Any]:
-    def closed_object(**properties: object) -> dict[str, Any]:
-        fields = {"properties": properties, "required": list(properties)}
-        return {"type": "object", **fields, "additionalProperties": False}
-
     row = closed_object(
         s={"type": "integer", "minimum": first, "maximum": last - 1},
         e={"type": "integer", "minimum": first + 1, "maximum": last},

@@ -51,12 +51,16 @@ def specs_of(settings: Settings) -> dict[str, LabelSpec]:
     """By step. The step `rubric` has no rubric of its own: it is the pattern for the others."""
     specs: dict[str, LabelSpec] = {}
     for label in LABELS:
-        options = getattr(settings, label)
+        options, template = getattr(settings, label), str(label)
+        if settings.segments.strategy == "sheets" and label == "segments":
+            template = "sheets"
+        if settings.segments.strategy == "sheets" and label == "captions":
+            options = options.model_copy(update={"context_s": options.context_s or 2.0})
         specs[label] = LabelSpec(
             label=label,
             model=settings.model(ROLE_OF[label]),
             options=options.model_dump(mode="json", exclude={"prompt"}, exclude_defaults=True),
-            prompt=read_small_text(Path(options.prompt or _PROMPTS / f"{label}.jinja")),
+            prompt=read_small_text(Path(options.prompt or _PROMPTS / f"{template}.jinja")),
         )
     for rubric in read_rubrics(settings.rubrics):
         spec = specs["rubric"].with_rubric(rubric)

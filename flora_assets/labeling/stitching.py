@@ -42,7 +42,7 @@ class Window:
     def kept(self) -> Span:
         """The core, as far as the episode goes."""
         start = self.origin + self.guard
-        return start, min(self.duration, start + self.core)
+        return max(0, start), min(self.duration, start + self.core)
 
     def over_next_seam(self) -> "Window":
         return replace(self, origin=self.origin + self.core // 2)
@@ -60,8 +60,8 @@ class View:
         )
 
 
-def plan_windows(duration: int, core: int, guard: int) -> list[Window]:
-    return [Window(start - guard, core, guard, duration) for start in range(0, duration, core)]
+def plan_windows(duration: int, core: int, guard: int, early: int = 0) -> list[Window]:
+    return [Window(start - guard, core, guard, duration) for start in range(-early, duration, core)]
 
 
 class _Pairing:

@@ -19,7 +19,8 @@ from tenacity import (
 )
 
 from flora_assets.errors import FloraError, UsageError
-from flora_assets.lake.tables import TABLES, Row, Table
+from flora_assets.lake.catalog import TABLES
+from flora_assets.lake.table import Row, Table
 from flora_assets.storage import is_remote, to_uri
 
 FORMAT_VERSION = 1
@@ -52,13 +53,14 @@ class Lake:
         self._options = {"allow_http": "true"} if plain_http and is_remote(self.uri) else {}
 
     @classmethod
-    def open(cls, location: str | Path) -> Self:
+    def open(cls, location: str | Path, *, to_write: bool = False) -> Self:
+        """To write, an older lake first gains the tables that it lacks."""
         lake = cls(location)
         if not lake.exists():
             raise FloraError(
                 f"There is no lake at {lake.uri}. Run `flora label SOURCE`, or pass --lake."
             )
-        return lake
+        return cls.create(location) if to_write else lake
 
     @classmethod
     def create(cls, location: str | Path) -> Self:

@@ -1,35 +1,9 @@
-"""Every table, declared once. Delta schemas, Dagster metadata and docs/tables.md derive from it."""
-
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+"""The tables of labeling."""
 
 import polars as pl
 
-Row: TypeAlias = dict[str, Any]
-
-TEXT, INTEGER, REAL, FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
-MOMENT = pl.Datetime("us", "UTC")
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    name: str
-    description: str
-    columns: Mapping[str, tuple[pl.DataType, str]]
-    by_batch: bool = True
-    """Partitioned by batch_id, so that writers of different batches never conflict."""
-
-    @property
-    def schema(self) -> pl.Schema:
-        return pl.Schema({name: dtype for name, (dtype, _) in self.columns.items()})
-
-    def frame(self, rows: Iterable[Row]) -> pl.DataFrame:
-        rows = list(rows)
-        if undeclared := {name for row in rows for name in row} - set(self.columns):
-            raise KeyError(f"{self.name} has no column {sorted(undeclared)}")
-        return pl.DataFrame(rows, self.schema)
-
+from flora_assets.config.schema import LabelName
+from flora_assets.lake.table import FLAG, INTEGER, MOMENT, REAL, TEXT, Table
 
 _EPISODE = {"episode_id": (TEXT, "`<dataset>/<key>`.")}
 _DATASET = {"dataset": (TEXT, "The dataset's name.")}
@@ -254,14 +228,10 @@ PINS = Table(
     by_batch=False,
 )
 
-LABEL_TABLES = {
+LABEL_TABLES: dict[LabelName, Table] = {
     "segments": SEGMENTS,
     "captions": CAPTIONS,
     "outcome": OUTCOME_REWARDS,
     "dense": DENSE_REWARDS,
     "rubric": RUBRIC_REWARDS,
 }
-TABLES = (
-    *(DATASETS, FILES, ARRIVALS, COMPLETIONS, EPISODES, WINDOWS),
-    *(*LABEL_TABLES.values(), MODEL_CALLS, PINS),
-)

@@ -5,7 +5,8 @@ from contextlib import suppress
 from deltalake.exceptions import CommitFailedError
 
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import PINS, Table
+from flora_assets.lake.table import Table
+from flora_assets.lake.tables import PINS
 
 RETENTION_HOURS = 7 * 24
 """How long replaced files stay, for queries that are still reading them."""

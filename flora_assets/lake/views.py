@@ -5,8 +5,8 @@ from pathlib import Path
 
 import duckdb
 
+from flora_assets.lake.catalog import TABLES
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import TABLES
 
 _SQL = Path(__file__).parent.parent / "sql"
 

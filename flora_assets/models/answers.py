@@ -10,7 +10,8 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import EPISODES, MODEL_CALLS, Row
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import EPISODES, MODEL_CALLS
 from flora_assets.models.request import Answer, Sample
 
 SAMPLES = TypeAdapter(tuple[Sample, ...])

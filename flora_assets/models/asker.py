@@ -11,7 +11,7 @@ from typing import Any
 
 from flora_assets.config.schema import Model
 from flora_assets.errors import EpisodeError, ServerError
-from flora_assets.lake.tables import Row
+from flora_assets.lake.table import Row
 from flora_assets.models.answers import SAMPLES, StoredAnswers
 from flora_assets.models.backends import connect
 from flora_assets.models.budget import Meter

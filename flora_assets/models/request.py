@@ -40,9 +40,12 @@ class Request:
     def thinking_budget(self) -> int:
         return max(self.max_tokens - ANSWER_ROOM, self.max_tokens // 2)
 
+    def travels_as_video(self, model: Model) -> bool:
+        return model.takes_video and {clip.sheet for clip in self.clips} == {0}
+
     def prompt_tokens(self, model: Model) -> int:
         """By Qwen3.5's rule: a token for 32x32 pixels of an image, or of a pair of frames."""
-        frames_a_picture = 2 if model.transport == "video" else 1
+        frames_a_picture = 2 if self.travels_as_video(model) else 1
         vision = sum(
             math.ceil(len(clip.times) / frames_a_picture)
             * (clip.canvas.width * clip.canvas.height // 32**2 + _TIME_LABEL_TOKENS)
@@ -52,10 +55,7 @@ class Request:
 
     def key(self, model: Model) -> str:
         """All that shapes the answer, known without decoding. Changing it orphans paid answers."""
-        parts = [
-            part if isinstance(part, str) else [part.canvas.identity, part.times, part.shown]
-            for part in self.parts
-        ]
+        parts = [part if isinstance(part, str) else part.identity for part in self.parts]
         sampling = [self.max_tokens, float(self.temperature), self.samples, self.thinking]
         return digest(model.identity(), parts, float(self.fps or 0), sampling, self.logprobs)
 
@@ -71,8 +71,9 @@ class Request:
             if isinstance(part, str):
                 text += part
                 continue
-            for shown, jpeg in zip(part.shown, next(frames), strict=True):
-                yield f"{text}<{shown / SECOND:.2f} s>"
+            for shown, jpeg in zip(part.shown, next(frames), strict=not part.sheet):
+                if label := text if part.sheet else f"{text}<{shown / SECOND:.2f} s>":
+                    yield label
                 yield jpeg
                 text = ""
         if text:

@@ -28,9 +28,11 @@ _REMEDIES = {
     r"trust.request.mm.kwargs|media_io_kwargs": "Start vLLM with --trust-request-mm-kwargs.",
     r"reasoning.(parser|config)|thinking_token": "Start vLLM with --reasoning-parser qwen3.",
     r"limit.mm.per.prompt|at most \d+ (video|image)": "Raise vLLM's --limit-mm-per-prompt.",
-    r"logprobs": "Start vLLM with --max-logprobs 20.",
+    r"logprobs": 'Start vLLM with --max-logprobs 20, or set omit = ["logprobs"] under [models].',
+    r"\b(temperature|seed)\b|['\"`]n['\"`]": "List that field in omit, under [models].",
+    r"chat_template_kwargs": 'Set api = "openai" under [models], or pass --preset hosted.',
     r"video_url": 'Set transport = "images" under [models].',
-    r"structured_outputs": "Set constrain = false under [models].",
+    r"structured_outputs|response_format": "Set constrain = false under [models].",
 }
 
 
@@ -97,7 +99,8 @@ class Server:
     async def _answers_plain_text(self) -> bool:
         """Otherwise one request that crashes the server would hold up its batch for ever."""
         greeting = [{"role": "user", "content": "Hello."}]
-        body = {"model": self._model.name, "messages": greeting, "max_tokens": 1}
+        limit = "max_tokens" if self._model.api == "vllm" else "max_completion_tokens"
+        body = {"model": self._model.name, "messages": greeting, limit: 16}
         try:
             await self._send(json.dumps(body).encode())
         except (_TransientError, RefusedError):

@@ -12,28 +12,42 @@ Json = dict[str, Any]
 
 
 def request_body(model: Model, request: Request, jpegs: Jpegs) -> Json:
-    as_video = model.transport == "video"
+    as_video = request.travels_as_video(model)
     content = _video_parts(request, jpegs) if as_video else _image_parts(request, jpegs)
+    optional = {"temperature": request.temperature, "seed": request.seed, "n": request.samples}
     body: Json = {
         "model": model.name,
         "messages": [{"role": "user", "content": list(content)}],
-        "max_tokens": request.max_tokens,
-        "temperature": request.temperature,
-        "seed": request.seed,
-        "n": request.samples,
-        "chat_template_kwargs": {"enable_thinking": request.thinking},
+        **{name: value for name, value in optional.items() if name not in model.omit},
+        **(_vllm_fields if model.api == "vllm" else _openai_fields)(model, request),
     }
-    if as_video:
-        # Without both keys, vLLM silently keeps 32 frames and times them at 1 fps.
-        body["media_io_kwargs"] = {"video": {"num_frames": -1, **_clock(request)}}
-    if model.constrain:
-        schema = request.json_schema
-        body["structured_outputs"] = {"json": schema} if schema else {"regex": request.regex}
-    if request.thinking:
-        body["thinking_token_budget"] = request.thinking_budget
-    if request.logprobs:
+    if request.logprobs and "logprobs" not in model.omit:
         body |= {"logprobs": True, "top_logprobs": 20}
     return body
+
+
+def _vllm_fields(model: Model, request: Request) -> Json:
+    fields: Json = {
+        "max_tokens": request.max_tokens,
+        "chat_template_kwargs": {"enable_thinking": request.thinking},
+    }
+    if request.travels_as_video(model):
+        # Without both keys, vLLM silently keeps 32 frames and times them at 1 fps.
+        fields["media_io_kwargs"] = {"video": {"num_frames": -1, **_clock(request)}}
+    if model.constrain:
+        schema = request.json_schema
+        fields["structured_outputs"] = {"json": schema} if schema else {"regex": request.regex}
+    if request.thinking:
+        fields["thinking_token_budget"] = request.thinking_budget
+    return fields
+
+
+def _openai_fields(model: Model, request: Request) -> Json:
+    fields: Json = {"max_completion_tokens": request.max_tokens}
+    if model.constrain and request.json_schema:
+        schema = {"name": "answer", "strict": True, "schema": request.json_schema}
+        fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return fields
 
 
 def _clock(request: Request) -> Json:

@@ -1,6 +1,7 @@
 """One sealed batch: its episodes, and the steps it has finished."""
 
 import json
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,7 +12,8 @@ import polars as pl
 from flora_assets.errors import FloraError, SourceError
 from flora_assets.labeling.spec import LabelSpec
 from flora_assets.lake.store import Lake, latest
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES, Row, Table
+from flora_assets.lake.table import Row, Table
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES
 from flora_assets.pipeline.datasets import Dataset, remembered
 from flora_assets.storage import is_reachable
 from flora_assets.video.clock import SECOND, Clock
@@ -94,6 +96,21 @@ class Batch:
             completion["settings"] = json.dumps(spec.identity())
         self.lake.append(COMPLETIONS, [completion])
         return Written(step, version, frame)
+
+
+def locate(lake: Lake, episode_ids: Collection[str]) -> list[tuple[str, Recording]]:
+    """The batch and recording of each of these episodes that is there and readable."""
+    is_wanted = pl.col("episode_id").is_in(list(episode_ids))
+    present = latest(lake.scan(ARRIVALS).filter(is_wanted), "episode_id").filter(removed=False)
+    arrivals = lake.collect(present.sort("episode_id"))
+    in_batches = pl.col("batch_id").is_in(arrivals["batch_id"].unique().to_list())
+    rows = lake.read(EPISODES, in_batches, is_wanted, status="ok").to_dicts()
+    probed = {(row["batch_id"], row["episode_id"]): row for row in rows}
+    return [
+        (arrival["batch_id"], recording_of(arrival, row))
+        for arrival in arrivals.to_dicts()
+        if (row := probed.get((arrival["batch_id"], arrival["episode_id"])))
+    ]
 
 
 def tracks_of(arrival: Row) -> tuple[Track, ...]:

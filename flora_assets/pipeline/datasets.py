@@ -5,10 +5,12 @@ from datetime import UTC, datetime
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
+from flora_assets.config.checks import Checks
 from flora_assets.config.schema import Source
 from flora_assets.labeling.spec import LabelSpec
 from flora_assets.lake.store import Lake, latest
-from flora_assets.lake.tables import DATASETS, Row
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import DATASETS
 
 
 class Dataset(BaseModel):
@@ -19,6 +21,7 @@ class Dataset(BaseModel):
     """By step, whether it was asked for or not: the UI can materialize any asset."""
     steps: tuple[str, ...]
     """Those that have been asked for, and that backfills keep complete."""
+    checks: Checks = Checks()
     paused: bool = False
     """A spending cap stopped it. Nothing labels it by itself until someone asks again."""
 

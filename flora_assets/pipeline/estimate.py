@@ -15,7 +15,8 @@ from flora_assets.labeling.labeler import spread
 from flora_assets.labeling.registry import labeler_for
 from flora_assets.labeling.spec import LabelSpec
 from flora_assets.lake.store import Lake, latest
-from flora_assets.lake.tables import ARRIVALS, Row
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import ARRIVALS
 from flora_assets.models.answers import stored_answers
 from flora_assets.models.question import Failure, Question
 from flora_assets.pipeline.backlog import backlog

@@ -14,7 +14,8 @@ from flora_assets.config.schema import Batches
 from flora_assets.errors import EpisodeError
 from flora_assets.identity import digest
 from flora_assets.lake.store import Lake, latest
-from flora_assets.lake.tables import ARRIVALS, EPISODES, FILES, Row
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import ARRIVALS, EPISODES, FILES
 from flora_assets.pipeline.batch import recording_of, tracks_of
 from flora_assets.sources.discovery import read_episodes
 from flora_assets.sources.episode import Episode

@@ -1,9 +1,7 @@
 """Labeling a batch: plan, ask, assemble, write."""
 
-import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import aclosing
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -12,16 +10,14 @@ from flora_assets.errors import SpendingCapError
 from flora_assets.labeling.captions import Captions, segments_by_episode
 from flora_assets.labeling.registry import AnyLabeler, labeler_for
 from flora_assets.labeling.spec import LabelSpec
-from flora_assets.lake.tables import LABEL_TABLES, SEGMENTS, Row
-from flora_assets.models.answers import CallLog, stored_answers
-from flora_assets.models.asker import Asker
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import LABEL_TABLES, SEGMENTS
 from flora_assets.models.question import Question
+from flora_assets.pipeline.asking import Ask, Errand, ask_about
 from flora_assets.pipeline.batch import Batch, Written
 from flora_assets.pipeline.datasets import remember
 from flora_assets.pipeline.run import Run
 from flora_assets.video.recording import Recording
-
-Ask = Callable[[Recording, Sequence[Question[Any]]], Awaitable[list[Any]]]
 
 
 def label_batch(batch: Batch, steps: Sequence[str], run: Run) -> Iterator[Written]:
@@ -53,33 +49,14 @@ def batch_labeler(batch: Batch, spec: LabelSpec) -> AnyLabeler:
 
 
 def _label(batch: Batch, labelers: list[AnyLabeler], run: Run) -> list[list[Row]]:
-    spec, recordings, progress = labelers[0].spec, batch.recordings, run.progress
-    meter = run.budget.meter(batch.lake, spec.model)
-    stored = stored_answers(batch.lake, {each.revision for each in recordings}, spec.model.name)
-    progress.begin(", ".join(dict.fromkeys(each.spec.label for each in labelers)), len(recordings))
-
-    def log(call: Row) -> None:
-        calls.add(call | {"batch_id": batch.batch_id, "role": spec.role})
-        progress.call_done()
-
-    async def one(asker: Asker, recording: Recording) -> list[list[Row]]:
-        rows = await label_episode(asker.ask, labelers, recording)
-        progress.episode_done()
-        return rows
-
-    async def every() -> list[list[list[Row]]]:
-        asker = Asker(spec.model, stored, log, meter, retry_failed=run.retry_failed)
-        async with aclosing(asker):
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(one(asker, recording)) for recording in recordings]
-            asker.blame_server_if_all_refused()
-        return [task.result() for task in tasks]
-
-    with CallLog(batch.lake).saving() as calls:
-        try:
-            episodes = asyncio.run(every())
-        except BaseExceptionGroup as errors:
-            raise _first(errors) from None
+    spec = labelers[0].spec
+    episodes = ask_about(
+        batch.lake,
+        [(batch.batch_id, recording) for recording in batch.recordings],
+        Errand(", ".join(dict.fromkeys(e.spec.label for e in labelers)), spec.role, spec.model),
+        run,
+        lambda ask, recording: label_episode(ask, labelers, recording),
+    )
     return [[row for rows in episodes for row in rows[i]] for i in range(len(labelers))]
 
 
@@ -112,8 +89,3 @@ def _provenance(spec: LabelSpec, recording: Recording) -> Row:
         "model": spec.model.name,
         "prompt_version": spec.prompt_version,
     }
-
-
-def _first(error: BaseException) -> BaseException:
-    """Requests in flight fail together, for one reason."""
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

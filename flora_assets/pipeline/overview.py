@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import Row
+from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect, named_queries
 from flora_assets.notices import model_notices
 
@@ -36,6 +36,7 @@ def overview(lake: Lake, steps: Mapping[str, Sequence[str]]) -> dict[str, Any]:
         "datasets": rows(_EPISODES),
         "labels": labels,
         "failures": rows(named_queries()["failure_reasons"]),
+        "failed_checks": rows(named_queries()["failed_checks"]),
         "cost": rows(named_queries()["cost"]),
         "notices": model_notices(row["model"] for row in labels),
     }

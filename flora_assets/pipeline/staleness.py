@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 
 import polars as pl
 
+from flora_assets.config.checks import Checks
 from flora_assets.config.load import preset_settings
 from flora_assets.config.schema import Settings
 from flora_assets.labeling.spec import LabelSpec, specs_of
@@ -33,6 +34,13 @@ def wanted_specs(
         return spec.model_copy(update={"model": earlier.model, "options": earlier.options | own})
 
     return {step: with_earlier_model(s) if s.model.is_tiny else s for step, s in specs.items()}
+
+
+def wanted_checks(dataset: Dataset | None, settings: Settings) -> Checks:
+    """Settings without a [checks] table leave a dataset's thresholds as they were."""
+    return (
+        dataset.checks if dataset and "checks" not in settings.model_fields_set else settings.checks
+    )
 
 
 def keep_as_labeled(dataset: Dataset, wanted: Specs, relabel: Collection[str]) -> Specs:

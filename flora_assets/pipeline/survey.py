@@ -8,8 +8,10 @@ from typing import Any
 from flora_assets.errors import EpisodeError
 from flora_assets.identity import digest
 from flora_assets.labeling.dense import Dense
+from flora_assets.labeling.registry import segmenter_for
 from flora_assets.labeling.segments import Segments
-from flora_assets.lake.tables import EPISODES, WINDOWS, Row
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import EPISODES, WINDOWS
 from flora_assets.pipeline.batch import Batch, Written, probed_row, tracks_of
 from flora_assets.pipeline.datasets import Dataset
 from flora_assets.pipeline.progress import Progress
@@ -63,7 +65,7 @@ def windows_version(dataset: Dataset) -> str:
 
 def plan_windows(batch: Batch) -> Written:
     specs = batch.dataset.specs
-    segments, dense = Segments(specs["segments"]), Dense(specs["dense"])
+    segments, dense = segmenter_for(specs["segments"]), Dense(specs["dense"])
     rows = [row for each in batch.recordings for row in _windows(each, segments, dense)]
     return batch.write(WINDOWS, "windows", windows_version(batch.dataset), rows)
 

@@ -28,7 +28,9 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
             yield self
 
     @contextmanager
-    def claim(self, context: dg.AssetExecutionContext) -> Iterator[Batch]:
+    def claim(
+        self, context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext
+    ) -> Iterator[Batch]:
         """The run's batch. Runs on one machine take turns at an op, so neither pays twice."""
         batch_id = context.partition_key
         with lock(context.instance, f"{batch_id}.{context.op_def.name}"):

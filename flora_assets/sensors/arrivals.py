@@ -37,7 +37,9 @@ def new_episodes(
     fresh = {
         batch: steps
         for batch, steps in idle_backlog(context.instance, tables, datasets).items()
-        if not context.instance.get_runs(dg.RunsFilter(tags={"dagster/partition": batch}), limit=1)
+        if not context.instance.get_runs(
+            dg.RunsFilter(job_name=label_batch.name, tags={"dagster/partition": batch}), limit=1
+        )
     }
     return dg.SensorResult(
         run_requests(context.instance, fresh),

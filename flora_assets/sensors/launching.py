@@ -6,7 +6,7 @@ from itertools import islice
 
 import dagster as dg
 
-from flora_assets.assets.jobs import assets_of, run_config
+from flora_assets.assets.jobs import request_steps
 from flora_assets.assets.reporting import add_batches
 from flora_assets.config.schema import Settings
 from flora_assets.lake.store import Lake
@@ -15,7 +15,7 @@ from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.datasets import Dataset
 from flora_assets.resources.liveness import live_runs
 
-_MOST_RUNS_A_TICK = 500
+MOST_RUNS_A_TICK = 500
 
 
 def why_not_now(lake: Lake, settings: Settings) -> str | None:
@@ -25,10 +25,14 @@ def why_not_now(lake: Lake, settings: Settings) -> str | None:
     return "Today's spending cap is reached." if cap and spent_today(lake) >= cap else None
 
 
+def busy_batches(instance: dg.DagsterInstance) -> set[str | None]:
+    return {run.tags.get("dagster/partition") for run in live_runs(instance)}
+
+
 def idle_backlog(
     instance: dg.DagsterInstance, lake: Lake, datasets: Iterable[Dataset]
 ) -> dict[str, list[str]]:
-    busy = {run.tags.get("dagster/partition") for run in live_runs(instance)}
+    busy = busy_batches(instance)
     return {
         batch: steps
         for dataset in datasets
@@ -42,12 +46,8 @@ def run_requests(
     instance: dg.DagsterInstance, pending: dict[str, list[str]]
 ) -> list[dg.RunRequest]:
     add_batches(instance, list(pending))
+    # The lake says what is done, so a key has only to differ from the others.
     return [
-        dg.RunRequest(
-            run_key=f"{batch}@{time.time():.0f}",  # The lake says what is done, not this key.
-            partition_key=batch,
-            asset_selection=assets_of(steps),
-            run_config=run_config(steps),
-        )
-        for batch, steps in islice(pending.items(), _MOST_RUNS_A_TICK)
+        request_steps(batch, steps, f"{batch}@{time.time():.0f}")
+        for batch, steps in islice(pending.items(), MOST_RUNS_A_TICK)
     ]

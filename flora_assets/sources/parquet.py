@@ -31,7 +31,7 @@ def task_indices(uri: str) -> dict[int, list[int]]:
         names = parquet.schema_arrow.names
         column = next((name for name in _TASK_COLUMNS if name in names), None)
         if column and "episode_index" in names:
-            pairs = zip(_scalars(parquet, "episode_index"), _scalars(parquet, column), strict=True)
+            pairs = zip(scalars(parquet, "episode_index"), scalars(parquet, column), strict=True)
             for episode, task in dict.fromkeys(pairs):
                 indices.setdefault(episode, []).append(task)
     return indices
@@ -43,7 +43,7 @@ def open_images(track: Track) -> Iterator[Stills]:
     with open_parquet(track.uri) as parquet:
         if not {track.camera, "episode_index"} <= set(parquet.schema_arrow.names):
             raise unreadable(track.uri, f"it lacks the column {track.camera} or episode_index")
-        rows = np.flatnonzero(np.equal(_scalars(parquet, "episode_index"), episode))
+        rows = np.flatnonzero(np.equal(scalars(parquet, "episode_index"), episode))
 
         def read(indices: Sequence[int]) -> Iterator[bytes]:
             for image in _cells(parquet, track.camera, set(rows[list(indices)].tolist())):
@@ -68,7 +68,7 @@ def _cells(parquet: pq.ParquetFile, column: str, rows: set[int]) -> Iterator[obj
         yield from (cell.as_py() for row, cell in wanted if row in rows)
 
 
-def _scalars(parquet: pq.ParquetFile, column: str) -> list[int]:
+def scalars(parquet: pq.ParquetFile, column: str) -> list[int]:
     # A feature of shape [1] is stored either bare or as a list of one.
     values = parquet.read([column])[0].to_pylist()
     return [value[0] if isinstance(value, list) else value for value in values]

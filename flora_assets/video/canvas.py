@@ -53,9 +53,20 @@ def single(camera: Camera, pixels: int, min_pixels: int = 0) -> Canvas:
 
 def mosaic(cameras: Sequence[Camera], pixels: int) -> Canvas:
     """The main camera above; left and right wrist below it."""
+    return _fit(_mosaic_cells(cameras), pixels)
+
+
+def thumbnail(cameras: Sequence[Camera], width: int) -> Canvas:
+    """A mosaic of this width. It is part of a larger picture, so its sides are free."""
+    cells = _mosaic_cells(cameras)
+    full_width, full_height = _extent(cells)
+    return _scale(cells, _even(width), max(4, _even(width * full_height / full_width)))
+
+
+def _mosaic_cells(cameras: Sequence[Camera]) -> list[Panel]:
     main, *others = cameras
     if not others:
-        return single(main, pixels)
+        return [Panel(main, "", 0, 0, main.width, main.height)]
     half = main.width // 2
     height = max(half * camera.height // camera.width for camera in others[:2])
     left, right, _ = _flanks(others[:2])
@@ -63,7 +74,7 @@ def mosaic(cameras: Sequence[Camera], pixels: int) -> Canvas:
     for camera, place, x in ((left, "at the bottom left", 0), (right, "at the bottom right", half)):
         if camera:
             cells.append(Panel(camera, place, x, main.height, half, height))
-    return _fit(cells, pixels)
+    return cells
 
 
 def row(cameras: Sequence[Camera], pixels: int) -> Canvas:
@@ -103,9 +114,15 @@ def _flanks(others: Sequence[Camera]) -> tuple[Camera | None, Camera | None, lis
 
 def _fit(cells: list[Panel], pixels: int, min_pixels: int = 0) -> Canvas:
     """Scale cells laid out at their own size to the pixel budget."""
-    full_width = max(cell.x + cell.width for cell in cells)
-    full_height = max(cell.y + cell.height for cell in cells)
-    width, height = _size(full_width, full_height, pixels, min_pixels)
+    return _scale(cells, *_size(*_extent(cells), pixels, min_pixels))
+
+
+def _extent(cells: list[Panel]) -> tuple[int, int]:
+    return max(c.x + c.width for c in cells), max(c.y + c.height for c in cells)
+
+
+def _scale(cells: list[Panel], width: int, height: int) -> Canvas:
+    full_width, full_height = _extent(cells)
     scale_x, scale_y = width / full_width, height / full_height
     panels = []
     for cell in cells:

@@ -9,6 +9,7 @@ from av import VideoFrame
 from flora_assets.video.canvas import Canvas
 from flora_assets.video.painter import Painter
 from flora_assets.video.recording import Camera, Footage
+from flora_assets.video.sheets import contact_sheets
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,12 @@ class Clip:
     """On the episode's clock."""
     shown: tuple[int, ...]
     """The same frames on the clock that the model sees."""
+    sheet: int = 0
+    """If set, the frames travel as contact sheets of this many."""
+
+    @property
+    def identity(self) -> list[object]:
+        return [self.canvas.identity, self.times, self.shown, *[self.sheet] * bool(self.sheet)]
 
 
 Jpegs = list[list[bytes]]
@@ -42,7 +49,10 @@ def render(
             times_of[panel.camera].add(time)
     complete_at = defaultdict(list)
     for index, clips in enumerate(requests):
-        complete_at[max(max(clip.times) for clip in clips)].append(index)
+        if clips:
+            complete_at[max(max(clip.times) for clip in clips)].append(index)
+        else:
+            yield index, []
 
     playheads = {c: _play(footage[c], c, sorted(times)) for c, times in times_of.items()}
     painters = {canvas: Painter(canvas) for canvas in {canvas for canvas, _ in uses}}
@@ -52,12 +62,16 @@ def render(
         uses[canvas, time] -= 1
         return jpegs[canvas, time] if uses[canvas, time] else jpegs.pop((canvas, time))
 
+    def pictures(clip: Clip) -> list[bytes]:
+        taken = [take(clip.canvas, time) for time in clip.times]
+        return list(contact_sheets(taken, clip.shown, clip.sheet)) if clip.sheet else taken
+
     for time in sorted(canvases_at):
         frames = {c: next(playhead) for c, playhead in playheads.items() if time in times_of[c]}
         for canvas in canvases_at[time]:
             jpegs[canvas, time] = painters[canvas].paint([frames[p.camera] for p in canvas.panels])
         for index in complete_at[time]:
-            yield index, [[take(clip.canvas, t) for t in clip.times] for clip in requests[index]]
+            yield index, [pictures(clip) for clip in requests[index]]
 
 
 def _play(footage: Footage, camera: Camera, times: list[int]) -> Iterator[VideoFrame]:

@@ -41,7 +41,7 @@ def test_a_run_is_on_the_instance_with_counts_and_previews(label):
     label("data")
     with open_instance(Lake("flora-lake")) as instance:
         assert instance.get_dynamic_partitions("batches") == ["data-00001", "data-00002"]
-        assert [run.is_success for run in instance.get_runs()] == [True, True]
+        assert [run.is_success for run in instance.get_runs()] == [True] * 4
         assert not instance.telemetry_enabled
         event = instance.get_latest_materialization_event(dg.AssetKey("captions"))
     metadata = event.asset_materialization.metadata

@@ -4,8 +4,9 @@ import pytest
 from deltalake import DeltaTable
 
 from flora_assets.errors import FloraError
+from flora_assets.lake.catalog import TABLES
 from flora_assets.lake.store import FORMAT_VERSION, Lake
-from flora_assets.lake.tables import CAPTIONS, TABLES
+from flora_assets.lake.tables import CAPTIONS
 from flora_assets.lake.views import connect
 
 PROMISED = {

@@ -51,12 +51,11 @@ def tick(instance):
         ) as context:
             requests = trigger.evaluate_tick(context).run_requests
         for request in requests:
-            job.execute_in_process(
-                request.run_config,
-                instance,
-                request.partition_key,
-                raise_on_error=False,
-                asset_selection=request.asset_selection,
+            job.get_subset(
+                asset_selection=set(request.asset_selection),
+                asset_check_selection=set(request.asset_check_keys),
+            ).execute_in_process(
+                request.run_config, instance, request.partition_key, raise_on_error=False
             )
         return [request.partition_key for request in requests]
 
@@ -169,6 +168,7 @@ def test_the_real_daemon_labels_each_arrival_once(server, configure, query):
         with urllib.request.urlopen(urllib.request.Request(url, body, headers)) as response:
             assert b"LaunchBackfillSuccess" in response.read()
         wait_until(lambda: "data/ep3" in labeled() and len(labeled("dense_rewards")) == 2)
+        wait_until(lambda: query("FROM check_results WHERE status = 'passed'"))
     finally:
         go_on.set()
         ui.terminate()

@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 from typing import get_args
 
-from flora_assets.config.schema import Model, Models, Section, Settings
-from flora_assets.lake.tables import TABLES
+from flora_assets.config.schema import Model, Models, Settings
+from flora_assets.config.section import Section
+from flora_assets.lake.catalog import TABLES
 from flora_assets.lake.views import named_queries, view_descriptions
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -20,7 +21,11 @@ def _table(header, rows):
 def _default(field):
     if field.is_required():
         return "required"
-    return "" if field.default in (None, "", (), {}) else f"`{json.dumps(field.default)}`"
+    return (
+        ""
+        if field.default_factory or field.default in (None, "", ())
+        else f"`{json.dumps(field.default)}`"
+    )
 
 
 def _keys(title, schema):

@@ -14,6 +14,7 @@ from tests.support.painted import read_mark
 from tests.support.truth import Truth, segments_answer
 
 KINDS = {
+    "Candidate:": "judge",
     '"segments"': "segments",
     "TARGET": "captions",
     "Score:": "outcome",
@@ -130,6 +131,8 @@ class ScriptedServer:
                 self.in_flight -= 1
 
     def truthful(self, call):
+        if call.kind == "judge":
+            return _judge(call)
         truth = self.truths.get(call.episode) or Truth(1e6, [(0.5, 1.5)])
         return getattr(self, f"_{call.kind}")(call, truth)
 
@@ -174,6 +177,20 @@ class ScriptedServer:
         steps = [re.findall(r"- ([\d.]+) points", step) for step in call.text.split("\nStep ")[1:]]
         pick = max if truth.score == 5 else min
         return f"ANSWER: [{', '.join(pick(points, key=float) for points in steps)}]"
+
+
+def _judge(call):
+    """The first word is the action, and the others are its objects."""
+    texts = re.findall(r"^(?:Reference|Candidate): (.*)", call.text, re.MULTILINE)
+    (verb, *objects), (its_verb, *its_objects) = (json.loads(text).split() for text in texts)
+    if "yes or no" in call.text:
+        return "Yes." if (verb, objects) == (its_verb, its_objects) else "no"
+    action, identity = (
+        "covered" if same else "wrong" for same in (verb == its_verb, objects == its_objects)
+    )
+    return json.dumps(
+        {"action": action, "identity": identity, "coordination": "unstated", "detail": "unstated"}
+    )
 
 
 def _valid_range(call):

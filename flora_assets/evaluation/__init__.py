@@ -1,0 +1,1 @@
+"""Scoring labels against references, and probing models without any."""

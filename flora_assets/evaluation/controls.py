@@ -1,0 +1,159 @@
+"""One episode's probe: the same questions about the real clip and about altered ones.
+
+A control changes only which frames are shown, so the prompt's text gives nothing away.
+"""
+
+import asyncio
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from flora_assets.evaluation.case import intervals
+from flora_assets.evaluation.matching import Interval, even_cuts, f1
+from flora_assets.labeling.captions import Captions, Segment
+from flora_assets.labeling.outcome import Outcome
+from flora_assets.labeling.registry import AnyLabeler, segmenter_for
+from flora_assets.labeling.spec import LabelSpec
+from flora_assets.lake.table import Row
+from flora_assets.models.question import Question
+from flora_assets.pipeline.asking import Ask
+from flora_assets.pipeline.label import label_episode
+from flora_assets.video.clock import SECOND, Clock
+from flora_assets.video.recording import Recording
+from flora_assets.video.render import Clip
+
+Warp = Callable[[int], int]
+Results = dict[str, tuple[float, float | None]]
+"""By test: a value from 0 to 1, and what chance would give."""
+
+# Differences smaller than these are ties: in points of score, and in shares.
+_SCORE_MARGIN, _SHARE_MARGIN = 0.25, 0.1
+_ACTION = 4 * SECOND
+
+
+def _warps(start: int, end: int) -> dict[str, Warp]:
+    return {
+        "frozen": lambda time: start,
+        "cut_off": lambda time: min(time, (start + end) // 2),
+        "reversed": lambda time: start + end - time,
+    }
+
+
+def _won(lead: float, margin: float) -> tuple[float, float]:
+    return (0.5 if abs(lead) < margin else float(lead > 0)), 0.5
+
+
+@dataclass(frozen=True)
+class Subject:
+    ask: Ask
+    recording: Recording
+    spec: LabelSpec
+    other_task: str | None
+
+    async def _rows(
+        self, test: str, labeler: AnyLabeler, warp: Warp = int, **changes: Any
+    ) -> list[Row] | None:
+        """None where an answer failed."""
+
+        def altered(question: Question[Any]) -> Question[Any]:
+            parts = tuple(
+                replace(part, times=tuple(map(warp, part.times)))
+                if isinstance(part, Clip)
+                else part
+                for part in question.request.parts
+            )
+            request = replace(question.request, parts=parts)
+            return replace(question, kind=f"probe:{test}", request=request)
+
+        async def ask(recording: Recording, questions: Sequence[Question[Any]]) -> list[Any]:
+            return await self.ask(recording, [altered(question) for question in questions])
+
+        (rows,) = await label_episode(ask, [labeler], replace(self.recording, **changes))
+        return rows if all(row["status"] == "ok" for row in rows) else None
+
+    async def _trials(
+        self, labeler: AnyLabeler, start: int, end: int, twin: AnyLabeler | None = None
+    ) -> dict[str, list[Row]]:
+        """The rows of the real clip, of each control, and of a `twin` that looks at it anew."""
+        trials = {
+            n: self._rows(n, labeler, w) for n, w in {"real": int, **_warps(start, end)}.items()
+        }
+        if self.other_task and self.spec.label != "segments":
+            trials["other_task"] = self._rows("other_task", labeler, task=self.other_task)
+        if twin:
+            trials["shifted"] = self._rows("shifted", twin)
+        answers = zip(trials, await asyncio.gather(*trials.values()), strict=True)
+        return {test: rows for test, rows in answers if rows is not None}
+
+    async def outcome(self) -> Results:
+        """The real clip should score higher than each control."""
+        trials = await self._trials(Outcome(self.spec), 0, self.recording.clock.last)
+        scores = {test: row["expected_score"] or row["score"] for test, (row,) in trials.items()}
+        if (real := scores.pop("real", None)) is None:
+            return {}
+        return {test: _won(real - score, _SCORE_MARGIN) for test, score in scores.items()}
+
+    async def segments(self) -> Results:
+        """A still picture has no actions, and a reversed clip has them mirrored."""
+        clock, twin = self.recording.clock, segmenter_for(self.spec)
+        twin.is_shifted = True
+        trials = await self._trials(segmenter_for(self.spec), 0, clock.last, twin)
+        found, end = (
+            {test: intervals(rows) for test, rows in trials.items()},
+            clock.duration / SECOND,
+        )
+        if (real := found.pop("real", None)) is None:
+            return {}
+        results: Results = {}
+        for test, seen in found.items():
+            if test == "shifted":
+                results[test] = f1(seen, real, 0.5), f1(even_cuts(end), real, 0.5)
+            elif test == "reversed":
+                mirrored = [(end - stop, end - start) for start, stop in seen]
+                results[test] = _won(f1(mirrored, real, 0.5) - f1(seen, real, 0.5), _SHARE_MARGIN)
+            else:
+                still = (0 if test == "frozen" else end / 2), end
+                results[test] = _won(_busy(real, still) - _busy(seen, still), _SHARE_MARGIN)
+        return results
+
+    async def captions(self) -> Results:
+        """A control should change the caption more than moving the clip a little does."""
+        duration = self.recording.clock.duration
+        length = min(_ACTION, duration * 4 // 5)
+        start = (duration - length) // 2
+        real, twin = (
+            Captions(self.spec, {self.recording.episode_id: [Segment("", at, at + length)]})
+            for at in (start, start + length // 20)
+        )
+        trials = await self._trials(real, start, start + length, twin)
+        if not {"real", "shifted"} <= set(trials):
+            return {}
+        caption = trials.pop("real")[0]["caption"]
+        alike = {test: word_overlap(caption, row["caption"]) for test, (row,) in trials.items()}
+        return {
+            test: (overlap, None)
+            if test in ("shifted", "other_task")
+            else _won(alike["shifted"] - overlap, _SHARE_MARGIN)
+            for test, overlap in alike.items()
+        }
+
+
+def opening(recording: Recording, length: int) -> Recording:
+    clock = recording.clock
+    if clock.duration <= length:
+        return recording
+    return replace(recording, clock=Clock(clock.times[clock.times < length], length))
+
+
+def word_overlap(a: str, b: str) -> float:
+    ours, theirs = (set(re.findall(r"\w+", text.lower())) for text in (a, b))
+    return len(ours & theirs) / len(ours | theirs)
+
+
+def _busy(actions: list[Interval], span: Interval) -> float:
+    """The share of the span in which something is being done."""
+    moments = np.linspace(*span, 200, endpoint=False)
+    return float(np.mean([any(start <= t < end for start, end in actions) for t in moments]))

@@ -1,0 +1,199 @@
+"""Scoring one label against references."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from flora_assets.config.rows import CSV_SUFFIXES, JSON_SUFFIXES
+from flora_assets.config.schema import LabelName, Settings
+from flora_assets.errors import FloraError, UsageError
+from flora_assets.evaluation import captions, dense, economy, outcome, records, rubric, segments
+from flora_assets.evaluation.asked import Examiner
+from flora_assets.evaluation.case import Case
+from flora_assets.evaluation.references import References, read_references
+from flora_assets.evaluation.statistics import Figure, Metric, Scored, figures
+from flora_assets.evaluation.subtasks import read_subtasks
+from flora_assets.identity import digest
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import LABEL_TABLES
+from flora_assets.lake.views import connect
+from flora_assets.models.question import Failure
+from flora_assets.pipeline.run import Run
+from flora_assets.storage import to_uri
+
+_METRICS: dict[LabelName, Mapping[str, Metric]] = {
+    "segments": segments.METRICS,
+    "captions": captions.METRICS,
+    "outcome": outcome.METRICS,
+    "dense": dense.METRICS,
+    "rubric": rubric.METRICS,
+}
+_CAPTIONED = """
+    SELECT episode_id, start_s, end_s, caption
+    FROM segments LEFT JOIN captions USING (episode_id, segment_id) WHERE segments.status = 'ok'
+"""
+_CALLS = """
+    SELECT episode_id, epoch(called_at) - latency_s AS start, epoch(called_at) AS stop
+    FROM model_calls SEMI JOIN active_versions USING (episode_id, model)
+    WHERE if(kind = 'seam', 'segments', kind) = $label
+"""
+
+
+@dataclass(frozen=True)
+class Exam:
+    label: LabelName
+    references: str
+    protocol: str = "both"
+    on_reference_intervals: bool = False
+    against: str | None = None
+    gpu_price: float | None = None
+    gpus: int = 1
+
+
+@dataclass
+class Evaluation:
+    about: Row
+    figures: list[Figure] = field(default_factory=list)
+    extras: dict[str, float] = field(default_factory=dict)
+    unlabeled: list[str] = field(default_factory=list)
+    """Episodes of the references that the lake lacks, or has no such label for."""
+    failed: dict[str, str] = field(default_factory=dict)
+    """Why, by episode, where its labels or their judge failed."""
+    comparison: dict[str, Any] | None = None
+
+
+class _Labels:
+    """The lake's rows for the references' episodes."""
+
+    def __init__(self, lake: Lake, references: References) -> None:
+        self.views, self._ids = connect(lake), list(references)
+
+    def by_episode(self, query: str, **values: str) -> dict[str, list[Row]]:
+        chosen = f"FROM ({query}) WHERE episode_id IN (SELECT unnest($ids)) ORDER BY ALL"
+        rows = defaultdict(list)
+        for row in self.views.sql(chosen, params={"ids": self._ids, **values}).pl().to_dicts():
+            rows[row["episode_id"]].append(row)
+        return rows
+
+    def values(self, label: LabelName) -> dict[str, list[Row]]:
+        usual = f"FROM {LABEL_TABLES[label].name} WHERE status = 'ok'"
+        return self.by_episode(_CAPTIONED if label == "captions" else usual)
+
+    def steps(self, view: str, label: LabelName) -> dict[str, list[Row]]:
+        return self.by_episode(f"FROM {view} WHERE split_part(step, ':', 1) = $label", label=label)
+
+
+def evaluate(lake: Lake, settings: Settings, exam: Exam, run: Run) -> Evaluation:
+    label, uri = exam.label, to_uri(exam.references)
+    if exam.on_reference_intervals and label != "captions":
+        raise UsageError("--on-reference-intervals is for captions.")
+    is_file = uri.lower().endswith((*CSV_SUFFIXES, *JSON_SUFFIXES))
+    is_dataset = label in ("segments", "captions") and not is_file
+    references = read_subtasks(lake, uri) if is_dataset else read_references(uri, label)
+    labels = _Labels(lake, references)
+    cases, result = _cases(labels, references, exam)
+    scored = _score(Examiner(lake, settings, run, cases), labels, exam, result) if cases else []
+    if not scored:
+        raise FloraError(_why_none(labels, exam, result))
+    how = references, exam.on_reference_intervals, result.about["judge"]
+    result.about |= {
+        "label": label,
+        "episodes": len(scored),
+        "references_uri": uri,
+        "references_version": digest(how, length=16),
+    }
+    tallies = [(each.episode_id, each.tally) for each in scored]
+    result.about["evaluation_id"] = digest(result.about, tallies, length=8)
+    result.figures = figures(_METRICS[label], scored)
+    result.extras = _extras(labels, [cases[each.episode_id] for each in scored], exam)
+    result.comparison = records.compare(lake, result.about, _METRICS[label], scored, exam.against)
+    records.record(lake, result.about, result.figures, scored)
+    return result
+
+
+def _cases(
+    labels: _Labels, references: References, exam: Exam
+) -> tuple[dict[str, Case], Evaluation]:
+    episodes = labels.by_episode("SELECT episode_id, task, duration_s FROM episodes")
+    versions = labels.steps("active_versions", exam.label)
+    made_by = [row for rows in versions.values() for row in rows]
+    about = {k: ", ".join(sorted({r[k] for r in made_by})) for k in ("model", "prompt_version")}
+    result, cases, predicted = Evaluation(about | {"judge": None}), {}, labels.values(exam.label)
+    if not exam.on_reference_intervals:
+        failures = labels.steps("failures", exam.label)
+        result.failed = {id_: f"{f[0]['status']}: {f[0]['error']}" for id_, f in failures.items()}
+    for episode_id, rows in references.items():
+        (episode,) = episodes.get(episode_id, [{}])
+        is_labeled = episode_id in versions or exam.on_reference_intervals
+        # A reward that could not be had is no number; a failed window or caption is a miss.
+        is_scalar = exam.label in ("outcome", "rubric")
+        if (
+            rows
+            and episode.get("duration_s")
+            and is_labeled
+            and (predicted[episode_id] or not is_scalar)
+        ):
+            _check_times(episode, rows)
+            cases[episode_id] = Case(**episode, predicted=predicted[episode_id], references=rows)
+        elif episode_id not in result.failed:
+            result.unlabeled.append(episode_id)
+    return cases, result
+
+
+def _check_times(episode: Row, rows: list[Row]) -> None:
+    if (latest := max(row.get("start_s", 0) for row in rows)) >= episode["duration_s"] + 1:
+        raise UsageError(
+            f"A reference of {episode['episode_id']} starts at {latest:g} s, and its video lasts "
+            f"{episode['duration_s']:g} s. Times are seconds, not frames."
+        )
+
+
+def _score(examiner: Examiner, labels: _Labels, exam: Exam, result: Evaluation) -> list[Scored]:
+    cases = list(examiner.cases.values())
+    if exam.label == "outcome":
+        return outcome.score(cases, labels.values("dense"))
+    if exam.label != "captions":
+        scorers = {"segments": segments.score, "dense": dense.score, "rubric": rubric.score}
+        return scorers[exam.label](cases)
+    if exam.on_reference_intervals:
+        spec, examiner = examiner.captioner, examiner.with_references_captioned()
+        result.about |= {"model": spec.model.name, "prompt_version": spec.prompt_version}
+        lacking = (c for c in examiner.cases.values() if not all(r["caption"] for r in c.predicted))
+        result.failed |= {case.episode_id: "a caption could not be had" for case in lacking}
+    result.about["judge"] = examiner.judge.name
+    both = captions.DENSE_CAPTION, captions.WGO
+    protocols = [each for each in both if exam.protocol in ("both", each.name)]
+    grades = examiner.grade(protocols, on_references=exam.on_reference_intervals)
+    for episode_id, grade in grades.items():
+        if isinstance(grade, Failure):
+            result.failed[episode_id] = f"left out, since the judge failed: {grade.error}"
+    return [grade for grade in grades.values() if isinstance(grade, Scored)]
+
+
+def _why_none(labels: _Labels, exam: Exam, result: Evaluation) -> str:
+    for episode_id, reason in result.failed.items():
+        return f"No episode could be scored. {episode_id}: {reason}"
+    known = labels.views.sql("SELECT episode_id FROM episodes ORDER BY 1 LIMIT 2").fetchall()
+    return (
+        f"The lake has no {exam.label} labels to match these references. They name episodes such "
+        f"as {', '.join(result.unlabeled[:2]) or 'its own'}, and it holds "
+        f"{', '.join(id_ for (id_,) in known) or 'none'}. Run `flora label` first."
+    )
+
+
+def _extras(labels: _Labels, cases: list[Case], exam: Exam) -> dict[str, float]:
+    tags = "SELECT episode_id, dataset, embodiment, task FROM episodes WHERE status = 'ok'"
+    pool = {episode_id: rest for episode_id, *rest in labels.views.sql(tags).fetchall()}
+    chosen = [pool[case.episode_id] for case in cases]
+    extras = {"coverage": economy.coverage(chosen, list(pool.values()))}
+    calls = labels.by_episode(_CALLS, label=exam.label) if exam.gpu_price is not None else {}
+    if timed := [case for case in cases if case.episode_id in calls]:
+        spans = [(row["start"], row["stop"]) for case in timed for row in calls[case.episode_id]]
+        hours = sum(case.duration_s for case in timed) / 3600
+        rate = len(timed) / economy.busy_seconds(spans)
+        extras["cost_per_video_hour"] = economy.cost_per_video_hour(
+            exam.gpu_price or 0, exam.gpus, len(timed), hours, rate
+        )
+    return extras

@@ -1,0 +1,72 @@
+"""A model's grade for a caption, from the reference's text alone."""
+
+import json
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+
+from flora_assets.labeling.labeler import closed_object, final_text
+from flora_assets.labeling.prompt import render_text
+from flora_assets.models.question import Question
+from flora_assets.models.request import Answer, BadAnswerError, Request
+
+WEIGHTS = {"action": 0.50, "identity": 0.25, "coordination": 0.20, "detail": 0.05}
+_ERROR_COST = 1.25
+_REQUIRED, _ERRORS = ("covered", "missing", "wrong"), ("wrong", "invented")
+_WORDS = (*_REQUIRED, "unstated", "invented")
+
+Grader = Callable[[str, str, int], Question[float]]
+"""Takes the reference, the candidate, and the longest answer."""
+
+
+def caption_quality(findings: Mapping[str, str]) -> float:
+    """2M / (R + M + F), from one word an aspect."""
+
+    def weight(*words: str) -> float:
+        return sum(WEIGHTS[aspect] for aspect, word in findings.items() if word in words)
+
+    covered = weight("covered")
+    return 2 * covered / (weight(*_REQUIRED) + covered + _ERROR_COST * weight(*_ERRORS))
+
+
+def quality(reference: str, candidate: str, max_tokens: int) -> Question[float]:
+    # Every reference states an action.
+    words = {aspect: _REQUIRED if aspect == "action" else _WORDS for aspect in WEIGHTS}
+    fields = ",".join(f'"{aspect}":"({"|".join(each)})"' for aspect, each in words.items())
+    schema = closed_object(**{a: {"type": "string", "enum": list(w)} for a, w in words.items()})
+    prompt = _prompt("quality", reference, candidate)
+    request = Request((prompt,), None, max_tokens, rf"\{{{fields}\}}", schema)
+    return Question("judge", 0, 0, request, _parse_quality)
+
+
+def verdict(reference: str, candidate: str, max_tokens: int) -> Question[float]:
+    request = Request((_prompt("verdict", reference, candidate),), None, max_tokens, "(yes|no)")
+    return Question("judge", 0, 0, request, _parse_verdict)
+
+
+def _parse_quality(answer: Answer) -> float:
+    try:
+        said = json.loads(final_text(answer.samples[0]))
+        findings = {aspect: said[aspect].lower() for aspect in WEIGHTS}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise BadAnswerError(f"expected an object with {', '.join(WEIGHTS)}") from error
+    if findings["action"] not in _REQUIRED or not set(findings.values()) <= set(_WORDS):
+        raise BadAnswerError(f"expected one of {', '.join(_WORDS)} for each aspect")
+    return caption_quality(findings)
+
+
+def _parse_verdict(answer: Answer) -> float:
+    word = final_text(answer.samples[0]).lower().strip(" .*")
+    if word not in ("yes", "no"):
+        raise BadAnswerError("expected yes or no")
+    return float(word == "yes")
+
+
+@cache
+def _template(name: str) -> str:
+    return (Path(__file__).parent / "prompts" / f"{name}.jinja").read_text()
+
+
+def _prompt(name: str, reference: str, candidate: str) -> str:
+    quoted = (json.dumps(text, ensure_ascii=False) for text in (reference, candidate))
+    return render_text(_template(name), reference=next(quoted), candidate=next(quoted))

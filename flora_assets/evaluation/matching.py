@@ -1,0 +1,59 @@
+"""Pairing predicted intervals with reference ones."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+Interval = tuple[float, float]
+Pair = tuple[int, int]
+CHANCE_CUT_S = 4
+
+
+def tiou(predicted: Sequence[Interval], reference: Sequence[Interval]) -> NDArray[np.float64]:
+    a, b = np.reshape(predicted, (-1, 1, 2)), np.reshape(reference, (-1, 2))
+    overlap = np.minimum(a[..., 1], b[:, 1]) - np.maximum(a[..., 0], b[:, 0])
+    hull = np.maximum(a[..., 1], b[:, 1]) - np.minimum(a[..., 0], b[:, 0])
+    return np.asarray(overlap.clip(0) / hull)
+
+
+def candidates(
+    predicted: Sequence[Interval], reference: Sequence[Interval], threshold: float
+) -> list[Pair]:
+    return [(i, j) for i, j in np.argwhere(tiou(predicted, reference) >= threshold - 1e-9).tolist()]
+
+
+def match(
+    predicted: Sequence[Interval],
+    reference: Sequence[Interval],
+    threshold: float,
+    worth: Callable[[int, int], float] = lambda i, j: 0,
+) -> list[Pair]:
+    """One to one: the most pairs, and of such matchings the one of most `worth`, from 0 to 1."""
+    gains = np.zeros((len(predicted), len(reference)))
+    for i, j in candidates(predicted, reference, threshold):
+        gains[i, j] = len(reference) + 1 + worth(i, j)
+    best = zip(*linear_sum_assignment(gains, maximize=True), strict=True)
+    return [(int(i), int(j)) for i, j in best if gains[i, j]]
+
+
+def f1(predicted: Sequence[Interval], reference: Sequence[Interval], threshold: float) -> float:
+    total = len(predicted) + len(reference)
+    return 2 * len(match(predicted, reference, threshold)) / total if total else 1
+
+
+def snap(predicted: Sequence[Interval], reference: Sequence[Interval]) -> list[Interval]:
+    """WGO-Bench's rule: the first start and the last end take the reference's."""
+    if not (predicted and reference):
+        return list(predicted)
+    snapped = np.array(predicted, float)
+    snapped[snapped[:, 0].argmin(), 0] = min(start for start, _ in reference)
+    snapped[snapped[:, 1].argmax(), 1] = max(end for _, end in reference)
+    return [(start, end) for start, end in snapped.tolist()]
+
+
+def even_cuts(duration: float) -> list[Interval]:
+    """What a segmenter that never looks can do."""
+    return list(pairwise([*np.arange(0, duration, CHANCE_CUT_S).tolist(), duration]))

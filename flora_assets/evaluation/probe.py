@@ -1,0 +1,115 @@
+"""Whether the models look at the video, found without references."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+from flora_assets.config.schema import LabelName, Settings
+from flora_assets.errors import FloraError, UsageError
+from flora_assets.evaluation.controls import Results, Subject, opening, word_overlap
+from flora_assets.evaluation.records import record
+from flora_assets.evaluation.statistics import Figure, wilson
+from flora_assets.identity import digest
+from flora_assets.labeling.spec import LabelSpec
+from flora_assets.lake.store import Lake
+from flora_assets.lake.views import connect
+from flora_assets.pipeline.asking import Ask, Errand, Located, ask_about
+from flora_assets.pipeline.batch import locate
+from flora_assets.pipeline.datasets import remembered
+from flora_assets.pipeline.run import Run
+from flora_assets.pipeline.staleness import wanted_specs
+from flora_assets.video.clock import micros
+from flora_assets.video.recording import Recording
+
+PROBED: tuple[LabelName, ...] = ("segments", "captions", "outcome")
+_BLIND_BELOW = 2 / 3
+# Datasets take turns, so that a large one does not fill the sample.
+_SAMPLE = """
+    SELECT episode_id FROM episodes
+    WHERE status = 'ok' AND dataset IN (SELECT unnest($datasets))
+    ORDER BY row_number() OVER (PARTITION BY dataset ORDER BY md5($seed || episode_id)),
+             md5($seed || episode_id)
+    LIMIT $episodes
+"""
+_TASKS = "SELECT DISTINCT task FROM episodes WHERE task NOT NULL ORDER BY md5(task) LIMIT 50"
+
+
+@dataclass(frozen=True)
+class Plan:
+    episodes: int = 20
+    datasets: tuple[str, ...] = ()
+    seconds: float = 36
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Report:
+    spec: LabelSpec
+    figures: list[Figure]
+    episodes: dict[str, int]
+    """How many gave answers, by test."""
+
+    @property
+    def verdict(self) -> Literal["sees", "unclear", "blind", "no_answers"]:
+        """By the frozen control, the one that any model which looks must notice."""
+        for figure in self.figures:
+            if figure.metric == "frozen":
+                is_blind = figure.value < _BLIND_BELOW
+                return "blind" if is_blind else "sees" if (figure.low or 0) > 0.5 else "unclear"
+        return "no_answers"
+
+
+def probe(lake: Lake, settings: Settings, plan: Plan, run: Run) -> list[Report]:
+    datasets, views = remembered(lake), connect(lake)
+    if unknown := sorted(set(plan.datasets) - set(datasets)):
+        raise UsageError(f"The lake has no dataset {unknown[0]}, only {', '.join(datasets)}.")
+    if not (labels := [label for label in PROBED if label in settings.labels]):
+        raise UsageError(f"The probe takes some of {','.join(PROBED)}.")
+    names = list(plan.datasets or datasets)
+    values = {"datasets": names, "seed": str(plan.seed), "episodes": plan.episodes}
+    sample = locate(lake, [id_ for (id_,) in views.execute(_SAMPLE, values).fetchall()])
+    if not sample:
+        raise FloraError("The lake has no readable episode: run `flora label SOURCE` first.")
+    tasks = [task for (task,) in views.sql(_TASKS).fetchall()]
+    specs = {name: wanted_specs(lake, datasets[name], settings) for name in names}
+    groups: dict[tuple[str, str], tuple[LabelSpec, list[Located]]] = {}
+    for label in labels:
+        for batch_id, recording in sample:
+            if label == "segments":
+                recording = opening(recording, micros(plan.seconds))
+            if recording.task or label != "outcome":
+                spec = specs[recording.episode_id.partition("/")[0]][label]
+                key = label, digest(spec.identity())
+                groups.setdefault(key, (spec, []))[1].append((batch_id, recording))
+    if not groups:
+        raise FloraError("No sampled episode has a task, and an outcome needs one.")
+    return [_probe(lake, spec, episodes, tasks, run) for spec, episodes in groups.values()]
+
+
+def _probe(
+    lake: Lake, spec: LabelSpec, episodes: Sequence[Located], tasks: list[str], run: Run
+) -> Report:
+    async def one(ask: Ask, recording: Recording) -> Results:
+        others = [task for task in tasks if recording.task and task != recording.task]
+        other = min(others, key=lambda task: word_overlap(task, recording.task or ""), default=None)
+        subject = Subject(ask, recording, spec, other)
+        tests = {"segments": subject.segments, "captions": subject.captions}
+        return await tests.get(spec.label, subject.outcome)()
+
+    by_test = defaultdict(list)
+    for results in ask_about(lake, episodes, Errand(spec.role, spec.role, spec.model), run, one):
+        for test, result in results.items():
+            by_test[test].append(result)
+    about = {"label": f"probe:{spec.role}", "model": spec.model.name}
+    about |= {"prompt_version": spec.prompt_version}
+    figures = []
+    for test, pairs in by_test.items():
+        value, chances = fmean(v for v, _ in pairs), [c for _, c in pairs if c is not None]
+        figures.append(
+            Figure(test, value, *wilson(value, len(pairs)), fmean(chances) if chances else None)
+        )
+    identity = digest(about, by_test, [r.episode_id for _, r in episodes], length=8)
+    record(lake, about | {"evaluation_id": identity, "episodes": len(episodes)}, figures)
+    return Report(spec, figures, {test: len(pairs) for test, pairs in by_test.items()})

@@ -1,0 +1,64 @@
+"""Keeping evaluations in the lake, and comparing two on the episodes that they share."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from flora_assets.errors import UsageError
+from flora_assets.evaluation.statistics import Figure, Metric, Scored, differences
+from flora_assets.lake.quality_tables import EVALUATED_EPISODES, EVALUATIONS
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+
+
+def record(
+    lake: Lake, about: Row, figures: Sequence[Figure], episodes: Sequence[Scored] = ()
+) -> None:
+    """`about` holds the columns that its figures share. An evaluation is kept once."""
+    own = {"evaluation_id": about["evaluation_id"]}
+    if lake.read(EVALUATIONS, **own).is_empty():
+        tallies = [
+            own | {"episode_id": e.episode_id, "tally": json.dumps(e.tally)} for e in episodes
+        ]
+        lake.append(EVALUATED_EPISODES, tallies)
+        now = {"evaluated_at": datetime.now(UTC)}
+        lake.append(EVALUATIONS, [asdict(figure) | about | now for figure in figures])
+
+
+def compare(
+    lake: Lake,
+    about: Row,
+    metrics: Mapping[str, Metric],
+    episodes: Sequence[Scored],
+    against: str | None,
+) -> dict[str, Any] | None:
+    """With the named evaluation, or the latest of other labels on the same references."""
+    others = lake.read(EVALUATIONS, label=about["label"]).sort("evaluated_at")
+    if against:
+        others = others.filter(evaluation_id=against)
+        if others.is_empty():
+            raise UsageError(
+                f"There is no evaluation {against} of {about['label']}. "
+                "`flora sql leaderboard` lists them."
+            )
+    else:
+        is_other = pl.col("evaluation_id") != about["evaluation_id"]
+        others = others.filter(is_other, references_version=about["references_version"])
+    for other in others.tail(1).to_dicts():
+        stored = lake.read(EVALUATED_EPISODES, evaluation_id=other["evaluation_id"])
+        theirs = dict(stored.select("episode_id", "tally").rows())
+        if shared := [each for each in episodes if each.episode_id in theirs]:
+            gains = differences(
+                metrics,
+                [each.tally for each in shared],
+                [json.loads(theirs[each.episode_id]) for each in shared],
+            )
+            return {key: other[key] for key in ("evaluation_id", "model", "prompt_version")} | {
+                "episodes": len(shared),
+                "differences": {g.metric: [g.value, g.low, g.high] for g in gains},
+            }
+    return None

@@ -1,0 +1,11 @@
+"""Every table of a lake."""
+
+from flora_assets.lake import quality_tables, tables
+from flora_assets.lake.table import Table
+
+TABLES = tuple(
+    value
+    for module in (tables, quality_tables)
+    for value in vars(module).values()
+    if isinstance(value, Table)
+)

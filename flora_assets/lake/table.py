@@ -1,0 +1,31 @@
+"""How a table is declared. Delta schemas, Dagster metadata and docs derive from that."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import polars as pl
+
+Row: TypeAlias = dict[str, Any]
+
+TEXT, INTEGER, REAL, FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
+MOMENT = pl.Datetime("us", "UTC")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    description: str
+    columns: Mapping[str, tuple[pl.DataType, str]]
+    by_batch: bool = True
+    """Partitioned by batch_id, so that writers of different batches never conflict."""
+
+    @property
+    def schema(self) -> pl.Schema:
+        return pl.Schema({name: dtype for name, (dtype, _) in self.columns.items()})
+
+    def frame(self, rows: Iterable[Row]) -> pl.DataFrame:
+        rows = list(rows)
+        if undeclared := {name for row in rows for name in row} - set(self.columns):
+            raise KeyError(f"{self.name} has no column {sorted(undeclared)}")
+        return pl.DataFrame(rows, self.schema)

@@ -1,0 +1,123 @@
+"""Checking a batch's labels, and knowing which batches are due."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+import polars as pl
+
+from flora_assets.config.schema import LabelName
+from flora_assets.identity import digest
+from flora_assets.lake.quality_tables import CHECK_RESULTS
+from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES, LABEL_TABLES
+from flora_assets.notices import TINY_MODEL
+from flora_assets.pipeline.baseline import drift, pinned
+from flora_assets.pipeline.batch import Batch
+from flora_assets.pipeline.datasets import Dataset
+from flora_assets.quality.catalog import CHECKS, Check, Finding
+from flora_assets.quality.drift import Profile, profile
+from flora_assets.quality.labels import NOT_EXCUSED, Labels
+
+
+def checks_version(lake: Lake, dataset: Dataset) -> str:
+    thresholds = dataset.checks.model_dump(mode="json", exclude_defaults=True)
+    return digest(thresholds, pinned(lake, dataset.name), length=16)
+
+
+def unchecked(lake: Lake, dataset: Dataset) -> dict[str, str]:
+    """The batches whose labels or thresholds have changed, each with a key for that change."""
+    version = checks_version(lake, dataset)
+    checked = lake.scan(CHECK_RESULTS).filter(dataset=dataset.name).sort("checked_at")
+    checked = checked.select("batch_id", "checks_version", sequence="labels_sequence")
+    checked = checked.unique("batch_id", keep="last").filter(checks_version=version)
+    labeled = lake.scan(COMPLETIONS).filter(dataset=dataset.name).group_by("batch_id")
+    due = labeled.agg(pl.max("sequence")).join(checked, ["batch_id", "sequence"], "anti")
+    return {batch: f"{batch}:{n}:{version}" for batch, n in sorted(lake.collect(due).rows())}
+
+
+def current_results(batch: Batch) -> list[Row]:
+    """The kept results, unless the batch is due."""
+    if batch.batch_id in unchecked(batch.lake, batch.dataset):
+        return check_batch(batch)
+    results = batch.lake.read(CHECK_RESULTS, batch_id=batch.batch_id)
+    return results.filter(pl.col("checked_at") == pl.max("checked_at")).to_dicts()
+
+
+def check_batch(batch: Batch) -> list[Row]:
+    """Run every check, and keep the results."""
+    lake, now = batch.lake, datetime.now(UTC)
+    batch.require("episodes")
+    completions = latest(lake.scan(COMPLETIONS).filter(batch_id=batch.batch_id), "step")
+    steps = lake.collect(completions).to_dicts()
+    done: dict[str, list[Row]] = defaultdict(list)
+    for step in sorted(steps, key=lambda step: step["step"]):
+        done[step["step"].partition(":")[0]].append(step)
+    labels = _read_labels(batch, done)
+    shared = {
+        "dataset": batch.dataset.name,
+        "batch_id": batch.batch_id,
+        "episodes": labels.episodes.height,
+        "labels_sequence": max(step["sequence"] for step in steps),
+        "checks_version": checks_version(lake, batch.dataset),
+        "checked_at": now,
+    }
+    rows = []
+    for check in CHECKS:
+        read = [step for label in check.reads for step in done[label]]
+        subject = digest([step["label_version"] for step in read], length=16)
+        finding, shares = _run(batch, check, labels, subject, {step["model"] for step in read})
+        row = {"asset": check.asset, "check_name": check.name, "subject": subject}
+        row |= {
+            "level": "warn" if check.name in batch.dataset.checks.warn else "error",
+            "details": json.dumps(finding.details, default=float),
+            "profile": json.dumps(shares),
+            "result_id": digest(batch.batch_id, row, now.isoformat(), length=16),
+        }
+        rows.append(asdict(finding) | shared | row)
+    lake.append(CHECK_RESULTS, rows)
+    return rows
+
+
+def _run(
+    batch: Batch, check: Check, labels: Labels, subject: str, models: set[str]
+) -> tuple[Finding, Profile]:
+    limits = batch.dataset.checks
+    if check.name in limits.skip:
+        return Finding("not_applicable", "it is listed in checks.skip"), {}
+    if reason := nothing_to_check(check, labels):
+        return Finding("not_applicable", reason), {}
+    if check.name != "drift":
+        from flora_assets.quality.suites import run_suite  # takes seconds
+
+        return run_suite(check, labels, limits), {}
+    if TINY_MODEL in models:
+        return Finding("not_applicable", "the tiny model's labels make no baseline"), {}
+    shares = profile(check.reads[0], labels)
+    return drift(batch, check, subject, shares), shares
+
+
+def nothing_to_check(check: Check, labels: Labels) -> str | None:
+    if labels.episodes.is_empty():
+        return "the batch has no readable episode"
+    for label in check.reads:
+        if not labels.has_run(label):
+            return f"the batch has no {label} to check"
+        if check.name != "parse_failures" and labels.has_only_failures(label):
+            return f"every row of {label} is a failure"
+    return None
+
+
+def _read_labels(batch: Batch, done: dict[str, list[Row]]) -> Labels:
+    lake, specs = batch.lake, batch.dataset.specs
+    members = ARRIVALS.frame(batch.members).select("episode_id", "task", "embodiment")
+    episodes = members.join(lake.read(EPISODES, batch_id=batch.batch_id), "episode_id", "left")
+    tables: dict[LabelName, pl.DataFrame] = {}
+    for label, table in LABEL_TABLES.items():
+        if versions := [step["label_version"] for step in done[label]]:
+            is_active = pl.col("label_version").is_in(versions)
+            tables[label] = lake.read(table, is_active, batch_id=batch.batch_id)
+    rubrics = (specs[step["step"]].rubric for step in done["rubric"] if step["step"] in specs)
+    return Labels(episodes.filter(NOT_EXCUSED), tables, list(filter(None, rubrics)))

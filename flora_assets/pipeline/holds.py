@@ -1,0 +1,39 @@
+"""Releasing what failed checks hold."""
+
+import getpass
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from flora_assets.errors import UsageError
+from flora_assets.lake.quality_tables import ACCEPTANCES
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+from flora_assets.lake.views import connect
+
+_HOLDS = """
+    SELECT DISTINCT batch_id, asset, check_name, subject,
+           if(scope = 'episode', episode_id, NULL) AS episode_id
+    FROM holds
+    WHERE ($target IN (dataset, batch_id) OR (scope = 'episode' AND episode_id = $target))
+      AND coalesce(check_name = $check, true)
+"""
+
+
+def accept(lake: Lake, targets: Sequence[str], check: str | None, reason: str | None) -> list[Row]:
+    """Accept every hold on these datasets, batches or episodes; an episode's own, for one."""
+    views, rows = connect(lake), []
+    for target in targets:
+        found = views.sql(_HOLDS, params={"target": target, "check": check}).pl().to_dicts()
+        if not found:
+            batches = views.execute(
+                "SELECT batch_id FROM holds WHERE episode_id = ? AND scope = 'batch'", [target]
+            ).fetchall()
+            hint = f"Its whole batch is held: accept {batches[0][0]}." if batches else ""
+            raise UsageError(
+                f"No {check or 'failed'} check holds {target} itself. "
+                + (hint or "`flora check` lists what is held.")
+            )
+        rows += found
+    signature = {"reason": reason, "accepted_by": getpass.getuser()}
+    lake.append(ACCEPTANCES, [row | signature | {"accepted_at": datetime.now(UTC)} for row in rows])
+    return rows

@@ -1,0 +1,1 @@
+"""Checks of a batch's labels, with no I/O."""

@@ -1,0 +1,131 @@
+"""Drift: whether a batch's episodes are spread over categories as a baseline's were.
+
+Each episode is one vector of shares, so that its correlated frames and actions count once.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from flora_assets.config.checks import Checks
+from flora_assets.config.schema import LabelName
+from flora_assets.quality.catalog import Finding
+from flora_assets.quality.labels import Labels
+
+Shares = Mapping[str, float]
+Profile = dict[str, list[dict[str, float]]]
+"""Each episode's shares, by embodiment."""
+
+_MOST_VERBS, _OTHER = 12, "(others)"
+_DRAWS = 40_000
+
+
+@dataclass(frozen=True)
+class Measure:
+    noun: str
+    category: pl.Expr
+    order: tuple[str, ...] = ()
+    """The categories, where they have an order."""
+    by_time: bool = False
+
+
+_LENGTH = pl.col("end_s") - pl.col("start_s")
+_LENGTHS = ("under 1 s", "1 to 2 s", "2 to 4 s", "4 to 8 s", "8 to 16 s", "over 16 s")
+_SCORES = tuple(f"score {score}" for score in range(1, 6))
+_QUALITIES = ("failure", "suboptimal", "normal")
+
+
+def _named(index: pl.Expr, names: tuple[str, ...]) -> pl.Expr:
+    return index.cast(pl.Int64).replace_strict(dict(enumerate(names)), default=None)
+
+
+MEASURES: dict[LabelName, Measure] = {
+    "segments": Measure(
+        "actions", _named((_LENGTH.clip(0.5, 16).log(2) + 1 + 1e-6).floor(), _LENGTHS), _LENGTHS
+    ),
+    "captions": Measure(
+        "captions", pl.col("caption").str.to_lowercase().str.extract(r"(\w{1,30})")
+    ),
+    "outcome": Measure("episodes", _named(pl.col("score") - 1, _SCORES), _SCORES),
+    "dense": Measure("time", _named(pl.col("quality") - 1, _QUALITIES), _QUALITIES, by_time=True),
+}
+
+
+def profile(label: LabelName, labels: Labels) -> Profile:
+    measure, weight = MEASURES[label], pl.col("weight")
+    shares = (
+        labels.values(label)
+        .select("episode_id", category=measure.category, weight=_LENGTH if measure.by_time else 1)
+        .drop_nulls()
+        .group_by("episode_id", "category")
+        .agg(weight.sum())
+        .with_columns((weight / weight.sum().over("episode_id")).round(4))
+        .join(
+            labels.episodes.select("episode_id", pl.col("embodiment").fill_null("")), "episode_id"
+        )
+        .sort("episode_id", "category")
+    )
+    episodes: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    for episode_id, category, share, embodiment in shares.iter_rows():
+        episodes[embodiment][episode_id][category] = share
+    return {embodiment: list(each.values()) for embodiment, each in episodes.items()}
+
+
+def compare(
+    measure: Measure, sample: Sequence[Shares], baseline: Sequence[Shares], limits: Checks
+) -> Finding:
+    """Fails if the largest move of a share is one that chance would seldom give."""
+    sizes = f"{len(sample):,} episodes against a baseline of {len(baseline):,}"
+    if min(len(sample), len(baseline)) < limits.drift_min_episodes:
+        needs = f"each side needs {limits.drift_min_episodes}"
+        return Finding("too_little_data", f"too little data: {sizes}; {needs}")
+    names, shares = _matrix(measure, [*sample, *baseline])
+    # Ordered categories are compared as "this or above", which pools a shift along the scale.
+    tested = 1 - shares.cumsum(axis=1)[:, :-1] if measure.order else shares
+    now, before = tested[: len(sample)].mean(axis=0), tested[len(sample) :].mean(axis=0)
+    moved = int(np.abs(now - before).round(9).argmax())
+    spread = np.atleast_2d(np.cov(tested.T)) * (1 / len(sample) + 1 / len(baseline))
+    allowed = max(_chance_move(spread, limits), limits.drift_min_shift)
+    what = f"at '{names[moved + 1]}' or above" if measure.order else f"with '{names[moved]}'"
+    message = (
+        f"the share of {measure.noun} {what} went from {before[moved]:.0%} to {now[moved]:.0%}, "
+        f"where up to {100 * allowed:.0f} points are allowed ({sizes})"
+    )
+    means = shares[: len(sample)].mean(axis=0).tolist(), shares[len(sample) :].mean(axis=0).tolist()
+    details = [
+        {"category": name, "batch": ours, "baseline": theirs}
+        for name, ours, theirs in zip(names, *means, strict=True)
+    ]
+    has_moved = abs(now[moved] - before[moved]) > allowed
+    return Finding("failed" if has_moved else "passed", message, details=details)
+
+
+def _matrix(measure: Measure, episodes: list[Shares]) -> tuple[list[str], NDArray[np.float64]]:
+    names = list(measure.order)
+    if not names:
+        totals = Counter[str]()
+        for episode in episodes:
+            totals.update(episode)
+        names = [*(name for name, _ in totals.most_common(_MOST_VERBS)), _OTHER]
+    shares = np.array([[episode.get(name, 0.0) for name in names] for episode in episodes])
+    if not measure.order:
+        shares[:, -1] = (1 - shares.sum(axis=1)).clip(0)
+    return names, shares
+
+
+def _chance_move(covariance: NDArray[np.float64], limits: Checks) -> float:
+    """The largest move, over all categories, that two samples of one source seldom pass."""
+    variances, axes = np.linalg.eigh(covariance)
+    moves = _normal_draws(len(variances)) * np.sqrt(variances.clip(0)) @ axes.T
+    rarity = limits.drift_false_alarms / len(MEASURES)
+    return float(np.quantile(np.abs(moves).max(axis=1), 1 - rarity))
+
+
+@cache
+def _normal_draws(dimensions: int) -> NDArray[np.float64]:
+    return np.random.default_rng(0).standard_normal((_DRAWS, dimensions))

@@ -1,0 +1,33 @@
+-- A check's latest result on a batch. `is_current` is false once the batch is labeled further.
+CREATE TEMP VIEW check_results AS
+WITH labeled AS (SELECT batch_id, max(sequence) AS sequence FROM stored_completions GROUP BY ALL)
+SELECT
+    results.* EXCLUDE (profile) REPLACE (details::JSON AS details),
+    labels_sequence = labeled.sequence AS is_current
+FROM stored_check_results AS results
+JOIN labeled USING (batch_id)
+QUALIFY checked_at = max(checked_at) OVER (PARTITION BY batch_id);
+
+-- An episode that a failed check holds out of manifests, until `flora accept` releases it.
+CREATE TEMP VIEW holds AS
+WITH faults AS (
+    SELECT batch_id, asset, check_name, subject, message,
+           unnest(coalesce(episode_ids, [NULL])) AS at_fault
+    FROM check_results
+    WHERE status = 'failed' AND level = 'error'
+),
+unaccepted AS (
+    SELECT * FROM faults
+    ANTI JOIN (SELECT *, coalesce(episode_id, '') AS released FROM stored_acceptances) AS accepted
+        ON (accepted.batch_id, accepted.asset, accepted.check_name, accepted.subject, released)
+         = (faults.batch_id, faults.asset, faults.check_name, faults.subject, coalesce(at_fault, ''))
+)
+SELECT episode_id, dataset, batch_id, asset, check_name,
+       if(at_fault IS NULL, 'batch', 'episode') AS scope, message, subject
+FROM unaccepted
+JOIN episodes USING (batch_id)
+WHERE episodes.status = 'ok' AND episode_id = coalesce(at_fault, episode_id);
+
+-- A metric of an evaluation or a probe.
+CREATE TEMP VIEW evaluations AS
+SELECT * FROM stored_evaluations;
