@@ -2,27 +2,25 @@
 
 import dagster as dg
 
-from flora_assets.assets import checks, jobs, labels, upkeep, video
+from flora_assets.assets import checks, curation, jobs, labels, upkeep, video
 from flora_assets.pipeline.progress import Progress
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions, budget_resource, settings_resource
-from flora_assets.sensors import arrivals, backfill, quality
+from flora_assets.sensors import arrivals, backfill, failures, landings
 
 
 def definitions(**resources: object) -> dg.Definitions:
     """`resources` replace those of the same names."""
     return dg.Definitions(
-        assets=[
-            video.episodes,
-            video.windows,
-            labels.segmenter,
-            labels.captioner,
-            labels.rewarder,
-            checks.check_results,
-        ],
+        assets=dg.load_assets_from_modules([video, labels, checks, curation]),
         asset_checks=[checks.checks],
-        jobs=[jobs.label_batch, jobs.check_batch, upkeep.tidy_lake],
-        sensors=[arrivals.new_episodes, quality.unchecked_batches, quality.failed_runs],
+        jobs=[jobs.label_batch, jobs.finish_batch, jobs.curate, upkeep.tidy_lake],
+        sensors=[
+            arrivals.new_episodes,
+            landings.labeled_batches,
+            landings.changed_clips,
+            failures.failed_runs,
+        ],
         schedules=[backfill.backfill, upkeep.nightly_tidy],
         resources={
             "lake": LakeResource(),

@@ -27,6 +27,10 @@ class SpendingCapError(FloraError):
         self.is_daily = is_daily
 
 
+class InfeasibleError(FloraError):
+    """The lake's clips cannot meet a recipe."""
+
+
 class EpisodeError(Exception):
     """Costs one episode its rows, and is stored as their status."""
 

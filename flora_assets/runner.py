@@ -8,7 +8,14 @@ from uuid import uuid4
 import dagster as dg
 from sqlalchemy.exc import DBAPIError
 
-from flora_assets.assets.jobs import assets_of, check_batch, label_batch, request_steps
+from flora_assets.assets.jobs import (
+    assets_of,
+    curate,
+    finish_batch,
+    label_batch,
+    request_finish,
+    request_steps,
+)
 from flora_assets.assets.reporting import add_batches
 from flora_assets.config.schema import Settings
 from flora_assets.definitions import definitions
@@ -16,6 +23,7 @@ from flora_assets.errors import FloraError
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS
 from flora_assets.pipeline.backlog import Backlog
+from flora_assets.pipeline.finishing import Unfinished
 from flora_assets.pipeline.run import Run
 from flora_assets.resources.instance import open_instance
 from flora_assets.resources.lake import LakeResource
@@ -32,9 +40,13 @@ def run_backlog(lake: Lake, backlog: Backlog, settings: Settings, run: Run) -> N
     _execute(lake, label_batch.name, requests, settings, run)
 
 
-def run_checks(lake: Lake, batches: Iterable[str], settings: Settings, run: Run) -> None:
-    requests = [dg.RunRequest(partition_key=batch_id) for batch_id in batches]
-    _execute(lake, check_batch.name, requests, settings, run)
+def run_finishing(lake: Lake, pending: Iterable[Unfinished], settings: Settings, run: Run) -> None:
+    _execute(lake, finish_batch.name, list(map(request_finish, pending)), settings, run)
+
+
+def run_curation(lake: Lake, settings: Settings, as_of: str | None = None) -> None:
+    config = {"resources": {"options": {"config": {"as_of": as_of}}}}
+    _execute(lake, curate.name, [dg.RunRequest(run_config=config)], settings, Run())
 
 
 def _execute(
@@ -58,7 +70,10 @@ def _selected(job: dg.JobDefinition, request: dg.RunRequest) -> dg.JobDefinition
     """Selecting assets alone would bring their checks along."""
     if request.asset_selection is None:
         return job
-    return job.get_subset(asset_selection=set(request.asset_selection), asset_check_selection=set())
+    return job.get_subset(
+        asset_selection=set(request.asset_selection),
+        asset_check_selection=set(request.asset_check_keys or ()),
+    )
 
 
 @contextmanager

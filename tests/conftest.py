@@ -49,6 +49,13 @@ def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / ".state"))
 
 
+@pytest.fixture(autouse=True)
+def _labels_only(request, monkeypatch):
+    """What follows labeling doubles a small run's time, so a test has to ask for it."""
+    if not request.node.get_closest_marker("finishes"):
+        monkeypatch.setattr("flora_assets.cli.label.finish_and_curate", lambda *_: None)
+
+
 @pytest.fixture
 def footage():
     if not FOOTAGE.is_dir():

@@ -1,21 +1,31 @@
-"""The jobs on one batch, and how a backlog's steps map onto them."""
+"""The jobs, and how the work that the lake has left maps onto them."""
 
 from collections.abc import Sequence
 
 import dagster as dg
 
 from flora_assets.lake.tables import LABEL_TABLES
+from flora_assets.pipeline.finishing import Unfinished
+from flora_assets.quality.catalog import CHECKS
+
+_LABELING = ["episodes", "windows", *(table.name for table in LABEL_TABLES.values())]
 
 label_batch = dg.define_asset_job(
     "label_batch",
-    selection=dg.AssetSelection.groups("video", "actions", "rewards").without_checks(),
+    selection=dg.AssetSelection.assets(*_LABELING).without_checks(),
     description="Label one batch with the settings that the lake remembers for its dataset.",
 )
 # A run of its own, so that no model server waits for it.
-check_batch = dg.define_asset_job(
-    "check_batch",
-    selection=dg.AssetSelection.groups("quality") | dg.AssetSelection.all_asset_checks(),
-    description="Check one batch's labels with the thresholds that the lake remembers.",
+finish_batch = dg.define_asset_job(
+    "finish_batch",
+    selection=dg.AssetSelection.assets("skills", "clips", "check_results")
+    | dg.AssetSelection.all_asset_checks(),
+    description="Gather one batch's labels into skills and clips, and check them.",
+)
+curate = dg.define_asset_job(
+    "curate",
+    selection=dg.AssetSelection.assets("skill_coverage").downstream(),
+    description="Refresh the coverage, and the manifests of the recipes in flora.toml.",
 )
 
 
@@ -36,4 +46,14 @@ def request_steps(
         partition_key=batch_id,
         asset_selection=assets_of(steps),
         asset_check_keys=[],
+    )
+
+
+def request_finish(work: Unfinished) -> dg.RunRequest:
+    checks = [dg.AssetCheckKey(dg.AssetKey(check.asset), check.name) for check in CHECKS]
+    return dg.RunRequest(
+        work.key,
+        partition_key=work.batch_id,
+        asset_selection=assets_of(work.steps),
+        asset_check_keys=checks if "check_results" in work.steps else [],
     )

@@ -25,6 +25,10 @@ def add_batches(instance: dg.DagsterInstance, batches: list[str]) -> None:
 
 
 def batch_spec(table: Table, group: str, deps: Sequence[Table], **options: Any) -> dg.AssetSpec:
+    return table_spec(table, group, deps, partitions_def=BATCHES, **options)
+
+
+def table_spec(table: Table, group: str, deps: Sequence[Table], **options: Any) -> dg.AssetSpec:
     columns = [
         dg.TableColumn(name, str(dtype.base_type()), description)
         for name, (dtype, description) in table.columns.items()
@@ -34,7 +38,6 @@ def batch_spec(table: Table, group: str, deps: Sequence[Table], **options: Any) 
         description=table.description,
         group_name=group,
         deps=[dep.name for dep in deps],
-        partitions_def=BATCHES,
         kinds={"deltalake"},
         metadata={"dagster/column_schema": dg.TableSchema(columns)},
         **options,

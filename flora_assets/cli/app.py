@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from flora_assets.cli import quality_commands
+from flora_assets.cli import curation_commands, quality_commands
 from flora_assets.cli.arguments import (
     DEFAULT_LAKE,
     Config,
@@ -96,6 +96,9 @@ def sql(
     query: Annotated[
         str | None, typer.Argument(help="SQL, or a query's name. Leave it out to list both.")
     ] = None,
+    variables: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=TEXT", help="For getvariable().")
+    ] = None,
     output: Annotated[Rows, typer.Option("--format", case_sensitive=False)] = Rows.TABLE,
     lake: Lake = DEFAULT_LAKE,
     config: Config = None,
@@ -103,7 +106,7 @@ def sql(
     """Query the lake with DuckDB."""
     from flora_assets.cli.sql import run_sql
 
-    run_sql(lake, query, output)
+    run_sql(lake, query, output, variables or [])
 
 
 @app.command()
@@ -129,6 +132,7 @@ def ui(
 
 
 app.add_typer(quality_commands.app)
+app.add_typer(curation_commands.app)
 
 
 def main() -> None:

@@ -1,24 +1,21 @@
 """`flora check`, `flora accept` and `flora baseline`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from flora_assets.cli.bars import Bars
-from flora_assets.cli.terminal import count, say, show, show_json, show_table
+from flora_assets.cli.finishing import finish_and_curate
+from flora_assets.cli.terminal import count, show, show_json, show_table
 from flora_assets.config.load import load_settings
-from flora_assets.config.schema import Settings
 from flora_assets.errors import UsageError
 from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect, named_queries
 from flora_assets.pipeline.baseline import pin
-from flora_assets.pipeline.checking import unchecked
-from flora_assets.pipeline.datasets import Dataset, remember, remembered
+from flora_assets.pipeline.datasets import remembered
+from flora_assets.pipeline.finishing import adopt_rules
 from flora_assets.pipeline.holds import accept
-from flora_assets.pipeline.run import Run
-from flora_assets.pipeline.staleness import wanted_checks
 
 _TOTALS = """
     SELECT dataset, check_name,
@@ -30,19 +27,9 @@ _TOTALS = """
 """
 
 
-def check_what_is_due(lake: Lake, datasets: Iterable[Dataset], settings: Settings) -> None:
-    if batches := [batch for dataset in datasets for batch in unchecked(lake, dataset)]:
-        say(f"Checking {count(len(batches), 'batch')}")
-        from flora_assets.runner import run_checks  # Dagster takes a second to import.
-
-        run_checks(lake, batches, settings, Run(Bars()))
-
-
 def run_check(location: str, config: Path | None, *, as_json: bool) -> int:
     settings, lake = load_settings(config), Lake.open(location, to_write=True)
-    for dataset in remembered(lake).values():
-        remember(lake, dataset.model_copy(update={"checks": wanted_checks(dataset, settings)}))
-    check_what_is_due(lake, remembered(lake).values(), settings)
+    finish_and_curate(lake, adopt_rules(lake, settings), settings)
     views = connect(lake)
     totals, failed = views.sql(_TOTALS).pl(), views.sql(named_queries()["failed_checks"]).pl()
     if as_json:

@@ -6,10 +6,12 @@ from itertools import groupby
 
 from flora_assets.alerts import announce
 from flora_assets.cli.bars import Bars
-from flora_assets.cli.checks import check_what_is_due, print_failed_checks
+from flora_assets.cli.checks import print_failed_checks
 from flora_assets.cli.estimate import estimate_total, print_estimate
+from flora_assets.cli.finishing import finish_and_curate
 from flora_assets.cli.status import print_failures, print_labels
 from flora_assets.cli.terminal import count, money, say, show, show_json
+from flora_assets.config.recipe import read_recipes
 from flora_assets.config.schema import Settings, Source
 from flora_assets.errors import FloraError, ServerError, SourceError, SpendingCapError
 from flora_assets.lake.store import Lake
@@ -32,6 +34,7 @@ def run_label(
     as_json: bool = False,
 ) -> int:
     started = time.monotonic()
+    read_recipes(settings.recipes)  # A mistake in one should not wait for the run's end.
     orders, errors = _place(Lake(location), sources, settings, terms)
     bars, budget, stop = Bars(), Budget(settings.spending), None
     for order in orders:
@@ -48,7 +51,7 @@ def run_label(
             if problem := announce(settings.alerts, "run_failed", f"flora label failed: {error}"):
                 bars.warn(problem)
             raise
-    check_what_is_due(lake, [order.dataset for order in orders], settings)
+    finish_and_curate(lake, [order.dataset for order in orders], settings)
 
     summary = overview(lake, {order.dataset.name: order.steps for order in orders})
     notes = _all_notes(orders)

@@ -9,19 +9,23 @@ from typing import Any
 import duckdb
 
 from flora_assets.cli.terminal import say, show, show_json, show_table
-from flora_assets.errors import FloraError
+from flora_assets.errors import FloraError, UsageError
 from flora_assets.lake.views import connect, named_queries, view_descriptions
 from flora_assets.notices import model_notices
 
 _TABLE_ROWS = 1000
 
 
-def run_sql(lake: str, query: str | None, output: str) -> None:
+def run_sql(lake: str, query: str | None, output: str, variables: list[str]) -> None:
     if query is None:
         _list_queries()
         return
     views = connect(lake)
     try:
+        for name, is_set, value in (variable.partition("=") for variable in variables):
+            if not (is_set and name.isidentifier()):
+                raise UsageError("--set takes NAME=TEXT.")
+            views.execute(f'SET VARIABLE "{name}" = ?', [value])
         models = views.sql("SELECT DISTINCT model FROM active_versions").fetchall()
         result = views.execute(named_queries().get(query, query))
         if result is not None and result.description:

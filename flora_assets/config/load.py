@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flora_assets.config.files import read_document, validate
+from flora_assets.config.recipe import locate_recipe
 from flora_assets.config.schema import LABELS, ROLES, Settings
 from flora_assets.errors import UsageError
 from flora_assets.notices import TINY_MODEL
@@ -25,7 +26,9 @@ def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = 
     """Settings with every role's model spelled out and every path absolute."""
     layers = [_layer(validate(flags or {}, Settings, "the command line"), Path())]
     if config := find_config(config):
-        layers.insert(0, _layer(read_document(config, Settings), config.parent))
+        # A file speaks for these even by leaving them out; with none, a dataset keeps its own.
+        rules: Layer = {"checks": {}, "taxonomy": None}
+        layers.insert(0, rules | _layer(read_document(config, Settings), config.parent))
     chosen = _merge(*layers)
     if chosen.get("preset", "auto") == "auto":
         chosen["preset"] = _default_preset({role: chosen["models"][role] for role in ROLES})
@@ -54,6 +57,10 @@ def _layer(settings: Settings, folder: Path) -> Layer:
     layer["models"]["judge"] = models.get("judge", {})
     if "rubrics" in layer:
         layer["rubrics"] = [to_uri(path, folder) for path in layer["rubrics"]]
+    if "recipes" in layer:
+        layer["recipes"] = [locate_recipe(path, folder) for path in layer["recipes"]]
+    if layer.get("taxonomy"):
+        layer["taxonomy"] = to_uri(layer["taxonomy"], folder)
     for source in layer.get("sources", ()):
         source["path"] = to_uri(source["path"], folder)
     for label in LABELS:

@@ -158,6 +158,8 @@ class Watch(Section):
     """How long an episode's files must have been left alone."""
     max_wait_s: float = Field(300, ge=0)
     """How long a settled episode waits for its batch to fill."""
+    curate_every_s: float = Field(600, ge=0)
+    """The least time between two refreshes of the coverage and the manifests."""
     relabel_stale: bool = False
     """Relabel by itself when a model, prompt or setting here changes. That costs money."""
 
@@ -183,6 +185,10 @@ class Settings(Section):
     """The labels to write."""
     rubrics: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     """Rubric files."""
+    taxonomy: str | None = None
+    """A file of skills and objects, on top of the shipped ones."""
+    recipes: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
+    """Recipe files, or shipped recipes' names, whose manifests are kept up to date."""
     sources: tuple[Source, ...] = ()
     models: Models = Models()
     segments: SegmentOptions = SegmentOptions()

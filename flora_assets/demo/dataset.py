@@ -15,7 +15,7 @@ from flora_assets.demo.drawing import SIZE, draw_cameras
 from flora_assets.demo.script import Script, write_script
 from flora_assets.errors import UsageError
 
-RUBRIC = "rubric.toml"
+RUBRIC, RECIPE = "rubric.toml", "recipe.toml"
 _FPS = 20
 
 
@@ -24,8 +24,9 @@ def draw_dataset(folder: Path, episodes: int) -> None:
     if folder.exists() and not (folder / RUBRIC).exists() and any(folder.iterdir()):
         raise UsageError(f"{folder} holds other files: choose another --folder.")
     (folder / "references").mkdir(parents=True, exist_ok=True)
-    if not (folder / RUBRIC).exists():
-        shutil.copyfile(Path(__file__).with_name(RUBRIC), folder / RUBRIC)
+    for name in (RUBRIC, RECIPE):
+        if not (folder / name).exists():
+            shutil.copyfile(Path(__file__).with_name(name), folder / name)
     references: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for number in range(max(episodes, len(list(folder.glob("episode_*"))))):
         script, key = write_script(number), f"episode_{number:03d}"

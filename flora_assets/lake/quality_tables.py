@@ -29,7 +29,7 @@ CHECK_RESULTS = Table(
         "result_id": (TEXT, "Names the row."),
         "checked_at": (MOMENT, "When."),
     },
-    by_batch=False,
+    partition=None,
 )
 ACCEPTANCES = Table(
     "acceptances",
@@ -41,7 +41,7 @@ ACCEPTANCES = Table(
         "accepted_by": (TEXT, "The user's login name."),
         "accepted_at": (MOMENT, "When."),
     },
-    by_batch=False,
+    partition=None,
 )
 BASELINES = Table(
     "baselines",
@@ -52,7 +52,7 @@ BASELINES = Table(
         "result_ids": (pl.List(TEXT), "The drift results whose profiles it is. Empty for rolling."),
         "written_at": (MOMENT, "When."),
     },
-    by_batch=False,
+    partition=None,
 )
 EVALUATIONS = Table(
     "evaluations",
@@ -74,7 +74,7 @@ EVALUATIONS = Table(
         "references_version": (TEXT, "A hash of the references, and of how they were used."),
         "evaluated_at": (MOMENT, "When."),
     },
-    by_batch=False,
+    partition=None,
 )
 EVALUATED_EPISODES = Table(
     "evaluated_episodes",
@@ -84,5 +84,5 @@ EVALUATED_EPISODES = Table(
         "episode_id": (TEXT, "`<dataset>/<key>`."),
         "tally": (TEXT, "JSON: the counts whose sums give the metrics."),
     },
-    by_batch=False,
+    partition=None,
 )

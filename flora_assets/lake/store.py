@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import polars as pl
+import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from tenacity import (
@@ -22,6 +24,9 @@ from flora_assets.errors import FloraError, UsageError
 from flora_assets.lake.catalog import TABLES
 from flora_assets.lake.table import Row, Table
 from flora_assets.storage import is_remote, to_uri
+
+Rows: TypeAlias = pl.DataFrame | Callable[[], pa.RecordBatchReader]
+"""A frame, or what opens a stream of more rows than fit in memory."""
 
 FORMAT_VERSION = 1
 _FORMAT_PROPERTY = "flora.formatVersion"
@@ -49,6 +54,7 @@ class Lake:
             raise UsageError(f"Delta Lake cannot use {self.uri}: avoid [ ] | ^ and % in its path.")
         if is_remote(self.uri) and not re.fullmatch(r"[\w./:@=-]+", self.uri, re.ASCII):
             raise UsageError(f"Delta Lake cannot use {self.uri}: keep to A-Z, 0-9 and . / _ = -")
+        self._versions: Mapping[str, int] | None = None
         plain_http = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
         self._options = {"allow_http": "true"} if plain_http and is_remote(self.uri) else {}
 
@@ -74,13 +80,25 @@ class Lake:
     def exists(self) -> bool:
         return self.delta(TABLES[0]) is not None
 
+    def versions(self) -> dict[str, int]:
+        return {table.name: delta.version() for table in TABLES if (delta := self.delta(table))}
+
+    def at(self, versions: Mapping[str, int]) -> Self:
+        """To read the lake as it was. A table that is not named is empty."""
+        past = copy(self)
+        past._versions = versions
+        return past
+
     def delta(self, table: Table) -> DeltaTable | None:
-        """The table as of now. None until a writer has made it."""
+        """None until a writer has made it."""
+        at = None if self._versions is None else self._versions.get(table.name)
+        if at is None and self._versions is not None:
+            return None
         if not is_remote(self.uri) and not Path(self.uri, table.name).is_dir():
             return None
         with self.storage_errors():
             try:
-                delta = DeltaTable(self._location(table), storage_options=self._options)
+                delta = DeltaTable(self._location(table), at, storage_options=self._options)
             except TableNotFoundError:
                 return None
         version = delta.metadata().configuration.get(_FORMAT_PROPERTY)
@@ -108,13 +126,18 @@ class Lake:
             with self.storage_errors():
                 self._write(table, table.frame(rows), mode="append")
 
-    def replace(self, table: Table, frame: pl.DataFrame, batch_id: str, **equal_to: str) -> None:
-        """Overwrite the rows of one batch that have these values, and no others."""
-        values = {"batch_id": batch_id, **equal_to}
+    def replace(self, table: Table, frame: Rows, part: str, **equal_to: str) -> None:
+        """Overwrite the rows of one partition that have these values, and no others."""
+        values = {str(table.partition): part, **equal_to}
         quoted = {name: value.replace("'", "''") for name, value in values.items()}
         predicate = " AND ".join(f"{name} = '{value}'" for name, value in quoted.items())
         with self.storage_errors():
             self._write(table, frame, mode="overwrite", predicate=predicate)
+
+    def overwrite(self, table: Table, frame: pl.DataFrame) -> None:
+        assert table.partition is None, "other writers' partitions would be lost"
+        with self.storage_errors():
+            self._write(table, frame, mode="overwrite")
 
     def decide(self, table: Table, decision: Callable[[pl.LazyFrame], list[Row]]) -> list[Row]:
         """Append what `decision` makes of the table, deciding again if another writer gets in."""
@@ -143,10 +166,10 @@ class Lake:
 
     # Compaction may have rewritten the files that an overwrite set out to replace.
     @_retry_conflicts
-    def _write(self, table: Table, frame: pl.DataFrame, **how: Any) -> None:
+    def _write(self, table: Table, frame: Rows, **how: Any) -> None:
         write_deltalake(
             self._location(table),
-            frame,
+            frame if isinstance(frame, pl.DataFrame) else frame(),
             storage_options=self._options,
             commit_properties=CommitProperties(max_commit_retries=_COMMIT_RETRIES),
             **how,
@@ -164,7 +187,7 @@ class Lake:
             self._location(table),
             table.frame([]).to_arrow().schema,
             mode="ignore",
-            partition_by=["batch_id"] if table.by_batch else None,
+            partition_by=table.partition,
             description=table.description,
             configuration=_PROPERTIES,
             storage_options=self._options,

@@ -17,8 +17,8 @@ class Table:
     name: str
     description: str
     columns: Mapping[str, tuple[pl.DataType, str]]
-    by_batch: bool = True
-    """Partitioned by batch_id, so that writers of different batches never conflict."""
+    partition: str | None = "batch_id"
+    """The column by which writers of different parts never conflict."""
 
     @property
     def schema(self) -> pl.Schema:

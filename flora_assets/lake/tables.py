@@ -30,7 +30,7 @@ _PROVENANCE = {
     **_REVISION,
     **_BATCH,
 }
-_TRACK = pl.Struct(
+TRACK = pl.Struct(
     dict.fromkeys(("camera", "role", "uri", "reader", "selector", "stamp"), TEXT)
     | dict.fromkeys(("start_s", "end_s", "declared_s", "fps"), REAL)
 )
@@ -50,7 +50,7 @@ DATASETS = Table(
         "settings": (TEXT, "JSON: the source, and each label's model, prompt and options."),
         "written_at": (MOMENT, "When."),
     },
-    by_batch=False,
+    partition=None,
 )
 FILES = Table(
     "files",
@@ -63,7 +63,7 @@ FILES = Table(
         "contents": (TEXT, "JSON, in the reader's own terms."),
         "error": (TEXT, "Why it cannot be read."),
     },
-    by_batch=False,
+    partition=None,
 )
 ARRIVALS = Table(
     "arrivals",
@@ -78,11 +78,11 @@ ARRIVALS = Table(
         "embodiment": (TEXT, "The robot, or kind of demonstrator."),
         "recorded_at": (MOMENT, "The source's own `recorded_at`, if it has one."),
         "metadata": (TEXT, "JSON: whatever else the source says, such as policy or operator."),
-        "tracks": (pl.List(_TRACK), "Where each camera's frames are, the main camera first."),
+        "tracks": (pl.List(TRACK), "Where each camera's frames are, the main camera first."),
         "error": (TEXT, "Why the source's metadata about it cannot be read."),
         "written_at": (MOMENT, "When."),
     },
-    by_batch=False,
+    partition=None,
 )
 COMPLETIONS = Table(
     "completions",
@@ -90,7 +90,7 @@ COMPLETIONS = Table(
     {
         **_BATCH,
         **_DATASET,
-        "step": (TEXT, "`episodes`, `windows`, a label's name, or `rubric:<name>`."),
+        "step": (TEXT, "`episodes`, `windows`, a label, `rubric:<name>`, `skills` or `clips`."),
         "sequence": (INTEGER, "Counts the batch's rows."),
         **_VERSION,
         **_MODEL,
@@ -98,7 +98,7 @@ COMPLETIONS = Table(
         "settings": (TEXT, "JSON: the model, prompt and options behind the version."),
         "written_at": (MOMENT, "When."),
     },
-    by_batch=False,
+    partition=None,
 )
 EPISODES = Table(
     "episodes",
@@ -225,7 +225,7 @@ PINS = Table(
         "table_name": (TEXT, "The table."),
         "version": (INTEGER, "Its Delta version."),
     },
-    by_batch=False,
+    partition=None,
 )
 
 LABEL_TABLES: dict[LabelName, Table] = {

@@ -1,25 +1,23 @@
 """Checking a batch's labels, and knowing which batches are due."""
 
 import json
-from collections import defaultdict
 from dataclasses import asdict
 from datetime import UTC, datetime
 
 import polars as pl
 
-from flora_assets.config.schema import LabelName
 from flora_assets.identity import digest
 from flora_assets.lake.quality_tables import CHECK_RESULTS
-from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES, LABEL_TABLES
 from flora_assets.notices import TINY_MODEL
+from flora_assets.pipeline.active import active_labels, label_sequences
 from flora_assets.pipeline.baseline import drift, pinned
 from flora_assets.pipeline.batch import Batch
 from flora_assets.pipeline.datasets import Dataset
 from flora_assets.quality.catalog import CHECKS, Check, Finding
 from flora_assets.quality.drift import Profile, profile
-from flora_assets.quality.labels import NOT_EXCUSED, Labels
+from flora_assets.quality.labels import Labels
 
 
 def checks_version(lake: Lake, dataset: Dataset) -> str:
@@ -30,12 +28,14 @@ def checks_version(lake: Lake, dataset: Dataset) -> str:
 def unchecked(lake: Lake, dataset: Dataset) -> dict[str, str]:
     """The batches whose labels or thresholds have changed, each with a key for that change."""
     version = checks_version(lake, dataset)
-    checked = lake.scan(CHECK_RESULTS).filter(dataset=dataset.name).sort("checked_at")
-    checked = checked.select("batch_id", "checks_version", sequence="labels_sequence")
-    checked = checked.unique("batch_id", keep="last").filter(checks_version=version)
-    labeled = lake.scan(COMPLETIONS).filter(dataset=dataset.name).group_by("batch_id")
-    due = labeled.agg(pl.max("sequence")).join(checked, ["batch_id", "sequence"], "anti")
-    return {batch: f"{batch}:{n}:{version}" for batch, n in sorted(lake.collect(due).rows())}
+    results = lake.scan(CHECK_RESULTS).filter(dataset=dataset.name).sort("checked_at")
+    results = results.select("batch_id", "labels_sequence", "checks_version")
+    checked = set(lake.collect(results.unique("batch_id", keep="last")).rows())
+    return {
+        batch: digest(sequence, version, length=8)
+        for batch, sequence in label_sequences(lake, dataset.name).items()
+        if (batch, sequence, version) not in checked
+    }
 
 
 def current_results(batch: Batch) -> list[Row]:
@@ -49,18 +49,13 @@ def current_results(batch: Batch) -> list[Row]:
 def check_batch(batch: Batch) -> list[Row]:
     """Run every check, and keep the results."""
     lake, now = batch.lake, datetime.now(UTC)
-    batch.require("episodes")
-    completions = latest(lake.scan(COMPLETIONS).filter(batch_id=batch.batch_id), "step")
-    steps = lake.collect(completions).to_dicts()
-    done: dict[str, list[Row]] = defaultdict(list)
-    for step in sorted(steps, key=lambda step: step["step"]):
-        done[step["step"].partition(":")[0]].append(step)
-    labels = _read_labels(batch, done)
+    active = active_labels(batch)
+    labels, done = active.labels, active.completions
     shared = {
         "dataset": batch.dataset.name,
         "batch_id": batch.batch_id,
         "episodes": labels.episodes.height,
-        "labels_sequence": max(step["sequence"] for step in steps),
+        "labels_sequence": active.sequence,
         "checks_version": checks_version(lake, batch.dataset),
         "checked_at": now,
     }
@@ -108,16 +103,3 @@ def nothing_to_check(check: Check, labels: Labels) -> str | None:
         if check.name != "parse_failures" and labels.has_only_failures(label):
             return f"every row of {label} is a failure"
     return None
-
-
-def _read_labels(batch: Batch, done: dict[str, list[Row]]) -> Labels:
-    lake, specs = batch.lake, batch.dataset.specs
-    members = ARRIVALS.frame(batch.members).select("episode_id", "task", "embodiment")
-    episodes = members.join(lake.read(EPISODES, batch_id=batch.batch_id), "episode_id", "left")
-    tables: dict[LabelName, pl.DataFrame] = {}
-    for label, table in LABEL_TABLES.items():
-        if versions := [step["label_version"] for step in done[label]]:
-            is_active = pl.col("label_version").is_in(versions)
-            tables[label] = lake.read(table, is_active, batch_id=batch.batch_id)
-    rubrics = (specs[step["step"]].rubric for step in done["rubric"] if step["step"] in specs)
-    return Labels(episodes.filter(NOT_EXCUSED), tables, list(filter(None, rubrics)))

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from flora_assets.config.checks import Checks
 from flora_assets.config.schema import Source
+from flora_assets.config.taxonomy import Taxonomy
 from flora_assets.labeling.spec import LabelSpec
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
@@ -22,6 +23,7 @@ class Dataset(BaseModel):
     steps: tuple[str, ...]
     """Those that have been asked for, and that backfills keep complete."""
     checks: Checks = Checks()
+    taxonomy: Taxonomy = Taxonomy()
     paused: bool = False
     """A spending cap stopped it. Nothing labels it by itself until someone asks again."""
 

@@ -10,7 +10,7 @@ from flora_assets.labeling.spec import specs_of
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.datasets import Dataset, remembered
 from flora_assets.pipeline.intake import Intake
-from flora_assets.pipeline.staleness import keep_as_labeled, wanted_checks, wanted_specs
+from flora_assets.pipeline.staleness import keep_as_labeled, wanted_rules, wanted_specs
 from flora_assets.sources.discovery import list_datasets
 from flora_assets.sources.listing import Listing
 
@@ -85,6 +85,6 @@ def _order(
     if previous:
         specs |= keep_as_labeled(previous, specs, relabel=asked if terms.relabel else ())
     every_step = tuple(dict.fromkeys([*earlier, *steps]))
-    checks = wanted_checks(previous, settings)
-    dataset = Dataset(source=source, specs=specs, steps=every_step, checks=checks)
+    rules = wanted_rules(previous, settings)
+    dataset = Dataset(source=source, specs=specs, steps=every_step, **rules)
     return Order(dataset, previous, tuple(steps), intake)

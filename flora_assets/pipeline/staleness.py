@@ -1,12 +1,13 @@
 """How today's settings differ from those that a dataset was labeled with."""
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 import polars as pl
 
-from flora_assets.config.checks import Checks
 from flora_assets.config.load import preset_settings
 from flora_assets.config.schema import Settings
+from flora_assets.config.taxonomy import read_taxonomy
 from flora_assets.labeling.spec import LabelSpec, specs_of
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import COMPLETIONS
@@ -36,11 +37,11 @@ def wanted_specs(
     return {step: with_earlier_model(s) if s.model.is_tiny else s for step, s in specs.items()}
 
 
-def wanted_checks(dataset: Dataset | None, settings: Settings) -> Checks:
-    """Settings without a [checks] table leave a dataset's thresholds as they were."""
-    return (
-        dataset.checks if dataset and "checks" not in settings.model_fields_set else settings.checks
-    )
+def wanted_rules(dataset: Dataset | None, settings: Settings) -> dict[str, Any]:
+    """A dataset's thresholds and taxonomy. Without a settings file, it keeps its own."""
+    if dataset and "checks" not in settings.model_fields_set:
+        return {"checks": dataset.checks, "taxonomy": dataset.taxonomy}
+    return {"checks": settings.checks, "taxonomy": read_taxonomy(settings.taxonomy)}
 
 
 def keep_as_labeled(dataset: Dataset, wanted: Specs, relabel: Collection[str]) -> Specs:

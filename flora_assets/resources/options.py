@@ -17,6 +17,8 @@ class RunOptions(dg.ConfigurableResource[None]):
     """Ask again where every attempt so far gave a bad answer."""
     rubrics: list[str] | None = None
     """Only the rubrics of these names; by default, all of the dataset's."""
+    as_of: str | None = None
+    """Mix from the lake as this manifest, `name@version`, read it."""
 
 
 def current_settings() -> Settings:

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import dagster as dg
+import pytest
 import yaml
 
 from flora_assets.definitions import defs
@@ -15,6 +16,8 @@ PARENTS = {
     "windows": {"episodes"},
     "segments": {"windows"},
     "captions": {"segments"},
+    "skills": {"captions"},
+    "clips": {"skills", "outcome_rewards", "dense_rewards", "rubric_rewards"},
     "outcome_rewards": {"windows"},
     "dense_rewards": {"windows"},
     "rubric_rewards": {"windows"},
@@ -34,6 +37,7 @@ def test_the_workspace_loads_the_graph():
         assert "episode_id" in [c.name for c in node.metadata["dagster/column_schema"].columns]
 
 
+@pytest.mark.finishes
 def test_a_run_is_on_the_instance_with_counts_and_previews(label):
     Path("flora.toml").write_text("[batches]\nmax_episodes = 2")
     for number in range(3):
@@ -41,7 +45,7 @@ def test_a_run_is_on_the_instance_with_counts_and_previews(label):
     label("data")
     with open_instance(Lake("flora-lake")) as instance:
         assert instance.get_dynamic_partitions("batches") == ["data-00001", "data-00002"]
-        assert [run.is_success for run in instance.get_runs()] == [True] * 4
+        assert [run.is_success for run in instance.get_runs()] == [True] * 5
         assert not instance.telemetry_enabled
         event = instance.get_latest_materialization_event(dg.AssetKey("captions"))
     metadata = event.asset_materialization.metadata

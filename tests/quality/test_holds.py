@@ -17,6 +17,7 @@ from flora_assets.resources.instance import open_instance
 from tests.support.painted import Mark, paint, write_episode, write_frames
 from tests.support.server import error
 
+pytestmark = pytest.mark.finishes
 SMALL = 'labels = "outcome"\n[checks]\ndrift_min_episodes = 10\n'
 
 
@@ -101,7 +102,7 @@ def test_drift_holds_a_batch_until_it_is_accepted(server, flora, label, held, dr
     assert "went from 100% to 0%" in result.metadata["finding"].value
     shown = result.metadata["distributions"].records[0].data
     assert shown == {"category": "score 1", "batch": f"{'█' * 20} 100%", "baseline": " 0%"}
-    assert jobs[-4:] == ["label_batch"] * 2 + ["check_batch"] * 2, "no server waits for a check"
+    assert jobs[-5:-1] == ["label_batch"] * 2 + ["finish_batch"] * 2, "no server waits for a check"
 
     flora("baseline", "data", "data-00004")
     flora("check", status=3)

@@ -116,6 +116,7 @@ def edit_info(root, change):
 def _write_info(root, version, lengths, cameras, fps, **paths):
     features = {f"observation.images.{name}": {"dtype": "video"} for name in cameras}
     info = {"codebase_version": version, "fps": fps, "robot_type": "rig", "chunks_size": 1000}
+    info |= {"total_frames": sum(lengths)}
     info |= {"total_episodes": len(lengths), "features": features, **paths}
     Path(root, "meta").mkdir(parents=True, exist_ok=True)
     Path(root, "meta/info.json").write_text(json.dumps(info))
@@ -169,9 +170,10 @@ def write_lerobot_v3(root, lengths, fps=10, cameras=CAMERAS[:1], a_file=(99, 99)
         listed = rows[first : first + a_list]
         write_parquet(root / f"meta/episodes/chunk-000/file-{number:03d}.parquet", listed)
         frames = [
-            {"episode_index": row["episode_index"], "task_index": row["episode_index"] % 3}
-            for row in listed
-            for _ in range(row["length"])
+            {"episode_index": index, "task_index": index % 3, "timestamp": frame / fps}
+            | {"index": sum(lengths[:index]) + frame}
+            for index in (row["episode_index"] for row in listed)
+            for frame in range(lengths[index])
         ]
         write_parquet(root / data_path.format(chunk_index=0, file_index=number), frames)
     tasks = [{"task_index": index, "__index_level_0__": f"Task {index}"} for index in (2, 0, 1)]

@@ -35,4 +35,10 @@ WITH active AS (
 SELECT episode_id, episodes.dataset, batch_id, step, label_version, model, prompt_version
 FROM episodes
 JOIN active USING (batch_id)
-WHERE episodes.status = 'ok';
+WHERE episodes.status = 'ok' AND step NOT IN ('skills', 'clips');
+
+-- A batch, and how far its labeling has come. What derives from labels records this number.
+CREATE TEMP VIEW batches AS
+SELECT batch_id, dataset, max(sequence) AS labels_sequence
+FROM stored_completions WHERE step NOT IN ('skills', 'clips')
+GROUP BY ALL;

@@ -1,11 +1,10 @@
 -- A check's latest result on a batch. `is_current` is false once the batch is labeled further.
 CREATE TEMP VIEW check_results AS
-WITH labeled AS (SELECT batch_id, max(sequence) AS sequence FROM stored_completions GROUP BY ALL)
 SELECT
     results.* EXCLUDE (profile) REPLACE (details::JSON AS details),
-    labels_sequence = labeled.sequence AS is_current
+    results.labels_sequence = batches.labels_sequence AS is_current
 FROM stored_check_results AS results
-JOIN labeled USING (batch_id)
+JOIN batches USING (batch_id)
 QUALIFY checked_at = max(checked_at) OVER (PARTITION BY batch_id);
 
 -- An episode that a failed check holds out of manifests, until `flora accept` releases it.

@@ -1,0 +1,98 @@
+"""From labels to manifests. Skills and clips are by batch; the rest is of the whole lake."""
+
+import json
+from base64 import b64encode
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from flora_assets.assets.reporting import batch_spec, report, table_spec, text_table
+from flora_assets.config.recipe import read_recipes
+from flora_assets.config.schema import Settings
+from flora_assets.curation.coverage import chart, refresh_coverage, thinnest
+from flora_assets.curation.manifests import Manifest, find_manifest, publish
+from flora_assets.errors import FloraError, InfeasibleError, UsageError
+from flora_assets.lake.curation_tables import (
+    CLIPS,
+    MIXTURES,
+    SKILL_COVERAGE,
+    SKILLS,
+    TRAINING_MANIFESTS,
+)
+from flora_assets.lake.quality_tables import CHECK_RESULTS
+from flora_assets.lake.store import Lake
+from flora_assets.lake.tables import CAPTIONS, DENSE_REWARDS, OUTCOME_REWARDS, RUBRIC_REWARDS
+from flora_assets.pipeline.finishing import write_skills_and_clips
+from flora_assets.resources.lake import LakeResource
+from flora_assets.resources.options import RunOptions
+
+Results = Iterator[dg.MaterializeResult[None]]
+_PREVIEWED = ("episode_id", "start_s", "end_s", "caption", "skill", "weight", "split")
+
+
+@dg.multi_asset(
+    specs=[
+        batch_spec(SKILLS, "actions", [CAPTIONS]),
+        batch_spec(CLIPS, "curation", [SKILLS, OUTCOME_REWARDS, DENSE_REWARDS, RUBRIC_REWARDS]),
+    ]
+)
+def skills_and_clips(context: dg.AssetExecutionContext, lake: LakeResource) -> Results:
+    with lake.claim(context) as batch:
+        skills, clips = write_skills_and_clips(batch)
+    yield report(SKILLS, [skills])
+    yield report(CLIPS, [clips])
+
+
+@dg.multi_asset(specs=[table_spec(SKILL_COVERAGE, "curation", [CLIPS, CHECK_RESULTS])])
+def skill_coverage(lake: LakeResource) -> dg.MaterializeResult[None]:
+    cells = refresh_coverage(Lake.open(lake.location, to_write=True))
+    metadata: dict[str, Any] = {"dagster/row_count": cells.height}
+    if cells.height:
+        picture = f"![Hours by skill](data:image/png;base64,{b64encode(chart(cells)).decode()})"
+        metadata |= {
+            "hours": float(cells["hours"].sum()),
+            "chart": dg.MetadataValue.md(picture),
+            "thinnest cells": text_table(thinnest(cells).to_dicts()),
+            "preview": text_table(cells.head(10).to_dicts()),
+        }
+    return dg.MaterializeResult(asset_key=SKILL_COVERAGE.name, metadata=metadata)
+
+
+@dg.multi_asset(
+    specs=[
+        table_spec(MIXTURES, "curation", [SKILL_COVERAGE], skippable=True),
+        table_spec(TRAINING_MANIFESTS, "curation", [MIXTURES], skippable=True),
+    ]
+)
+def manifests(
+    lake: LakeResource, options: RunOptions, settings: dg.ResourceParam[Settings]
+) -> Results:
+    tables = Lake.open(lake.location, to_write=True)
+    versions = find_manifest(tables, options.as_of).versions if options.as_of else None
+    published, errors = [], list[FloraError]()
+    for recipe in read_recipes(settings.recipes):
+        try:
+            published.append(publish(tables, recipe, versions))
+        except (InfeasibleError, UsageError) as error:  # It costs the other recipes nothing.
+            errors.append(error)
+    if published:
+        yield from _report(published)
+    if errors:
+        raise type(errors[0])("\n".join(map(str, errors)))
+
+
+def _report(published: list[Manifest]) -> Results:
+    made, chosen = dict[str, Any](), dict[str, Any]()
+    for manifest in published:
+        name, summary = manifest.summary["manifest"], manifest.summary
+        made[f"{name}: funnel"] = text_table(json.loads(summary["funnel"]))
+        made[f"{name}: shares"] = text_table(json.loads(summary["shares"])["skill"][:30])
+        first = manifest.lake.collect(manifest.rows().select(_PREVIEWED).head(10))
+        chosen[manifest.title] = text_table(first.to_dicts())
+    chosen["dagster/row_count"] = sum(manifest.summary["clips"] for manifest in published)
+    version = dg.DataVersion(" ".join(each.summary["manifest_id"] for each in published))
+    yield dg.MaterializeResult(asset_key=MIXTURES.name, metadata=made, data_version=version)
+    yield dg.MaterializeResult(
+        asset_key=TRAINING_MANIFESTS.name, metadata=chosen, data_version=version
+    )

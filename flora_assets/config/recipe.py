@@ -1,0 +1,69 @@
+"""A recipe: which clips a manifest takes, and in what shares."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from flora_assets.config.files import read_document
+from flora_assets.config.section import ANY_CASE, ONE_OR_MANY, Section, Share
+from flora_assets.errors import UsageError
+from flora_assets.storage import to_uri
+
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
+
+
+class Recipe(Section):
+    name: str = Field(pattern=r"^[^@\x00-\x1f]+$", max_length=200)
+    """The manifest's name."""
+    where: str = Field("", max_length=20_000)
+    """A SQL condition on the columns of `clips`."""
+    validation: Share = 0.05
+    """The share of recordings that goes to the validation split."""
+    seed: int = 0
+    """Decides the split, and which of equally good clips are taken."""
+    hours: float | None = Field(None, gt=0)
+    """The budget, with repeats and both splits. Without one, every clip is kept and weighted."""
+    balance: Annotated[tuple[Annotated[str, ANY_CASE], ...], ONE_OR_MANY] = ("skill",)
+    """The columns whose values make the cells."""
+    targets: dict[str, Share] = Field(default_factory=dict)
+    """Shares by cell, such as `pour` or `"pour/left"`. Other cells divide what is left."""
+    temperature: float = Field(2, ge=0.1)
+    """A cell's share grows as its hours to the power 1/temperature. 1 keeps the natural shares."""
+    max_repeats: float | None = Field(None, ge=1)
+    """The highest weight. By default 1 with a budget, and 4 without."""
+    unit: Annotated[Literal["clips", "episodes"], ANY_CASE] = "clips"
+    """`episodes` takes an episode's clips together, and only if all of them pass."""
+    recovery: Share | None = None
+    """The share of the hours that goes to clips with `is_recovery`."""
+    allow_tiny: bool = False
+    """Take the tiny model's labels too, which only prove the installation."""
+
+    @property
+    def most_repeats(self) -> float:
+        return self.max_repeats or (1 if self.hours else 4)
+
+    @model_validator(mode="after")
+    def _targets_fit(self) -> Self:
+        if (total := sum(self.targets.values())) > 1 + 1e-6:
+            raise ValueError(f"the targets add up to {total:g}, which is over 1")
+        if len({cell.lower() for cell in self.targets}) < len(self.targets):
+            raise ValueError("a target is given twice, in different letter case")
+        return self
+
+
+def locate_recipe(name: str, folder: Path) -> str:
+    path = to_uri(name, folder)
+    return str(SHIPPED[name]) if name in SHIPPED and not Path(path).is_file() else path
+
+
+def read_recipes(paths: Iterable[str]) -> list[Recipe]:
+    recipes: dict[str, Recipe] = {}
+    for path in paths:
+        if not Path(path).exists():
+            raise UsageError(f"There is no {path}. The shipped recipes are {', '.join(SHIPPED)}.")
+        recipe = read_document(Path(path), Recipe)
+        if recipes.setdefault(recipe.name, recipe) != recipe:
+            raise UsageError(f"{path}: another recipe is also named {recipe.name!r}; rename one.")
+    return list(recipes.values())

@@ -1,0 +1,1 @@
+"""From labels to skills, clips, mixtures and manifests."""

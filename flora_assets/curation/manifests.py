@@ -1,0 +1,77 @@
+"""Publishing a mixture as a manifest, and finding it again."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import polars as pl
+
+from flora_assets.config.recipe import Recipe
+from flora_assets.curation.mixture import mix
+from flora_assets.errors import UsageError
+from flora_assets.lake.curation_tables import MIXTURES, TRAINING_MANIFESTS
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import PINS
+
+
+@dataclass(frozen=True)
+class Manifest:
+    lake: Lake
+    summary: Row
+    """Its row of `mixtures`."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.summary['manifest']}@{self.summary['version']}"
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe.model_validate_json(self.summary["recipe"])
+
+    @property
+    def versions(self) -> dict[str, int]:
+        return dict(json.loads(self.summary["table_versions"]))
+
+    @property
+    def lake_as_read(self) -> Lake:
+        return self.lake.at(self.versions)
+
+    def rows(self) -> pl.LazyFrame:
+        rows = self.lake.scan(TRAINING_MANIFESTS).filter(manifest_id=self.summary["manifest_id"])
+        return rows.sort("episode_id", "start_s", "end_s", "segment_id")
+
+
+def find_manifest(lake: Lake, title: str) -> Manifest:
+    """By `name` for its latest version, or by `name@version`."""
+    name, _, version = title.partition("@")
+    known = lake.read(MIXTURES).sort("version")
+    rows = [
+        r for r in known.to_dicts() if r["manifest"] == name and version in ("", str(r["version"]))
+    ]
+    if not rows:
+        latest = dict(known.select("manifest", "version").rows())
+        titles = ", ".join(f"{each}@{number}" for each, number in latest.items())
+        hint = f"The latest are {titles}." if titles else "Make one with `flora mix RECIPE`."
+        raise UsageError(f"There is no manifest {title}. {hint}")
+    return Manifest(lake, rows[-1])
+
+
+def publish(lake: Lake, recipe: Recipe, versions: dict[str, int] | None = None) -> Manifest:
+    """A new version, unless the latest has the same recipe and rows."""
+    versions = versions or lake.versions()
+    with mix(lake, recipe, versions) as mixture:
+        manifest_id = mixture.summary["manifest_id"]
+        if lake.read(MIXTURES, manifest_id=manifest_id).is_empty():
+            lake.replace(TRAINING_MANIFESTS, mixture.rows, manifest_id)
+
+    def next_version(table: pl.LazyFrame) -> list[Row]:
+        earlier = table.filter(manifest=recipe.name).sort("version").collect()["manifest_id"]
+        if manifest_id in earlier.tail(1):
+            return []
+        pins = ({"table_name": name, "version": number} for name, number in versions.items())
+        lake.append(PINS, [pin | {"holder": manifest_id} for pin in pins])
+        return [mixture.summary | {"version": len(earlier) + 1, "created_at": datetime.now(UTC)}]
+
+    lake.decide(MIXTURES, next_version)
+    return find_manifest(lake, recipe.name)

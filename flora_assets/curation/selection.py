@@ -1,0 +1,103 @@
+"""From the clips that passed a recipe's conditions to the chosen ones and their weights."""
+
+import duckdb
+import numpy as np
+import polars as pl
+
+from flora_assets.config.recipe import Recipe
+from flora_assets.curation.quotas import quotas
+from flora_assets.curation.variety import Indices, by_variety
+from flora_assets.errors import InfeasibleError
+
+_VARIED = ("object", "task", "dataset")
+_MOST_CELLS = 10_000
+
+_CLIPS = """
+    SELECT lot, cell, is_recovery, object, task, dataset, duration_s / 3600 AS hours
+    FROM screened WHERE stopped_by = -1
+"""
+# An episode counts towards the cell in which it spends most time.
+_EPISODES = """
+    SELECT min(lot) AS lot, first(cell ORDER BY cell_s DESC, cell) AS cell,
+           bool_or(is_recovery) AS is_recovery,
+           first(object ORDER BY duration_s DESC, lot) AS object,
+           first(task) AS task, first(dataset) AS dataset, round(sum(duration_s), 6) / 3600 AS hours
+    FROM (
+        SELECT *, round(sum(duration_s) OVER (PARTITION BY recording, cell), 6) AS cell_s
+        FROM screened WHERE stopped_by = -1
+    )
+    GROUP BY recording
+"""
+_CLIPS_OF_EPISODES = """
+    SELECT screened.lot, weight
+    FROM screened
+    JOIN (SELECT recording, weight FROM screened JOIN picked USING (lot)) USING (recording)
+    WHERE stopped_by = -1
+"""
+
+
+def select(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> None:
+    """Fill the table `chosen` with the lot and weight of each clip taken from `screened`."""
+    units = _CLIPS if recipe.unit == "clips" else _EPISODES
+    cells = [
+        cell for (cell,) in views.sql(f"SELECT DISTINCT cell FROM ({units}) ORDER BY 1").fetchall()
+    ]
+    if len(cells) > _MOST_CELLS:
+        raise InfeasibleError(
+            f"balance makes {len(cells):,} cells, over the limit of {_MOST_CELLS:,}"
+        )
+    views.register("cells", pl.DataFrame({"cell": cells}).with_row_index("number"))
+    pool = views.sql(
+        f"SELECT * EXCLUDE (cell) FROM ({units}) JOIN cells USING (cell) ORDER BY number, lot"
+    ).pl()
+    views.register("picked", choose(recipe, cells, pool))
+    clips = "FROM picked" if recipe.unit == "clips" else _CLIPS_OF_EPISODES
+    views.execute(f"CREATE OR REPLACE TEMP TABLE chosen AS {clips}")
+    views.unregister("picked")
+
+
+def choose(recipe: Recipe, cells: list[str], pool: pl.DataFrame) -> pl.DataFrame:
+    """`pool` is sorted by its cell's `number`, and then at random."""
+    number, hours = pool["number"].to_numpy().astype(np.int64), pool["hours"].to_numpy()
+    is_recovery = pool["is_recovery"].to_numpy()
+    supply = (
+        np.bincount(2 * number + is_recovery, hours, 2 * len(cells)).astype(float).reshape(-1, 2)
+    )
+    allotted = quotas(recipe, cells, supply)
+    weights, runners_up = np.zeros(pool.height), []
+    for cell, (start, end) in enumerate(_bounds(number, len(cells))):
+        for rows, quota in _parts(recipe, is_recovery[start:end], allotted[cell]):
+            members = start + rows
+            available = hours[members].sum()
+            if not recipe.hours or quota >= available * (1 - 1e-9):
+                weights[members] = min(quota / available, recipe.most_repeats)
+                continue
+            order = members[by_variety(pool.select(*_VARIED, "hours")[members], _VARIED, quota)]
+            fitting = np.searchsorted(hours[order].cumsum(), quota * (1 + 1e-9), "right")
+            weights[order[:fitting]] = 1
+            unmet = quota - hours[order[:fitting]].sum()
+            runners_up += [(-unmet / hours[row], row) for row in order[fitting : fitting + 1]]
+    # Whole clips leave each quota a little short, and the nearest misses take up the slack.
+    slack = (recipe.hours or 0) * (1 + 1e-9) - weights @ hours
+    for _, row in sorted(runners_up):
+        if hours[row] <= slack:
+            weights[row], slack = 1, slack - hours[row]
+    if not weights.any():
+        raise InfeasibleError(f"{recipe.hours:g} h is less than one of its {recipe.unit}")
+    return pool.select("lot", weight=pl.Series(weights).round_sig_figs(6)).filter(weights > 0)
+
+
+def _bounds(numbers: Indices, count: int) -> list[list[int]]:
+    edges = np.searchsorted(numbers, np.arange(count + 1))
+    return list(np.column_stack([edges[:-1], edges[1:]]).tolist())
+
+
+def _parts(
+    recipe: Recipe, is_recovery: np.ndarray, allotted: np.ndarray
+) -> list[tuple[Indices, float]]:
+    """A cell's rows with their quota: all together, or recoveries apart."""
+    if recipe.recovery is None:
+        parts = [(np.arange(len(is_recovery)), allotted.sum())]
+    else:
+        parts = [(np.flatnonzero(is_recovery == kind), allotted[kind]) for kind in (0, 1)]
+    return [(rows, float(quota)) for rows, quota in parts if len(rows) and quota > 0]

@@ -1,0 +1,1 @@
+"""Labels and manifests in the forms that trainers load. No source is ever written to."""

@@ -1,0 +1,41 @@
+"""The export formats, and writing one whole or not at all."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from flora_assets.errors import EpisodeError, FloraError, UsageError
+from flora_assets.export import groot, lerobot, plain
+from flora_assets.export.shipment import Shipment
+from flora_assets.pipeline.datasets import remembered
+
+_WRITERS: dict[str, Callable[[Shipment, Path], list[str]]] = {
+    "lerobot": lerobot.write,
+    "groot": groot.write,
+    "episodes": plain.episode_lists,
+    "parquet": plain.parquet,
+    "jsonl": plain.jsonl,
+    "webvtt": plain.webvtt,
+}
+
+
+def export(form: str, shipment: Shipment, out: Path) -> list[str]:
+    """Returns what to tell the user."""
+    target = out.resolve()
+    for dataset in remembered(shipment.lake).values():
+        if target.is_relative_to(Path(dataset.source.path).resolve()):
+            raise UsageError(
+                f"{out} is inside the source {dataset.source.path}: pass another --out."
+            )
+    is_empty_folder = target.is_dir() and not any(target.iterdir())
+    if target.exists() and not (is_empty_folder and form not in ("parquet", "jsonl")):
+        raise UsageError(f"{out} is already there: remove it, or pass another --out.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=target.parent, prefix=".flora-") as scratch:
+        try:
+            notes = _WRITERS[form](shipment, Path(scratch, "export"))
+        except EpisodeError as error:
+            raise FloraError(f"Cannot export: {error}") from error
+        Path(scratch, "export").rename(target)
+    episodes = shipment.clips["episode_id"].n_unique()
+    return [f"Wrote {out}. Clips: {shipment.clips.height:,}; episodes: {episodes:,}.", *notes]

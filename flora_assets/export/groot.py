@@ -1,0 +1,27 @@
+"""GR00T: LeRobot v2, with `sub_tasks` in each episode's row."""
+
+import json
+from pathlib import Path
+
+from flora_assets.export.dataset_copy import Original
+from flora_assets.export.shipment import Shipment
+
+_EPISODES = "meta/episodes.jsonl"
+
+
+def write(shipment: Shipment, out: Path) -> list[str]:
+    original = Original.of(shipment, "v2")
+    original.copy_to(out, link=shipment.link, unless=lambda path: False)
+    lines = (out / _EPISODES).read_text("utf-8-sig").split("\n")
+    rows = [json.loads(line) for line in lines if line.strip()]
+    for row in rows:
+        if episode := original.episodes.get(row["episode_index"]):
+            length = row.get("length") or len(episode.recording.clock.times)
+            row["sub_tasks"] = [
+                {"start": first, "end": min(after, length), "text": caption}
+                for first, after, caption in episode.spans()
+                if first < length
+            ]
+    (out / _EPISODES).write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    lacking = [n for n in ("meta/modality.json", "meta/stats.json") if n not in original.files]
+    return [f"GR00T also needs {name}, which the source lacks." for name in lacking]

@@ -1,0 +1,77 @@
+"""Dense quality and progress, a row a frame, in LeRobot's scores format."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from flora_assets.export.dataset_copy import Original
+from flora_assets.export.shipment import Shipment
+from flora_assets.lake.table import Row
+from flora_assets.lake.views import connect
+from flora_assets.video.clock import SECOND, Integers, micros
+
+Frames = dict[int, Integers]
+"""The `index` of each frame, by episode index."""
+
+SCORES, PROGRESS, QUALITY = "flora", "flora.progress", "flora.quality"
+_LEROBOT_VERSION = "0.7.1"
+_SIGNALS = {
+    PROGRESS: ("Cumulative progress: 1, 0.5 and 0 a second by quality, over the length.", [0, 1]),
+    QUALITY: ("1 failure, 2 suboptimal, 3 normal.", [1, 3]),
+}
+_RUNS = "FROM dense_rewards WHERE episode_id IN (SELECT unnest($ids)) ORDER BY episode_id, start_s"
+
+
+def write_scores(shipment: Shipment, original: Original, frames: Frames, out: Path) -> None:
+    ids = [episode.recording.episode_id for episode in original.episodes.values()]
+    dense = connect(shipment.labels).sql(_RUNS, params={"ids": ids}).pl()
+    runs = dense.partition_by("episode_id", as_dict=True)
+    columns = [(name, pa.int64()) for name in ("index", "episode_index", "frame_index")]
+    schema = pa.schema(
+        [*columns, *((name, pa.float32()) for name in sorted(_SIGNALS))],
+        _metadata(shipment, original, sorted(set(dense["model"]))),
+    )
+    (out / "scores").mkdir(exist_ok=True)
+    with pq.ParquetWriter(out / "scores" / f"{SCORES}.parquet", schema) as writer:
+        for index, numbers in sorted(frames.items()):
+            recording = original.episodes[index].recording
+            if (own := runs.get((recording.episode_id,))) is not None:
+                times = recording.clock.times[: len(numbers)]
+                keys = [numbers[: len(times)], np.full(len(times), index), np.arange(len(times))]
+                writer.write_table(
+                    pa.table([*keys, *_signals(own.to_dicts(), times)], schema=schema)
+                )
+
+
+def _signals(runs: list[Row], times: Integers) -> NDArray[np.float32]:
+    """Progress and quality. Unknown time is NaN."""
+    signals = np.full((2, len(times)), np.nan, np.float32)
+    for run in runs:
+        if run["quality"] is not None:
+            span = [run["start_s"], run["end_s"]]
+            inside = slice(*times.searchsorted([micros(edge) for edge in span]))
+            rise = [run["progress_start"], run["progress_end"]]
+            signals[0, inside] = np.interp(times[inside] / SECOND, span, rise)
+            signals[1, inside] = run["quality"]
+    return signals
+
+
+def _metadata(shipment: Shipment, original: Original, models: list[str]) -> dict[str, str]:
+    dataset = {"lerobot_version": _LEROBOT_VERSION, "repo_id": shipment.repo_id, "revision": None}
+    dataset |= {key: original.info[key] for key in ("total_episodes", "total_frames")}
+    signals = {
+        name: {"description": text, "greater_is_better": True, "bounds": bounds, "allow_nan": True}
+        for name, (text, bounds) in _SIGNALS.items()
+    }
+    provenance = {"scorer": "flora", "models": models}
+    provenance |= {"manifest": shipment.manifest.title} if shipment.manifest else {}
+    return {
+        "lerobot.scores.format": "lerobot.scores",
+        "lerobot.scores.schema_version": "1",
+        "lerobot.scores.dataset": json.dumps(dataset),
+        "lerobot.scores.info": json.dumps({"provenance": provenance, "signals": signals}),
+    }

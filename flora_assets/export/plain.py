@@ -1,0 +1,63 @@
+"""The formats that need nothing of the source."""
+
+import json
+from html import escape
+from pathlib import Path
+from urllib.parse import quote
+
+from flora_assets.errors import UsageError
+from flora_assets.export.shipment import Shipment
+
+
+def parquet(shipment: Shipment, out: Path) -> list[str]:
+    shipment.clips.write_parquet(out)
+    return []
+
+
+def jsonl(shipment: Shipment, out: Path) -> list[str]:
+    shipment.clips.write_ndjson(out)
+    return []
+
+
+def webvtt(shipment: Shipment, out: Path) -> list[str]:
+    """A file an episode, timed from its first frame."""
+    for episode_id, clips in shipment.by_episode():
+        cues = (
+            f"\n{_time(c['start_s'])} --> {_time(c['end_s'])}\n"
+            f"{escape(c['caption'], quote=False)}\n"
+            for c in clips
+        )
+        dataset, _, key = episode_id.partition("/")
+        folder = out / _file_name(dataset)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{_file_name(key)}.vtt").write_text(f"WEBVTT\n{''.join(cues)}", "utf-8")
+    return []
+
+
+def episode_lists(shipment: Shipment, out: Path) -> list[str]:
+    """For LeRobot's trainer, which takes one dataset and the indices of whole episodes."""
+    if shipment.manifest is None:
+        raise UsageError("Episode lists are of a manifest: pass --manifest NAME.")
+    notes = []
+    for (name,), clips in shipment.clips.group_by("dataset", maintain_order=True):
+        (folder := out / _file_name(name)).mkdir(parents=True)
+        for split in ("train", "validation"):
+            keys = {id_.partition("/")[2] for id_ in clips.filter(split=split)["episode_id"]}
+            is_indexed = all(key.isdecimal() for key in keys)
+            listed = sorted(map(int, keys)) if is_indexed else sorted(keys)
+            (folder / f"{split}.json").write_text(json.dumps(listed, separators=(",", ":")))
+    notes.append("Pass the text of a train.json as --dataset.episodes. It carries no weights.")
+    if shipment.manifest.recipe.unit == "clips":
+        notes.append('The trainer also sees their clips that are out, unless unit = "episodes".')
+    return notes
+
+
+def _file_name(text: str) -> str:
+    """A list's id may be anything, `../` included."""
+    name = quote(text, safe=" ")
+    return f"%2E{name[1:]}" if name.startswith(".") else name
+
+
+def _time(seconds: float) -> str:
+    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
+    return f"{minutes // 60:02d}:{minutes % 60:02d}:{milliseconds / 1000:06.3f}"

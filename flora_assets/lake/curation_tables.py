@@ -1,0 +1,109 @@
+"""The tables of curation."""
+
+import polars as pl
+
+from flora_assets.lake.table import FLAG, INTEGER, MOMENT, REAL, TEXT, Table
+from flora_assets.lake.tables import TRACK
+
+DERIVED_STEPS = ("skills", "clips")
+"""Steps that only rearrange a batch's labels."""
+
+_ACTION = {
+    "episode_id": (TEXT, "`<dataset>/<key>`."),
+    "segment_id": (TEXT, "The action."),
+}
+_INTERVAL = {
+    "start_s": (REAL, "Seconds on the episode's clock."),
+    "end_s": (REAL, "The end, excluded."),
+}
+_SKILL = {
+    "skill": (TEXT, "The taxonomy's name for the caption's verb, or `unmapped`."),
+    "object": (TEXT, "The noun that the verb acts on."),
+    "hand": (TEXT, "`left`, `right` or `both`. Null where the caption does not say."),
+}
+_DERIVED = {
+    "labels_sequence": (INTEGER, "The batch's last completion of a label at the time."),
+    "batch_id": (TEXT, "The batch, which is also the Dagster partition."),
+}
+_CAPTION = {"caption": (TEXT, "One imperative line.")}
+
+SKILLS = Table(
+    "skills",
+    "A caption as a canonical skill, object and hand.",
+    {**_ACTION, **_CAPTION, "verb": (TEXT, "As the caption has it."), **_SKILL, **_DERIVED},
+)
+CLIPS = Table(
+    "clips",
+    "An action with all of its labels.",
+    {
+        **_ACTION,
+        **_INTERVAL,
+        **_CAPTION,
+        **_SKILL,
+        "score": (INTEGER, "The episode's outcome, from 1 to 5."),
+        "reward": (REAL, "The episode's outcome, from 0 to 1. Null without log-probabilities."),
+        "rubric_total": (REAL, "The mean of the episode's rubric totals. Null if one failed."),
+        "rubric_totals": (TEXT, "JSON: each rubric's total."),
+        "worst_quality": (INTEGER, "1 failure, 2 suboptimal, 3 normal. Null if any is unknown."),
+        "failure_share": (REAL, "Of the clip's time. Null where worst_quality is."),
+        "suboptimal_share": (REAL, "Likewise."),
+        "normal_share": (REAL, "Likewise."),
+        "is_recovery": (FLAG, "It ends normally, after a failure in it or within 3 s before it."),
+        "is_uncertain": (FLAG, "An end is open, or it meets an unresolved seam."),
+        "by_tiny_model": (FLAG, "One of its labels only proves the installation."),
+        "status": (TEXT, "The caption's, or `no_caption`."),
+        **_DERIVED,
+    },
+)
+SKILL_COVERAGE = Table(
+    "skill_coverage",
+    "The captioned clips of one skill, embodiment and quality, as of the last refresh.",
+    {
+        "skill": _SKILL["skill"],
+        "embodiment": (TEXT, "The robot, or kind of demonstrator."),
+        "quality": (TEXT, "The clips' worst: `normal`, `suboptimal`, `failure` or `unknown`."),
+        "clips": (INTEGER, "How many."),
+        "hours": (REAL, "Their length."),
+        "held_hours": (REAL, "Of that, what has not passed its checks."),
+    },
+    partition=None,
+)
+MIXTURES = Table(
+    "mixtures",
+    "A version of a manifest: how it was made. It is written after its rows, and never changes.",
+    {
+        "manifest": (TEXT, "The recipe's name."),
+        "version": (INTEGER, "Counts the name's rows."),
+        "manifest_id": (TEXT, "A hash of the recipe and the rows."),
+        "recipe": (TEXT, "JSON."),
+        "table_versions": (TEXT, "JSON: the Delta version of each table, which is pinned."),
+        "funnel": (TEXT, "JSON: the clips and hours that each condition removed."),
+        "shares": (TEXT, "JSON: each skill's and cell's share of the hours, before and after."),
+        "clips": (INTEGER, "Its rows."),
+        "hours": (REAL, "Their length, unweighted."),
+        "created_at": (MOMENT, "When."),
+    },
+    partition=None,
+)
+TRAINING_MANIFESTS = Table(
+    "training_manifests",
+    "A clip chosen for training.",
+    {
+        **_ACTION,
+        **_INTERVAL,
+        **_CAPTION,
+        **_SKILL,
+        "weight": (REAL, "How often to show it in an epoch."),
+        "split": (TEXT, "`train` or `validation`."),
+        "dataset": (TEXT, "The dataset's name."),
+        "embodiment": (TEXT, "The robot, or kind of demonstrator."),
+        "task": (TEXT, "The episode's instruction."),
+        "source_uri": (TEXT, "The main camera's file."),
+        "source_start_s": (REAL, "Where the clip begins in that file, which may be packed."),
+        "source_end_s": (REAL, "Where it ends."),
+        "tracks": (pl.List(TRACK), "Where each camera's frames are."),
+        "revision": (TEXT, "A hash of the episode's video."),
+        "manifest_id": (TEXT, "The manifest."),
+    },
+    partition="manifest_id",
+)

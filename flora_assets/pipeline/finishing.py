@@ -1,0 +1,62 @@
+"""What follows a batch's labels and asks no model: its skills, its clips and its checks."""
+
+from dataclasses import dataclass
+
+from flora_assets.config.schema import Settings
+from flora_assets.curation.clips import clip_rows, skill_rows
+from flora_assets.identity import digest
+from flora_assets.lake.curation_tables import CLIPS, DERIVED_STEPS, SKILLS
+from flora_assets.lake.quality_tables import CHECK_RESULTS
+from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.tables import COMPLETIONS
+from flora_assets.pipeline.active import active_labels, label_sequences
+from flora_assets.pipeline.batch import Batch, Written
+from flora_assets.pipeline.checking import unchecked
+from flora_assets.pipeline.datasets import Dataset, remember, remembered
+from flora_assets.pipeline.staleness import wanted_rules
+
+_RULES = 1
+"""Raise it when captions are read or clips are gathered differently: both are then rebuilt."""
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    batch_id: str
+    steps: tuple[str, ...]
+    key: str
+    """The same until what it waits for changes."""
+
+
+def adopt_rules(lake: Lake, settings: Settings) -> list[Dataset]:
+    """Every dataset, under these thresholds and this taxonomy."""
+    for dataset in remembered(lake).values():
+        if (updated := dataset.model_copy(update=wanted_rules(dataset, settings))) != dataset:
+            remember(lake, updated)
+    return list(remembered(lake).values())
+
+
+def unfinished(lake: Lake, dataset: Dataset) -> list[Unfinished]:
+    own = lake.scan(COMPLETIONS).filter(dataset=dataset.name, step=CLIPS.name)
+    built = dict(lake.collect(latest(own, "batch_id").select("batch_id", "label_version")).rows())
+    rules, due, pending = _rules_version(dataset), unchecked(lake, dataset), []
+    for batch, sequence in label_sequences(lake, dataset.name).items():
+        version = digest(rules, sequence, length=16)
+        steps = DERIVED_STEPS * (built.get(batch) != version)
+        if steps := steps + (CHECK_RESULTS.name,) * (batch in due):
+            key = f"{batch}:{digest(version, built.get(batch), due.get(batch), length=16)}"
+            pending.append(Unfinished(batch, steps, key))
+    return pending
+
+
+def write_skills_and_clips(batch: Batch) -> tuple[Written, Written]:
+    active = active_labels(batch)
+    version = digest(_rules_version(batch.dataset), active.sequence, length=16)
+    stamp = {"labels_sequence": active.sequence}
+    rows = skill_rows(active.labels, batch.dataset.taxonomy)
+    skills = batch.write(SKILLS, SKILLS.name, version, [row | stamp for row in rows])
+    rows = clip_rows(active.labels, skills.rows)
+    return skills, batch.write(CLIPS, CLIPS.name, version, [row | stamp for row in rows])
+
+
+def _rules_version(dataset: Dataset) -> str:
+    return digest(_RULES, [layer.model_dump() for layer in dataset.taxonomy.layers()])

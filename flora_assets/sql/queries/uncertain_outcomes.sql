@@ -1,0 +1,5 @@
+-- Outcomes whose likeliest score has under 60% of the probability.
+SELECT episode_id, score, round(list_max(probabilities), 2) AS probability, rationale
+FROM outcome_rewards
+WHERE list_max(probabilities) < 0.6
+ORDER BY probability, episode_id

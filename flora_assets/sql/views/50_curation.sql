@@ -1,0 +1,48 @@
+-- A caption as a canonical skill, object and hand.
+CREATE TEMP VIEW skills AS
+SELECT * EXCLUDE (labels_sequence) FROM stored_skills
+SEMI JOIN batches USING (batch_id, labels_sequence)
+SEMI JOIN episodes USING (episode_id, batch_id);
+
+-- An action with all of its labels, and its episode's `dataset`, `embodiment`, `task`, `metadata`
+-- and `recorded_at`. `passed_checks` is false while a check holds it, and null until it is checked.
+CREATE TEMP VIEW clips AS
+WITH standing AS (
+    SELECT episodes.*, labels_sequence, CASE
+        WHEN batch_id NOT IN (SELECT batch_id FROM check_results WHERE is_current) THEN NULL
+        ELSE episode_id NOT IN (SELECT episode_id FROM holds)
+    END AS passed_checks
+    FROM episodes JOIN batches USING (batch_id)
+)
+SELECT
+    clips.* EXCLUDE (labels_sequence) REPLACE (rubric_totals::JSON AS rubric_totals),
+    end_s - start_s AS duration_s,
+    dataset,
+    embodiment,
+    task,
+    metadata,
+    recorded_at,
+    revision,
+    passed_checks
+FROM stored_clips AS clips
+JOIN standing USING (episode_id, batch_id, labels_sequence);
+
+-- Clips and hours by skill, embodiment and quality, as of the last refresh.
+CREATE TEMP VIEW skill_coverage AS
+SELECT * FROM stored_skill_coverage;
+
+-- A version of a manifest: its recipe, funnel and shares, and the table versions that it read.
+CREATE TEMP VIEW mixtures AS
+SELECT * REPLACE (
+    recipe::JSON AS recipe, table_versions::JSON AS table_versions,
+    funnel::JSON AS funnel, shares::JSON AS shares
+)
+FROM stored_mixtures;
+
+-- A clip chosen for training, in the latest version of each manifest.
+CREATE TEMP VIEW training_manifests AS
+SELECT manifest, version, chosen.*
+FROM stored_training_manifests AS chosen
+JOIN (
+    FROM stored_mixtures QUALIFY version = max(version) OVER (PARTITION BY manifest)
+) USING (manifest_id);

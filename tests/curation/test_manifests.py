@@ -1,0 +1,154 @@
+"""From video to manifests, through the commands and the sensors."""
+
+import shutil
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+import flora_assets
+from flora_assets.definitions import defs
+from flora_assets.lake.catalog import TABLES
+from flora_assets.lake.store import Lake
+from flora_assets.lake.upkeep import tidy
+from flora_assets.resources.instance import open_instance
+from flora_assets.sensors.landings import changed_clips, labeled_batches
+from tests.support.painted import write_episode
+from tests.support.truth import Truth
+
+ACTIONS = [(0.5, 2), (2, 4), (4, 5.5)]
+CAPTIONS = [
+    "Pick up the cup with your left hand.",
+    "Place the cup on the tray.",
+    "Juggle the cups.",
+]
+
+
+@pytest.fixture
+def film(server):
+    def answer(call):
+        if call.kind == "captions":
+            index = int(server.truthful(call).split()[1])
+            return "" if (call.episode, index) == (1, 2) else CAPTIONS[index]
+        return "?" if (call.kind, call.episode) == ("dense", 2) else None
+
+    def write(number, faults=()):
+        server.truths[number] = Truth(6, ACTIONS, faults)
+        return write_episode("data", number, 6)
+
+    server.intercept = answer
+    Path("all.toml").write_text('name = "all"\nvalidation = 0')
+    return write
+
+
+@pytest.fixture
+def why(flora):
+    def ask(episode_id, *more):
+        return [row["reason"] for row in flora("why", episode_id, *more, "--format", "json").json()]
+
+    return ask
+
+
+@pytest.mark.finishes
+def test_no_failed_or_held_label_enters_and_each_can_say_why(
+    film, label, flora, query, rubric, why
+):
+    for number, faults in enumerate([[(2.5, 3, 1), (3, 3.5, 2)], [], [], [(5, 6, 1)]]):
+        film(number, faults)
+    shutil.copy("data/ep0.mp4", "data/twin.mp4")
+    shutil.copy("data/ep0.txt", "data/twin.txt")
+    Path("data/broken.mp4").touch()
+    label("data", "--rubric", rubric, status=3)
+    columns = "skill, object, hand, worst_quality, failure_share, normal_share, is_recovery"
+    clips = flora_assets.connect().sql(
+        f"SELECT {columns} FROM clips WHERE episode_id = 'data/ep0' ORDER BY start_s"
+    )
+    assert clips.fetchall() == [
+        ("pick", "cup", "left", 3, 0, 1, False),
+        ("place", "cup", None, 1, 0.25, 0.5, True),
+        ("unmapped", "cup", None, 3, 0, 1, True),
+    ]
+    assert query(
+        "SELECT DISTINCT worst_quality, normal_share, reward::DECIMAL(3, 2)::TEXT, rubric_total, "
+        "rubric_totals ->> 'cup-on-tray', passed_checks FROM clips WHERE episode_id = 'data/ep2'"
+    ) == [(None, None, "0.95", 1, "1.0", True)]
+    assert query("SELECT sum(clips), sum(held_hours) * 3600 FROM skill_coverage") == [
+        (14, pytest.approx(5))
+    ]
+
+    Path("clean.toml").write_text('name = "clean"\nwhere = "worst_quality = 3 AND duration_s > 1"')
+    summary = flora("mix", "clean.toml", "--format", "json").json()
+    assert {stage["reason"]: stage["clips"] for stage in summary["funnel"] if stage["clips"]} == {
+        "its caption failed, or was not asked for": 1,
+        "a failed check holds it": 3,
+        "not (worst_quality = 3)": 5,
+        "an identical recording is in": 2,
+    }
+    assert query("SELECT episode_id, count(*) FROM training_manifests GROUP BY 1 ORDER BY 1") == [
+        ("data/ep0", 2),
+        ("data/ep1", 2),
+    ]
+    assert why("data/ep3") == ["a failed check holds it: outcome_against_dense"] * 3
+    assert why("data/twin")[:2] == [
+        "an identical recording is in: data/ep0",
+        "not (worst_quality = 3)",
+    ]
+    assert "the file is empty" in why("data/broken")[0]
+    assert "at weight" in why("data/ep0")[0]
+    flora("why", "data/none", status=2)
+
+    flora("accept", "data/ep3")
+    assert "clean@2: 6 clips" in flora("mix", "clean.toml").out
+    for table in TABLES:
+        tidy(Lake("flora-lake"), table, retention_hours=0)
+    assert why("data/ep3", "--manifest", "clean@1")[0].startswith("a failed check")
+    repeated = flora("mix", "clean.toml", "--as-of", "clean@1", "--dry-run", "--format", "json")
+    assert repeated.json()["manifest_id"] == summary["manifest_id"]
+
+
+@pytest.mark.finishes
+def test_editing_the_taxonomy_calls_no_model_and_listed_recipes_follow(film, label, flora, query):
+    Path("flora.toml").write_text('recipes = "all.toml"')
+    label(film(0))
+    assert flora("sql", "unmapped_verbs", "--format", "json").json()[0]["verb"] == "juggle"
+    Path("skills.toml").write_text('[skills]\nplay = "juggle"')
+    Path("flora.toml").write_text('recipes = "all.toml"\ntaxonomy = "skills.toml"')
+    assert label("data") == {}
+    assert query("SELECT version, skill FROM training_manifests ORDER BY start_s")[-1] == (
+        2,
+        "play",
+    )
+    assert len(flora("sql", "caption_search", "--set", "text=TRAY", "--format", "json").json()) == 1
+    assert flora("sql", "caption_search", "--set", "text=%' OR '", "--format", "json").json() == []
+    assert "recovery clips are short" in flora("mix", "recovery", status=1).err
+    assert "shipped recipes" in flora("mix", "nowhere.toml", status=2).err
+
+
+def test_the_sensors_finish_a_batch_and_then_refresh_curation(film, label, query):
+    def tick(sensor):
+        where = {"instance_ref": instance.get_ref(), "repository_def": defs.get_repository_def()}
+        with dg.build_sensor_context(
+            **where, resources=defs.resources, cursor=cursors.get(sensor.name)
+        ) as context:
+            result = sensor.evaluate_tick(context)
+        cursors[sensor.name] = result.cursor
+        for request in result.run_requests:
+            job = defs.resolve_job_def(sensor.job_name)
+            job.execute_in_process(instance=instance, partition_key=request.partition_key)
+        return len(result.run_requests)
+
+    Path("flora.toml").write_text('recipes = "all.toml"\n[watch]\ncurate_every_s = 0')
+    cursors = {}
+    with open_instance(Lake.create("flora-lake")) as instance:
+        for number, clips in ((0, 3), (4, 6)):
+            label(film(number))
+            ticks = [tick(sensor) for sensor in (labeled_batches, changed_clips) for _ in range(2)]
+            assert ticks == [1, 0, 1, 0]
+            assert query("SELECT count(*) FROM training_manifests") == [(clips,)]
+        event = instance.get_latest_materialization_event(dg.AssetKey("skill_coverage"))
+    metadata = event.asset_materialization.metadata
+    assert "data:image/png" in metadata["chart"].value
+    assert metadata["thinnest cells"].records[0].data["skill"] == "pick"
+
+    label("data", "--model", "other")
+    assert query("FROM clips") == [], "clips of earlier labels are never shown"
