@@ -52,6 +52,5 @@ if __name__ == "__main__":
             for step in (coverage, mixture):
                 seconds, gigabytes = in_own_process(step, location, clips)
                 ratio = seconds / smallest.setdefault(step, seconds)
-                print(
-                    f"{clips:>12,} {step.__name__:9}{seconds:6.1f} s ({ratio:4.1f}x) {gigabytes:.1f} GB"
-                )
+                print(f"{clips:>12,} clips, {step.__name__:8}", end=" ")
+                print(f"{seconds:5.1f} s ({ratio:4.1f}x), {gigabytes:.1f} GB")

@@ -1,9 +1,12 @@
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from flora_assets.config.load import load_settings
+from flora_assets.config.recipe import Recipe
+from flora_assets.curation.conditions import conditions
 from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect
 from tests.support.reference import DOCS, pages
@@ -32,6 +35,12 @@ def test_the_settings_shown_are_valid():
     for text in shown:
         Path("flora.toml").write_text(text)
         load_settings()
+
+
+def test_the_recipe_shown_is_valid():
+    (text,) = examples(r"```toml\n# a recipe\n(.*?)```")
+    recipe = Recipe.model_validate(tomllib.loads(text))
+    assert conditions(connect(Lake.create("lake")), recipe.name, recipe.where)
 
 
 def test_the_queries_shown_run():

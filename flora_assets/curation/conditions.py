@@ -16,7 +16,7 @@ _STEADY_FUNCTIONS = """
     HAVING bool_and(function_type != 'scalar' OR stability = 'CONSISTENT')
        AND bool_or(function_type = 'scalar')
 """
-_STEADY_MACROS = {"nullif", "split_part", "list_min", "list_max", "list_sum", "list_avg"}
+_STEADY_MACROS = {"if", "nullif", "split_part", "list_min", "list_max", "list_sum", "list_avg"}
 _OUTSIDE_THE_ROW = {
     *("current_setting", "getvariable", "getenv", "current_date", "current_time"),
     *("current_timestamp", "localtime", "localtimestamp", "current_localtimestamp"),

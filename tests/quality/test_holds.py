@@ -9,11 +9,15 @@ import dagster as dg
 import numpy as np
 import pytest
 
+from flora_assets.assets.reporting import add_batches
+from flora_assets.config.load import load_settings
+from flora_assets.definitions import defs
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import LABEL_TABLES
 from flora_assets.pipeline.batch import Batch
 from flora_assets.pipeline.checking import check_batch
 from flora_assets.resources.instance import open_instance
+from flora_assets.sensors.failures import failed_runs
 from tests.support.painted import Mark, paint, write_episode, write_frames
 from tests.support.server import error
 
@@ -144,6 +148,19 @@ def test_a_failed_run_is_announced(server, label, webhook):
     server.intercept = lambda call: error(401, "no key")
     label(write_episode("data", 0, 1), status=1)
     assert [(post["event"], "no key" in post["text"]) for post in webhook] == [("run_failed", True)]
+
+
+def test_the_daemon_announces_a_failed_run(webhook):
+    with open_instance(Lake.create("flora-lake")) as instance:
+        add_batches(instance, ["lost-00001"])
+        job = defs.resolve_job_def("label_batch")
+        run = job.execute_in_process(None, instance, "lost-00001", raise_on_error=False)
+        context = dg.build_run_status_sensor_context(
+            "failed_runs", run.get_run_failure_event(), instance, run.dagster_run
+        )
+        failed_runs(context.for_run_failure(), settings=load_settings())
+    assert webhook[0]["batch_id"] == "lost-00001"
+    assert "has no batch lost-00001" in webhook[0]["text"]
 
 
 def test_a_dead_webhook_is_a_warning_that_keeps_its_url_secret(server, flora, monkeypatch):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import get_args
 
+from flora_assets.config.recipe import Recipe
 from flora_assets.config.schema import Model, Models, Settings
 from flora_assets.config.section import Section
 from flora_assets.lake.catalog import TABLES
@@ -61,6 +62,7 @@ def pages():
     generated = {
         "settings.md": "\n## Every key\n" + _keys("Top level", Settings),
         "tables.md": _tables(),
+        "curation.md": "\n## Every key\n" + _keys("A recipe", Recipe),
     }
     return {
         DOCS / name: (DOCS / name).read_text().partition(MARK)[0] + MARK + text
