@@ -1,12 +1,6 @@
-"""Coverage and a budgeted mixture at 1 and 10 million clips: `python -m benchmarks.curation`."""
+"""Coverage and a budgeted mixture, at 1 and 10 million clips."""
 
-import multiprocessing
-import resource
-import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
-from tempfile import TemporaryDirectory
-
+from benchmarks.measure import measure, report
 from flora_assets.config.recipe import Recipe
 from flora_assets.curation.coverage import refresh_coverage
 from flora_assets.curation.manifests import publish
@@ -14,15 +8,15 @@ from flora_assets.lake.store import Lake
 from tests.support.synthetic import synthetic_lake
 
 
-def build(location, clips):
+def _build(location, clips):
     synthetic_lake(location, clips, skills=40, objects=3000)
 
 
-def coverage(location, _):
+def _coverage(location, _):
     refresh_coverage(Lake(location))
 
 
-def mixture(location, clips):
+def _mixture(location, clips):
     """A tenth of the pool's hours."""
     recipe = Recipe(
         name="bench",
@@ -33,24 +27,14 @@ def mixture(location, clips):
     publish(Lake(location), recipe)
 
 
-def timed(step, *arguments):
-    started = time.perf_counter()
-    step(*arguments)
-    return time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-
-
-def in_own_process(step, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(timed, step, *arguments).result()
-
-
-if __name__ == "__main__":
-    smallest = {}
-    for clips in map(int, sys.argv[1:] or (1_000_000, 10_000_000)):
-        with TemporaryDirectory() as location:
-            in_own_process(build, location, clips)
-            for step in (coverage, mixture):
-                seconds, gigabytes = in_own_process(step, location, clips)
-                ratio = seconds / smallest.setdefault(step, seconds)
-                print(f"{clips:>12,} clips, {step.__name__:8}", end=" ")
-                print(f"{seconds:5.1f} s ({ratio:4.1f}x), {gigabytes:.1f} GB")
+def curation():
+    for millions in (1, 10):
+        arguments = f"clips-{millions}", millions * 10**6
+        measure(_build, *arguments)
+        for name, step, target in (
+            ("Coverage", _coverage, "10 s"),
+            ("A mixture", _mixture, "60 s, 4 GB"),
+        ):
+            usage = measure(step, *arguments)
+            value = f"{usage.wall_s:.1f} s, {usage.peak_gb:.1f} GB"
+            report(f"{name} of {millions} million clips", value, f"{target} at 10 million")

@@ -115,7 +115,8 @@ def _fulfil(lake: Lake, order: Order, settings: Settings, run: Run) -> None:
     say(f"{dataset.name}: labeling {count(len(pending), 'batch')} with {', '.join(models)}")
     if order.previous:
         for step, reason in stale_steps(order.previous, dataset.specs).items():
-            say(f"{dataset.name}: relabeling {step}, since {reason}")
+            if step in order.steps:
+                say(f"{dataset.name}: relabeling {step}, since {reason}")
     from flora_assets.runner import run_backlog  # Dagster takes a second to import.
 
     calls_before = run.progress.calls

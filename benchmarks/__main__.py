@@ -1,0 +1,23 @@
+"""`make bench`, or `make bench ARGS='cpu cores'` for some of it."""
+
+import os
+import sys
+from contextlib import chdir
+from tempfile import TemporaryDirectory
+
+from benchmarks import curation, footage, labeling, lake, model_work
+
+ON_FOOTAGE = [labeling.cpu, labeling.server, labeling.cores, labeling.scale, labeling.memory]
+OTHERS = [model_work.tokens, lake.startup, lake.finding, curation.curation]
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (*OTHERS, *ON_FOOTAGE)}
+    if unknown := set(sys.argv[1:]) - set(parts):
+        sys.exit(f"There is no {min(unknown)}, only {', '.join(parts)}.")
+    os.environ["NO_PROXY"] = "127.0.0.1"
+    with TemporaryDirectory(prefix="flora-bench-") as scratch, chdir(scratch):
+        for name in sys.argv[1:] or parts:
+            if parts[name] in ON_FOOTAGE and not footage.DATA.is_dir():
+                print(f"Skipping {name}: there is no footage in {footage.DATA}.")
+            else:
+                parts[name]()

@@ -1,0 +1,107 @@
+"""What `flora label` costs in CPU, memory and idle time at the server."""
+
+import os
+import subprocess
+from itertools import count
+from pathlib import Path
+
+import flora_assets
+from benchmarks import footage
+from benchmarks.measure import flora, measure, report
+from benchmarks.server import model_server, take_served
+from flora_assets.config.schema import LABELS, ROLE_OF
+from tests.support.builders import RUBRIC
+
+EPISODES = 60
+_lakes = (f"lake{number}" for number in count())
+
+
+def av1(episodes):
+    root = Path(f"av1-{episodes}").absolute()
+    return root if root.exists() else footage.lerobot_av1(root, episodes)
+
+
+def label(url, source, labels=LABELS, *flags, cores=None):
+    """Everything that the command does, checks and clips included, but for its imports."""
+    Path("rubric.toml").write_text(RUBRIC)
+    flags = ["--server", url, "--only", ",".join(labels), "--rubric", "rubric.toml", *flags]
+    warm_up, timed = (
+        ["label", each, "--task", "Tidy.", "--lake", next(_lakes), *flags]
+        for each in (av1(1), source)
+    )
+    usage = measure(flora, *timed, warm_up=warm_up, cores=cores)
+    return usage, timed[5]
+
+
+def cpu():
+    h264 = footage.long_gop_h264(Path("h264").absolute())
+    with model_server() as url:
+
+        def cost(source, labels):
+            return label(url, source, labels)[0].cpu_s / footage.decode_seconds(source)
+
+        report("CPU for segments, LeRobot AV1", f"{cost(av1(EPISODES), ['segments']):.2f} D", "0.5")
+        report("CPU for segments, long-GOP H.264", f"{cost(h264, ['segments']):.2f} D", "1.0")
+        ours, theirs = cost(av1(EPISODES), ["segments", "captions"]), _refiner(url)
+        peer = f"half of Refiner's {theirs:.2f}" if theirs else "half of Refiner's (not run)"
+        report("CPU for segments and captions, AV1", f"{ours:.2f} D", peer)
+        report("CPU for all five labels, AV1", f"{cost(av1(EPISODES), LABELS):.2f} D", "2.5")
+
+
+def _refiner(url):
+    if not (python := os.environ.get("REFINER_PYTHON")):
+        return None
+    script, dataset = Path(__file__).with_name("peer.py"), av1(EPISODES)
+    offline = {"MACRODATA_BASE_URL": "http://127.0.0.1:9", "OPENAI_API_KEY": "dummy"}
+    command = [python, "-P", script, av1(1), dataset, footage.CAMERA, url]
+    printed = subprocess.check_output(command, env=os.environ | offline, text=True)
+    return float(printed.split()[-1]) / footage.decode_seconds(dataset)
+
+
+def server():
+    """Three batches, at a server that is slower than decoding and takes more than a few at once."""
+    slots, latency_s = 48, 5
+    Path("batches.toml").write_text(f"[batches]\nmax_episodes = {EPISODES}")
+    with model_server(slots, latency_s) as url:
+        _, lake = label(url, av1(3 * EPISODES), LABELS, "--config", "batches.toml")
+        ((calls,),) = flora_assets.connect(lake).sql("SELECT count(*) FROM model_calls").fetchall()
+        served = take_served(url)[-calls:]
+    report("A slow server is busy, over a run", f"{_busy(served, slots):.1%}", "90%")
+    with model_server(4, 0.4) as url:
+        _, lake = label(url, av1(EPISODES))
+        ((calls,),) = flora_assets.connect(lake).sql("SELECT count(*) FROM model_calls").fetchall()
+        served = take_served(url)[-calls:]
+    ops = [[each for each in served if ROLE_OF[each[0]] == role] for role in set(ROLE_OF.values())]
+    report("... within its least busy op", f"{min(_busy(op, 4) for op in ops):.1%}", "95%")
+    report("... over that run", f"{_busy(served, 4):.1%}", "90%")
+
+
+def _busy(served, slots):
+    """The share of its slots in use, from the first answer's start to the last one's end."""
+    span = max(end for *_, end in served) - min(start for _, start, _ in served)
+    return sum(end - start for _, start, end in served) / slots / span
+
+
+def cores():
+    with model_server() as url:
+        one, two = (label(url, av1(2 * EPISODES), cores=n)[0].wall_s for n in (1, 2))
+    report("Two cores against one, with a fast server", f"{one / two:.2f} times", "1.8")
+
+
+def scale():
+    with model_server() as url:
+        few, many = (label(url, av1(n))[0].wall_s for n in (15, 150))
+    report("Ten times the episodes", f"{many / few:.1f} times the time", "11")
+
+
+def memory():
+    """The server is the slower, so that requests pile up as far as they may."""
+    with model_server(8, 2) as url:
+        tenth, hour = (
+            label(url, footage.three_cameras(Path(f"long-{seconds}").absolute(), seconds))[
+                0
+            ].peak_gb
+            for seconds in (360, 3600)
+        )
+    report("Memory for an hour of three cameras", f"{hour:.2f} GB", "1.5")
+    report("... against a tenth of the length", f"{hour / tenth - 1:+.0%}", "20%")

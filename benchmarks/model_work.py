@@ -1,0 +1,41 @@
+"""The frames and tokens that an hour of video asks of the models, by the plans alone."""
+
+import tomllib
+
+from flora_assets.config.rubric import Rubric
+from flora_assets.config.schema import LABELS
+from flora_assets.labeling.captions import Captions, Segment
+from flora_assets.labeling.registry import labeler_for
+from flora_assets.video.clock import SECOND
+from tests.support.builders import RUBRIC, recording, spec
+
+EPISODE_S, ACTION_S = 60, 4
+
+
+def tokens():
+    print("A video hour, as 60 s episodes at 640x480 with 4 s actions, and no seam refined:")
+    for roles in (("main",), ("main", "left_wrist", "right_wrist")):
+        episode = recording(EPISODE_S, 30, roles=roles)
+        for label in LABELS:
+            requests = [question.request for question in _labeler(label, episode).plan(episode)]
+            clips = [clip for request in requests for clip in request.clips]
+            frames = sum(len(clip.times) for clip in clips)
+            vision = sum(
+                len(c.times) // 2 * c.canvas.width * c.canvas.height // 32**2 for c in clips
+            )
+            counts = (n * 3600 // EPISODE_S for n in (len(requests), frames, vision))
+            line = "{:>6,} requests {:>8,} frames {:>11,} vision tokens".format(*counts)
+            print(f"  cameras: {len(roles)}  {label:9}{line}")
+
+
+def _labeler(label, episode):
+    if label == "rubric":
+        return labeler_for(spec(label).with_rubric(Rubric(**tomllib.loads(RUBRIC))))
+    starts = range(0, EPISODE_S, ACTION_S)
+    actions = [Segment("", start * SECOND, (start + ACTION_S) * SECOND) for start in starts]
+    is_caption = label == "captions"
+    return (
+        Captions(spec(label), {episode.episode_id: actions})
+        if is_caption
+        else labeler_for(spec(label))
+    )
