@@ -70,8 +70,8 @@ class Model(Section):
     """Cap every frame at this many pixels."""
     attempts: int = Field(3, ge=1, le=10)
     """Tries for an answer that parses, at a rising temperature."""
-    in_flight: int = Field(32, ge=1, le=4096)
-    """Requests at the server at once."""
+    in_flight: int | None = Field(None, ge=1, le=4096)
+    """Requests at the server at once. By default, as many as keep it busy."""
     timeout_s: float = Field(600, gt=0)
     """How long one request may take."""
     patience_s: float = Field(60, ge=0)

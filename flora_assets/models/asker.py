@@ -1,7 +1,6 @@
 """Getting a batch's questions answered: from the lake if it can, else by decoding and asking."""
 
 import asyncio
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,14 +14,14 @@ from flora_assets.lake.table import Row
 from flora_assets.models.answers import SAMPLES, StoredAnswers
 from flora_assets.models.backends import connect
 from flora_assets.models.budget import Meter
+from flora_assets.models.pace import Pace
 from flora_assets.models.question import Failure, Question
 from flora_assets.models.request import Answer, Backend, RefusedError
-from flora_assets.sources.footage import decode
+from flora_assets.sources.footage import DECODERS, decode
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
 from flora_assets.video.render import Jpegs
 
-_DECODERS = os.cpu_count() or 1
 # This many refusals and no answer mean that the server is at fault, not the episodes.
 _REFUSALS_TO_STOP = 8
 
@@ -39,11 +38,8 @@ class Asker:
     ) -> None:
         self._model, self._stored, self._log, self._meter = model, stored, log, meter
         self._retry_failed = retry_failed
-        in_flight = 1 if model.is_local else model.in_flight
-        self._at_model = asyncio.Semaphore(in_flight)
-        # Bounds the frames in memory, while keeping the next requests ready.
-        self._decoded = asyncio.Semaphore(in_flight + _DECODERS)
-        self._decoding = asyncio.Semaphore(_DECODERS)
+        self._pace = Pace(1 if model.is_local else model.in_flight)
+        self._decoding = asyncio.Semaphore(DECODERS)
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._retried: set[str] = set()
         self._refusals: list[str] = []
@@ -88,23 +84,20 @@ class Asker:
         rendered = decode(recording, [question.request.clips for _, question in questions])
 
         async def settle(key: str, question: Question[Any], jpegs: Jpegs) -> None:
-            try:
-                if refusal := await self._attempt(recording, key, question, jpegs):
-                    failures[key] = refusal
-            finally:
-                self._decoded.release()
+            if refusal := await self._attempt(recording, key, question, jpegs):
+                failures[key] = refusal
 
         async with asyncio.TaskGroup() as calls, self._decoding:
             while undecoded:
-                await self._decoded.acquire()
+                await self._pace.room_for_frames()
                 try:
                     index, jpegs = await asyncio.to_thread(rendered.__next__)
                 except EpisodeError as error:
-                    self._decoded.release()
                     failures |= dict.fromkeys(undecoded, Failure(error.status, str(error)))
                     break
                 key = questions[index][0]
-                calls.create_task(settle(key, undecoded.pop(key), jpegs))
+                call = calls.create_task(settle(key, undecoded.pop(key), jpegs))
+                call.add_done_callback(self._pace.hold(sum(len(j) for clip in jpegs for j in clip)))
             rendered.close()
         return failures
 
@@ -115,7 +108,7 @@ class Asker:
         self._retried.add(key)
         for attempt in attempts:
             call: Row = {"request_key": key, "attempt": attempt}
-            async with self._at_model, self._meter.reserve(question.request) as charge:
+            async with self._pace.turn(), self._meter.reserve(question.request) as charge:
                 backend = await self._connect()
                 sent = time.monotonic()
                 try:
@@ -138,7 +131,8 @@ class Asker:
     async def _connect(self) -> Backend:
         """Only once a call is due, since a local model takes seconds to load."""
         if self._backend is None:
-            self._backend = await self._connection.enter_async_context(connect(self._model))
+            opening = connect(self._model, self._pace.overloaded)
+            self._backend = await self._connection.enter_async_context(opening)
         return self._backend
 
     def _describe(

@@ -6,7 +6,7 @@ import os
 import random
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -61,7 +61,9 @@ class _Endpoint:
 
 
 @asynccontextmanager
-async def connect_server(model: Model) -> AsyncIterator["Server"]:
+async def connect_server(
+    model: Model, overloaded: Callable[[], None] = lambda: None
+) -> AsyncIterator["Server"]:
     key = os.environ.get(model.api_key_env, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise ServerError(f"{model.api_key_env} holds characters that no key has.")
@@ -71,12 +73,15 @@ async def connect_server(model: Model) -> AsyncIterator["Server"]:
         connector=aiohttp.TCPConnector(limit=0),
         trust_env=True,
     ) as session:
-        yield Server(model, session, key)
+        yield Server(model, session, key, overloaded)
 
 
 class Server:
-    def __init__(self, model: Model, session: aiohttp.ClientSession, key: str) -> None:
+    def __init__(
+        self, model: Model, session: aiohttp.ClientSession, key: str, overloaded: Callable[[], None]
+    ) -> None:
         self._model, self._session, self._key = model, session, key
+        self._overloaded = overloaded
         self._endpoints = [_Endpoint(url) for url in model.url]
         self._reached = False
         self._silent_since: float | None = None
@@ -124,6 +129,8 @@ class Server:
             answer = await self._post(endpoint.url, body)
         except _TransientError as error:
             endpoint.rest(error.retry_after_s)
+            if error.status in (408, 429, 503):
+                self._overloaded()
             self._silent_since = self._silent_since or time.monotonic()
             raise
         finally:
@@ -151,7 +158,8 @@ class Server:
                 text = await self._read(response)
         except (aiohttp.ClientError, TimeoutError) as error:
             self._reached |= not isinstance(error, aiohttp.ClientConnectorError)
-            raise _TransientError(f"{url}: {str(error) or 'timed out'}") from None
+            status = 0 if isinstance(error, aiohttp.ClientError) else 408
+            raise _TransientError(f"{url}: {str(error) or 'timed out'}", status) from None
         if response.status == 200:
             try:
                 return read_answer(json.loads(text))

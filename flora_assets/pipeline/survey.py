@@ -1,6 +1,5 @@
 """The two steps that ask no model: reading a batch's episodes, and planning their windows."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -15,7 +14,7 @@ from flora_assets.lake.tables import EPISODES, WINDOWS
 from flora_assets.pipeline.batch import Batch, Written, probed_row, tracks_of
 from flora_assets.pipeline.datasets import Dataset
 from flora_assets.pipeline.progress import Progress
-from flora_assets.sources.footage import probe
+from flora_assets.sources.footage import DECODERS, probe
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
 
@@ -28,7 +27,7 @@ def read_episodes(batch: Batch, progress: Progress) -> Written:
     read = {row["episode_id"]: row for row in stored}
     unread = [member for member in batch.members if member["episode_id"] not in read]
     progress.begin("episodes", len(unread))
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
+    with ThreadPoolExecutor(DECODERS) as threads:
         for member, row in zip(unread, threads.map(_read, unread), strict=True):
             read[member["episode_id"]] = row
             if row["status"] == "missing":

@@ -3,12 +3,17 @@
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+import polars as pl
+
 from flora_assets.errors import EpisodeError
 from flora_assets.sources.listing import reading
 from flora_assets.sources.registry import READERS
 from flora_assets.video.health import black_and_frozen_shares
 from flora_assets.video.recording import Camera, Footage, Recording, Track
 from flora_assets.video.render import Clip, Jpegs, render
+
+DECODERS = pl.thread_pool_size()
+"""One a core. Unlike os.cpu_count, this heeds a container's limit."""
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import numpy as np
 
 from flora_assets.video.recording import Footage
 
-_MOST_SAMPLES, _FEWEST_SAMPLES = 12, 4
+_MOST_SAMPLES, _FEWEST_SAMPLES = 8, 4
 _THUMBNAIL = 96, 72
 # In grey levels of 255. Encoding one picture twice changes a thumbnail by a level or two.
 _BLACK_BELOW, _STILL_WITHIN = 24, 3

@@ -23,22 +23,29 @@ class Painter:
         encoder.pix_fmt, encoder.color_range = "yuv420p", ColorRange.JPEG
         encoder.time_base, encoder.thread_count = Fraction(1), 1
         encoder.qmin = encoder.qmax = _QUANTISER
+        encoder.options = {"huffman": "default"}  # Fitting the tables takes a second pass.
         self._encode = encoder.encode
 
     def paint(self, frames: Sequence[av.VideoFrame]) -> bytes:
         """One frame a panel."""
+        panels = zip(frames, self._canvas.panels, self._scalers, strict=True)
+        picture = self._compose([_scale(*panel) for panel in panels])
+        return b"".join(bytes(packet) for packet in self._encode(picture))
+
+    def _compose(self, views: list[av.VideoFrame]) -> av.VideoFrame:
         picture = av.VideoFrame(self._canvas.width, self._canvas.height, "yuv420p")
         picture.color_range = ColorRange.JPEG
         planes = _planes(picture)
         for plane, black in zip(planes, (0, 128, 128), strict=True):
             plane[:] = black
-        for panel, scaler, frame in zip(self._canvas.panels, self._scalers, frames, strict=True):
-            scaled = _planes(_scale(frame, panel, scaler))
-            for plane, source, step in zip(planes, scaled, (1, 2, 2), strict=True):
-                upright = np.rot90(source, panel.camera.rotation // 90)
+        for panel, view in zip(self._canvas.panels, views, strict=True):
+            for plane, source, step in zip(planes, _planes(view), (1, 2, 2), strict=True):
+                upright = (
+                    np.rot90(source, turns) if (turns := panel.camera.rotation // 90) else source
+                )
                 top, left = panel.y // step, panel.x // step
                 plane[top : top + upright.shape[0], left : left + upright.shape[1]] = upright
-        return b"".join(bytes(packet) for packet in self._encode(picture))
+        return picture
 
 
 def _scale(frame: av.VideoFrame, panel: Panel, scaler: VideoReformatter) -> av.VideoFrame:

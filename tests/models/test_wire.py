@@ -63,3 +63,16 @@ def test_many_requests_are_in_flight_up_to_the_setting(server, label):
     server.delay_s = 0.5
     label("data", "--only", "outcome")
     assert server.most_in_flight == 6
+
+
+def test_rubrics_share_their_video_as_a_prefix_and_a_rubrics_samples_are_one_request(
+    server, flora, rubric
+):
+    Path("other.toml").write_text(rubric.read_text().replace("cup", "mug"))
+    Path("flora.toml").write_text('rubrics = ["rubric.toml", "other.toml"]\n[rubric]\nsamples = 9')
+    write_episode("data", 0, 2)
+    flora("label", "data", "--only", "rubric", "--server", server.url)
+    first, second = server.calls
+    assert first.parts[:-1] == second.parts[:-1]
+    assert first.parts[-1] != second.parts[-1]
+    assert first.body["n"] == 9
