@@ -5,7 +5,10 @@ RUNTIME := .venv/.runtime
 DEVELOPMENT := .venv/.development
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint docs bench
+TOOLS ?= .tools
+export TOOLS
+
+.PHONY: demo test test-cluster test-vllm lint docs bench
 
 demo: $(RUNTIME)
 	$(BIN)/flora demo
@@ -13,6 +16,13 @@ demo: $(RUNTIME)
 test: $(DEVELOPMENT)
 	$(BIN)/python -m tests.support.fetch_model
 	$(BIN)/pytest -n 2 $(ARGS)
+
+test-cluster: $(DEVELOPMENT) $(TOOLS)/cluster/.installed
+	$(BIN)/pytest tests/cluster $(ARGS)
+
+test-vllm: $(DEVELOPMENT) $(TOOLS)/vllm/.installed
+	$(BIN)/python -m tests.support.fetch_model
+	$(BIN)/pytest tests/renderer $(ARGS)
 
 lint: $(DEVELOPMENT)
 	$(BIN)/ruff format --check .
@@ -39,3 +49,14 @@ $(DEVELOPMENT): pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Flora and its test tools in .venv. The first time takes a few minutes."
 	$(INSTALL) -e '.[dev]'
 	touch $@ $(RUNTIME)
+
+$(TOOLS)/cluster/.installed:
+	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH."; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge \
+		kubernetes-server kubernetes-client etcd postgresql openssl
+	touch $@
+
+$(TOOLS)/vllm/.installed: tests/renderer/install.py
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $<
+	touch $@

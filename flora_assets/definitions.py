@@ -3,13 +3,15 @@
 import dagster as dg
 
 from flora_assets.assets import checks, curation, jobs, labels, upkeep, video
-from flora_assets.pipeline.progress import Progress
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions, budget_resource, settings_resource
+from flora_assets.resources.progress import progress_resource
 from flora_assets.sensors import arrivals, backfill, failures, landings
 
 
-def definitions(**resources: object) -> dg.Definitions:
+def definitions(
+    executor: dg.ExecutorDefinition | None = None, **resources: object
+) -> dg.Definitions:
     """`resources` replace those of the same names."""
     return dg.Definitions(
         assets=dg.load_assets_from_modules([video, labels, checks, curation]),
@@ -27,11 +29,11 @@ def definitions(**resources: object) -> dg.Definitions:
             "options": RunOptions(),
             "settings": settings_resource,
             "budget": budget_resource,
-            "progress": Progress(),
+            "progress": progress_resource,
             **resources,
         },
         # A process a step costs seconds of imports each, and loads a local model three times.
-        executor=dg.in_process_executor,
+        executor=executor or dg.in_process_executor,
     )
 
 

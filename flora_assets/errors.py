@@ -41,6 +41,10 @@ class EpisodeError(Exception):
 
 def require_extra(extra: str, *modules: str) -> None:
     if not all(importlib.util.find_spec(module) for module in modules):
-        raise FloraError(
-            f"This needs the '{extra}' extra: run `pip install '.[{extra}]'` in Flora's checkout."
-        )
+        raise missing_extra(extra)
+
+
+def missing_extra(extra: str) -> FloraError:
+    return FloraError(
+        f"This needs the '{extra}' extra: run `pip install '.[{extra}]'` in Flora's checkout."
+    )

@@ -53,7 +53,7 @@ def _execute(
     lake: Lake, job_name: str, requests: list[dg.RunRequest], settings: Settings, run: Run
 ) -> None:
     resources = {"settings": settings, "progress": run.progress, "budget": run.budget}
-    job = definitions(lake=LakeResource(uri=lake.uri), **resources).resolve_job_def(job_name)
+    job = definitions(None, lake=LakeResource(uri=lake.uri), **resources).resolve_job_def(job_name)
     with _instance(lake) as instance:
         add_batches(instance, [each.partition_key for each in requests if each.partition_key])
         for request in requests:

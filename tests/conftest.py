@@ -116,3 +116,20 @@ def label(flora, server):
 @pytest.fixture
 def query():
     return lambda sql, lake="flora-lake": connect(lake).sql(sql).fetchall()
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    api = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    api.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*api.get_host_and_port()))
+    s3fs.S3FileSystem.clear_instance_cache()
+    files = s3fs.S3FileSystem()
+    files.mkdir("bucket")
+    yield files
+    files.rm("bucket", recursive=True)
+    api.stop()
+    s3fs.S3FileSystem.clear_instance_cache()

@@ -8,29 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-import pytest
-import s3fs
-from moto.server import ThreadedMotoServer
-
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import MODEL_CALLS
 from flora_assets.lake.upkeep import tidy
 from tests.support.painted import write_episode, write_lerobot_v3
 from tests.support.processes import finish, start
-
-
-@pytest.fixture
-def s3(monkeypatch):
-    api = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    api.start()
-    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*api.get_host_and_port()))
-    s3fs.S3FileSystem.clear_instance_cache()
-    files = s3fs.S3FileSystem()
-    files.mkdir("bucket")
-    yield files
-    files.rm("bucket", recursive=True)
-    api.stop()
-    s3fs.S3FileSystem.clear_instance_cache()
 
 
 def test_lake_and_source_on_s3(s3, label, query):

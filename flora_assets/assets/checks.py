@@ -51,7 +51,6 @@ def check_results(
         text = f"Checks failed on {batch.batch_id}:{''.join(lines)}"
         facts = {"batch_id": batch.batch_id, "checks": failed}
         if problem := announce(settings.alerts, "checks_failed", text, **facts):
-            context.log.warning(problem)
             progress.warn(problem)
     return dg.MaterializeResult(asset_key=CHECK_RESULTS.name, metadata=metadata)
 

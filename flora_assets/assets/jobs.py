@@ -21,11 +21,13 @@ finish_batch = dg.define_asset_job(
     selection=dg.AssetSelection.assets("skills", "clips", "check_results")
     | dg.AssetSelection.all_asset_checks(),
     description="Gather one batch's labels into skills and clips, and check them.",
+    executor_def=dg.in_process_executor,
 )
 curate = dg.define_asset_job(
     "curate",
     selection=dg.AssetSelection.assets("skill_coverage").downstream(),
     description="Refresh the coverage, and the manifests of the recipes in flora.toml.",
+    executor_def=dg.in_process_executor,
 )
 
 

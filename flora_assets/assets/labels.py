@@ -21,7 +21,7 @@ def _labeled_by(role: RoleName, group: str, reads: Table) -> dg.AssetsDefinition
     tables = {label: LABEL_TABLES[label] for label in LABELS if ROLE_OF[label] == role}
     specs = [batch_spec(table, group, [reads], skippable=True) for table in tables.values()]
 
-    @dg.multi_asset(name=role, specs=specs, can_subset=True)
+    @dg.multi_asset(name=role, specs=specs, can_subset=True, pool=role)
     def op(
         context: dg.AssetExecutionContext,
         lake: LakeResource,

@@ -14,7 +14,10 @@ def tidy_tables(context: dg.OpExecutionContext, lake: LakeResource) -> None:
     context.add_output_metadata({table.name: tidy(tables, table) for table in TABLES})
 
 
-@dg.job(description="Merge small files, and delete replaced ones that no manifest has pinned.")
+@dg.job(
+    description="Merge small files, and delete replaced ones that no manifest has pinned.",
+    executor_def=dg.in_process_executor,
+)
 def tidy_lake() -> None:
     tidy_tables()
 

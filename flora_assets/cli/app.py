@@ -120,6 +120,23 @@ def status(
 
 
 @app.command()
+def doctor(
+    server: Server = None,
+    model: Model = None,
+    preset: Preset = None,
+    output: ReportFormat = Report.TABLE,
+    lake: Lake = DEFAULT_LAKE,
+    config: Config = None,
+) -> None:
+    """Check that the model servers take Flora's requests as they are meant."""
+    from flora_assets.cli.doctor import run_doctor
+    from flora_assets.cli.flags import settings_with_flags
+
+    settings = settings_with_flags(config, server, model, preset=preset)
+    raise typer.Exit(run_doctor(settings, as_json=output == "json"))
+
+
+@app.command()
 def ui(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 3000,
     lake: Lake = DEFAULT_LAKE,

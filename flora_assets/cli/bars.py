@@ -13,7 +13,7 @@ _MOST_WARNINGS = 10
 
 class Bars(Progress):
     def __init__(self) -> None:
-        self._warnings = 0
+        self._warnings: set[str] = set()
         self._bars = rich.Progress(
             rich.SpinnerColumn(finished_text="✓"),
             rich.TextColumn("{task.description}", markup=False),
@@ -52,7 +52,7 @@ class Bars(Progress):
         self._bars.update(self._current.id, calls=self._current.fields["calls"] + 1)
 
     def warn(self, message: str) -> None:
-        self._warnings += 1
-        if self._warnings <= _MOST_WARNINGS:
-            more = " (further warnings are left out)" if self._warnings == _MOST_WARNINGS else ""
+        if message not in self._warnings and len(self._warnings) < _MOST_WARNINGS:
+            self._warnings.add(message)
+            more = " (further warnings are left out)" * (len(self._warnings) == _MOST_WARNINGS)
             say(f"Warning: {message}{more}", "yellow")

@@ -1,11 +1,11 @@
 """Resolving settings: the preset, then flora.toml, then the command's flags."""
 
-import importlib.util
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from flora_assets.config.files import read_document, validate
+from flora_assets.config.machine import can_use_gpu, fitting_model, gpu_memory_gib, vllm_command
 from flora_assets.config.recipe import locate_recipe
 from flora_assets.config.schema import LABELS, ROLES, Settings
 from flora_assets.errors import UsageError
@@ -33,6 +33,8 @@ def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = 
     if chosen.get("preset", "auto") == "auto":
         chosen["preset"] = _default_preset({role: chosen["models"][role] for role in ROLES})
     merged = _merge(_layer(preset_settings(chosen["preset"]), _PRESETS), chosen)
+    for role in ROLES:
+        _suit_machine(merged["models"][role], chosen["models"][role], chosen["preset"])
     return validate(merged, Settings, str(config or "settings"))
 
 
@@ -82,13 +84,14 @@ def _default_preset(models: Layer) -> str:
         return "qwen"
     if names := {model["name"] for model in models.values() if "name" in model}:
         return "tiny" if names == {TINY_MODEL} else "qwen"
-    return "qwen" if _has_gpu() else "tiny"
+    return "qwen" if can_use_gpu() else "tiny"
 
 
-def _has_gpu() -> bool:
-    # Importing torch takes seconds, so ask it only where there is a driver.
-    if not (Path("/dev/nvidiactl").exists() and importlib.util.find_spec("torch")):
-        return False
-    import torch
-
-    return torch.cuda.is_available()
+def _suit_machine(model: Layer, chosen: Layer, preset: str) -> None:
+    """For a role that has no server: the back end and the model that this machine's GPU takes."""
+    if model.get("url") or preset != "qwen" or not gpu_memory_gib():
+        return
+    if model.get("backend", "auto") == "auto" and vllm_command():
+        model["backend"] = "vllm"
+    if "name" not in chosen:
+        model["name"] = fitting_model(model["name"], model.get("gpus", 1))

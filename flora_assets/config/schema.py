@@ -30,7 +30,8 @@ ROLE_OF: dict[LabelName, RoleName] = {
     "rubric": "rewarder",
 }
 
-_SHAPING = {"name", "revision", "api", "omit", "transport", "constrain", "max_frames", "max_pixels"}
+_SHAPING = {"name", "revision", "base", "api", "omit", "transport", "constrain"}
+_SHAPING |= {"max_frames", "max_pixels"}
 
 
 def _base_url(url: str) -> str:
@@ -47,13 +48,15 @@ Url: TypeAlias = Annotated[str, AfterValidator(_base_url)]
 
 class Model(Section):
     name: str = Field("", max_length=1000)
-    """The name the server knows; for the local back end, a Hugging Face name or a folder."""
+    """The name the server knows; for the other back ends, a Hugging Face name or a folder."""
     revision: str = ""
     """The weights' revision. Change it when the weights change under one name."""
+    base: str | None = None
+    """For the `vllm` back end, where `name` is a LoRA adapter: the model that it adapts."""
     url: Annotated[tuple[Url, ...], ONE_OR_MANY] = ()
     """One or several OpenAI-style base URLs, ending in `/v1`."""
-    backend: Annotated[Literal["auto", "server", "local"], ANY_CASE] = "auto"
-    """`auto` is `server` when there is a URL, and `local` when there is none."""
+    backend: Annotated[Literal["auto", "server", "vllm", "local"], ANY_CASE] = "auto"
+    """`auto` is `server` with a URL, else `vllm` with a GPU and vLLM, else `local`."""
     api_key_env: str = Field("FLORA_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds the server's key."""
     api: Annotated[Literal["vllm", "openai"], ANY_CASE] = "vllm"
@@ -76,6 +79,14 @@ class Model(Section):
     """How long one request may take."""
     patience_s: float = Field(60, ge=0)
     """How long to retry while the server answers nothing, before the run stops."""
+    preflight: bool = True
+    """Examine the server as `flora doctor` does, before an op's first call."""
+    gpus: int = Field(1, ge=1, le=64)
+    """For the `vllm` back end: the tensor parallelism, and the GPUs of the op's pod."""
+    vllm_args: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
+    """More flags for `vllm serve`. They override Flora's own."""
+    startup_s: float = Field(1800, gt=0)
+    """How long `vllm serve` may take to be ready, downloading the weights included."""
     input_price: float | None = Field(None, ge=0)
     """Of a million prompt tokens, in any one currency."""
     output_price: float | None = Field(None, ge=0)
@@ -176,6 +187,17 @@ class Alerts(Section):
     """The environment variable that holds a URL to post failed runs and checks to."""
 
 
+class GpuPods(Section):
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    """The labels of the GPU nodes, for [an op that is a Kubernetes Job](deployment.md)."""
+    tolerations: tuple[dict[str, str | int], ...] = ()
+    """For those nodes' taints, as Kubernetes writes them."""
+    cpus_per_gpu: int = Field(16, ge=1)
+    """For decoding and for vLLM's own work."""
+    memory_gib_per_gpu: int = Field(96, ge=1)
+    """Likewise."""
+
+
 class Settings(Section):
     preset: Annotated[Literal["auto", "qwen", "hosted", "nvidia-flora", "tiny"], ANY_CASE] = "auto"
     """`auto` is `qwen` with a server, a named model or a GPU, and `tiny` otherwise."""
@@ -201,6 +223,7 @@ class Settings(Section):
     spending: Spending = Spending()
     checks: Checks = Checks()
     alerts: Alerts = Alerts()
+    gpu_pods: GpuPods = GpuPods()
 
     def model(self, role: RoleName) -> Model:
         model: Model = getattr(self.models, role)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from flora_assets.config.schema import LabelName
+from flora_assets.config.schema import CameraRole, LabelName
 from flora_assets.labeling.captions import Captions, Segment
 from flora_assets.labeling.dense import Dense
 from flora_assets.labeling.labeler import Labeler
@@ -13,6 +13,7 @@ from flora_assets.labeling.rubric import Rubrics
 from flora_assets.labeling.segments import Segments
 from flora_assets.labeling.sheets import Sheets
 from flora_assets.labeling.spec import LabelSpec
+from flora_assets.models.request import Request
 from flora_assets.video.clock import SECOND, Clock
 from flora_assets.video.recording import Camera, Recording
 
@@ -34,12 +35,18 @@ def segmenter_for(spec: LabelSpec) -> Segments:
     return Sheets(spec) if spec.options.get("strategy") == "sheets" else Segments(spec)
 
 
-def check_prompt(spec: LabelSpec) -> None:
-    """Render the template for a made-up episode, so that a mistake in it costs no run."""
+def made_up_requests(spec: LabelSpec, seconds: int = 3) -> list[Request]:
+    """For three cameras and three actions. A mistake in the template shows here, before any run."""
     if spec.step == "rubric":
-        return
-    clock = Clock(np.array([0]), 3 * SECOND)
-    recording = Recording("", "A task.", clock, (Camera("", "main", "", 64, 64),), ())
-    segments = {"": [Segment("", n * SECOND, (n + 1) * SECOND) for n in range(3)]}
+        return []
+    clock = Clock(np.array([0, seconds * SECOND - 1]), seconds * SECOND)
+    roles: tuple[CameraRole, ...] = ("main", "left_wrist", "right_wrist")
+    cameras = tuple(Camera(role, role, role, 1280, 720) for role in roles)
+    if spec.rubric:
+        spec = spec.with_rubric(spec.rubric.model_copy(update={"task": "*"}))
+    third = clock.duration // 3
+    segments = {"": [Segment("", n * third, (n + 1) * third) for n in range(3)]}
     labeler = Captions(spec, segments) if spec.label == "captions" else labeler_for(spec)
-    labeler.plan(recording)
+    return [
+        question.request for question in labeler.plan(Recording("", "A task.", clock, cameras, ()))
+    ]

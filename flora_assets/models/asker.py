@@ -16,7 +16,7 @@ from flora_assets.models.backends import connect
 from flora_assets.models.budget import Meter
 from flora_assets.models.pace import Pace
 from flora_assets.models.question import Failure, Question
-from flora_assets.models.request import Answer, Backend, RefusedError
+from flora_assets.models.request import Answer, Backend, RefusedError, Request
 from flora_assets.sources.footage import DECODERS, decode
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
@@ -33,11 +33,12 @@ class Asker:
         stored: StoredAnswers,
         log: Callable[[Row], None],
         meter: Meter,
+        warn: Callable[[str], None],
         *,
         retry_failed: bool = False,
     ) -> None:
         self._model, self._stored, self._log, self._meter = model, stored, log, meter
-        self._retry_failed = retry_failed
+        self._warn, self._retry_failed = warn, retry_failed
         self._pace = Pace(1 if model.is_local else model.in_flight)
         self._decoding = asyncio.Semaphore(DECODERS)
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -45,7 +46,8 @@ class Asker:
         self._refusals: list[str] = []
         self._answered = False
         self._connection = AsyncExitStack()
-        self._backend: Backend | None = None
+        self._opening: asyncio.Task[Backend] | None = None
+        self._first_requests: list[Request] = []
 
     async def aclose(self) -> None:
         await self._connection.aclose()
@@ -81,6 +83,8 @@ class Asker:
         """Store an answer to each question. Returns the failures that left none."""
         failures: dict[str, Failure] = {}
         undecoded = dict(questions)
+        if self._opening is None:
+            self._first_requests += [question.request for _, question in questions]
         rendered = decode(recording, [question.request.clips for _, question in questions])
 
         async def settle(key: str, question: Question[Any], jpegs: Jpegs) -> None:
@@ -106,10 +110,10 @@ class Asker:
     ) -> Failure | None:
         attempts = self._attempts_left(key, question)
         self._retried.add(key)
+        backend = await self._connect()
         for attempt in attempts:
             call: Row = {"request_key": key, "attempt": attempt}
             async with self._pace.turn(), self._meter.reserve(question.request) as charge:
-                backend = await self._connect()
                 sent = time.monotonic()
                 try:
                     answer = await backend.answer(question.request.at_attempt(attempt), jpegs)
@@ -129,11 +133,11 @@ class Asker:
         return None
 
     async def _connect(self) -> Backend:
-        """Only once a call is due, since a local model takes seconds to load."""
-        if self._backend is None:
-            opening = connect(self._model, self._pace.overloaded)
-            self._backend = await self._connection.enter_async_context(opening)
-        return self._backend
+        """Only once a call is due, since a model takes from seconds to minutes to load."""
+        if self._opening is None:
+            opening = connect(self._model, self._first_requests, self._pace.overloaded, self._warn)
+            self._opening = asyncio.create_task(self._connection.enter_async_context(opening))
+        return await self._opening
 
     def _describe(
         self, recording: Recording, question: Question[Any], answer: Answer | None, result: object

@@ -4,12 +4,12 @@ import asyncio
 import json
 import os
 import random
-import re
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 import aiohttp
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
@@ -17,23 +17,14 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 from flora_assets.config.schema import Model
 from flora_assets.errors import ServerError
 from flora_assets.limits import MAX_RESPONSE_BYTES
+from flora_assets.models.remedies import remedy_for
 from flora_assets.models.request import Answer, RefusedError, Request
 from flora_assets.models.wire import read_answer, request_body
 from flora_assets.video.render import Jpegs
 
 _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S, _LONGEST_RETRY_AFTER_S = 0.25, 15, 900
 _UNREACHED_PATIENCE_S = 3
-# What a refusal says when every request like it would be refused, and what mends that.
-_REMEDIES = {
-    r"trust.request.mm.kwargs|media_io_kwargs": "Start vLLM with --trust-request-mm-kwargs.",
-    r"reasoning.(parser|config)|thinking_token": "Start vLLM with --reasoning-parser qwen3.",
-    r"limit.mm.per.prompt|at most \d+ (video|image)": "Raise vLLM's --limit-mm-per-prompt.",
-    r"logprobs": 'Start vLLM with --max-logprobs 20, or set omit = ["logprobs"] under [models].',
-    r"\b(temperature|seed)\b|['\"`]n['\"`]": "List that field in omit, under [models].",
-    r"chat_template_kwargs": 'Set api = "openai" under [models], or pass --preset hosted.',
-    r"video_url": 'Set transport = "images" under [models].',
-    r"structured_outputs|response_format": "Set constrain = false under [models].",
-}
+_INQUIRY = aiohttp.ClientTimeout(total=120, sock_connect=3)
 
 
 class _TransientError(Exception):
@@ -71,7 +62,7 @@ async def connect_server(
         headers={"Authorization": f"Bearer {key}"} if key else {},
         timeout=aiohttp.ClientTimeout(total=model.timeout_s, sock_connect=10),
         connector=aiohttp.TCPConnector(limit=0),
-        trust_env=True,
+        trust_env=model.backend != "vllm",  # No proxy can reach an op's own server.
     ) as session:
         yield Server(model, session, key, overloaded)
 
@@ -100,6 +91,18 @@ class Server:
                 f"{self._model.name} is not answering at {error}. "
                 "Check the server, then run again: no answer so far is lost."
             ) from None
+
+    async def inquire(self, url: str, body: object = None) -> tuple[int, Any]:
+        """One try. Gives the status, or 0 for none, with the JSON or else what went wrong."""
+        method = "GET" if body is None else "POST"
+        try:
+            async with self._session.request(
+                method, url, json=body, allow_redirects=False, timeout=_INQUIRY
+            ) as response:
+                text = await self._read(response)
+            return response.status, json.loads(text) if response.status == 200 else _message(text)
+        except (aiohttp.ClientError, TimeoutError, ValueError, RefusedError) as error:
+            return 0, str(error) or "timed out"
 
     async def _answers_plain_text(self) -> bool:
         """Otherwise one request that crashes the server would hold up its batch for ever."""
@@ -184,12 +187,8 @@ class Server:
         return text.replace(self._key, "[key]") if self._key and response.status != 200 else text
 
     async def _remedy(self, url: str, status: int, text: str) -> str | None:
-        if status in (401, 403):
-            return f"Put the server's key in the environment variable {self._model.api_key_env}."
-        if status in (400, 413, 422):
-            return next(
-                (fix for sign, fix in _REMEDIES.items() if re.search(sign, text, re.I)), None
-            )
+        if status in (400, 401, 403, 413, 422):
+            return remedy_for(self._model, status, text)
         with suppress(aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
             async with self._session.get(f"{url}/models", allow_redirects=False) as response:
                 served = [str(model["id"]) for model in (await response.json())["data"]]

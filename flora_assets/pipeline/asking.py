@@ -12,6 +12,7 @@ from flora_assets.lake.table import Row
 from flora_assets.models.answers import CallLog, stored_answers
 from flora_assets.models.asker import Asker
 from flora_assets.models.question import Question
+from flora_assets.pipeline.interrupts import deferred_signals
 from flora_assets.pipeline.run import Run
 from flora_assets.video.recording import Recording
 
@@ -52,14 +53,15 @@ def ask_about(
         return result
 
     async def every() -> list[Result]:
-        asker = Asker(model, stored, log, meter, retry_failed=run.retry_failed)
+        cancel_on_signal()
+        asker = Asker(model, stored, log, meter, progress.warn, retry_failed=run.retry_failed)
         async with aclosing(asker):
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(one(asker, recording)) for _, recording in episodes]
             asker.blame_server_if_all_refused()
         return [task.result() for task in tasks]
 
-    with CallLog(lake).saving() as calls:
+    with deferred_signals() as cancel_on_signal, CallLog(lake).saving() as calls:
         try:
             return asyncio.run(every())
         except BaseExceptionGroup as errors:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from flora_assets.config.schema import Settings, Source
 from flora_assets.errors import SourceError, UsageError
-from flora_assets.labeling.registry import check_prompt
+from flora_assets.labeling.registry import made_up_requests
 from flora_assets.labeling.spec import specs_of
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.datasets import Dataset, remembered
@@ -40,7 +40,7 @@ def place_orders(
 ) -> tuple[list[Order], list[SourceError]]:
     """Writes nothing. A source that cannot be read costs the others nothing."""
     for spec in specs_of(settings).values():
-        check_prompt(spec)
+        made_up_requests(spec)  # A mistake in a template should cost no run.
     listings: dict[str | None, Listing] = {}
     errors = []
     for source in sources:

@@ -1,8 +1,17 @@
 """The real command, in a process of its own."""
 
+import os
+import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+TOOLS = ROOT / os.environ.get("TOOLS", ".tools")
+"""Where the Makefile installs other programs."""
 
 
 def start(*arguments, prelude="", **options):
@@ -25,3 +34,28 @@ def wait_until(condition, seconds=240):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.5)
     return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def running(command, log, **options):
+    """It is killed at the end, with its children."""
+    with Path(log).open("w") as file:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=file, stderr=file, start_new_session=True, **options
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

@@ -87,7 +87,10 @@ class Call:
 
 
 class ScriptedServer:
-    def __init__(self):
+    def __init__(self, port=0):
+        self.listing = [{"id": "served-model"}]
+        self.inquiries = lambda path, body: None
+        """May return a Reply to a POST, which is then not a call."""
         self.truths = {}
         self.calls = []
         self.noise = {}
@@ -99,7 +102,7 @@ class ScriptedServer:
         self.errors = []
         self.in_flight = self.most_in_flight = 0
         self._lock = threading.Lock()
-        self._http = _Http(("127.0.0.1", 0), _Handler)
+        self._http = _Http(("127.0.0.1", port), _Handler)
         self._http.script = self
         self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
@@ -224,11 +227,14 @@ class _Http(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._send(Reply(200, {"data": [{"id": "served-model"}]}))
+        self._send(Reply(200, {"data": self.server.script.listing}))
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self._send(self.server.script.reply(Call(body, dict(self.headers))))
+        script = self.server.script
+        self._send(
+            script.inquiries(self.path, body) or script.reply(Call(body, dict(self.headers)))
+        )
 
     def _send(self, reply):
         if not reply.status:

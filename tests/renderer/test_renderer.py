@@ -1,0 +1,149 @@
+"""Against the official vLLM, which renders prompts without a GPU: `make test-vllm`."""
+
+import io
+import json
+import os
+import re
+import subprocess
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+
+from flora_assets.config.load import load_settings
+from flora_assets.config.schema import Model
+from flora_assets.labeling.registry import made_up_requests
+from flora_assets.labeling.spec import specs_of
+from flora_assets.models.vllm import serve_arguments
+from flora_assets.models.wire import request_body
+from tests.support.builders import RUBRIC
+from tests.support.processes import ROOT, TOOLS, free_port, is_listening, running, wait_until
+
+BIN, HERE = TOOLS / "vllm" / "bin", Path(__file__).parent
+ENVIRONMENT = os.environ | {
+    "VLLM_TARGET_DEVICE": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+}
+ANSWERS = {
+    "segments": ('{"segments":[{"s":41,"e":60,"lo":false,"ro":true}]}', '{"segments":[{"s":1}]}'),
+    "captions": ("Pour 0.5 l of tea.", "Pour.\nThen stir."),
+    "outcome": ("Score: 4", "Score: 6"),
+    "dense": (
+        f"Worst: 2\nQuality:\n{'3' * 31}2\nRationales:\n32-32 It slips.",
+        f"Worst: 3\nQuality:\n{'3' * 31}2\nRationales:",
+    ),
+    "rubric": ("ANSWER: [0.2, 0.15, 0]", "ANSWER: [0.2, 0.25, 0]"),
+}
+
+
+def script(name, *arguments, given=None):
+    command = [BIN / "python", "-P", HERE / f"{name}.py", *arguments]
+    return subprocess.check_output(command, input=json.dumps(given), env=ENVIRONMENT, text=True)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    script("stand_in", folder := tmp_path_factory.mktemp("stand-in"))
+    return Model(name=str(folder))
+
+
+@contextmanager
+def rendering(arguments, port, log):
+    with running([BIN / "vllm", "launch", "render", *arguments], log, env=ENVIRONMENT) as process:
+        wait_until(lambda: is_listening(port) or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="module")
+def renderer(model):
+    port = free_port()
+    with rendering(serve_arguments(model, port), port, Path(model.name, "log")) as url:
+        yield url
+
+
+def planned(seconds):
+    Path("rubric.toml").write_text(RUBRIC)
+    flags = {"preset": "qwen", "rubrics": ["rubric.toml"], "rubric": {"samples": 9}}
+    specs = specs_of(load_settings(flags=flags))
+    return {spec.label: made_up_requests(spec, seconds) for spec in specs.values()}
+
+
+def body_of(model, request):
+    def blank(canvas):
+        Image.new("RGB", (canvas.width, canvas.height)).save(jpeg := io.BytesIO(), "JPEG")
+        return jpeg.getvalue()
+
+    return request_body(model, request, [[blank(c.canvas)] * len(c.times) for c in request.clips])
+
+
+def post(url, body):
+    request = urllib.request.Request(url, json.dumps(body).encode())
+    request.add_header("Content-Type", "application/json")
+    with urllib.request.urlopen(request) as response:
+        return json.load(response)
+
+
+@pytest.mark.parametrize("seconds", [5, 31])
+@pytest.mark.parametrize("label", ANSWERS)
+def test_every_frame_is_shown_at_its_time_in_the_tokens_estimated(model, renderer, label, seconds):
+    for request in planned(seconds)[label][-2:]:
+        rendered = post(f"{renderer}/v1/chat/completions/render", body_of(model, request))
+        tokens = rendered["token_ids"]
+        prompt = post(f"{renderer}/detokenize", {"model": model.name, "tokens": tokens})["prompt"]
+        labels = [float(time) for time in re.findall(r"<([\d.]+) seconds>", prompt)]
+        # A caption's blocks share one rate, and state their intervals in words.
+        times = [
+            np.arange(len(clip.times)) / 8 if label == "captions" else np.array(clip.shown) / 1e6
+            for clip in request.clips
+        ]
+        assert labels == pytest.approx(np.concatenate(times).reshape(-1, 2).mean(1), abs=0.051)
+        assert prompt.endswith("<think>\n") == (label == "rubric")
+        print(f"{label}: {request.prompt_tokens(model) / len(tokens) - 1:+.1%} of {len(tokens)}")
+        assert request.prompt_tokens(model) == pytest.approx(len(tokens), rel=0.05)
+
+
+def test_the_grammars_take_valid_answers_only_in_both_engines(model):
+    requests = planned(31)
+    cases = [
+        (body_of(model, requests[label][0])["structured_outputs"], texts)
+        for label, texts in ANSWERS.items()
+    ]
+    verdicts = json.loads(script("grammars", model.name, given=cases).splitlines()[-1])
+    assert verdicts == [[[True, True], [False, False]]] * len(ANSWERS)
+
+
+def test_the_shipped_flags_parse():
+    manifest = (ROOT / "k8s/overlays/gb300-servers/server/vllm.yaml").read_text()
+    deployment = next(yaml.safe_load_all(manifest.replace("$(GPUS)", "2")))
+    adapter = load_settings(flags={"preset": "nvidia-flora"}).model("segmenter")
+    lists = [
+        deployment["spec"]["template"]["spec"]["containers"][0]["args"],
+        serve_arguments(Model(name="qwen", revision="v2", gpus=4), 8000),
+        serve_arguments(adapter, 8000),
+    ]
+    assert json.loads(script("flags", given=lists).splitlines()[-1]) == [
+        ["$(MODEL)", 2, []],
+        ["qwen", 4, []],
+        ["Qwen/Qwen3.5-9B", 1, ["nvidia/Flora-TempSeg"]],
+    ]
+
+
+def test_the_doctor_passes_our_flags(flora, model, renderer):
+    said = flora("doctor", "--server", f"{renderer}/v1", "--model", model.name).out
+    assert "ok      frames: the model gets 64 of 64 frames, from 0.1 to 15.6 s" in said
+    assert "ok      context" in said
+
+
+def test_the_doctor_catches_default_flags(flora, model, tmp_path):
+    port = free_port()
+    arguments = [model.name, "--host=127.0.0.1", f"--port={port}"]
+    with rendering(arguments, port, tmp_path / "log") as url:
+        said = flora("doctor", "--server", f"{url}/v1", "--model", model.name, status=1).out
+    assert "failed  frames: Start vLLM with --trust-request-mm-kwargs." in said
