@@ -15,7 +15,7 @@ demo: $(RUNTIME)
 
 test: $(DEVELOPMENT)
 	$(BIN)/python -m tests.support.fetch_model
-	$(BIN)/pytest -n 2 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 test-cluster: $(DEVELOPMENT) $(TOOLS)/cluster/.installed
 	$(BIN)/pytest tests/cluster $(ARGS)

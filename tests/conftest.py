@@ -1,15 +1,19 @@
 import json
 import os
+import shutil
+import sqlite3
 import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import sqlalchemy
 from hypothesis import HealthCheck, settings
 
 from flora_assets.cli.app import main
 from flora_assets.lake.views import connect
+from flora_assets.resources import instance
 from tests.support.builders import RUBRIC
 from tests.support.server import ScriptedServer
 
@@ -47,6 +51,24 @@ os.environ |= {
 def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / ".state"))
+
+
+@sqlalchemy.event.listens_for(sqlalchemy.Engine, "connect")
+def _do_not_wait_for_the_disk(connection, _):
+    if isinstance(connection, sqlite3.Connection):
+        connection.execute("PRAGMA synchronous = OFF")
+
+
+@pytest.fixture(autouse=True)
+def _copied_dagster_home(tmp_path_factory, monkeypatch, create=instance._create):
+    """Making one takes a second. Commands in processes of their own still do."""
+
+    def copy(home):
+        if not (template := tmp_path_factory.getbasetemp() / "dagster").exists():
+            create(template)
+        shutil.copytree(template, home)
+
+    monkeypatch.setattr(instance, "_create", copy)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """The `flora` command: its arguments, and its exit status."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -153,6 +154,7 @@ app.add_typer(curation_commands.app)
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # At the default, much of start-up goes to rescanning Dagster.
     try:
         app(prog_name="flora")
     except (FloraError, OSError) as error:

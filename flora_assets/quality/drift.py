@@ -121,11 +121,11 @@ def _matrix(measure: Measure, episodes: list[Shares]) -> tuple[list[str], NDArra
 def _chance_move(covariance: NDArray[np.float64], limits: Checks) -> float:
     """The largest move, over all categories, that two samples of one source seldom pass."""
     variances, axes = np.linalg.eigh(covariance)
-    moves = _normal_draws(len(variances)) * np.sqrt(variances.clip(0)) @ axes.T
+    moves = axes * np.sqrt(variances.clip(0)) @ _normal_draws(len(variances))
     rarity = limits.drift_false_alarms / len(MEASURES)
-    return float(np.quantile(np.abs(moves).max(axis=1), 1 - rarity))
+    return float(np.quantile(np.abs(moves).max(axis=0), 1 - rarity))
 
 
 @cache
 def _normal_draws(dimensions: int) -> NDArray[np.float64]:
-    return np.random.default_rng(0).standard_normal((_DRAWS, dimensions))
+    return np.random.default_rng(0).standard_normal((_DRAWS, dimensions)).T.copy()

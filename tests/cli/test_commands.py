@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from flora_assets.lake.store import Lake
 from tests.support.painted import write_episode
 
 
@@ -68,7 +69,9 @@ def test_json_is_alone_on_stdout(server, flora):
         (["demo", "--folder", "data"], 2, "holds other files"),
     ],
 )
-def test_a_wrong_call_is_a_message_and_a_status(lake, flora, arguments, status, message):
+def test_a_wrong_call_is_a_message_and_a_status(flora, arguments, status, message):
+    write_episode("data", 0, 1)
+    Lake.create("flora-lake")
     assert message in flora(*arguments, status=status).err
 
 

@@ -65,5 +65,5 @@ def postgres():
         database = [BIN / "createdb", "-h", "127.0.0.1", "-p", str(port), "-U", "dagster"]
         wait_until(lambda: not subprocess.call(database, env={"PGPASSWORD": PASSWORD}), 60)
         yield port
-        server.send_signal(signal.SIGQUIT)  # Its backends are in sessions of their own.
+        server.send_signal(signal.SIGQUIT)  # Its backends are outside its process group.
         server.wait(30)

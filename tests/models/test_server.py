@@ -68,7 +68,7 @@ def test_a_server_that_stays_down_fails_the_run_which_resumes(server, run, query
 
 def test_a_request_that_alone_crashes_the_server_does_not_hold_up_its_batch(server, run, query):
     def crash_on_episode_0(call):
-        if call.body["max_tokens"] == 1:
+        if isinstance(call.parts, str):
             return "Hi"
         return error(500, "cannot resize") if call.episode == 0 else None
 

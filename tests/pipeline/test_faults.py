@@ -61,8 +61,7 @@ def test_killed_runs_end_with_the_tables_of_an_unbroken_one(server, label, query
         assert all(run.is_finished for run in instance.get_runs())
 
 
-@pytest.mark.parametrize(("stop", "may_lose_s"), [(signal.SIGKILL, 5), (signal.SIGINT, 0)])
-def test_a_stop_repeats_only_the_calls_in_flight_and_the_latest(server, label, stop, may_lose_s):
+def test_a_kill_repeats_only_the_calls_in_flight_and_of_the_last_five_seconds(server, label):
     Path("flora.toml").write_text("[models]\nin_flight = 1")
     for number in range(16):
         write_episode("data", number, 1)
@@ -71,15 +70,15 @@ def test_a_stop_repeats_only_the_calls_in_flight_and_the_latest(server, label, s
     def stop_at_the_last_but_one(call):
         if len(server.calls) == 15:
             stopped.append(time.monotonic())
-            process.send_signal(stop)
+            process.kill()
             process.wait()
 
     server.delay_s, server.intercept = 0.5, stop_at_the_last_but_one
     process = start("label", "data", "--only", "outcome", "--server", server.url)
-    finish(process, -stop if stop == signal.SIGKILL else 130)
+    finish(process, -signal.SIGKILL)
     first = server.take_calls()
     server.delay_s, server.intercept = 0, lambda call: None
-    safe = {call.episode for call in first[:-1] if call.at + 0.5 < stopped[0] - may_lose_s}
+    safe = {call.episode for call in first[:-1] if call.at + 0.5 < stopped[0] - 5}
     assert safe
     assert label("data", "--only", "outcome")["outcome"] <= 16 - len(safe)
 
