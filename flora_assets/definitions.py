@@ -14,7 +14,7 @@ def definitions(
 ) -> dg.Definitions:
     """`resources` replace those of the same names."""
     return dg.Definitions(
-        assets=dg.load_assets_from_modules([video, labels, checks, curation]),
+        assets=dg.load_assets_from_modules([video, labels, checks, curation], include_specs=True),
         asset_checks=[checks.checks],
         jobs=[jobs.label_batch, jobs.finish_batch, jobs.curate, upkeep.tidy_lake],
         sensors=[

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 TINY_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+REVIEW_PORT = 3001
 
 _TINY = (
     "Labels from the tiny model (SmolVLM2-256M) only prove the installation: they say nothing "

@@ -8,6 +8,7 @@ from uuid import uuid4
 import dagster as dg
 from sqlalchemy.exc import DBAPIError
 
+from flora_assets.assets.curation import skills_and_clips
 from flora_assets.assets.jobs import (
     assets_of,
     curate,
@@ -27,7 +28,7 @@ from flora_assets.pipeline.finishing import Unfinished
 from flora_assets.pipeline.run import Run
 from flora_assets.resources.instance import open_instance
 from flora_assets.resources.lake import LakeResource
-from flora_assets.resources.liveness import alive, live_runs
+from flora_assets.resources.liveness import alive, live_runs, lock
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -89,6 +90,13 @@ def _instance(lake: Lake) -> Iterator[dg.DagsterInstance]:
             f"Cannot use Dagster's database: {getattr(error, 'orig', error)}. The lake's labels "
             "are safe; check the disk's free space and run again."
         ) from error
+
+
+@contextmanager
+def clips_lock(lake: Lake, batch_id: str) -> Iterator[None]:
+    """The turn that the asset takes too."""
+    with open_instance(lake) as instance, lock(instance, f"{batch_id}.{skills_and_clips.op.name}"):
+        yield
 
 
 def restore_instance(lake: Lake) -> None:

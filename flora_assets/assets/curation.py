@@ -21,6 +21,7 @@ from flora_assets.lake.curation_tables import (
     TRAINING_MANIFESTS,
 )
 from flora_assets.lake.quality_tables import CHECK_RESULTS
+from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import CAPTIONS, DENSE_REWARDS, OUTCOME_REWARDS, RUBRIC_REWARDS
 from flora_assets.pipeline.finishing import write_skills_and_clips
@@ -29,12 +30,15 @@ from flora_assets.resources.options import RunOptions
 
 Results = Iterator[dg.MaterializeResult[None]]
 _PREVIEWED = ("episode_id", "start_s", "end_s", "caption", "skill", "weight", "split")
+_REWARDS = (OUTCOME_REWARDS, DENSE_REWARDS, RUBRIC_REWARDS)
+
+reviews = table_spec(REVIEWS, "curation", [])
 
 
 @dg.multi_asset(
     specs=[
         batch_spec(SKILLS, "actions", [CAPTIONS]),
-        batch_spec(CLIPS, "curation", [SKILLS, OUTCOME_REWARDS, DENSE_REWARDS, RUBRIC_REWARDS]),
+        batch_spec(CLIPS, "curation", [SKILLS, *_REWARDS, REVIEWS]),
     ]
 )
 def skills_and_clips(context: dg.AssetExecutionContext, lake: LakeResource) -> Results:

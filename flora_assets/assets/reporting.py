@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import urlencode
 
 import dagster as dg
 import polars as pl
@@ -10,7 +11,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from flora_assets.identity import digest
 from flora_assets.lake.table import Row, Table
-from flora_assets.notices import model_notices
+from flora_assets.notices import REVIEW_PORT, model_notices
 from flora_assets.pipeline.batch import Written
 
 BATCHES = dg.DynamicPartitionsDefinition(name="batches")
@@ -39,7 +40,7 @@ def table_spec(table: Table, group: str, deps: Sequence[Table], **options: Any) 
         group_name=group,
         deps=[dep.name for dep in deps],
         kinds={"deltalake"},
-        metadata={"dagster/column_schema": dg.TableSchema(columns)},
+        metadata={"dagster/column_schema": dg.TableSchema(columns), **_review_link()},
         **options,
     )
 
@@ -56,9 +57,15 @@ def report(table: Table, written: Sequence[Written]) -> dg.MaterializeResult[Non
     if rows.height:
         first = rows.drop(*_NOT_PREVIEWED, "model", strict=False).head(10)
         metadata["preview"] = text_table(first.to_dicts())
+        metadata |= _review_link(batch=rows["batch_id"][0])
     versions = [each.version for each in written]
     data_version = dg.DataVersion(digest(versions, repr(rows.rows()), length=16))
     return dg.MaterializeResult(asset_key=table.name, metadata=metadata, data_version=data_version)
+
+
+def _review_link(**filters: str) -> dict[str, dg.UrlMetadataValue]:
+    url = f"http://127.0.0.1:{REVIEW_PORT}/?{urlencode(filters)}".removesuffix("?")
+    return {"flora review": dg.MetadataValue.url(url)}
 
 
 def text_table(rows: Sequence[Row]) -> dg.TableMetadataValue:

@@ -20,6 +20,7 @@ from flora_assets.cli.arguments import (
     Server,
 )
 from flora_assets.errors import FloraError, UsageError
+from flora_assets.notices import REVIEW_PORT
 
 app = typer.Typer(
     help="Label robot video with vision-language models, and query the labels.",
@@ -147,6 +148,27 @@ def ui(
     from flora_assets.cli.ui import serve_ui
 
     raise typer.Exit(serve_ui(lake, config, port))
+
+
+@app.command()
+def review(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = REVIEW_PORT,
+    reviewer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Signs corrections. By default, your login.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Only write the overview, as one file.")
+    ] = None,
+    lake: Lake = DEFAULT_LAKE,
+    config: Config = None,
+) -> None:
+    """Serve a page on this machine to watch episodes and correct their labels."""
+    from flora_assets.cli.review import serve_review, write_overview
+
+    if html:
+        write_overview(lake, html)
+    else:
+        serve_review(lake, port, reviewer)
 
 
 app.add_typer(quality_commands.app)

@@ -46,6 +46,7 @@ def run_demo(
         ("sql rewards", "outcome, quality and rubric"),
         (f"eval segments --references {shlex.quote(str(truth / 'segments.jsonl'))}", "how good"),
         ("sql 'FROM training_manifests'", "the chosen clips"),
+        ("review", "watch and correct the labels"),
         ("ui", "lineage and runs in Dagster"),
         ("label DATASET --server URL --model NAME", "your data, with a real model"),
     ):

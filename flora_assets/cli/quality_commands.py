@@ -116,7 +116,7 @@ def probe(
 def evaluate(
     label: Annotated[Label, typer.Argument(case_sensitive=False)],
     references: Annotated[
-        str, typer.Option(metavar="FILE", help="JSON Lines, CSV, or a LeRobot dataset.")
+        str, typer.Option(metavar="FILE", help="JSON Lines, CSV, a LeRobot dataset, or `reviews`.")
     ],
     protocol: Annotated[
         Protocol, typer.Option(case_sensitive=False, help="For captions.")

@@ -7,47 +7,43 @@ from functools import cache
 
 import polars as pl
 
-from flora_assets.config.schema import LabelName
 from flora_assets.config.taxonomy import Taxonomy
+from flora_assets.curation.reviewed import ACTION_KEYS, Reviewed, label_rows
 from flora_assets.curation.skills import SkillReader
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import LABEL_TABLES
 from flora_assets.notices import TINY_MODEL
 from flora_assets.quality.labels import Labels
 
 _RECOVERY_WITHIN_S = 3
-_KEYS = ["episode_id", "segment_id"]
-
-
-def _table(labels: Labels, label: LabelName) -> pl.DataFrame:
-    rows = labels.tables.get(label, LABEL_TABLES[label].frame([]))
-    return rows.join(labels.episodes, "episode_id", "semi")
 
 
 def skill_rows(labels: Labels, taxonomy: Taxonomy) -> list[Row]:
     read = cache(SkillReader(taxonomy).read)
-    captions = _table(labels, "captions").join(_table(labels, "segments"), _KEYS, "semi")
-    rows = captions.filter(status="ok").select(*_KEYS, "caption").sort(_KEYS).to_dicts()
+    captions = label_rows(labels, "captions").filter(status="ok")
+    captions = captions.join(label_rows(labels, "segments"), ACTION_KEYS, "semi")
+    rows = captions.select(*ACTION_KEYS, "caption").sort(ACTION_KEYS).to_dicts()
     return [row | asdict(read(row["caption"])) for row in rows]
 
 
-def clip_rows(labels: Labels, skills: pl.DataFrame) -> list[Row]:
-    is_uncertain = pl.any_horizontal("open_start", "open_end", "unresolved_seam")
-    segments = _table(labels, "segments").filter(status="ok")
-    segments = segments.select(*_KEYS, "start_s", "end_s", is_uncertain=is_uncertain)
+def clip_rows(labels: Labels, reviewed: Reviewed, taxonomy: Taxonomy) -> list[Row]:
+    read = cache(SkillReader(taxonomy).read)
+
+    def skill(caption: str | None) -> Row:
+        names = ("skill", "object", "hand") if caption else ()
+        return {name: getattr(read(caption), name) for name in names}
+
     by_tiny = any(TINY_MODEL in table["model"] for table in labels.tables.values())
     clips = (
-        segments.join(_table(labels, "captions").select(*_KEYS, "caption", "status"), _KEYS, "left")
-        .join(skills.select(*_KEYS, "skill", "object", "hand"), _KEYS, "left")
-        .join(_qualities(segments, _table(labels, "dense")), _KEYS, "left")
-        .join(
-            _table(labels, "outcome").select("episode_id", "score", "reward"), "episode_id", "left"
-        )
-        .with_columns(pl.col("status").fill_null("no_caption"), by_tiny_model=by_tiny)
+        reviewed.actions.join(_qualities(reviewed.actions, reviewed.runs), ACTION_KEYS, "left")
+        .join(reviewed.outcomes.drop("is_reviewed"), "episode_id", "left")
+        .with_columns(by_tiny_model=by_tiny)
         .sort("episode_id", "start_s", "end_s", "segment_id")
     )
-    rubrics = _rubric_totals(_table(labels, "rubric"))
-    return [clip | rubrics.get(clip["episode_id"], {}) for clip in clips.to_dicts()]
+    rubrics = _rubric_totals(label_rows(labels, "rubric"))
+    return [
+        clip | skill(clip["caption"]) | rubrics.get(clip["episode_id"], {})
+        for clip in clips.to_dicts()
+    ]
 
 
 def _qualities(segments: pl.DataFrame, dense: pl.DataFrame) -> pl.DataFrame:
@@ -62,7 +58,7 @@ def _qualities(segments: pl.DataFrame, dense: pl.DataFrame) -> pl.DataFrame:
         segments.lazy()
         .join(runs.lazy(), "episode_id")
         .filter(is_near, pl.col("run_start") < end)
-        .group_by(_KEYS)
+        .group_by(ACTION_KEYS)
         .agg(
             *(
                 (overlap / (end - start)).filter(is_inside, quality == q).sum().round(6).alias(name)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from flora_assets.evaluation import judge
 from flora_assets.evaluation.case import Case, intervals
-from flora_assets.evaluation.matching import Interval, candidates, even_cuts, match, snap
 from flora_assets.evaluation.statistics import Metric, Reals, Scored, Sums, Tally, ratio, share
+from flora_assets.labeling.matching import Interval, candidates, even_cuts, match, snap
 from flora_assets.lake.table import Row
 from flora_assets.models.question import Failure
 from flora_assets.pipeline.asking import Ask

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from flora_assets.evaluation.case import intervals
-from flora_assets.evaluation.matching import Interval, even_cuts, f1
 from flora_assets.labeling.captions import Captions, Segment
+from flora_assets.labeling.matching import Interval, even_cuts, f1
 from flora_assets.labeling.outcome import Outcome
 from flora_assets.labeling.registry import AnyLabeler, segmenter_for
 from flora_assets.labeling.spec import LabelSpec

@@ -5,15 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from flora_assets.config.rows import CSV_SUFFIXES, JSON_SUFFIXES
 from flora_assets.config.schema import LabelName, Settings
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.evaluation import captions, dense, economy, outcome, records, rubric, segments
 from flora_assets.evaluation.asked import Examiner
 from flora_assets.evaluation.case import Case
-from flora_assets.evaluation.references import References, read_references
+from flora_assets.evaluation.references import References
+from flora_assets.evaluation.sourcing import load_references, locate_references
 from flora_assets.evaluation.statistics import Figure, Metric, Scored, figures
-from flora_assets.evaluation.subtasks import read_subtasks
 from flora_assets.identity import digest
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -21,7 +20,6 @@ from flora_assets.lake.tables import LABEL_TABLES
 from flora_assets.lake.views import connect
 from flora_assets.models.question import Failure
 from flora_assets.pipeline.run import Run
-from flora_assets.storage import to_uri
 
 _METRICS: dict[LabelName, Mapping[str, Metric]] = {
     "segments": segments.METRICS,
@@ -86,12 +84,11 @@ class _Labels:
 
 
 def evaluate(lake: Lake, settings: Settings, exam: Exam, run: Run) -> Evaluation:
-    label, uri = exam.label, to_uri(exam.references)
+    label, uri = exam.label, locate_references(exam.references)
     if exam.on_reference_intervals and label != "captions":
         raise UsageError("--on-reference-intervals is for captions.")
-    is_file = uri.lower().endswith((*CSV_SUFFIXES, *JSON_SUFFIXES))
-    is_dataset = label in ("segments", "captions") and not is_file
-    references = read_subtasks(lake, uri) if is_dataset else read_references(uri, label)
+    if not (references := load_references(lake, uri, label)):
+        raise FloraError(f"No review has {label} yet: accept a whole episode in `flora review`.")
     labels = _Labels(lake, references)
     cases, result = _cases(labels, references, exam)
     scored = _score(Examiner(lake, settings, run, cases), labels, exam, result) if cases else []

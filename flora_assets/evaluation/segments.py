@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from flora_assets.evaluation.case import Case, intervals
-from flora_assets.evaluation.matching import Interval, even_cuts, match, snap
 from flora_assets.evaluation.statistics import Metric, Scored, Tally, ratio, share
+from flora_assets.labeling.matching import Interval, even_cuts, match, snap
 
 
 def f1_of(count: str) -> Metric:

@@ -87,7 +87,7 @@ def differences(
     ]
 
 
-def wilson(mean: float, count: int) -> tuple[float, float]:
+def wilson(mean: float, count: float) -> tuple[float, float]:
     """A 95% interval for a mean of values from 0 to 1, which stays honest for a few."""
     pull = _Z_95**2 / count
     centre = (mean + pull / 2) / (1 + pull)

@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.export.dataset_copy import Original
 from flora_assets.export.shipment import Shipment
+from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
 from flora_assets.video.clock import SECOND, Integers, micros
@@ -30,6 +32,7 @@ def write_scores(shipment: Shipment, original: Original, frames: Frames, out: Pa
     ids = [episode.recording.episode_id for episode in original.episodes.values()]
     dense = connect(shipment.labels).sql(_RUNS, params={"ids": ids}).pl()
     runs = dense.partition_by("episode_id", as_dict=True)
+    corrections = by_revision(shipment.labels.read(REVIEWS))
     columns = [(name, pa.int64()) for name in ("index", "episode_index", "frame_index")]
     schema = pa.schema(
         [*columns, *((name, pa.float32()) for name in sorted(_SIGNALS))],
@@ -39,12 +42,12 @@ def write_scores(shipment: Shipment, original: Original, frames: Frames, out: Pa
     with pq.ParquetWriter(out / "scores" / f"{SCORES}.parquet", schema) as writer:
         for index, numbers in sorted(frames.items()):
             recording = original.episodes[index].recording
-            if (own := runs.get((recording.episode_id,))) is not None:
+            said = runs.get((recording.episode_id,), dense.clear()).to_dicts()
+            reviews = corrections.get(recording.revision, Corrections())
+            if own := reviews.runs(said, recording.clock.duration / SECOND):
                 times = recording.clock.times[: len(numbers)]
                 keys = [numbers[: len(times)], np.full(len(times), index), np.arange(len(times))]
-                writer.write_table(
-                    pa.table([*keys, *_signals(own.to_dicts(), times)], schema=schema)
-                )
+                writer.write_table(pa.table([*keys, *_signals(own, times)], schema=schema))
 
 
 def _signals(runs: list[Row], times: Integers) -> NDArray[np.float32]:

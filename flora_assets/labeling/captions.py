@@ -15,7 +15,7 @@ from flora_assets.models.request import Answer, BadAnswerError, Request
 from flora_assets.video.clock import SECOND, micros
 from flora_assets.video.recording import Recording
 
-_MAX_CHARACTERS = 1000
+MAX_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,6 @@ def parse(answer: Answer) -> str:
         text = text[1:-1].strip()
     if len(text.splitlines()) != 1 or not any(character.isalpha() for character in text):
         raise BadAnswerError("expected one line of text")
-    if len(text) > _MAX_CHARACTERS:
-        raise BadAnswerError(f"the caption is over the limit of {_MAX_CHARACTERS} characters")
+    if len(text) > MAX_CHARACTERS:
+        raise BadAnswerError(f"the caption is over the limit of {MAX_CHARACTERS} characters")
     return text

@@ -21,7 +21,7 @@ FrameLabel = tuple[int, str | None] | Failure
 """A frame's quality and rationale, or the failure that left it without."""
 
 NORMAL = 3
-_PROGRESS_A_SECOND = {1: 0, 2: 0.5, 3: 1}
+PROGRESS_A_SECOND = {1: 0, 2: 0.5, 3: 1}
 _RATIONALE_CHARACTERS, _RATIONALE_TOKENS = 140, 40
 
 
@@ -149,7 +149,7 @@ def runs(
             yield failed(kind, **interval)
             continue
         reasons = Counter(x[1] for x in run if isinstance(x, tuple) and x[1] and kind != NORMAL)
-        gained = _PROGRESS_A_SECOND[kind] * (end - start)
+        gained = PROGRESS_A_SECOND[kind] * (end - start)
         yield interval | {
             "quality": kind,
             "rationale": max(reasons, key=reasons.__getitem__, default=None),

@@ -34,7 +34,7 @@ SKILLS = Table(
 )
 CLIPS = Table(
     "clips",
-    "An action with all of its labels.",
+    "An action with all of its labels, and people's corrections applied.",
     {
         **_ACTION,
         **_INTERVAL,
@@ -50,6 +50,7 @@ CLIPS = Table(
         "normal_share": (REAL, "Likewise."),
         "is_recovery": (FLAG, "It ends normally, after a failure in it or within 3 s before it."),
         "is_uncertain": (FLAG, "An end is open, or it meets an unresolved seam."),
+        "is_reviewed": (FLAG, "A person has accepted or corrected its interval and caption."),
         "by_tiny_model": (FLAG, "One of its labels only proves the installation."),
         "status": (TEXT, "The caption's, or `no_caption`."),
         **_DERIVED,

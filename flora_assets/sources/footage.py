@@ -1,6 +1,6 @@
 """Opening an episode's tracks: once to learn what they hold, and again for their frames."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import polars as pl
@@ -45,12 +45,20 @@ def decode(
 ) -> Generator[tuple[int, Jpegs], None, None]:
     """Each request's frames; see `render`."""
     shown = {p.camera for clips in requests for clip in clips for p in clip.canvas.panels}
+    with open_cameras(recording, shown) as footage:
+        yield from render(footage, requests)
+
+
+@contextmanager
+def open_cameras(
+    recording: Recording, cameras: Collection[Camera]
+) -> Iterator[dict[Camera, Footage]]:
     with ExitStack() as stack:
         footage = {}
         for camera, track in zip(recording.cameras, recording.tracks, strict=True):
-            if camera in shown:
+            if camera in cameras:
                 footage[camera] = stack.enter_context(_open(track))
                 # Otherwise an answer about new pixels would be stored under the old ones' key.
                 if footage[camera].content != camera.content:
                     raise EpisodeError("source_changed", f"{track.uri} changed since it was read")
-        yield from render(footage, requests)
+        yield footage

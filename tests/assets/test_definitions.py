@@ -17,7 +17,7 @@ PARENTS = {
     "segments": {"windows"},
     "captions": {"segments"},
     "skills": {"captions"},
-    "clips": {"skills", "outcome_rewards", "dense_rewards", "rubric_rewards"},
+    "clips": {"skills", "outcome_rewards", "dense_rewards", "rubric_rewards", "reviews"},
     "outcome_rewards": {"windows"},
     "dense_rewards": {"windows"},
     "rubric_rewards": {"windows"},

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from flora_assets.evaluation import captions, dense, economy, outcome, rubric, segments
 from flora_assets.evaluation.case import Case
 from flora_assets.evaluation.judge import caption_quality
-from flora_assets.evaluation.matching import match, snap
 from flora_assets.evaluation.statistics import Scored, figures, measure, share, wilson
+from flora_assets.labeling.matching import match, snap
 
 spans = st.lists(
     st.tuples(st.integers(0, 6), st.integers(1, 6)).map(lambda s: (s[0], s[0] + s[1])), max_size=4

@@ -1,0 +1,35 @@
+"""`flora review`."""
+
+import getpass
+import socket
+from pathlib import Path
+
+from aiohttp import web
+
+from flora_assets.cli.terminal import say, show
+from flora_assets.errors import FloraError
+from flora_assets.lake.store import Lake
+from flora_assets.review.pages import Pages
+from flora_assets.review.refresher import Refresher
+from flora_assets.review.server import application
+
+_HOST = "127.0.0.1"
+
+
+def write_overview(location: str, path: Path) -> None:
+    path.write_text(Pages(Lake.open(location)).overview(alone=True), "utf-8")
+    show(f"Wrote {path}.")
+
+
+def serve_review(location: str, port: int, reviewer: str | None) -> None:
+    from flora_assets.runner import clips_lock  # Dagster takes a second to import.
+
+    try:
+        listener = socket.create_server((_HOST, port))
+    except OSError as error:
+        raise FloraError(f"Port {port} is not free: pass another --port.") from error
+    lake, reviewer = Lake.create(location), reviewer or getpass.getuser()
+    refresher = Refresher(lake, lambda batch: clips_lock(lake, batch), lambda m: say(m, "yellow"))
+    say(f"Reviewing {lake.uri} as {reviewer} at http://{_HOST}:{port} (Ctrl-C stops it)")
+    web.run_app(application(lake, reviewer, refresher), sock=listener, print=None)
+    refresher.wait()

@@ -1,0 +1,34 @@
+"""People's reviews, as references. Nothing that only the model said is among them."""
+
+from flora_assets.config.schema import LabelName
+from flora_assets.curation.corrections import Corrections, by_revision
+from flora_assets.errors import UsageError
+from flora_assets.evaluation.references import References
+from flora_assets.lake.review_tables import REVIEWS
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+from flora_assets.pipeline.batch import locate
+from flora_assets.video.clock import SECOND
+
+
+def read_reviews(lake: Lake, label: LabelName) -> References:
+    reviews = lake.read(REVIEWS)
+    corrections, references = by_revision(reviews), {}
+    for _, recording in locate(lake, set(reviews["episode_id"])):
+        own = corrections.pop(recording.revision, Corrections())
+        rows = _rows(own, label, recording.clock.duration / SECOND)
+        if rows or (own.is_complete and label == "segments"):
+            references[recording.episode_id] = rows
+    return references
+
+
+def _rows(own: Corrections, label: LabelName, duration_s: float) -> list[Row]:
+    if label == "rubric":
+        raise UsageError("Reviews hold no rubric grades: pass a file as --references.")
+    if label == "outcome":
+        return [{"score": row["score"], "quality_label": None} for row in own.outcome([])]
+    if label == "dense":
+        return [run for run in own.runs([], duration_s) if run["quality"]]
+    # Elsewhere, an action that nobody looked at would count as the model's invention.
+    actions = own.actions([]) if own.is_complete else []
+    return [action for action in actions if action["caption"] or label == "segments"]

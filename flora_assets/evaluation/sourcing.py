@@ -1,0 +1,23 @@
+"""Where references come from."""
+
+from flora_assets.config.rows import CSV_SUFFIXES, JSON_SUFFIXES
+from flora_assets.config.schema import LabelName
+from flora_assets.evaluation.references import References, read_references
+from flora_assets.evaluation.reviews import read_reviews
+from flora_assets.evaluation.subtasks import read_subtasks
+from flora_assets.lake.store import Lake
+from flora_assets.storage import to_uri
+
+FROM_REVIEWS = "reviews"
+
+
+def locate_references(given: str) -> str:
+    return given if given == FROM_REVIEWS else to_uri(given)
+
+
+def load_references(lake: Lake, uri: str, label: LabelName) -> References:
+    if uri == FROM_REVIEWS:
+        return read_reviews(lake, label)
+    is_file = uri.lower().endswith((*CSV_SUFFIXES, *JSON_SUFFIXES))
+    is_dataset = label in ("segments", "captions") and not is_file
+    return read_subtasks(lake, uri) if is_dataset else read_references(uri, label)

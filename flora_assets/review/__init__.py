@@ -1,0 +1,1 @@
+"""The review page: looking at labels, and correcting them."""

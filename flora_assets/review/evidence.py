@@ -1,0 +1,76 @@
+"""What a model was shown and asked for a label, planned again from the label's own settings."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from flora_assets.labeling.spec import LabelSpec
+from flora_assets.lake.table import Row
+from flora_assets.models.answers import stored_answers
+from flora_assets.models.question import Failure, Question
+from flora_assets.models.request import Answer
+from flora_assets.pipeline.label import batch_labeler
+from flora_assets.review.episode import Episode
+from flora_assets.video.clock import SECOND, micros
+from flora_assets.video.render import Clip
+
+
+@dataclass(frozen=True)
+class Exchange:
+    key: str
+    model: str
+    question: Question[Any]
+    attempts: dict[int, Answer]
+
+    def describe(self) -> Row:
+        question = self.question
+        return {
+            "key": self.key,
+            "model": self.model,
+            "kind": question.kind,
+            "start_s": question.start / SECOND,
+            "end_s": question.end / SECOND,
+            "parts": [
+                p if isinstance(p, str) else _picture_times(p) for p in question.request.parts
+            ],
+            "answers": [
+                {"attempt": attempt, "text": sample.text, "reasoning": sample.reasoning}
+                for attempt, answer in sorted(self.attempts.items())
+                for sample in answer.samples
+            ],
+        }
+
+
+def exchanges(episode: Episode, step: str) -> list[Exchange]:
+    done = episode.active.completions.get(step.partition(":")[0], [])
+    made = next((each["settings"] for each in done if each["step"] == step), None)
+    if made is None:
+        return []
+    was, recording = json.loads(made), episode.recording
+    spec = LabelSpec.model_validate(
+        was | {"label": step.partition(":")[0], "options": was["settings"]}
+    )
+    stored = stored_answers(episode.batch.lake, [recording.revision], spec.model.name)
+    labeler = batch_labeler(episode.batch, spec)
+
+    def exchange(question: Question[Any]) -> Exchange:
+        key = question.request.key(spec.model)
+        return Exchange(key, spec.model.name, question, stored[key])
+
+    planned = [exchange(question) for question in labeler.plan(recording)]
+    results = [each.question.replay(each.attempts) or Failure("", "") for each in planned]
+    return [*planned, *map(exchange, labeler.follow_up(recording, results))]
+
+
+def about(found: list[Exchange], start_s: float, end_s: float) -> list[Exchange]:
+    """Those about exactly this interval, or else those that overlap it."""
+    start, end = micros(start_s), micros(end_s)
+    overlapping = [e for e in found if e.question.start < end and e.question.end > start]
+    exact = [e for e in overlapping if (e.question.start, e.question.end) == (start, end)]
+    return exact or overlapping
+
+
+def _picture_times(clip: Clip) -> list[float]:
+    each = clip.sheet or 1
+    return [clip.shown[n * each] / SECOND for n in range(math.ceil(len(clip.shown) / each))]

@@ -1,0 +1,43 @@
+"""Rebuilding clips behind the page, so that an edit does not wait for it."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
+
+from flora_assets.errors import FloraError
+from flora_assets.lake.store import Lake
+from flora_assets.pipeline.batch import Batch
+from flora_assets.pipeline.finishing import batches_holding, write_skills_and_clips
+from flora_assets.video.recording import Recording
+
+
+class Refresher:
+    """What it does not get to, `flora mix` and the daemon do."""
+
+    def __init__(
+        self,
+        lake: Lake,
+        turn_at: Callable[[str], AbstractContextManager[object]],
+        warn: Callable[[str], None],
+    ) -> None:
+        """`turn_at` keeps other writers off a batch's clips."""
+        self._lake, self._turn_at, self._warn = lake, turn_at, warn
+        self._thread = ThreadPoolExecutor(1)
+        self._latest: dict[str, Future[None]] = {}
+
+    def request(self, recording: Recording) -> None:
+        if earlier := self._latest.get(recording.episode_id):
+            earlier.cancel()
+        self._latest[recording.episode_id] = self._thread.submit(self._refresh, recording.revision)
+
+    def wait(self, episode_id: str | None = None) -> None:
+        pending = self._latest.copy().items()
+        wait([future for id_, future in pending if episode_id in (None, id_)])
+
+    def _refresh(self, revision: str) -> None:
+        try:
+            for batch_id in batches_holding(self._lake, revision):
+                with self._turn_at(batch_id):
+                    write_skills_and_clips(Batch.load(self._lake, batch_id))
+        except FloraError as error:
+            self._warn(f"A correction is saved, but not yet in `clips`: {error}")

@@ -1,0 +1,53 @@
+-- What the review page filters by, copied out of the lake so that a page takes milliseconds.
+CREATE TABLE captioned AS
+SELECT episode_id, start_s, caption, skill FROM clips;
+
+CREATE TABLE faults AS
+SELECT DISTINCT episode_id, check_name
+FROM (
+    SELECT batch_id, check_name, unnest(coalesce(episode_ids, [NULL])) AS at_fault
+    FROM check_results WHERE status = 'failed'
+)
+JOIN episodes USING (batch_id)
+WHERE episode_id = coalesce(at_fault, episode_id);
+
+CREATE TABLE listing AS
+SELECT
+    row_number() OVER (
+        ORDER BY dataset, try_cast(split_part(episode_id, '/', 2) AS BIGINT), episode_id
+    ) AS place,
+    episode_id, dataset, batch_id, revision, task, embodiment, duration_s, status, error,
+    score, probability, worst_quality, ends_in_failure, has_unresolved_seam, failed_checks
+FROM episodes
+LEFT JOIN (
+    SELECT episode_id, score, list_max(probabilities) AS probability FROM outcome_rewards
+) USING (episode_id)
+LEFT JOIN (
+    SELECT episode_id, min(quality) AS worst_quality, arg_max(quality, end_s) = 1 AS ends_in_failure
+    FROM dense_rewards GROUP BY 1
+) USING (episode_id)
+LEFT JOIN (
+    SELECT episode_id, true AS has_unresolved_seam FROM segments WHERE unresolved_seam GROUP BY 1
+) USING (episode_id)
+LEFT JOIN (
+    SELECT episode_id, list(check_name ORDER BY check_name) AS failed_checks FROM faults GROUP BY 1
+) USING (episode_id)
+ORDER BY place;
+
+CREATE TABLE actions AS
+SELECT place, start_s, caption, lower(caption) AS searched, skill
+FROM captioned JOIN listing USING (episode_id)
+ORDER BY place;
+
+DROP TABLE captioned;
+
+-- Of the model's own captions, so that correcting one does not change the draw.
+CREATE TABLE sample AS
+WITH drawn AS (
+    SELECT skill, count(*) AS population,
+           arg_min({episode_id: episode_id, segment_id: segment_id, caption: caption},
+                   md5_number_lower(segment_id || episode_id), 20) AS picks
+    FROM skills GROUP BY skill
+)
+SELECT skill, population, unnest(picks, recursive := true), generate_subscripts(picks, 1) AS turn
+FROM drawn;

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from flora_assets.review.sample import accuracy
+
+SKILLS = {"pick": (9000, 0.9), "pour": (900, 0.6), "fold": (100, 0.2)}
+
+
+def sample(chance):
+    return [
+        {"skill": skill, "population": size, "verdict": "right" if draw < rate else "wrong"}
+        for skill, (size, rate) in SKILLS.items()
+        for draw in chance.random(20)
+    ]
+
+
+def test_the_estimate_is_of_all_actions_and_its_interval_holds_the_truth():
+    chance, truth = np.random.default_rng(0), 0.9 * 0.9 + 0.09 * 0.6 + 0.01 * 0.2
+    estimates = [accuracy(sample(chance)) for _ in range(1000)]
+    assert np.mean([each.value for each in estimates]) == pytest.approx(truth, abs=0.01)
+    assert 0.94 < np.mean([each.low <= truth <= each.high for each in estimates]) < 1
+
+
+def test_skills_without_a_verdict_are_left_out_and_that_is_said():
+    rows = [{"skill": s, "population": size, "verdict": None} for s, (size, _) in SKILLS.items()]
+    assert accuracy(rows) is None
+    rows[1]["verdict"] = "right"
+    assert (accuracy(rows).value, accuracy(rows).coverage) == (1, 0.09)
