@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from flora_assets.assets import checks, curation, jobs, labels, upkeep, video
+from flora_assets.assets import checks, curation, jobs, labels, training, upkeep, video
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions, budget_resource, settings_resource
 from flora_assets.resources.progress import progress_resource
@@ -14,7 +14,9 @@ def definitions(
 ) -> dg.Definitions:
     """`resources` replace those of the same names."""
     return dg.Definitions(
-        assets=dg.load_assets_from_modules([video, labels, checks, curation], include_specs=True),
+        assets=dg.load_assets_from_modules(
+            [video, labels, checks, curation, training], include_specs=True
+        ),
         asset_checks=[checks.checks],
         jobs=[jobs.label_batch, jobs.finish_batch, jobs.curate, upkeep.tidy_lake],
         sensors=[

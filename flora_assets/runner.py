@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 from uuid import uuid4
 
 import dagster as dg
@@ -90,6 +91,12 @@ def _instance(lake: Lake) -> Iterator[dg.DagsterInstance]:
             f"Cannot use Dagster's database: {getattr(error, 'orig', error)}. The lake's labels "
             "are safe; check the disk's free space and run again."
         ) from error
+
+
+def record_asset(lake: Lake, name: str, metadata: dict[str, Any]) -> None:
+    """For training, which accelerate may run in many processes, and so not inside one run."""
+    with _instance(lake) as instance:
+        instance.report_runless_asset_event(dg.AssetMaterialization(name, metadata=metadata))
 
 
 @contextmanager

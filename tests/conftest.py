@@ -152,6 +152,7 @@ def s3(monkeypatch):
     files = s3fs.S3FileSystem()
     files.mkdir("bucket")
     yield files
-    files.rm("bucket", recursive=True)
+    for bucket in files.ls("", refresh=True):  # moto's state outlives its server.
+        files.rm(bucket, recursive=True)
     api.stop()
     s3fs.S3FileSystem.clear_instance_cache()

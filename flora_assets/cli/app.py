@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from flora_assets.cli import curation_commands, quality_commands
+from flora_assets.cli import curation_commands, quality_commands, training_commands
 from flora_assets.cli.arguments import (
     DEFAULT_LAKE,
     Config,
@@ -35,15 +35,19 @@ app = typer.Typer(
 def demo(
     folder: Annotated[Path, typer.Option(help="Where to draw the dataset.")] = Path("flora-demo"),
     episodes: Annotated[int, typer.Option(min=1, max=1000, help="How many to draw.")] = 2,
+    seed: Annotated[int, typer.Option(min=0, help="Another draws other episodes.")] = 0,
+    draw_only: Annotated[bool, typer.Option("--draw-only", help="Label nothing.")] = False,
     server: Server = None,
     model: Model = None,
     lake: Lake = DEFAULT_LAKE,
     config: Config = None,
 ) -> None:
     """Draw a small pick-and-place dataset, and label it end to end."""
-    from flora_assets.cli.demo import run_demo
+    from flora_assets.cli.demo import draw, run_demo
 
-    raise typer.Exit(run_demo(folder, episodes, server, model, lake, config))
+    draw(folder, episodes, seed)
+    if not draw_only:
+        raise typer.Exit(run_demo(folder, server, model, lake, config))
 
 
 @app.command()
@@ -173,6 +177,7 @@ def review(
 
 app.add_typer(quality_commands.app)
 app.add_typer(curation_commands.app)
+app.add_typer(training_commands.app, name="train")
 
 
 def main() -> None:

@@ -20,9 +20,13 @@ from flora_assets.pipeline.order import Terms
 from flora_assets.storage import to_uri
 
 
+def draw(folder: Path, episodes: int, seed: int) -> None:
+    say(f"Drawing {count(episodes, 'episode')} of two grippers and three cameras in {folder}")
+    draw_dataset(folder.absolute(), episodes, seed)
+
+
 def run_demo(
     folder: Path,
-    episodes: int,
     servers: list[str] | None,
     model: str | None,
     lake: str,
@@ -30,8 +34,6 @@ def run_demo(
 ) -> int:
     folder = folder.absolute()
     settings = settings_with_flags(config, servers, model, [str(folder / RUBRIC)], ",".join(LABELS))
-    say(f"Drawing {count(episodes, 'episode')} of two grippers and three cameras in {folder}")
-    draw_dataset(folder, episodes)
     sources = choose_sources(settings, [str(folder)], embodiment="drawn")
     settings = settings.model_copy(update={"recipes": ()})
     status = run_label(lake, sources, settings, Terms())

@@ -1,5 +1,6 @@
 """Resolving settings: the preset, then flora.toml, then the command's flags."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 from flora_assets.config.files import read_document, validate
 from flora_assets.config.machine import can_use_gpu, fitting_model, gpu_memory_gib, vllm_command
 from flora_assets.config.recipe import locate_recipe
-from flora_assets.config.schema import LABELS, ROLES, Settings
+from flora_assets.config.schema import LABELS, ROLES, RoleName, Settings
 from flora_assets.errors import UsageError
 from flora_assets.notices import TINY_MODEL
 from flora_assets.storage import to_uri
 
 DEFAULT_CONFIG = Path("flora.toml")
+TRAINED_SETTINGS = "flora-settings.json"
 _PRESETS = Path(__file__).parent / "presets"
 
 Layer = dict[str, Any]
@@ -30,6 +32,7 @@ def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = 
         rules: Layer = {"checks": {}, "taxonomy": None}
         layers.insert(0, rules | _layer(read_document(config, Settings), config.parent))
     chosen = _merge(*layers)
+    chosen = _merge(*(_trained(role, chosen) for role in ROLES), chosen)
     if chosen.get("preset", "auto") == "auto":
         chosen["preset"] = _default_preset({role: chosen["models"][role] for role in ROLES})
     merged = _merge(_layer(preset_settings(chosen["preset"]), _PRESETS), chosen)
@@ -57,6 +60,10 @@ def _layer(settings: Settings, folder: Path) -> Layer:
     shared = {key: value for key, value in models.items() if key not in (*ROLES, "judge")}
     layer["models"] = {role: shared | models.get(role, {}) for role in ROLES}
     layer["models"]["judge"] = models.get("judge", {})
+    for model in layer["models"].values():
+        # A server knows a folder by the name that it was given.
+        if not model.get("url") and _trained_settings(model, folder):
+            model["name"] = to_uri(model["name"], folder)
     if "rubrics" in layer:
         layer["rubrics"] = [to_uri(path, folder) for path in layer["rubrics"]]
     if "recipes" in layer:
@@ -69,6 +76,24 @@ def _layer(settings: Settings, folder: Path) -> Layer:
         if prompt := layer.get(label, {}).get("prompt"):
             layer[label]["prompt"] = to_uri(prompt, folder)
     return layer
+
+
+def _trained(role: RoleName, chosen: Layer) -> Layer:
+    """A folder that `flora train` wrote brings its revision, and the settings it was trained on."""
+    model = chosen["models"][role]
+    if not (path := _trained_settings(model, Path())):
+        return {}
+    settings = read_document(path, Settings)
+    layer = _layer(settings, path.parent)
+    if role in settings.models.model_fields_set:
+        return layer
+    revision = next(own["revision"] for own in layer["models"].values() if own)
+    return {"preset": settings.preset, "models": {role: {"revision": revision}}}
+
+
+def _trained_settings(model: Layer, folder: Path) -> Path | None:
+    path = folder / Path(model.get("name", "")).expanduser() / TRAINED_SETTINGS
+    return path if model.get("name") and os.access(path, os.F_OK) else None
 
 
 def _merge(*layers: Layer) -> Layer:

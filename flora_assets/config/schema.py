@@ -1,5 +1,7 @@
 """flora.toml as types. docs/settings.md is generated from the descriptions here."""
 
+import json
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 from urllib.parse import urlsplit
 
@@ -14,6 +16,7 @@ from flora_assets.config.options import (
     SegmentOptions,
 )
 from flora_assets.config.section import ANY_CASE, ONE_OR_MANY, Frames, Pixels, Section
+from flora_assets.config.training import Grpo, Sft
 from flora_assets.notices import TINY_MODEL
 
 LabelName: TypeAlias = Literal["segments", "captions", "outcome", "dense", "rubric"]
@@ -52,7 +55,7 @@ class Model(Section):
     revision: str = ""
     """The weights' revision. Change it when the weights change under one name."""
     base: str | None = None
-    """For the `vllm` back end, where `name` is a LoRA adapter: the model that it adapts."""
+    """Where `name` is a LoRA adapter on the Hub: the model that it adapts."""
     url: Annotated[tuple[Url, ...], ONE_OR_MANY] = ()
     """One or several OpenAI-style base URLs, ending in `/v1`."""
     backend: Annotated[Literal["auto", "server", "vllm", "local"], ANY_CASE] = "auto"
@@ -103,6 +106,11 @@ class Model(Section):
     @property
     def is_tiny(self) -> bool:
         return self.name == TINY_MODEL
+
+    def adapter(self) -> dict[str, Any]:
+        """PEFT's settings, where `name` is the folder of a LoRA adapter."""
+        path = Path(self.name, "adapter_config.json")
+        return dict(json.loads(path.read_text())) if path.is_file() else {}
 
     def identity(self) -> dict[str, Any]:
         """What shapes an answer, as opposed to where and how fast it is asked for."""
@@ -224,6 +232,8 @@ class Settings(Section):
     checks: Checks = Checks()
     alerts: Alerts = Alerts()
     gpu_pods: GpuPods = GpuPods()
+    sft: Sft = Sft()
+    grpo: Grpo = Grpo()
 
     def model(self, role: RoleName) -> Model:
         model: Model = getattr(self.models, role)

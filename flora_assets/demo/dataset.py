@@ -16,10 +16,10 @@ from flora_assets.demo.script import Script, write_script
 from flora_assets.errors import UsageError
 
 RUBRIC, RECIPE = "rubric.toml", "recipe.toml"
-_FPS = 20
+_FPS, _A_SEED = 20, 1000
 
 
-def draw_dataset(folder: Path, episodes: int) -> None:
+def draw_dataset(folder: Path, episodes: int, seed: int = 0) -> None:
     """Draw the episodes that are not there yet."""
     if folder.exists() and not (folder / RUBRIC).exists() and any(folder.iterdir()):
         raise UsageError(f"{folder} holds other files: choose another --folder.")
@@ -28,7 +28,9 @@ def draw_dataset(folder: Path, episodes: int) -> None:
         if not (folder / name).exists():
             shutil.copyfile(Path(__file__).with_name(name), folder / name)
     references: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for number in range(max(episodes, len(list(folder.glob("episode_*"))))):
+    drawn = (path.name.removeprefix("episode_") for path in folder.glob("episode_*"))
+    wanted = range(seed * _A_SEED, seed * _A_SEED + episodes)
+    for number in sorted({*wanted, *map(int, filter(str.isdecimal, drawn))}):
         script, key = write_script(number), f"episode_{number:03d}"
         if not (folder / key).exists():
             with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:

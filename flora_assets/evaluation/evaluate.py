@@ -10,7 +10,7 @@ from flora_assets.errors import FloraError, UsageError
 from flora_assets.evaluation import captions, dense, economy, outcome, records, rubric, segments
 from flora_assets.evaluation.asked import Examiner
 from flora_assets.evaluation.case import Case
-from flora_assets.evaluation.references import References
+from flora_assets.evaluation.references import References, check_times
 from flora_assets.evaluation.sourcing import load_references, locate_references
 from flora_assets.evaluation.statistics import Figure, Metric, Scored, figures
 from flora_assets.identity import digest
@@ -132,19 +132,11 @@ def _cases(
             and is_labeled
             and (predicted[episode_id] or not is_scalar)
         ):
-            _check_times(episode, rows)
+            check_times(episode_id, episode["duration_s"], rows)
             cases[episode_id] = Case(**episode, predicted=predicted[episode_id], references=rows)
         elif episode_id not in result.failed:
             result.unlabeled.append(episode_id)
     return cases, result
-
-
-def _check_times(episode: Row, rows: list[Row]) -> None:
-    if (latest := max(row.get("start_s", 0) for row in rows)) >= episode["duration_s"] + 1:
-        raise UsageError(
-            f"A reference of {episode['episode_id']} starts at {latest:g} s, and its video lasts "
-            f"{episode['duration_s']:g} s. Times are seconds, not frames."
-        )
 
 
 def _score(examiner: Examiner, labels: _Labels, exam: Exam, result: Evaluation) -> list[Scored]:

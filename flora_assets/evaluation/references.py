@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from flora_assets.config.files import validate
-from flora_assets.config.rows import read_rows
+from flora_assets.config.rows import Line, read_rows
 from flora_assets.config.schema import LabelName
 from flora_assets.config.section import ANY_CASE
 from flora_assets.errors import UsageError
@@ -59,16 +60,23 @@ class _Captioned(_Span):
 
 class _Graded(_Span):
     quality: Annotated[int, BeforeValidator(_quality), Field(ge=1, le=3)]
+    rationale: str | None = None
 
 
 class _Outcome(_Reference):
     score: Annotated[int, BeforeValidator(_decimal_comma), Field(ge=1, le=5)] | None = None
     quality_label: Annotated[Literal["failure", "suboptimal", "successful"], ANY_CASE] | None = None
+    success: bool | None = None
+    completion: Annotated[float, BeforeValidator(_decimal_comma), Field(ge=0, le=1)] | None = None
+    rationale: str | None = None
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
+        done = self.success if self.completion is None else self.completion
+        if self.score is None and done is not None:
+            self.score = 1 + round(4 * done)
         if not (self.score or self.quality_label):
-            raise ValueError("expected a score from 1 to 5, or a quality_label")
+            raise ValueError("expected a score from 1 to 5, success, completion or quality_label")
         return self
 
 
@@ -86,18 +94,50 @@ _SCHEMAS: dict[LabelName, type[_Reference]] = {
 }
 
 
+_TELLING: dict[LabelName, set[str]] = {
+    "outcome": {"score", "quality_label", "success", "completion"},
+    "dense": {"quality"},
+    "rubric": {"step_scores"},
+}
+
+
 def read_references(uri: str, label: LabelName) -> References:
+    if not (lines := read_rows(uri, _SCHEMAS[label].model_fields)):
+        raise UsageError(f"{uri} holds no references.")
+    return _parse(lines, label)
+
+
+def read_reward_references(uris: Sequence[str]) -> dict[LabelName, References]:
+    """Each row's columns tell which rewards it is for."""
+    lines = [line for uri in uris for line in read_rows(uri, ["episode_id"])]
+    known = sorted(set().union(*_TELLING.values()))
+    for where, cells in lines:
+        if cells.keys().isdisjoint(known):
+            raise UsageError(f"{where}: expected one of {', '.join(known)}.")
+    return {
+        label: _parse([line for line in lines if columns & line[1].keys()], label)
+        for label, columns in _TELLING.items()
+    }
+
+
+def _parse(lines: list[Line], label: LabelName) -> References:
     references: References = defaultdict(list)
     seen: dict[object, str] = {}
-    for where, cells in read_rows(uri, _SCHEMAS[label].model_fields):
+    for where, cells in lines:
         row = validate(cells, _SCHEMAS[label], where).model_dump()
         key = row["episode_id"], row.get("rubric")
         if label in ("outcome", "rubric") and seen.setdefault(key, where) != where:
             raise UsageError(f"{where}: {row['episode_id']} is also in {seen[key]}.")
         references[row["episode_id"]].append(row)
-    if not references:
-        raise UsageError(f"{uri} holds no references.")
     return {
         episode_id: sorted(rows, key=lambda row: (row.get("start_s", 0), repr(row)))
         for episode_id, rows in sorted(references.items())
     }
+
+
+def check_times(episode_id: str, duration_s: float, rows: list[Row]) -> None:
+    if (latest := max((row.get("start_s", 0) for row in rows), default=0)) >= duration_s + 1:
+        raise UsageError(
+            f"A reference of {episode_id} starts at {latest:g} s, and its video lasts "
+            f"{duration_s:g} s. Times are seconds, not frames."
+        )

@@ -15,9 +15,12 @@ def locate_references(given: str) -> str:
     return given if given == FROM_REVIEWS else to_uri(given)
 
 
+def is_file(uri: str) -> bool:
+    return uri.lower().endswith((*CSV_SUFFIXES, *JSON_SUFFIXES))
+
+
 def load_references(lake: Lake, uri: str, label: LabelName) -> References:
     if uri == FROM_REVIEWS:
         return read_reviews(lake, label)
-    is_file = uri.lower().endswith((*CSV_SUFFIXES, *JSON_SUFFIXES))
-    is_dataset = label in ("segments", "captions") and not is_file
+    is_dataset = label in ("segments", "captions") and not is_file(uri)
     return read_subtasks(lake, uri) if is_dataset else read_references(uri, label)

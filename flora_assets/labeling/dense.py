@@ -22,7 +22,7 @@ FrameLabel = tuple[int, str | None] | Failure
 
 NORMAL = 3
 PROGRESS_A_SECOND = {1: 0, 2: 0.5, 3: 1}
-_RATIONALE_CHARACTERS, _RATIONALE_TOKENS = 140, 40
+RATIONALE_CHARACTERS, _RATIONALE_TOKENS = 140, 40
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Dense(Labeler[DenseOptions, Grades]):
 @lru_cache
 def _regex(groups: int, most_rationales: int) -> str:
     """Spelled out by where the worst digit first comes, so that Worst is the minimum."""
-    rationales = rf"(\n[0-9]{{1,2}}(-[0-9]{{1,2}})? [^\n]{{1,{_RATIONALE_CHARACTERS}}})"
+    rationales = rf"(\n[0-9]{{1,2}}(-[0-9]{{1,2}})? [^\n]{{1,{RATIONALE_CHARACTERS}}})"
     rationales += f"{{0,{max(0, most_rationales)}}}"
     answers = [rf"3\nQuality:\n3{{{groups}}}\nRationales:"]
     for worst in (1, 2):

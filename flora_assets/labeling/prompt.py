@@ -23,7 +23,10 @@ def _print(context: Context, value: object) -> str:
     if isinstance(value, Clip):
         context["_clips"].append(value)
         return _FRAMES
-    text = f"{value:g}" if isinstance(value, float) else str(value)
+    return as_text(f"{value:g}" if isinstance(value, float) else str(value))
+
+
+def as_text(text: str) -> str:
     return _CONTROL_TOKEN.sub("< ", text.replace(_FRAMES, ""))
 
 

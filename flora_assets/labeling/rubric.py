@@ -51,12 +51,15 @@ class Rubrics(Labeler[RubricOptions, Medoid]):
         steps = [
             {
                 "action": step.action,
-                "grading": [{"label": g.label, "points": _number(g.points)} for g in step.grading],
+                "grading": [
+                    {"label": g.label, "points": format_points(g.points)} for g in step.grading
+                ],
             }
             for step in self.rubric.steps
         ]
         choices = (
-            "|".join(re.escape(_number(g.points)) for g in s.grading) for s in self.rubric.steps
+            "|".join(re.escape(format_points(g.points)) for g in s.grading)
+            for s in self.rubric.steps
         )
         request = Request(
             self.prompt(recording, cameras=cameras, steps=steps),
@@ -89,7 +92,7 @@ def _columns(result: Medoid | Failure) -> Row:
     }
 
 
-def _number(points: float) -> str:
+def format_points(points: float) -> str:
     return np.format_float_positional(points, precision=6, trim="-")
 
 

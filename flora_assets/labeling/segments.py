@@ -94,7 +94,7 @@ class Segments(Labeler[SegmentOptions, View]):
         shown = [index * window.span // count for index in range(count)]
         canvas = self.mosaic(recording, options.pixels, options.mosaic_pixels)
         video = self.clip(canvas, [window.origin + time for time in shown], shown)
-        valid = _ticks(window, window.visible, tick)
+        valid = ticks(window, window.visible, tick)
         parts = self.prompt(
             recording,
             video=video,
@@ -102,7 +102,7 @@ class Segments(Labeler[SegmentOptions, View]):
             span_s=window.span / SECOND,
             tick_s=options.tick_s,
             valid=valid,
-            core=_ticks(window, window.kept, tick),
+            core=ticks(window, window.kept, tick),
         )
         regex = _regex(*valid, options.max_tokens // _TOKENS_A_ROW - 1)
         fps = len(video.times) * SECOND / window.span
@@ -110,7 +110,7 @@ class Segments(Labeler[SegmentOptions, View]):
         return Question(kind, *window.visible, request, partial(parse, window, tick))
 
 
-def _ticks(window: Window, span: tuple[int, int], tick: int) -> tuple[int, int]:
+def ticks(window: Window, span: tuple[int, int], tick: int) -> tuple[int, int]:
     start, end = span
     return (start - window.origin) // tick, -((window.origin - end) // tick)
 
@@ -125,7 +125,7 @@ def parse(window: Window, tick: int, answer: Answer) -> View:
         tuple(map(type, row)) != (int, int, bool, bool) for row in rows
     ):
         raise BadAnswerError("expected a list, with whole ticks for s and e and booleans for flags")
-    first, last = _ticks(window, window.visible, tick)
+    first, last = ticks(window, window.visible, tick)
     fragments = []
     for s, e, lo, ro in rows:
         if not 0 <= s < e <= -(-window.span // tick):

@@ -1,7 +1,6 @@
 """The `local` back end: a transformers model in this process."""
 
 import asyncio
-import io
 import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,16 +10,12 @@ from typing import Any
 
 import llguidance.hf
 import torch
-import transformers
-from PIL import Image
 
 from flora_assets.config.schema import Model
-from flora_assets.errors import ServerError
 from flora_assets.models.grammar import Steering
+from flora_assets.models.network import load_network, load_reader
 from flora_assets.models.request import Answer, RefusedError, Request, Sample
 from flora_assets.video.render import Jpegs
-
-_SMOLVLM_TILE = 64  # pixels a token, along a side
 
 
 @asynccontextmanager
@@ -42,21 +37,10 @@ class Local:
 
     @torch.inference_mode()
     def _generate(self, request: Request, jpegs: Jpegs) -> Answer:
-        network, processor, vocabulary = _load(
-            self._model.name, self._model.revision, self._model.max_pixels
-        )
-        parts = list(request.as_images(jpegs))
-        content = [
-            {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
-            for part in parts
-        ]
-        prompt = processor.apply_chat_template(
-            [{"role": "user", "content": content}],
-            add_generation_prompt=True,
-            enable_thinking=request.thinking,
-        )
-        images = [Image.open(io.BytesIO(part)) for part in parts if isinstance(part, bytes)]
-        inputs = processor(text=prompt, images=images or None, return_tensors="pt")
+        weights = Model(**self._model.model_dump(include={"name", "revision", "base"}))
+        network, vocabulary = _load(weights)
+        reader = load_reader(self._model, as_video=request.travels_as_video(self._model))
+        prompt, inputs = reader.encode(request, jpegs)
         inputs = inputs.to(network.device, network.dtype)
         prompt_tokens = inputs["input_ids"].shape[1]
         context = network.config.get_text_config().max_position_embeddings
@@ -93,39 +77,8 @@ class Local:
 
 
 @lru_cache(maxsize=1)
-def _load(name: str, revision: str, max_pixels: int | None) -> tuple[Any, Any, Any]:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    where: dict[str, Any] = {"revision": revision or "main"}
-    on_gpu = torch.cuda.is_available()
-    try:
-        processor = _processor(name, where, max_pixels)
-        # On a CPU, bfloat16 is several times slower.
-        network = transformers.AutoModelForImageTextToText.from_pretrained(
-            name,
-            dtype="auto" if on_gpu else torch.float32,
-            device_map="auto" if on_gpu else None,
-            **where,
-        )
-    except (OSError, ValueError, ImportError) as error:
-        reason = " ".join(str(error).split())[:400]
-        raise ServerError(
-            f"Cannot load {name} in this process: {reason}\nFor a served model, pass --server."
-        ) from error
+def _load(model: Model) -> tuple[Any, Any]:
+    network, tokenizer = load_network(model), load_reader(model, as_video=False).processor.tokenizer
     ends = network.generation_config.eos_token_id
     size = network.config.get_text_config().vocab_size
-    return network, processor, llguidance.hf.from_tokenizer(processor.tokenizer, size, ends)
-
-
-def _processor(name: str, where: dict[str, Any], max_pixels: int | None) -> Any:
-    if transformers.AutoConfig.from_pretrained(name, **where).model_type != "smolvlm":
-        return transformers.AutoProcessor.from_pretrained(name, **where)
-    # SmolVLM's own processor needs torchvision, for video. Its parent's does the same for images.
-    processor: Any = transformers.Idefics3Processor.from_pretrained(name, **where)
-    images = processor.image_processor
-    side = min(images.max_image_size["longest_edge"], int((max_pixels or 2**24) ** 0.5))
-    tiles = side // _SMOLVLM_TILE
-    images.do_image_splitting = False
-    images.size = images.max_image_size = {"longest_edge": tiles * _SMOLVLM_TILE}
-    processor.image_seq_len = tiles**2
-    return processor
+    return network, llguidance.hf.from_tokenizer(tokenizer, size, ends)

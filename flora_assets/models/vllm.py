@@ -9,7 +9,6 @@ import subprocess
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
@@ -27,8 +26,7 @@ _WATCHED = 'exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" </dev/null'
 
 def serve_arguments(model: Model, port: int) -> list[str]:
     weights = [model.name, *[f"--revision={model.revision}"] * bool(model.revision)]
-    adapter = Path(model.name, "adapter_config.json")
-    config = json.loads(adapter.read_text()) if adapter.is_file() else {}
+    config = model.adapter()
     if base := model.base or config.get("base_model_name_or_path"):
         module = json.dumps({"name": model.name, "path": model.name})
         rank = max(32, 1 << (config.get("r", 32) - 1).bit_length())

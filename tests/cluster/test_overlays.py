@@ -104,7 +104,7 @@ def deployed(kubernetes, overlay, postgres, s3, changes, **environment):
         try:
             deployments = kubernetes.get("deployments")
             node.start("code", deployments["flora-code"])
-            wait_until(lambda: is_listening(port))
+            wait_until(lambda: is_listening(port) or node.processes["code"].poll())
             node.start("daemon", deployments["flora-daemon"])
             wait_until(is_labeled, 400)
             yield node

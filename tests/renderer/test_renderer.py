@@ -18,10 +18,15 @@ from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Model
 from flora_assets.labeling.registry import made_up_requests
 from flora_assets.labeling.spec import specs_of
+from flora_assets.models.network import load_network, load_reader
+from flora_assets.models.request import Request
 from flora_assets.models.vllm import serve_arguments
 from flora_assets.models.wire import request_body
+from flora_assets.video.canvas import Canvas
+from flora_assets.video.render import Clip
 from tests.support.builders import RUBRIC
 from tests.support.processes import ROOT, TOOLS, free_port, is_listening, running, wait_until
+from tests.support.small_qwen import write_small_qwen
 
 BIN, HERE = TOOLS / "vllm" / "bin", Path(__file__).parent
 ENVIRONMENT = os.environ | {
@@ -75,12 +80,16 @@ def planned(seconds):
     return {spec.label: made_up_requests(spec, seconds) for spec in specs.values()}
 
 
-def body_of(model, request):
+def blank_frames(request):
     def blank(canvas):
         Image.new("RGB", (canvas.width, canvas.height)).save(jpeg := io.BytesIO(), "JPEG")
         return jpeg.getvalue()
 
-    return request_body(model, request, [[blank(c.canvas)] * len(c.times) for c in request.clips])
+    return [[blank(clip.canvas)] * len(clip.times) for clip in request.clips]
+
+
+def body_of(model, request):
+    return request_body(model, request, blank_frames(request))
 
 
 def post(url, body):
@@ -107,6 +116,27 @@ def test_every_frame_is_shown_at_its_time_in_the_tokens_estimated(model, rendere
         assert prompt.endswith("<think>\n") == (label == "rubric")
         print(f"{label}: {request.prompt_tokens(model) / len(tokens) - 1:+.1%} of {len(tokens)}")
         assert request.prompt_tokens(model) == pytest.approx(len(tokens), rel=0.05)
+
+
+@pytest.mark.parametrize("label", ANSWERS)
+def test_training_reads_the_tokens_that_vllm_renders(model, renderer, label):
+    request, reader = planned(5)[label][-1], load_reader(model, as_video=True)
+    theirs = post(f"{renderer}/v1/chat/completions/render", body_of(model, request))["token_ids"]
+    ours = reader.encode(request, blank_frames(request))[1]["input_ids"][0].tolist()
+    video, image = reader.processor.video_token_id, reader.processor.image_token_id
+    assert ours == [image if token == video else token for token in theirs]
+
+
+def test_pairs_of_frames_give_the_logits_of_a_video(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 255, (4, 64, 96, 3), np.uint8)
+    for number, frame in enumerate(frames):
+        Image.fromarray(frame).save(f"{number}.png")
+    model, times = Model(name=str(write_small_qwen(tmp_path / "qwen"))), (0, 1, 2, 3)
+    request = Request((Clip(Canvas(96, 64, ()), times, times), "Well?"), 4, 8, "")
+    pictures = [Path(f"{number}.png").read_bytes() for number in times]
+    _, inputs = load_reader(model, as_video=True).encode(request, [pictures])
+    theirs = json.loads(script("video_logits", model.name).splitlines()[-1])
+    assert load_network(model)(**inputs).logits[0, -1].tolist() == pytest.approx(theirs, abs=1e-4)
 
 
 def test_the_grammars_take_valid_answers_only_in_both_engines(model):

@@ -57,7 +57,7 @@ function selected(selection, evidence) {
     buttons(skill && chip("", skill), object && chip("", object), status !== "ok" && chip("bad", status),
       is_uncertain && chip("fair", "uncertain end"), is_reviewed && chip("own", "reviewed")),
     buttons(button("accept", "Accept", "A"), button("split", "Split", "S"), button("merge", "Merge next", "M"), button("remove", "Delete", "")),
-    buttons(evidence("What the captioner saw", "captions", selection), "·", evidence("What the segmenter saw", "segments", selection)));
+    buttons(evidence("What the captioner saw", "captions", selection), "·", evidence("and the segmenter", "segments", selection)));
 }
 
 function outcome({ outcome, verdict }, evidence) {

@@ -13,7 +13,8 @@ export class Player {
 
   constructor(footage, onMove) {
     Object.assign(this, { footage, onMove });
-    Object.assign(this.#canvas, { width: footage.width, height: footage.height });
+    this.scale = Math.ceil(1200 / Math.max(footage.width, footage.height)); // for crisp camera names
+    Object.assign(this.#canvas, { width: footage.width * this.scale, height: footage.height * this.scale });
   }
 
   // The first frame at or after a time, so that seeking to an action lands inside it.
@@ -86,7 +87,8 @@ export class Player {
 
   #paint(picture) {
     const pen = this.#canvas.getContext("2d");
-    const size = Math.max(9, this.footage.width / 80);
+    const size = this.footage.width / 80;
+    pen.setTransform(this.scale, 0, 0, this.scale, 0, 0);
     pen.drawImage(picture, 0, 0);
     picture.close();
     pen.font = `${size}px system-ui, sans-serif`;

@@ -1,0 +1,151 @@
+"""Writing a training set."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from flora_assets.config.schema import RoleName, Settings, Source
+from flora_assets.errors import EpisodeError, FloraError, UsageError
+from flora_assets.evaluation.references import check_times
+from flora_assets.evaluation.sourcing import FROM_REVIEWS, locate_references
+from flora_assets.identity import digest
+from flora_assets.labeling.spec import LabelSpec
+from flora_assets.lake.store import Lake
+from flora_assets.models import request
+from flora_assets.models.question import Failure
+from flora_assets.pipeline.progress import Progress
+from flora_assets.sources.footage import decode
+from flora_assets.training import material
+from flora_assets.training.samples import CARD, SPLITS, Card, Frames, Sample, store_frame
+from flora_assets.training.targets import Target, targets
+from flora_assets.video.clock import SECOND
+
+NOT_FOUND = "episodes that are not there, or cannot be read"
+
+
+@dataclass(frozen=True)
+class Order:
+    role: RoleName
+    out: Path
+    references: Sequence[str] = ()
+    """By default, the lake's reviews."""
+    sources: Sequence[Source] = ()
+    """By default, the lake's episodes."""
+    validation: float = 0.1
+    as_given: bool = False
+    """Plan for the settings' model even if it is the tiny one, and the lake has a better."""
+
+
+def write_training_set(location: str, settings: Settings, order: Order, progress: Progress) -> Card:
+    if order.out.exists() and any(order.out.iterdir()):
+        raise UsageError(f"{order.out} is not empty: choose another --out.")
+    uris = list(map(locate_references, order.references or [FROM_REVIEWS]))
+    references = material.gather_references(location, order.role, uris)
+    specs = material.specs_for(location, references, settings, as_given=order.as_given)
+    ids = {episode_id for each in references.values() for episode_id in each}
+    subjects = (
+        material.in_sources(order.sources, ids)
+        if order.sources
+        else material.in_lake(Lake.open(location), ids)
+    )
+    order.out.parent.mkdir(parents=True, exist_ok=True)
+    progress.begin("samples", len(ids))
+    with TemporaryDirectory(dir=order.out.parent, prefix=".flora-") as scratch:
+        (draft := Path(scratch, "set")).mkdir()
+        by_revision, left_out = dict[str, list[Sample]](), Counter({NOT_FOUND: len(ids)})
+        for subject in subjects:
+            try:
+                by_revision[subject.recording.revision] = list(
+                    _samples(subject, specs, references, draft, left_out)
+                )
+                left_out[NOT_FOUND] -= 1
+            except EpisodeError as error:
+                progress.warn(f"{subject.recording.episode_id}: {error}")
+            progress.episode_done()
+        if not any(by_revision.values()):
+            told = "; ".join(f"{count} {reason}" for reason, count in (+left_out).items())
+            raise FloraError(
+                f"No sample could be made ({told}). The references name episodes such as "
+                f"{min(ids)}: label those first, or pass --source."
+            )
+        splits = _split({key: own for key, own in by_revision.items() if own}, order.validation)
+        lines = {name: [f"{s.model_dump_json()}\n" for s in own] for name, own in splits.items()}
+        card = Card(
+            data_id=digest(lines, length=16),
+            role=order.role,
+            references=uris,
+            specs=specs,
+            episodes={name: len({s.episode_id for s in own}) for name, own in splits.items()},
+            samples={name: Counter(str(s.label) for s in own) for name, own in splits.items()},
+            left_out=+left_out,
+        )
+        for name, own in lines.items():
+            (draft / f"{name}.jsonl").write_text("".join(own), "utf-8")
+        (draft / CARD).write_text(card.model_dump_json(indent=2, exclude_defaults=True), "utf-8")
+        draft.rename(order.out)
+    return card
+
+
+def _samples(
+    subject: material.Subject,
+    specs: list[LabelSpec],
+    references: material.ByLabel,
+    folder: Path,
+    left_out: Counter[str],
+) -> Iterator[Sample]:
+    recording, usable = subject.recording, []
+    for spec in specs:
+        if (rows := references[spec.label].get(recording.episode_id)) is None:
+            continue
+        check_times(recording.episode_id, recording.clock.duration / SECOND, rows)
+        if spec.role == "rewarder" and recording.task is None:
+            left_out[f"{spec.label} references of episodes without a task"] += 1
+        for target in targets(spec, recording, rows):
+            if isinstance(read := _read_back(target), Failure):
+                left_out[f"{spec.label} samples: {read.error}"] += 1
+            else:
+                usable.append((spec.label, target))
+    for index, jpegs in decode(recording, [target.question.request.clips for _, target in usable]):
+        (label, target), blocks = usable[index], iter(jpegs)
+        asked = target.question.request
+        yield Sample(
+            episode_id=recording.episode_id,
+            dataset=recording.episode_id.partition("/")[0],
+            embodiment=subject.embodiment,
+            label=label,
+            start_s=target.question.start / SECOND,
+            end_s=target.question.end / SECOND,
+            answer=str(target.answer),
+            prompt=[
+                part
+                if isinstance(part, str)
+                else Frames(
+                    files=[store_frame(folder, j) for j in next(blocks)], shown_us=part.shown
+                )
+                for part in asked.parts
+            ],
+            fps=asked.fps,
+            max_tokens=asked.max_tokens,
+            window=target.window,
+        )
+
+
+def _read_back(target: Target) -> object:
+    """No model is taught an answer that labeling would reject."""
+    if isinstance(target.answer, Failure):
+        return target.answer
+    return target.question.read(request.Answer((request.Sample(target.answer),)))
+
+
+def _split(by_revision: dict[str, list[Sample]], share: float) -> dict[str, list[Sample]]:
+    """By a hash of the recording, so that it stays put. Of two or more, each side gets one."""
+    revisions = sorted(by_revision)
+    held = sum(int(revision, 16) / 16 ** len(revision) < share for revision in revisions)
+    held = min(max(held, 1), len(revisions) - 1)
+    sides = revisions[held:], revisions[:held]
+    return {
+        name: [sample for revision in side for sample in by_revision[revision]]
+        for name, side in zip(SPLITS, sides, strict=True)
+    }

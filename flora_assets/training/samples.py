@@ -1,0 +1,103 @@
+"""A training set on disk: two lists of samples, their frames, and what they were made with."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
+
+from flora_assets.config.schema import LabelName, Model, RoleName
+from flora_assets.errors import UsageError
+from flora_assets.labeling.spec import LabelSpec
+from flora_assets.labeling.stitching import Window
+from flora_assets.models.request import Request
+from flora_assets.video.canvas import Canvas
+from flora_assets.video.render import Clip, Jpegs
+
+SPLITS, CARD = ("train", "validation"), "data.json"
+
+
+class Frames(BaseModel):
+    files: list[str]
+    shown_us: tuple[int, ...]
+
+
+class Sample(BaseModel):
+    episode_id: str
+    dataset: str
+    embodiment: str | None
+    label: LabelName
+    start_s: float
+    end_s: float
+    answer: str
+    prompt: list[str | Frames]
+    fps: float | None
+    max_tokens: int
+    window: Window | None = None
+
+    def request(self, folder: Path) -> tuple[Request, Jpegs]:
+        blocks = [part for part in self.prompt if isinstance(part, Frames)]
+        parts = tuple(
+            part if isinstance(part, str) else Clip(Canvas(0, 0, ()), part.shown_us, part.shown_us)
+            for part in self.prompt
+        )
+        jpegs = [[(folder / file).read_bytes() for file in block.files] for block in blocks]
+        return Request(parts, self.fps, self.max_tokens, ""), jpegs
+
+
+class Card(BaseModel):
+    data_id: str
+    role: RoleName
+    references: list[str]
+    specs: list[LabelSpec]
+    episodes: dict[str, int]
+    samples: dict[str, dict[str, int]]
+    """By split, then label."""
+    left_out: dict[str, int]
+    """By reason."""
+
+    @property
+    def model(self) -> Model:
+        return self.specs[0].model
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    folder: Path
+    card: Card
+    train: list[Sample]
+    validation: list[Sample]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (folder / CARD).is_file():
+            raise UsageError(f"{folder} is no training set: make one with `flora train data`.")
+        try:
+            card = Card.model_validate_json((folder / CARD).read_bytes())
+        except ValidationError:
+            raise UsageError(f"{folder / CARD} is damaged: make the set again.") from None
+        return cls(folder, card, *(_read_split(folder / f"{split}.jsonl") for split in SPLITS))
+
+
+def _read_split(path: Path) -> list[Sample]:
+    samples = []
+    for number, line in enumerate(path.read_text("utf-8-sig").split("\n"), start=1):
+        try:
+            samples += [Sample.model_validate_json(line)] if line.strip() else []
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = f"{path}, line {number}: {'.'.join(map(str, problem['loc']))}"
+            raise UsageError(f"{where}: {problem['msg']}") from None
+    if not samples:
+        raise UsageError(f"{path} has no samples. Training needs at least two episodes.")
+    return samples
+
+
+def store_frame(folder: Path, jpeg: bytes) -> str:
+    """Named by content, since windows overlap."""
+    name = hashlib.sha256(jpeg).hexdigest()[:24]
+    path = folder / "frames" / name[:2] / f"{name}.jpg"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(jpeg)
+    return path.relative_to(folder).as_posix()

@@ -1,0 +1,116 @@
+"""The answers that a perfect model would give to labeling's own questions."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from flora_assets.labeling import dense, stitching
+from flora_assets.labeling.captions import Captions, Segment
+from flora_assets.labeling.outcome import Outcome
+from flora_assets.labeling.prompt import as_text
+from flora_assets.labeling.rubric import Rubrics, format_points
+from flora_assets.labeling.segments import Segments, ticks
+from flora_assets.labeling.spec import LabelSpec
+from flora_assets.lake.table import Row
+from flora_assets.models.question import Failure, Question
+from flora_assets.video.clock import micros
+from flora_assets.video.recording import Recording
+
+_SCORES = {"successful": 5, "failure": 1}
+
+
+@dataclass(frozen=True)
+class Target:
+    question: Question[Any]
+    answer: str | Failure
+    window: stitching.Window | None = None
+
+
+def targets(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[Target]:
+    makers = {
+        "segments": _segments,
+        "captions": _captions,
+        "outcome": _outcome,
+        "dense": _dense,
+        "rubric": _rubric,
+    }
+    return makers[spec.label](spec, recording, rows)
+
+
+def window_answer(window: stitching.Window, tick: int, actions: Sequence[tuple[int, int]]) -> str:
+    """Every action that overlaps the core, with as much of it as is in view."""
+    (first, last), core = ticks(window, window.visible, tick), ticks(window, window.kept, tick)
+    rows = []
+    for start, end in actions:
+        s, e = (round((min(t, window.duration) - window.origin) / tick) for t in (start, end))
+        if s < e and s < core[1] and e > core[0]:
+            rows.append({"s": max(s, first), "e": min(e, last), "lo": s < first, "ro": e > last})
+    rows.sort(key=lambda row: tuple(row.values()))
+    return json.dumps({"segments": rows}, separators=(",", ":"))
+
+
+def window_grades(window: dense.Window, duration: int, runs: Sequence[Row]) -> str | Failure:
+    """The worse holds where runs overlap, and between a group's two frames."""
+
+    def grade(time: int) -> tuple[int, str]:
+        over = [r for r in runs if micros(r["start_s"]) <= time < micros(r["end_s"])]
+        grades = [(run["quality"], _line(run.get("rationale"))) for run in over]
+        return min(grades, default=(0, "")) if 0 <= time < duration else (dense.NORMAL, "")
+
+    frames = list(map(grade, window.times))
+    groups = [min(pair) for pair in zip(frames[::2], frames[1::2], strict=True)]
+    digits = "".join(str(quality) for quality, _ in groups)
+    if "0" in digits:
+        return Failure("ungraded", "the references leave part of the window without a quality")
+    reasons = ""
+    for (quality, reason), run in groupby(enumerate(groups, start=1), lambda each: each[1]):
+        steps = [step for step, _ in run]
+        if reason and quality != dense.NORMAL:
+            reasons += f"\n{steps[0]}-{steps[-1]} {reason[: dense.RATIONALE_CHARACTERS]}"
+    return f"Worst: {min(digits)}\nQuality:\n{digits}\nRationales:{reasons}"
+
+
+def _segments(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[Target]:
+    labeler, actions = Segments(spec), [(micros(r["start_s"]), micros(r["end_s"])) for r in rows]
+    tick = micros(labeler.options.tick_s)
+    for window, question in zip(labeler.windows(recording), labeler.plan(recording), strict=True):
+        yield Target(question, window_answer(window, tick, actions), window)
+
+
+def _captions(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[Target]:
+    duration = recording.clock.duration
+    rows = [row for row in rows if micros(row["start_s"]) < duration]
+    segments = [Segment("", micros(r["start_s"]), min(micros(r["end_s"]), duration)) for r in rows]
+    plan = Captions(spec, {recording.episode_id: segments}).plan(recording)
+    for row, question in zip(rows, plan, strict=True):
+        yield Target(question, f"{_line(row['caption']).removesuffix('.')}.")
+
+
+def _outcome(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[Target]:
+    labeler, (row,) = Outcome(spec), rows
+    score, reason = row["score"] or _SCORES.get(row["quality_label"]), _line(row.get("rationale"))
+    for question in labeler.plan(recording):
+        if not score or (labeler.options.rationale and not reason):
+            yield Target(question, Failure("partial", "its reference lacks a score or rationale"))
+        else:
+            lead = f"Rationale: {reason}\n\n" * labeler.options.rationale
+            yield Target(question, f"{lead}Score: {score}")
+
+
+def _dense(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[Target]:
+    labeler = dense.Dense(spec)
+    for window, question in zip(labeler.windows(recording), labeler.plan(recording), strict=True):
+        yield Target(question, window_grades(window, recording.clock.duration, rows))
+
+
+def _rubric(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[Target]:
+    labeler = Rubrics(spec)
+    for row in (row for row in rows if row["rubric"] in (None, labeler.rubric.name)):
+        points = ", ".join(map(format_points, row["step_scores"]))
+        yield from (Target(question, f"ANSWER: [{points}]") for question in labeler.plan(recording))
+
+
+def _line(text: str | None) -> str:
+    return as_text(" ".join((text or "").split()))

@@ -1,0 +1,136 @@
+"""SFT with transformers' trainer, and GRPO with TRL's. accelerate spreads either over GPUs."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import PartialState
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+
+from flora_assets.config.training import Grpo, Schedule, Sft
+from flora_assets.models import request
+from flora_assets.models.network import Reader
+from flora_assets.training.loss import answer_loss, taught
+from flora_assets.training.parts import part_of
+from flora_assets.training.rewards import Reward
+from flora_assets.training.samples import TrainingSet
+
+
+class _Reporter(TrainerCallback):
+    def __init__(self, report: Callable[[int, int, dict[str, float]], None]) -> None:
+        self._report = report
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        if state.is_world_process_zero and "loss" in logs:
+            names = ("reward", "kl") if "reward" in logs else ("loss",)
+            self._report(state.global_step, state.max_steps, {n: float(logs[n]) for n in names})
+
+
+def reporting(trainer: Trainer, report: Callable[[int, int, dict[str, float]], None]) -> Trainer:
+    trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(_Reporter(report))
+    return trainer
+
+
+def sft_trainer(
+    network: Any, reader: Reader, data: TrainingSet, options: Sft, out: Path
+) -> Trainer:
+    arguments = TrainingArguments(
+        **_arguments(data, options, out, _rate(data, options, 1)),
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=options.batch,
+    )
+
+    class TwoRates(Trainer):
+        def create_optimizer(self, model: Any = None) -> Any:
+            weights = (network if model is None else model).named_parameters()
+            trained = [(part_of(name) == "vision", w) for name, w in weights if w.requires_grad]
+            groups = [
+                {"params": own, "lr": arguments.learning_rate * share}
+                for is_vision, share in ((False, 1), (True, options.vision_rate))
+                if (own := [weight for kind, weight in trained if kind == is_vision])
+            ]
+            self.optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
+            return self.optimizer
+
+    return TwoRates(
+        network,
+        arguments,
+        data_collator=lambda batch: taught(reader, data.folder, batch[0]),
+        train_dataset=data.train,
+        compute_loss_func=answer_loss,
+    )
+
+
+def grpo_trainer(
+    network: Any, reader: Reader, data: TrainingSet, options: Grpo, out: Path, reward: Reward
+) -> Trainer:
+    from datasets import Dataset
+    from trl.trainer.grpo_config import GRPOConfig
+    from trl.trainer.grpo_trainer import GRPOTrainer
+
+    tokenizer = reader.processor.tokenizer
+    tokenizer.padding_side = "left"
+
+    def load(rows: dict[str, list[int]]) -> dict[str, list[Any]]:
+        turns = [reader.turn(*data.train[n].request(data.folder)) for n in rows["number"]]
+        return {
+            **rows,
+            "prompt": [turn[0] for turn in turns],
+            "images": [turn[1] for turn in turns],
+        }
+
+    def score(completion_ids: list[list[int]], number: list[int], **_: Any) -> list[float | None]:
+        answers = (as_answer(tokenizer, ids) for ids in completion_ids)
+        return reward([(data.train[n], said) for n, said in zip(number, answers, strict=True)])
+
+    arguments = GRPOConfig(
+        **_arguments(data, options, out, _rate(data, options, 0.1)),
+        per_device_train_batch_size=options.group,
+        gradient_accumulation_steps=options.batch,
+        num_generations=options.group,
+        temperature=options.temperature,
+        max_completion_length=max(sample.max_tokens for sample in data.train),
+        chat_template_kwargs={"enable_thinking": False},
+        scale_rewards="none",
+        beta=options.kl,
+    )
+    samples = Dataset.from_dict({"number": range(len(data.train))}).with_transform(load)
+    trainer: Trainer = GRPOTrainer(
+        network, score, args=arguments, train_dataset=samples, processing_class=reader.processor
+    )
+    return trainer
+
+
+def as_answer(tokenizer: Any, ids: list[int]) -> request.Sample:
+    finished = ids[-1] == tokenizer.eos_token_id
+    return request.Sample(tokenizer.decode(ids[:-1] if finished else ids), finished)
+
+
+def _rate(data: TrainingSet, options: Schedule, scale: float) -> float:
+    return options.learning_rate or scale * (1e-4 if data.card.role == "segmenter" else 1e-5)
+
+
+def _arguments(data: TrainingSet, options: Schedule, out: Path, rate: float) -> dict[str, Any]:
+    on_gpu = torch.cuda.is_available()
+    a_step = options.batch * PartialState(cpu=not on_gpu).num_processes
+    steps = options.steps or math.ceil(options.epochs * len(data.train) / a_step)
+    return {
+        "output_dir": str(out),
+        "max_steps": steps,
+        "save_steps": math.ceil(steps / options.checkpoints),
+        "learning_rate": rate,
+        "lr_scheduler_type": "cosine",
+        "warmup_steps": steps // 20,
+        "seed": options.seed,
+        "use_cpu": not on_gpu,
+        "bf16": on_gpu if options.bfloat16 is None else options.bfloat16,
+        "gradient_checkpointing": on_gpu,
+        "dataloader_pin_memory": on_gpu,
+        "remove_unused_columns": False,
+        "logging_steps": 1,
+        "disable_tqdm": True,
+        "report_to": "none",
+    }
