@@ -127,7 +127,7 @@ def _arguments(data: TrainingSet, options: Schedule, out: Path, rate: float) -> 
         "seed": options.seed,
         "use_cpu": not on_gpu,
         "bf16": on_gpu if options.bfloat16 is None else options.bfloat16,
-        "gradient_checkpointing": on_gpu,
+        "activation_checkpointing": on_gpu,
         "dataloader_pin_memory": on_gpu,
         "remove_unused_columns": False,
         "logging_steps": 1,

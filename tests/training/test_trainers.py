@@ -41,13 +41,14 @@ max_tokens = 8
 [outcome]
 prompt = "prompt.jinja"
 [sft]
-batch = 2
+batch = 5
 checkpoints = 2
-learning_rate = 0.02
+learning_rate = 0.005
 [grpo]
+group = 12
 batch = 1
 checkpoints = 1
-learning_rate = 0.005
+learning_rate = 0.002
 """
 
 
@@ -164,7 +165,7 @@ def test_the_rewarder_trains_its_vision_slower_resumes_and_labels(data, run, flo
 
 def test_the_segmenter_trains_a_lora_and_grpo_raises_its_reward(misleading, run):
     misleading("segmenter")
-    scores = run("sft", "mixed", "sft", 16)["scores"]
+    scores = run("sft", "mixed", "sft", 24)["scores"]
     assert scores[-1]["loss"] < scores[0]["loss"] / 3
     assert set(changes("qwen", "sft")) == {"language"}
     layers = {name.split(".")[6] for name in load_file("sft/adapter_model.safetensors")}
@@ -179,7 +180,7 @@ def test_the_segmenter_trains_a_lora_and_grpo_raises_its_reward(misleading, run)
 
 def test_the_captioner_leaves_vision_alone_and_grpo_its_merger_too(misleading, run, flora, server):
     misleading("captioner")
-    run("sft", "mixed", "sft", 16, "--learning-rate", 0.005)
+    run("sft", "mixed", "sft", 24)
     assert set(changes("qwen", "sft")) == {"language", "merger"}
     refused = flora("train", "grpo", "--data=set", "--out=grpo", "--model=sft", status=2)
     assert "needs a judge" in refused.err
