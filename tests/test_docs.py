@@ -31,8 +31,10 @@ def test_links_lead_somewhere(page):
 
 def test_the_settings_shown_are_valid():
     shown = examples(r"```toml\n# flora.toml\n(.*?)```")
+    shipped = [path.read_text() for path in DOCS.parent.glob("k8s/**/*.toml")]
     assert shown
-    for text in shown:
+    assert shipped
+    for text in shown + shipped:
         Path("flora.toml").write_text(text)
         load_settings()
 

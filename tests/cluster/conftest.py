@@ -62,7 +62,16 @@ def postgres():
         subprocess.run([*create, "--no-sync"], cwd=folder, check=True, capture_output=True, **who)
         serve = [BIN / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", "", "-F"]
         server = stack.enter_context(running(serve, folder / "log", cwd=folder, **who))
-        database = [BIN / "createdb", "-h", "127.0.0.1", "-p", str(port), "-U", "dagster"]
+        database = [
+            BIN / "createdb",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(port),
+            "-U",
+            "dagster",
+            "dagster",
+        ]
         wait_until(lambda: not subprocess.call(database, env={"PGPASSWORD": PASSWORD}), 60)
         yield port
         server.send_signal(signal.SIGQUIT)  # Its backends are outside its process group.

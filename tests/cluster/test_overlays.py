@@ -78,6 +78,14 @@ def test_an_overlay_applies_whole_with_least_privilege(kubernetes, overlay):
         )
 
 
+def test_the_training_job_is_admitted_to_the_gpu_pool(kubernetes):
+    apply(kubernetes, "gb300-ops")
+    kubernetes.kubectl("apply", "--validate=strict", "-k", ROOT / "k8s/training")
+    pod = kubernetes.get("jobs")["flora-training"]["spec"]["template"]["spec"]
+    assert (gpus(pod), pod["nodeSelector"], pod["tolerations"]) == (4, GB300, TOLERATIONS)
+    assert_sound(kubernetes, [pod])
+
+
 @contextmanager
 def deployed(kubernetes, overlay, postgres, s3, changes, **environment):
     """The code location and the daemon, until the first batch is labeled."""
