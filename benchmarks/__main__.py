@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import curation, footage, labeling, lake, model_work
 
 ON_FOOTAGE = [labeling.cpu, labeling.server, labeling.cores, labeling.scale, labeling.memory]
-OTHERS = [model_work.tokens, lake.startup, lake.finding, curation.curation]
+OTHERS = [model_work.tokens, lake.startup, lake.finding, lake.browsing, curation.curation]
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (*OTHERS, *ON_FOOTAGE)}

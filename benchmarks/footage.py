@@ -69,10 +69,10 @@ def lerobot_av1(root, episodes):
     return root
 
 
-def long_gop_h264(root):
-    """Six episodes of 43 s, with a keyframe every 250 frames at most."""
-    for first in range(6):
-        splice(H264, root / f"episode{first}.mp4", [(first, None)])
+def long_gop_h264(root, episodes):
+    """Episodes of 40 s or more, with a keyframe every 250 frames at most."""
+    for number in range(episodes):
+        splice(H264, root / f"episode{number}.mp4", [(number % 6, 6 + number // 6)])
     return root
 
 

@@ -34,18 +34,24 @@ def label(url, source, labels=LABELS, *flags, cores=None):
 
 
 def cpu():
-    h264 = footage.long_gop_h264(Path("h264").absolute())
+    h264 = footage.long_gop_h264(Path("h264").absolute(), 12)
     with model_server() as url:
 
         def cost(source, labels):
-            return label(url, source, labels)[0].cpu_s / footage.decode_seconds(source)
+            """Start-up is what the command takes for one episode, less an episode's share."""
+            few, many = (label(url, each, labels)[0].cpu_s for each in (single[source], source))
+            one, whole = units[single[source]], units[source]
+            return f"{(many - few) / (whole - one):.2f} D, and {many / whole:.2f} with start-up"
 
-        report("CPU for segments, LeRobot AV1", f"{cost(av1(EPISODES), ['segments']):.2f} D", "0.5")
-        report("CPU for segments, long-GOP H.264", f"{cost(h264, ['segments']):.2f} D", "1.0")
-        ours, theirs = cost(av1(EPISODES), ["segments", "captions"]), _refiner(url)
+        packed = av1(EPISODES)
+        single = {packed: av1(1), h264: footage.long_gop_h264(Path("h264-1").absolute(), 1)}
+        units = {each: footage.decode_seconds(each) for each in (*single, *single.values())}
+        report("CPU for segments, LeRobot AV1", cost(packed, ["segments"]), "0.5")
+        report("CPU for segments, long-GOP H.264", cost(h264, ["segments"]), "1.0")
+        ours, theirs = cost(packed, ["segments", "captions"]), _refiner(url)
         peer = f"half of Refiner's {theirs:.2f}" if theirs else "half of Refiner's (not run)"
-        report("CPU for segments and captions, AV1", f"{ours:.2f} D", peer)
-        report("CPU for all five labels, AV1", f"{cost(av1(EPISODES), LABELS):.2f} D", "2.5")
+        report("CPU for segments and captions, AV1", ours, peer)
+        report("CPU for all five labels, AV1", cost(packed, LABELS), "2.5")
 
 
 def _refiner(url):

@@ -15,6 +15,8 @@ from flora_assets.lake.upkeep import tidy
 from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.datasets import remember
 from flora_assets.pipeline.order import Terms, place_orders
+from flora_assets.review.listing import Filters
+from flora_assets.review.pages import Pages
 from tests.support.painted import write_video
 from tests.support.synthetic import CLIPS_AN_EPISODE, synthetic_lake
 
@@ -59,6 +61,27 @@ def finding():
     times = [seconds(f"own-{n}", _source(f"one-{n}", n), 1) for n in (10_000, 100_000)]
     value = f"{times[1] / times[0]:.1f} times ({times[1]:.1f} s)"
     report("... one source of 100,000 against one of 10,000", value, "2")
+
+
+def _browse(location):
+    pages = Pages(Lake(location))
+    for name, filters in (
+        ("the first page, which builds the index", {}),
+        ("a page", {"page": 2}),
+        ("page 40,000", {"page": 40_000}),
+        ("a search of 10 million captions", {"search": "OBJECT77 "}),
+        ("a skill in a dataset", {"skill": "skill3", "dataset": "site2"}),
+    ):
+        started = time.perf_counter()
+        assert "/episode?" in pages.episodes(Filters(**filters))
+        report(
+            f"Review at a million episodes: {name}", f"{time.perf_counter() - started:.2f} s", ""
+        )
+
+
+def browsing():
+    measure(_build, "browsed", 1_000_000)
+    report("... its memory", f"{measure(_browse, 'browsed').peak_gb:.1f} GB", "")
 
 
 def startup():

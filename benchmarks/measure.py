@@ -45,4 +45,4 @@ def flora(*arguments):
 
 
 def report(what, value, target):
-    print(f"{what:58}{value:>28}   target: {target}", flush=True)
+    print(f"{what:66}{value:>32}   {target and f'target: {target}'}", flush=True)

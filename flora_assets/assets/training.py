@@ -1,5 +1,6 @@
-"""Training sets and models. No job, sensor or schedule holds them: they run only on request."""
+"""Training sets and models. Without a config they skip, so they run only on request."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,43 +18,43 @@ from flora_assets.training.samples import Card
 
 
 class SetConfig(dg.Config):
-    role: str
-    out: str
+    role: str = ""
+    out: str = ""
     references: list[str] | None = None
 
 
 class ModelConfig(dg.Config):
-    data: str
-    out: str
+    data: str = ""
+    out: str = ""
     grpo: bool = False
     model: str | None = None
 
 
-@dg.asset(deps=["episodes", "reviews"], group_name="training")
+@dg.asset(deps=["episodes", "reviews"], group_name="training", output_required=False)
 def training_sets(
     config: SetConfig, lake: LakeResource, settings: dg.ResourceParam[Settings]
-) -> dg.MaterializeResult[None]:
-    """Labeling's own questions, with the answers from reviews or references."""
-    role: RoleName = TypeAdapter(RoleName).validate_python(config.role)
-    order = Order(role, Path(config.out), config.references or ())
-    card = write_training_set(lake.location, settings, order, Progress())
-    return dg.MaterializeResult(metadata=describe_set(card, order.out))
+) -> Iterator[dg.MaterializeResult[None]]:
+    """Labeling's own questions, with the right answers. Give `role` and `out` in the Launchpad."""
+    if config.out:
+        role: RoleName = TypeAdapter(RoleName).validate_python(config.role)
+        order = Order(role, Path(config.out), config.references or ())
+        card = write_training_set(lake.location, settings, order, Progress())
+        yield dg.MaterializeResult(metadata=describe_set(card, order.out))
 
 
-@dg.asset(deps=[training_sets], group_name="training")
+@dg.asset(deps=[training_sets], group_name="training", output_required=False)
 def trained_models(
     context: dg.AssetExecutionContext, config: ModelConfig, settings: dg.ResourceParam[Settings]
-) -> dg.MaterializeResult[None]:
-    """A fine-tuned labeler. Naming its folder as a role's model makes the old labels stale."""
-    course = Course(
-        "grpo" if config.grpo else "sft", Path(config.data), Path(config.out), config.model
-    )
-    record = train(
-        course, settings, lambda step, of, figures: context.log.info(f"{step}/{of} {figures}")
-    )
+) -> Iterator[dg.MaterializeResult[None]]:
+    """A fine-tuned labeler. Give `data` and `out` in the Launchpad."""
+    if not config.out:
+        return
+    method = "grpo" if config.grpo else "sft"
+    course = Course(method, Path(config.data), Path(config.out), config.model)
+    record = train(course, settings, lambda *step: context.log.info("step %s of %s: %s", *step))
     if not record or not record.model_id:
         raise dg.Failure("No checkpoint beat the start on validation, so no model was written.")
-    return dg.MaterializeResult(metadata=describe_model(record, course.out))
+    yield dg.MaterializeResult(metadata=describe_model(record, course.out))
 
 
 def describe_set(card: Card, folder: Path) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 
-from flora_assets.errors import FloraError
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.batch import Batch
 from flora_assets.pipeline.finishing import batches_holding, write_skills_and_clips
@@ -39,5 +38,5 @@ class Refresher:
             for batch_id in batches_holding(self._lake, revision):
                 with self._turn_at(batch_id):
                     write_skills_and_clips(Batch.load(self._lake, batch_id))
-        except FloraError as error:
+        except Exception as error:  # Nothing else would report it.
             self._warn(f"A correction is saved, but not yet in `clips`: {error}")

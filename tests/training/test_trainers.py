@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Model
+from flora_assets.definitions import defs
 from flora_assets.lake.store import Lake
 from flora_assets.models.network import load_network, load_reader
 from flora_assets.models.vllm import serve_arguments
@@ -188,3 +189,21 @@ def test_the_captioner_leaves_vision_alone_and_grpo_its_merger_too(misleading, r
     start, end = run("grpo", "set", "grpo", 6, "--model", "sft", *judge)["scores"]
     assert (start["reward"], end["reward"]) == (0, 1)
     assert set(changes("sft", "grpo")) == {"language"}
+
+
+def test_the_assets_train_only_when_they_are_told_what(data, flora):
+    def materialized(**configs):
+        ops = {name: {"config": config} for name, config in configs.items()}
+        job = defs.resolve_implicit_global_asset_job_def()
+        names = [dg.AssetKey("training_sets"), dg.AssetKey("trained_models")]
+        result = job.execute_in_process({"ops": ops}, asset_selection=names)
+        return [event.asset_key.path[0] for event in result.get_asset_materialization_events()]
+
+    data("rewarder")
+    flora("label", "data", "--only", "outcome")
+    assert materialized() == []
+    assert materialized(
+        training_sets={"role": "rewarder", "out": "own", "references": ["references.jsonl"]},
+        trained_models={"data": "own", "out": "model"},
+    ) == ["training_sets", "trained_models"]
+    assert Path("own/train.jsonl").read_text() == Path("set/train.jsonl").read_text()
