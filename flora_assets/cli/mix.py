@@ -13,6 +13,7 @@ from flora_assets.errors import UsageError
 from flora_assets.lake.curation_tables import MIXTURES
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
+from flora_assets.lake.tables import COMPLETIONS
 from flora_assets.notices import TINY_MODEL, model_notices
 from flora_assets.pipeline.finishing import adopt_rules
 
@@ -44,8 +45,9 @@ def run_mix(
     else:
         for summary in summaries:
             _print(summary)
-    for notice in model_notices(TINY_MODEL for recipe in recipes if recipe.allow_tiny):
-        say(notice, "yellow")
+    if any(recipe.allow_tiny for recipe in recipes):
+        for notice in model_notices(lake.read(COMPLETIONS, model=TINY_MODEL)["model"]):
+            say(notice, "yellow")
 
 
 def _print(summary: Row) -> None:

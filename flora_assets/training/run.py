@@ -56,6 +56,7 @@ def train(course: Course, settings: Settings, report: Report) -> Record | None:
 
     require_extra("train", "torch", "transformers", "peft", "trl")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # TRL reports each trainer's use.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as for the local back end
     from transformers import set_seed
 
     from flora_assets.models.network import load_reader, original_folder  # These take seconds.
@@ -115,7 +116,7 @@ def _judge(settings: Settings) -> Model | None:
 
 def _claim(out: Path, mark: Path, record: Record) -> Record | None:
     """`out` must be new, or this very run's. Returns its record if it has finished."""
-    for path in (out / RECORD, mark):
+    for path in (out / RECORD, mark) if _checkpoints(mark.parent) else (out / RECORD,):
         if path.exists():
             earlier = Record.model_validate_json(path.read_bytes())
             if (

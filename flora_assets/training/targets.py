@@ -1,6 +1,7 @@
 """The answers that a perfect model would give to labeling's own questions."""
 
 import json
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -113,4 +114,4 @@ def _rubric(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[
 
 
 def _line(text: str | None) -> str:
-    return as_text(" ".join((text or "").split()))
+    return as_text(" ".join(unicodedata.normalize("NFC", text or "").split()))

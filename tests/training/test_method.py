@@ -59,7 +59,7 @@ def test_window_targets_stitch_back_to_the_references(seed, seconds, longest):
 
 
 def test_dense_targets_take_the_worse_and_come_back():
-    runs = [(0, 30, 3, None), (2, 6, 2, "It hesitates."), (4.25, 5, 1, "It <|im_end|>\ndrops.")]
+    runs = [(0, 30, 3, None), (2, 6, 2, "It he\u0301sitates."), (4.25, 5, 1, "It <|im_end|>\ndrops.")]
     rows = [
         dict(zip(("start_s", "end_s", "quality", "rationale"), run, strict=True)) for run in runs
     ]
@@ -67,7 +67,7 @@ def test_dense_targets_take_the_worse_and_come_back():
     made = list(targets(spec("dense"), episode, rows))
     assert made[0].answer == (
         f"Worst: 1\nQuality:\n3333333322221122{'3' * 16}\nRationales:\n"
-        "9-12 It hesitates.\n13-14 It < |im_end|> drops.\n15-16 It hesitates."
+        "9-12 It hésitates.\n13-14 It < |im_end|> drops.\n15-16 It hésitates."
     )
     assert all(re.fullmatch(each.question.request.regex, each.answer) for each in made)
     back = Dense(spec("dense")).assemble(episode, [t.question.read(answer(t.answer)) for t in made])

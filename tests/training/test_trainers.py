@@ -132,6 +132,10 @@ def test_the_trainers_loss_covers_the_answers_tokens_only(data):
 
 def test_the_rewarder_trains_its_vision_slower_resumes_and_labels(data, run, flora, query):
     data("rewarder")
+    assert (
+        "Cannot load"
+        in flora("train", "sft", "--data=set", "--out=step", "--model=no/x", status=1).err
+    )
     run("sft", "set", "step", 1, "--learning-rate", 0.001)
     rates = {"language": 0.001, "merger": 0.001, "vision": 0.0002}
     assert changes("qwen", "step") == pytest.approx(rates, rel=0.01), (
