@@ -1,6 +1,7 @@
 """What a format's reader yields."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -46,4 +47,5 @@ def clean_task(text: object) -> str | None:
     if text is None:
         return None
     line = re.sub(r"[\s\x00-\x1f\x7f\ud800-\udfff]+", " ", str(text)).strip()
+    line = unicodedata.normalize("NFC", line)
     return line if any(character.isalnum() for character in line) else None

@@ -10,6 +10,12 @@ def cameras(episodes):
     return {key: [(t.camera, t.role) for t in episode.tracks] for key, episode in episodes.items()}
 
 
+def test_accents_read_the_same_however_they_are_composed():
+    write_video("data/take.mp4", 0, 5)
+    Path("data/take.txt").write_text("Pour the cafe\u0301.", "utf-8")
+    assert discover("data")[0]["take"].task == "Pour the caf\u00e9."
+
+
 def test_each_video_is_an_episode_with_the_task_beside_it():
     write_video("data/day 1/Take.2.MP4", 0, 5, container={}, codec="libx264")
     Path("data/day 1/take.2.TXT").write_bytes("\ufeffFold the\r\ntowel.\r\n\r\n".encode())
