@@ -59,7 +59,11 @@ def test_window_targets_stitch_back_to_the_references(seed, seconds, longest):
 
 
 def test_dense_targets_take_the_worse_and_come_back():
-    runs = [(0, 30, 3, None), (2, 6, 2, "It he\u0301sitates."), (4.25, 5, 1, "It <|im_end|>\ndrops.")]
+    runs = [
+        (0, 30, 3, None),
+        (2, 6, 2, "It he\u0301sitates."),
+        (4.25, 5, 1, "It <|im_end|>\ndrops."),
+    ]
     rows = [
         dict(zip(("start_s", "end_s", "quality", "rationale"), run, strict=True)) for run in runs
     ]
