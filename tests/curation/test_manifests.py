@@ -124,6 +124,7 @@ def test_editing_the_taxonomy_calls_no_model_and_listed_recipes_follow(film, lab
     assert "shipped recipes" in flora("mix", "nowhere.toml", status=2).err
 
 
+@pytest.mark.slow
 def test_the_sensors_finish_a_batch_and_then_refresh_curation(film, label, query):
     def tick(sensor):
         where = {"instance_ref": instance.get_ref(), "repository_def": defs.get_repository_def()}

@@ -83,6 +83,7 @@ def test_a_kill_repeats_only_the_calls_in_flight_and_of_the_last_five_seconds(se
     assert label("data", "--only", "outcome")["outcome"] <= 16 - len(safe)
 
 
+@pytest.mark.slow
 def test_eight_processes_on_one_fresh_lake(server, query):
     """Two at each of four datasets."""
     Path("flora.toml").write_text("[batches]\nmax_episodes = 2")

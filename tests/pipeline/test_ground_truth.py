@@ -64,6 +64,7 @@ def test_the_truth_comes_back(server, label, query, rubric, cameras, settings):
     assert no_actions == [("data/ep2",)]
 
 
+@pytest.mark.slow
 def test_jitter_and_lost_flags_cost_little(server, label, query):
     server.truths = {number: two_handed(number) for number in range(20)}
     server.noise = {"jitter": 0.15, "lost_flags": 0.1}
@@ -95,6 +96,7 @@ def test_packed_episodes_get_their_own_labels(server, label, query):
     ]
 
 
+@pytest.mark.slow
 def test_all_real_footage_that_is_there_is_labeled(server, flora, query, footage, rubric):
     server.looks = False
     sources = [path for path in footage.iterdir() if path.is_dir() and "rlds" not in path.name]

@@ -39,6 +39,7 @@ def draw(chance, population, count):
     return [population[index] for index in chance.integers(len(population), size=count)]
 
 
+@pytest.mark.slow
 def test_unchanged_batches_seldom_raise_an_alarm(populations):
     # With no smallest shift, so that the statistics alone are on trial.
     chance, limits, alarms = np.random.default_rng(2), Checks(drift_min_shift=0), {}

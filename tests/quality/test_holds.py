@@ -114,6 +114,7 @@ def test_drift_holds_a_batch_until_it_is_accepted(server, flora, label, held, dr
     flora("baseline", "data", "data-00009", status=2)
 
 
+@pytest.mark.slow
 def test_a_model_swap_is_drift_and_small_batches_are_pooled(server, flora, label, held, drift):
     Path("flora.toml").write_text(f"{SMALL}[batches]\nmax_episodes = 6")
     server.intercept = lambda call: (

@@ -134,6 +134,7 @@ BACKFILL = """mutation { launchPartitionBackfill(backfillParams: {
 }) { __typename } }"""
 
 
+@pytest.mark.slow
 def test_the_real_daemon_labels_each_arrival_once(server, configure, query):
     def labeled(table="outcome_rewards"):
         return {episode_id for (episode_id,) in query(f"SELECT episode_id FROM {table}")}
