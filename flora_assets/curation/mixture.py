@@ -14,13 +14,13 @@ from flora_assets.curation.screening import LOT, screen
 from flora_assets.curation.selection import select
 from flora_assets.errors import InfeasibleError
 from flora_assets.identity import digest
-from flora_assets.lake.curation_tables import TRAINING_MANIFESTS
+from flora_assets.lake.curation_tables import CLIPS, TRAINING_MANIFESTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
 
 OVER_QUOTA = "its cell's quota went to other clips"
-_MEMORY = "1500MB"
+_MEMORY = "1200MB"
 
 _OUTCOME = """
     SELECT stopped_by, weight IS NOT NULL AS is_chosen, skill, cell, count(*) AS clips,
@@ -28,6 +28,7 @@ _OUTCOME = """
     FROM screened LEFT JOIN chosen ON screened.lot = chosen.lot AND stopped_by = -1
     GROUP BY ALL
 """
+_PLACES = "SELECT episode_id, start_s FROM screened SEMI JOIN chosen USING (lot)"
 # An identical recording has the same lots, so the episode has to match too.
 _ROWS = f"""
     CREATE TEMP TABLE manifest AS
@@ -67,7 +68,8 @@ class Mixture:
 
 @contextmanager
 def mix(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Iterator[Mixture]:
-    with TemporaryDirectory(prefix="flora-") as spill, connect(lake.at(versions)) as views:
+    lake = lake.at(versions)
+    with TemporaryDirectory(prefix="flora-") as spill, connect(lake) as views:
         views.execute(f"SET memory_limit = '{_MEMORY}'; SET preserve_insertion_order = false")
         views.execute("SET temp_directory = ?", [spill])
         reasons = screen(views, recipe)
@@ -77,6 +79,7 @@ def mix(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Iterator[Mixtur
         except InfeasibleError as error:
             raise InfeasibleError(f"The recipe {recipe.name} cannot be met: {error}.") from None
         outcome = views.sql(_OUTCOME).pl().to_dicts()
+        _keep_only_chosen(views, lake)
         views.execute(_ROWS, {"seed": str(recipe.seed), "validation": recipe.validation})
         views.execute("DROP TABLE screened; DROP TABLE chosen")
         checksum = views.execute(_CHECKSUM.format(located=_LOCATED), {"manifest_id": ""}).fetchall()
@@ -99,6 +102,12 @@ def _require_clips(views: duckdb.DuckDBPyConnection, reasons: list[str]) -> None
     if -1 not in stops:
         told = "; ".join(f"{stops[gate]:,}: {reasons[gate]}" for gate in sorted(stops))
         raise InfeasibleError(f"every clip is out ({told})" if stops else "the lake has no clips")
+
+
+def _keep_only_chosen(views: duckdb.DuckDBPyConnection, lake: Lake) -> None:
+    """DuckDB holds a scan whole, outside its memory limit, and captions make this one wide."""
+    places = views.sql(_PLACES).pl()
+    views.register("stored_clips", lake.scan(CLIPS).join(places.lazy(), places.columns, "semi"))
 
 
 def _total(rows: list[Row]) -> Row:
