@@ -66,14 +66,15 @@ def _refiner(url):
 
 def server():
     """Three batches, at a server that is slower than decoding and takes more than a few at once."""
-    slots, latency_s = 48, 5
+    unit_s = footage.decode_seconds(av1(1))  # The server has to be the slower on any machine.
+    slots, latency_s = 48, 10 * unit_s
     Path("batches.toml").write_text(f"[batches]\nmax_episodes = {EPISODES}")
     with model_server(slots, latency_s) as url:
         _, lake = label(url, av1(3 * EPISODES), LABELS, "--config", "batches.toml")
         ((calls,),) = flora_assets.connect(lake).sql("SELECT count(*) FROM model_calls").fetchall()
         served = take_served(url)[-calls:]
     report("A slow server is busy, over a run", f"{_busy(served, slots):.1%}", "90%")
-    with model_server(4, 0.4) as url:
+    with model_server(4, 0.8 * unit_s) as url:
         _, lake = label(url, av1(EPISODES))
         ((calls,),) = flora_assets.connect(lake).sql("SELECT count(*) FROM model_calls").fetchall()
         served = take_served(url)[-calls:]
@@ -103,11 +104,7 @@ def scale():
 def memory():
     """The server is the slower, so that requests pile up as far as they may."""
     with model_server(8, 2) as url:
-        tenth, hour = (
-            label(url, footage.three_cameras(Path(f"long-{seconds}").absolute(), seconds))[
-                0
-            ].peak_gb
-            for seconds in (360, 3600)
-        )
+        sources = (footage.three_cameras(Path(f"long-{s}").absolute(), s) for s in (360, 3600))
+        tenth, hour = (label(url, source)[0].peak_gb for source in sources)
     report("Memory for an hour of three cameras", f"{hour:.2f} GB", "1.5")
     report("... against a tenth of the length", f"{hour / tenth - 1:+.0%}", "20%")
