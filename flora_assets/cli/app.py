@@ -34,7 +34,7 @@ app = typer.Typer(
 @app.command()
 def demo(
     folder: Annotated[Path, typer.Option(help="Where to draw the dataset.")] = Path("flora-demo"),
-    episodes: Annotated[int, typer.Option(min=1, max=1000, help="How many to draw.")] = 2,
+    episodes: Annotated[int, typer.Option(min=1, max=1000, help="How many to draw.")] = 1,
     seed: Annotated[int, typer.Option(min=0, help="Another draws other episodes.")] = 0,
     draw_only: Annotated[bool, typer.Option("--draw-only", help="Label nothing.")] = False,
     server: Server = None,
