@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import pytest
+
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import MODEL_CALLS
 from flora_assets.lake.upkeep import tidy
@@ -77,6 +79,7 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.slow
 def test_a_dataset_on_the_hub(server, query, tmp_path):
     write_lerobot_v3("data", [20, 30])
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:

@@ -73,6 +73,7 @@ def test_a_model_that_never_looks_is_blind(server, probe):
     assert models["segmenter"]["tests"]["shifted"]["value"] < 0.7
 
 
+@pytest.mark.slow
 def test_noise_is_no_sight(server, probe):
     server.intercept = lambda call: None if call.kind == "dense" else noisy(call)
     assert [each["verdict"] for each in probe(20, status=3).values()] == ["blind"] * 3

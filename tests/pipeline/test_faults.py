@@ -110,6 +110,7 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.parametrize("fills_at", ["the start", "the first call"])
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_the_lake_resumes(
     server, label, tables, small_disk, fills_at
 ):

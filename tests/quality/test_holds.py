@@ -132,6 +132,7 @@ def test_a_model_swap_is_drift_and_small_batches_are_pooled(server, flora, label
     assert held(), "an acceptance is of the labels that someone looked at"
 
 
+@pytest.mark.slow
 def test_drift_fails_on_tables_that_are_empty_or_all_null(label):
     label(write_episode("data", 0, 3))
     lake = Lake("flora-lake")
