@@ -17,10 +17,9 @@ from flora_assets.identity import digest
 from flora_assets.lake.curation_tables import CLIPS, TRAINING_MANIFESTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.views import connect
+from flora_assets.curation.bulk import connect_for_all_clips
 
 OVER_QUOTA = "its cell's quota went to other clips"
-_MEMORY = "1200MB"
 
 _OUTCOME = """
     SELECT stopped_by, weight IS NOT NULL AS is_chosen, skill, cell, count(*) AS clips,
@@ -28,7 +27,15 @@ _OUTCOME = """
     FROM screened LEFT JOIN chosen ON screened.lot = chosen.lot AND stopped_by = -1
     GROUP BY ALL
 """
-_PLACES = "SELECT episode_id, start_s FROM screened SEMI JOIN chosen USING (lot)"
+_ONLY_CHOSEN = """
+    CREATE TEMP TABLE places AS
+    SELECT lot, episode_id, start_s, weight FROM screened JOIN chosen USING (lot)
+    WHERE stopped_by = -1;
+    DROP TABLE screened;
+    DROP TABLE chosen;
+    CREATE OR REPLACE TEMP VIEW stored_clips AS
+    FROM streamed_clips SEMI JOIN places USING (episode_id, start_s)
+"""
 # An identical recording has the same lots, so the episode has to match too.
 _ROWS = f"""
     CREATE TEMP TABLE manifest AS
@@ -37,15 +44,13 @@ _ROWS = f"""
            md5_number_upper($seed || revision) / 2 ** 64 AS place,
            if(place < $validation, 'validation', 'train') AS split
     FROM (SELECT *, {LOT} AS lot FROM clips)
-    JOIN (
-        SELECT lot, episode_id, weight FROM screened JOIN chosen USING (lot) WHERE stopped_by = -1
-    ) USING (lot, episode_id)
+    JOIN (SELECT lot, episode_id, weight FROM places) USING (lot, episode_id)
 """
 _LOCATED = """
     SELECT manifest.*, source_uri, tracks, $manifest_id AS manifest_id,
            coalesce(tracks[1].start_s, 0) + start_s AS source_start_s,
            coalesce(tracks[1].start_s, 0) + end_s AS source_end_s
-    FROM manifest JOIN (SELECT episode_id, source_uri, tracks FROM episodes) USING (episode_id)
+    FROM (SELECT episode_id, source_uri, tracks FROM episodes) JOIN manifest USING (episode_id)
 """
 _CHECKSUM = """
     SELECT bit_xor(md5_number(concat_ws('|', episode_id, segment_id, caption, skill, object, hand,
@@ -69,9 +74,7 @@ class Mixture:
 @contextmanager
 def mix(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Iterator[Mixture]:
     lake = lake.at(versions)
-    with TemporaryDirectory(prefix="flora-") as spill, connect(lake) as views:
-        views.execute(f"SET memory_limit = '{_MEMORY}'; SET preserve_insertion_order = false")
-        views.execute("SET temp_directory = ?", [spill])
+    with connect_for_all_clips(lake) as views:
         reasons = screen(views, recipe)
         try:
             _require_clips(views, reasons)
@@ -79,9 +82,8 @@ def mix(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Iterator[Mixtur
         except InfeasibleError as error:
             raise InfeasibleError(f"The recipe {recipe.name} cannot be met: {error}.") from None
         outcome = views.sql(_OUTCOME).pl().to_dicts()
-        _keep_only_chosen(views, lake)
+        views.execute(_ONLY_CHOSEN)
         views.execute(_ROWS, {"seed": str(recipe.seed), "validation": recipe.validation})
-        views.execute("DROP TABLE screened; DROP TABLE chosen")
         checksum = views.execute(_CHECKSUM.format(located=_LOCATED), {"manifest_id": ""}).fetchall()
         described = recipe.model_dump(mode="json")
         taken = [row for row in outcome if row["is_chosen"]]
@@ -102,12 +104,6 @@ def _require_clips(views: duckdb.DuckDBPyConnection, reasons: list[str]) -> None
     if -1 not in stops:
         told = "; ".join(f"{stops[gate]:,}: {reasons[gate]}" for gate in sorted(stops))
         raise InfeasibleError(f"every clip is out ({told})" if stops else "the lake has no clips")
-
-
-def _keep_only_chosen(views: duckdb.DuckDBPyConnection, lake: Lake) -> None:
-    """DuckDB holds a scan whole, outside its memory limit, and captions make this one wide."""
-    places = views.sql(_PLACES).pl()
-    views.register("stored_clips", lake.scan(CLIPS).join(places.lazy(), places.columns, "semi"))
 
 
 def _total(rows: list[Row]) -> Row:

@@ -1,5 +1,7 @@
 """From the clips that passed a recipe's conditions to the chosen ones and their weights."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import duckdb
 import numpy as np
 import polars as pl
@@ -64,19 +66,22 @@ def choose(recipe: Recipe, cells: list[str], pool: pl.DataFrame) -> pl.DataFrame
         np.bincount(2 * number + is_recovery, hours, 2 * len(cells)).astype(float).reshape(-1, 2)
     )
     allotted = quotas(recipe, cells, supply)
-    weights, runners_up = np.zeros(pool.height), []
+    weights, runners_up, ample = np.zeros(pool.height), [], []
     for cell, (start, end) in enumerate(_bounds(number, len(cells))):
         for rows, quota in _parts(recipe, is_recovery[start:end], allotted[cell]):
             members = start + rows
             available = hours[members].sum()
             if not recipe.hours or quota >= available * (1 - 1e-9):
                 weights[members] = min(quota / available, recipe.most_repeats)
-                continue
-            order = members[by_variety(pool.select(*_VARIED, "hours")[members], _VARIED, quota)]
-            fitting = np.searchsorted(hours[order].cumsum(), quota * (1 + 1e-9), "right")
-            weights[order[:fitting]] = 1
-            unmet = quota - hours[order[:fitting]].sum()
-            runners_up += [(-unmet / hours[row], row) for row in order[fitting : fitting + 1]]
+            else:
+                ample.append((members, quota))
+    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+        orders = list(threads.map(lambda part: _in_order_of_choice(pool, *part), ample))
+    for order, (_, quota) in zip(orders, ample, strict=True):
+        fitting = np.searchsorted(hours[order].cumsum(), quota * (1 + 1e-9), "right")
+        weights[order[:fitting]] = 1
+        unmet = quota - hours[order[:fitting]].sum()
+        runners_up += [(-unmet / hours[row], row) for row in order[fitting : fitting + 1]]
     # Whole clips leave each quota a little short, and the nearest misses take up the slack.
     slack = (recipe.hours or 0) * (1 + 1e-9) - weights @ hours
     for _, row in sorted(runners_up):
@@ -85,6 +90,10 @@ def choose(recipe: Recipe, cells: list[str], pool: pl.DataFrame) -> pl.DataFrame
     if not weights.any():
         raise InfeasibleError(f"{recipe.hours:g} h is less than one of its {recipe.unit}")
     return pool.select("lot", weight=pl.Series(weights).round_sig_figs(6)).filter(weights > 0)
+
+
+def _in_order_of_choice(pool: pl.DataFrame, members: Indices, quota: float) -> Indices:
+    return members[by_variety(pool.select(*_VARIED, "hours")[members], _VARIED, quota)]
 
 
 def _bounds(numbers: Indices, count: int) -> list[list[int]]:
