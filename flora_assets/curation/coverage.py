@@ -5,10 +5,10 @@ import io
 import polars as pl
 from PIL import Image, ImageDraw, ImageFont
 
+from flora_assets.curation.bulk import connect_for_all_clips
 from flora_assets.lake.curation_tables import SKILL_COVERAGE
 from flora_assets.lake.store import Lake
 from flora_assets.lake.views import named_queries
-from flora_assets.curation.bulk import connect_for_all_clips
 
 _COLOURS = {
     "normal": "#2f7fb8",

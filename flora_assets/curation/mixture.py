@@ -4,20 +4,19 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from tempfile import TemporaryDirectory
 
 import duckdb
 import pyarrow as pa
 
 from flora_assets.config.recipe import Recipe
+from flora_assets.curation.bulk import connect_for_all_clips
 from flora_assets.curation.screening import LOT, screen
 from flora_assets.curation.selection import select
 from flora_assets.errors import InfeasibleError
 from flora_assets.identity import digest
-from flora_assets.lake.curation_tables import CLIPS, TRAINING_MANIFESTS
+from flora_assets.lake.curation_tables import TRAINING_MANIFESTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.curation.bulk import connect_for_all_clips
 
 OVER_QUOTA = "its cell's quota went to other clips"
 
