@@ -55,6 +55,7 @@ class _Stream:
 
 @contextmanager
 def connect_for_all_clips(lake: Lake) -> Iterator[duckdb.DuckDBPyConnection]:
+    lake = lake.at(lake.versions())  # The stream is counted against one version.
     with TemporaryDirectory(prefix="flora-") as spill, connect(lake) as views:
         views.execute(_SETTINGS)
         views.execute("SET temp_directory = ?", [spill])

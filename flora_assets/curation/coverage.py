@@ -5,10 +5,9 @@ import io
 import polars as pl
 from PIL import Image, ImageDraw, ImageFont
 
-from flora_assets.curation.bulk import connect_for_all_clips
 from flora_assets.lake.curation_tables import SKILL_COVERAGE
 from flora_assets.lake.store import Lake
-from flora_assets.lake.views import named_queries
+from flora_assets.lake.views import connect, named_queries
 
 _COLOURS = {
     "normal": "#2f7fb8",
@@ -20,7 +19,7 @@ _MOST_BARS, _ROW, _LEFT, _LONGEST, _WIDTH = 30, 30, 190, 560, 900
 
 
 def refresh_coverage(lake: Lake) -> pl.DataFrame:
-    with connect_for_all_clips(lake) as views:
+    with connect(lake) as views:
         cells: pl.DataFrame = (
             views.sql(named_queries()["coverage"]).pl().cast(SKILL_COVERAGE.schema)
         )

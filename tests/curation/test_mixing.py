@@ -11,7 +11,7 @@ from flora_assets.config.recipe import SHIPPED, Recipe, read_recipes
 from flora_assets.curation.manifests import publish
 from flora_assets.curation.mixture import mix
 from flora_assets.curation.variety import by_variety
-from flora_assets.errors import InfeasibleError, UsageError
+from flora_assets.errors import FloraError, InfeasibleError, UsageError
 from flora_assets.evaluation.economy import coverage
 from flora_assets.lake.views import connect
 from tests.support.synthetic import long_tail, synthetic_lake
@@ -211,3 +211,12 @@ def test_splits_stay_put_and_a_manifest_repeats_as_data_grows(query):
     again = publish(lake, recipe, json.loads(first.summary["table_versions"]))
     assert (again.title, again.summary["manifest_id"]) == ("set@3", first.summary["manifest_id"])
     assert again.rows().collect().equals(rows)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("cut off")])
+def test_a_damaged_file_of_clips_stops_the_mixture_and_does_not_shrink_it(damage):
+    lake = synthetic_lake("damaged", 12_000)
+    damage(max(Path("damaged/clips").glob("batch_id=*/*.parquet")))
+    with pytest.raises(FloraError, match="Cannot read the clips"):
+        publish(lake, Recipe(name="all"))
+    assert connect(lake).sql("FROM mixtures").fetchall() == []
