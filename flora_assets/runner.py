@@ -1,8 +1,9 @@
 """Running the assets from the command line, on the instance that `flora ui` shows."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -25,21 +26,24 @@ from flora_assets.errors import FloraError
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS
 from flora_assets.pipeline.backlog import Backlog
+from flora_assets.pipeline.dispatch import SharedDispatcher
 from flora_assets.pipeline.finishing import Unfinished
 from flora_assets.pipeline.run import Run
-from flora_assets.resources.instance import open_instance
+from flora_assets.resources.instance import open_instance, open_uncaptured
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.liveness import alive, live_runs, lock
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-def run_backlog(lake: Lake, backlog: Backlog, settings: Settings, run: Run) -> None:
+def run_backlog(
+    lake: Lake, backlog: Backlog, settings: Settings, run: Run, *, overlap: bool = False
+) -> None:
     requests = [
         request_steps(batch_id, steps, retry_failed=run.retry_failed)
         for batch_id, steps in backlog.items()
     ]
-    _execute(lake, label_batch.name, requests, settings, run)
+    _execute(lake, label_batch.name, requests, settings, run, overlap=overlap)
 
 
 def run_finishing(lake: Lake, pending: Iterable[Unfinished], settings: Settings, run: Run) -> None:
@@ -52,20 +56,33 @@ def run_curation(lake: Lake, settings: Settings, as_of: str | None = None) -> No
 
 
 def _execute(
-    lake: Lake, job_name: str, requests: list[dg.RunRequest], settings: Settings, run: Run
+    lake: Lake,
+    job_name: str,
+    requests: list[dg.RunRequest],
+    settings: Settings,
+    run: Run,
+    *,
+    overlap: bool = False,
 ) -> None:
     resources = {"settings": settings, "progress": run.progress, "budget": run.budget}
     job = definitions(None, lake=LakeResource(uri=lake.uri), **resources).resolve_job_def(job_name)
-    with _instance(lake) as instance:
+
+    def execute(request: dg.RunRequest) -> None:
+        with alive(instance, run_id := str(uuid4())):
+            _selected(job, request).execute_in_process(
+                run_config={**request.run_config, **_QUIET},
+                instance=instance,
+                partition_key=request.partition_key,
+                run_id=run_id,
+            )
+
+    with _instance(lake, open_uncaptured if overlap else open_instance) as instance:
         add_batches(instance, [each.partition_key for each in requests if each.partition_key])
-        for request in requests:
-            with alive(instance, run_id := str(uuid4())):
-                _selected(job, request).execute_in_process(
-                    run_config={**request.run_config, **_QUIET},
-                    instance=instance,
-                    partition_key=request.partition_key,
-                    run_id=run_id,
-                )
+        if overlap:
+            SharedDispatcher().overlap(partial(execute, request) for request in requests)
+        else:
+            for request in requests:
+                execute(request)
 
 
 def _selected(job: dg.JobDefinition, request: dg.RunRequest) -> dg.JobDefinition:
@@ -79,9 +96,11 @@ def _selected(job: dg.JobDefinition, request: dg.RunRequest) -> dg.JobDefinition
 
 
 @contextmanager
-def _instance(lake: Lake) -> Iterator[dg.DagsterInstance]:
+def _instance(
+    lake: Lake, opener: Callable[[Lake], dg.DagsterInstance] = open_instance
+) -> Iterator[dg.DagsterInstance]:
     try:
-        with open_instance(lake) as instance:
+        with opener(lake) as instance:
             live_runs(instance)
             yield instance
     except dg.DagsterExecutionInterruptedError:

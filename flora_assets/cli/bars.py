@@ -1,5 +1,7 @@
 """Progress bars on a terminal, and a line a step in a log."""
 
+import threading
+from contextvars import ContextVar
 from types import TracebackType
 from typing import Self
 
@@ -9,6 +11,7 @@ from flora_assets.cli.terminal import count, say, stderr
 from flora_assets.pipeline.progress import Progress
 
 _MOST_WARNINGS = 10
+_CURRENT: ContextVar[rich.Task] = ContextVar("bar")  # Batches side by side are at different steps.
 
 
 class Bars(Progress):
@@ -25,6 +28,7 @@ class Bars(Progress):
             redirect_stdout=False,
         )
         self._steps: dict[str, rich.Task] = {}
+        self._beginning = threading.Lock()
 
     def __enter__(self) -> Self:
         self._bars.start()
@@ -36,20 +40,22 @@ class Bars(Progress):
 
     def begin(self, step: str, episodes: int) -> None:
         """A step's bar grows with each batch."""
-        if step not in self._steps:
-            self._bars.add_task(step, total=0, calls=0)
-            self._steps[step] = self._bars.tasks[-1]
-        self._current = self._steps[step]
-        self._bars.update(self._current.id, total=(self._current.total or 0) + episodes)
+        with self._beginning:
+            if step not in self._steps:
+                self._bars.add_task(step, total=0, calls=0)
+                self._steps[step] = self._bars.tasks[-1]
+            _CURRENT.set(bar := self._steps[step])
+            self._bars.update(bar.id, total=(bar.total or 0) + episodes)
         if not stderr.is_terminal:
             say(f"{step}: {count(episodes, 'episode')}")
 
     def episode_done(self) -> None:
-        self._bars.advance(self._current.id)
+        self._bars.advance(_CURRENT.get().id)
 
     def call_done(self) -> None:
         super().call_done()
-        self._bars.update(self._current.id, calls=self._current.fields["calls"] + 1)
+        bar = _CURRENT.get()
+        self._bars.update(bar.id, calls=bar.fields["calls"] + 1)
 
     def warn(self, message: str) -> None:
         if message not in self._warnings and len(self._warnings) < _MOST_WARNINGS:

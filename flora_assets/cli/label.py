@@ -9,20 +9,18 @@ from flora_assets.cli.bars import Bars
 from flora_assets.cli.checks import print_failed_checks
 from flora_assets.cli.estimate import estimate_total, print_estimate
 from flora_assets.cli.finishing import finish_and_curate
+from flora_assets.cli.fulfilment import fulfil
 from flora_assets.cli.status import print_failures, print_labels
 from flora_assets.cli.terminal import count, money, say, show, show_json
 from flora_assets.config.recipe import read_recipes
 from flora_assets.config.schema import Settings, Source
-from flora_assets.errors import FloraError, ServerError, SourceError, SpendingCapError
+from flora_assets.errors import FloraError, SourceError, SpendingCapError
 from flora_assets.lake.store import Lake
 from flora_assets.models.budget import Budget
-from flora_assets.pipeline.backlog import backlog
-from flora_assets.pipeline.datasets import remember
 from flora_assets.pipeline.estimate import estimate
 from flora_assets.pipeline.order import Order, Terms, place_orders
 from flora_assets.pipeline.overview import overview
 from flora_assets.pipeline.run import Run
-from flora_assets.pipeline.staleness import stale_steps
 
 
 def run_label(
@@ -37,14 +35,12 @@ def run_label(
     read_recipes(settings.recipes)  # A mistake in one should not wait for the run's end.
     orders, errors = _place(Lake(location), sources, settings, terms)
     bars, budget, stop = Bars(), Budget(settings.spending), None
-    for order in orders:
-        for step in order.steps:
-            budget.require_prices(order.dataset.specs[step].model)
+    for model in (model for order in orders for model in order.models):
+        budget.require_prices(model)
     lake = Lake.create(location)
     with bars:
         try:
-            for order in orders:
-                _fulfil(lake, order, settings, Run(bars, budget, terms.retry_failed))
+            fulfil(lake, orders, settings, Run(bars, budget, terms.retry_failed))
         except SpendingCapError as error:
             stop = error
         except FloraError as error:
@@ -102,31 +98,6 @@ def _place(
     for error in errors:
         say(f"Skipped: {error}", "red")
     return orders, errors
-
-
-def _fulfil(lake: Lake, order: Order, settings: Settings, run: Run) -> None:
-    dataset = order.dataset
-    remember(lake, dataset)
-    order.intake.admit(settings.batches)
-    pending = backlog(lake, dataset, order.steps, retry_failed=run.retry_failed)
-    if not pending:
-        return
-    models = sorted({dataset.specs[step].model.name for step in order.steps})
-    say(f"{dataset.name}: labeling {count(len(pending), 'batch')} with {', '.join(models)}")
-    if order.previous:
-        for step, reason in stale_steps(order.previous, dataset.specs).items():
-            if step in order.steps:
-                say(f"{dataset.name}: relabeling {step}, since {reason}")
-    from flora_assets.runner import run_backlog  # Dagster takes a second to import.
-
-    calls_before = run.progress.calls
-    try:
-        run_backlog(lake, pending, settings, run)
-    except ServerError:
-        # A mistyped URL or model must not become what later backfills use.
-        if order.previous and run.progress.calls == calls_before:
-            remember(lake, order.previous.model_copy(update={"source": dataset.source}))
-        raise
 
 
 def _all_notes(orders: list[Order]) -> list[str]:

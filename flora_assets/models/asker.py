@@ -17,7 +17,7 @@ from flora_assets.models.budget import Meter
 from flora_assets.models.pace import Pace
 from flora_assets.models.question import Failure, Question
 from flora_assets.models.request import Answer, Backend, RefusedError, Request
-from flora_assets.sources.footage import DECODERS, decode
+from flora_assets.sources.footage import decode
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
 from flora_assets.video.render import Jpegs
@@ -36,11 +36,11 @@ class Asker:
         warn: Callable[[str], None],
         *,
         retry_failed: bool = False,
+        pace: Pace | None = None,
     ) -> None:
         self._model, self._stored, self._log, self._meter = model, stored, log, meter
         self._warn, self._retry_failed = warn, retry_failed
-        self._pace = Pace(1 if model.is_local else model.in_flight)
-        self._decoding = asyncio.Semaphore(DECODERS)
+        self._pace = pace or Pace.of(model)
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._retried: set[str] = set()
         self._refusals: list[str] = []
@@ -91,7 +91,7 @@ class Asker:
             if refusal := await self._attempt(recording, key, question, jpegs):
                 failures[key] = refusal
 
-        async with asyncio.TaskGroup() as calls, self._decoding:
+        async with asyncio.TaskGroup() as calls, self._pace.decoders:
             while undecoded:
                 await self._pace.room_for_frames()
                 try:

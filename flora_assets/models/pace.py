@@ -5,7 +5,9 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from statistics import fmean
+from typing import Self
 
+from flora_assets.config.schema import Model
 from flora_assets.sources.footage import DECODERS
 
 _FIRST, _MOST = 32, 4096
@@ -27,6 +29,11 @@ class Pace:
         self._latencies: list[float] = []
         self._round_began = now()
         self._changed = asyncio.Event()
+        self.decoders = asyncio.Semaphore(DECODERS)
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        return cls(1 if model.is_local else model.in_flight)
 
     async def room_for_frames(self) -> None:
         await self._until(

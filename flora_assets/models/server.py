@@ -12,6 +12,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 import aiohttp
+from pydantic_core import to_json
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from flora_assets.config.schema import Model
@@ -78,7 +79,7 @@ class Server:
         self._silent_since: float | None = None
 
     async def answer(self, request: Request, jpegs: Jpegs) -> Answer:
-        body = json.dumps(request_body(self._model, request, jpegs)).encode()
+        body = to_json(request_body(self._model, request, jpegs))
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(_TransientError), stop=self._is_hopeless, reraise=True
         )
@@ -110,7 +111,7 @@ class Server:
         limit = "max_tokens" if self._model.api == "vllm" else "max_completion_tokens"
         body = {"model": self._model.name, "messages": greeting, limit: 16}
         try:
-            await self._send(json.dumps(body).encode())
+            await self._send(to_json(body))
         except (_TransientError, RefusedError):
             return False
         return True

@@ -12,6 +12,7 @@ from flora_assets.lake.table import Row
 from flora_assets.models.answers import CallLog, stored_answers
 from flora_assets.models.asker import Asker
 from flora_assets.models.question import Question
+from flora_assets.pipeline.dispatch import current_dispatcher
 from flora_assets.pipeline.interrupts import deferred_signals
 from flora_assets.pipeline.run import Run
 from flora_assets.video.recording import Recording
@@ -37,11 +38,10 @@ def ask_about(
     inquire: Callable[[Ask, Recording], Awaitable[Result]],
 ) -> list[Result]:
     """What `inquire` makes of each episode. All are in flight together."""
-    model, progress = errand.model, run.progress
+    model, progress, dispatcher = errand.model, run.progress, current_dispatcher()
     batch_of = {recording.episode_id: batch_id for batch_id, recording in episodes}
     meter = run.budget.meter(lake, model)
-    stored = stored_answers(lake, {recording.revision for _, recording in episodes}, model.name)
-    progress.begin(errand.title, len(episodes))
+    revisions = {recording.revision for _, recording in episodes}
 
     def log(call: Row) -> None:
         calls.add(call | {"batch_id": batch_of[call["episode_id"]], "role": errand.role})
@@ -54,18 +54,25 @@ def ask_about(
 
     async def every() -> list[Result]:
         cancel_on_signal()
-        asker = Asker(model, stored, log, meter, progress.warn, retry_failed=run.retry_failed)
+        pace = dispatcher.pace(errand.role, model)
+        asker = Asker(
+            model, stored, log, meter, progress.warn, retry_failed=run.retry_failed, pace=pace
+        )
         async with aclosing(asker):
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(one(asker, recording)) for _, recording in episodes]
             asker.blame_server_if_all_refused()
         return [task.result() for task in tasks]
 
-    with deferred_signals() as cancel_on_signal, CallLog(lake).saving() as calls:
-        try:
-            return asyncio.run(every())
-        except BaseExceptionGroup as errors:
-            raise _first(errors) from None
+    # Batches that hold one recording take turns, so that the second finds the first one's answers.
+    with dispatcher.claim({(errand.role, revision) for revision in revisions}):
+        stored = stored_answers(lake, revisions, model.name)
+        progress.begin(errand.title, len(episodes))
+        with deferred_signals() as cancel_on_signal, CallLog(lake).saving() as calls:
+            try:
+                return dispatcher.run(every)
+            except BaseExceptionGroup as errors:
+                raise _first(errors) from None
 
 
 def _first(error: BaseException) -> BaseException:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from flora_assets.config.schema import Settings, Source
+from flora_assets.config.schema import Model, Settings, Source
 from flora_assets.errors import SourceError, UsageError
 from flora_assets.labeling.registry import made_up_requests
 from flora_assets.labeling.spec import specs_of
@@ -33,6 +33,10 @@ class Order:
     previous: Dataset | None
     steps: tuple[str, ...]
     intake: Intake
+
+    @property
+    def models(self) -> list[Model]:
+        return [self.dataset.specs[step].model for step in self.steps]
 
 
 def place_orders(

@@ -13,6 +13,7 @@ from flora_assets.lake.table import Row
 from flora_assets.lake.tables import EPISODES, WINDOWS
 from flora_assets.pipeline.batch import Batch, Written, probed_row, tracks_of
 from flora_assets.pipeline.datasets import Dataset
+from flora_assets.pipeline.dispatch import current_dispatcher
 from flora_assets.pipeline.progress import Progress
 from flora_assets.sources.footage import DECODERS, probe
 from flora_assets.video.clock import SECOND
@@ -27,8 +28,11 @@ def read_episodes(batch: Batch, progress: Progress) -> Written:
     read = {row["episode_id"]: row for row in stored}
     unread = [member for member in batch.members if member["episode_id"] not in read]
     progress.begin("episodes", len(unread))
-    with ThreadPoolExecutor(DECODERS) as threads:
+    dispatcher = current_dispatcher()
+    # One batch at a time, with every core, so that the first reaches its model soon.
+    with dispatcher.claim({"episodes"}), ThreadPoolExecutor(DECODERS) as threads:
         for member, row in zip(unread, threads.map(_read, unread), strict=True):
+            dispatcher.heed_interruption()
             read[member["episode_id"]] = row
             if row["status"] == "missing":
                 batch.require_source()

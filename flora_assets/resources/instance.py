@@ -7,10 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
+import yaml
 
 from flora_assets.identity import digest
 from flora_assets.lake.store import Lake
 from flora_assets.storage import is_remote
+
+_SETTINGS = Path(__file__).with_name("dagster.yaml")
 
 
 def dagster_home(lake: Lake) -> Path:
@@ -29,13 +32,20 @@ def open_instance(lake: Lake) -> dg.DagsterInstance:
     return dg.DagsterInstance.from_config(str(dagster_home(lake)))
 
 
+def open_uncaptured(lake: Lake) -> dg.DagsterInstance:
+    """For runs in threads: capturing a step's output redirects the whole process's."""
+    shipped = yaml.safe_load(_SETTINGS.read_text())
+    overrides = {"compute_logs": shipped["compute_logs"]}
+    return dg.DagsterInstance.local_temp(str(dagster_home(lake)), overrides)
+
+
 def _create(home: Path) -> None:
     """Aside, then renamed: Dagster's databases survive neither a race nor a kill while new."""
     home.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home.parent, prefix=".dagster-") as scratch:
         draft = Path(scratch, "home")
         draft.mkdir()
-        shutil.copyfile(Path(__file__).with_name("dagster.yaml"), draft / "dagster.yaml")
+        shutil.copyfile(_SETTINGS, draft / "dagster.yaml")
         with dg.DagsterInstance.from_config(str(draft)) as instance:
             instance.get_runs(limit=1)
             instance.all_asset_keys()

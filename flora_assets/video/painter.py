@@ -25,27 +25,28 @@ class Painter:
         encoder.qmin = encoder.qmax = _QUANTISER
         encoder.options = {"huffman": "default"}  # Fitting the tables takes a second pass.
         self._encode = encoder.encode
+        # The encoder is done with a picture when it returns, so one serves for every frame.
+        self._picture = av.VideoFrame(canvas.width, canvas.height, "yuv420p")
+        self._picture.color_range = ColorRange.JPEG
+        self._planes = _planes(self._picture)
+        for plane, black in zip(self._planes, (0, 128, 128), strict=True):
+            plane[:] = black
 
     def paint(self, frames: Sequence[av.VideoFrame]) -> bytes:
         """One frame a panel."""
         panels = zip(frames, self._canvas.panels, self._scalers, strict=True)
-        picture = self._compose([_scale(*panel) for panel in panels])
-        return b"".join(bytes(packet) for packet in self._encode(picture))
+        self._compose([_scale(*panel) for panel in panels])
+        self._picture.pts = None  # The encoder numbers it, and refuses a number twice.
+        return b"".join(bytes(packet) for packet in self._encode(self._picture))
 
-    def _compose(self, views: list[av.VideoFrame]) -> av.VideoFrame:
-        picture = av.VideoFrame(self._canvas.width, self._canvas.height, "yuv420p")
-        picture.color_range = ColorRange.JPEG
-        planes = _planes(picture)
-        for plane, black in zip(planes, (0, 128, 128), strict=True):
-            plane[:] = black
+    def _compose(self, views: list[av.VideoFrame]) -> None:
         for panel, view in zip(self._canvas.panels, views, strict=True):
-            for plane, source, step in zip(planes, _planes(view), (1, 2, 2), strict=True):
+            for plane, source, step in zip(self._planes, _planes(view), (1, 2, 2), strict=True):
                 upright = (
                     np.rot90(source, turns) if (turns := panel.camera.rotation // 90) else source
                 )
                 top, left = panel.y // step, panel.x // step
                 plane[top : top + upright.shape[0], left : left + upright.shape[1]] = upright
-        return picture
 
 
 def _scale(frame: av.VideoFrame, panel: Panel, scaler: VideoReformatter) -> av.VideoFrame:
