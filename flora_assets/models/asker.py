@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from typing import Any
@@ -17,13 +18,15 @@ from flora_assets.models.budget import Meter
 from flora_assets.models.pace import Pace
 from flora_assets.models.question import Failure, Question
 from flora_assets.models.request import Answer, Backend, RefusedError, Request
-from flora_assets.sources.footage import decode
+from flora_assets.sources.footage import DECODERS, decode
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
 from flora_assets.video.render import Jpegs
 
 # This many refusals and no answer mean that the server is at fault, not the episodes.
 _REFUSALS_TO_STOP = 8
+# For all of the process's ops: more threads than cores only fight over the interpreter.
+_THREADS = ThreadPoolExecutor(DECODERS)
 
 
 class Asker:
@@ -95,7 +98,7 @@ class Asker:
             while undecoded:
                 await self._pace.room_for_frames()
                 try:
-                    index, jpegs = await asyncio.to_thread(rendered.__next__)
+                    index, jpegs = await asyncio.wrap_future(_THREADS.submit(rendered.__next__))
                 except EpisodeError as error:
                     failures |= dict.fromkeys(undecoded, Failure(error.status, str(error)))
                     break

@@ -33,6 +33,11 @@ class Dispatcher:
         """Wait until no other op holds any of these."""
         yield
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Around an op's own work, during which other batches may use Dagster."""
+        yield
+
     def heed_interruption(self) -> None: ...
 
 
@@ -58,6 +63,8 @@ class SharedDispatcher(Dispatcher):
         self._paces: dict[Hashable, Pace] = {}
         self._claimed: set[Hashable] = set()
         self._released = threading.Condition()
+        # A Dagster run resets logging as it starts, which deadlocks with another run's event.
+        self._in_dagster = threading.Lock()
         self._asking: set[asyncio.Task[Any] | None] = set()
         self._errors: list[BaseException] = []
         self._is_interrupted = False
@@ -85,11 +92,20 @@ class SharedDispatcher(Dispatcher):
 
     def _take_up(self, batch: Callable[[], None]) -> None:
         _CURRENT.set(self)
+        with self._in_dagster:
+            try:
+                if not (self._errors or self._is_interrupted):
+                    batch()
+            except BaseException as error:
+                self._errors.append(error)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        self._in_dagster.release()
         try:
-            if not (self._errors or self._is_interrupted):
-                batch()
-        except BaseException as error:
-            self._errors.append(error)
+            yield
+        finally:
+            self._in_dagster.acquire()
 
     def run(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
         async def stoppable() -> Result:

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 import dagster as dg
+from filelock import Timeout
 
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.batch import Batch
+from flora_assets.pipeline.dispatch import current_dispatcher
 from flora_assets.resources.liveness import alive, lock
 
 
@@ -32,6 +34,11 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
         self, context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext
     ) -> Iterator[Batch]:
         """The run's batch. Runs on one machine take turns at an op, so neither pays twice."""
-        batch_id = context.partition_key
-        with lock(context.instance, f"{batch_id}.{context.op_def.name}"):
+        batch_id, dispatcher = context.partition_key, current_dispatcher()
+        turn = lock(context.instance, f"{batch_id}.{context.op_def.name}")
+        with dispatcher.aside(), ExitStack() as held:
+            while not turn.is_locked:
+                dispatcher.heed_interruption()
+                with suppress(Timeout):
+                    held.enter_context(turn.acquire(timeout=1))
             yield Batch.load(Lake.open(self.location), batch_id)

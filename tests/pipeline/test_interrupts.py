@@ -10,9 +10,12 @@ from tests.support.processes import start
 NO_PERIODIC_SAVE = "from flora_assets.models import answers; answers._SAVE_EVERY_S = 600"
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_saves_every_answer_so_far(server, label, query, stop):
-    Path("flora.toml").write_text("[models]\nin_flight = 1")
+@pytest.mark.parametrize(
+    ("stop", "batch"),
+    [(signal.SIGTERM, 5), (signal.SIGINT, 5), (signal.SIGTERM, 2), (signal.SIGINT, 2)],
+)
+def test_a_signal_saves_every_answer_so_far(server, label, query, stop, batch):
+    Path("flora.toml").write_text(f"[models]\nin_flight = 1\n[batches]\nmax_episodes = {batch}")
     for number in range(5):
         write_episode("data", number, 1)
     is_stuck, release = threading.Event(), threading.Event()
