@@ -7,7 +7,7 @@ from pathlib import Path
 
 import flora_assets
 from benchmarks import footage
-from benchmarks.measure import flora, measure, report
+from benchmarks.measure import flora, measure, on_cores, report
 from benchmarks.server import model_server, take_served
 from flora_assets.config.schema import LABELS, ROLE_OF
 from tests.support.builders import RUBRIC
@@ -21,7 +21,7 @@ def av1(episodes):
     return root if root.exists() else footage.lerobot_av1(root, episodes)
 
 
-def label(url, source, labels=LABELS, *flags, cores=None):
+def label(url, source, labels=LABELS, *flags):
     """Everything that the command does, checks and clips included, but for its imports."""
     Path("rubric.toml").write_text(RUBRIC)
     flags = ["--server", url, "--only", ",".join(labels), "--rubric", "rubric.toml", *flags]
@@ -29,12 +29,12 @@ def label(url, source, labels=LABELS, *flags, cores=None):
         ["label", each, "--task", "Tidy.", "--lake", next(_lakes), *flags]
         for each in (av1(1), source)
     )
-    usage = measure(flora, *timed, warm_up=warm_up, cores=cores)
+    usage = measure(flora, *timed, warm_up=warm_up)
     return usage, timed[5]
 
 
 def cpu():
-    h264 = footage.long_gop_h264(Path("h264").absolute(), 12)
+    h264 = footage.long_gop_h264(Path("h264").absolute(), 24)
     with model_server() as url:
 
         def cost(source, labels):
@@ -90,9 +90,14 @@ def _busy(served, slots):
 
 
 def cores():
-    with model_server() as url:
-        one, two = (label(url, av1(2 * EPISODES), cores=n)[0].wall_s for n in (1, 2))
-    report("Two cores against one, with a fast server", f"{one / two:.2f} times", "1.8")
+    def seconds(count):
+        """Start-up is one episode's run. The server shares the cores, so that neither has more."""
+        with on_cores(count), model_server() as url:
+            return [label(url, av1(episodes))[0].wall_s for episodes in (1, 2 * EPISODES)]
+
+    (start_one, one), (start_two, two) = seconds(1), seconds(2)
+    value = f"{(one - start_one) / (two - start_two):.2f} times, and {one / two:.2f} with start-up"
+    report("Two cores against one, with a fast server", value, "1.8")
 
 
 def scale():

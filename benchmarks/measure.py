@@ -16,15 +16,21 @@ class Usage(NamedTuple):
     peak_gb: float
 
 
-def measure(work, *arguments, warm_up=None, cores=None):
-    """`warm_up` is the arguments of an untimed first call, which pays for the imports."""
+@contextlib.contextmanager
+def on_cores(count):
+    """Processes that start within keep to them."""
     every = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(every)[:cores])
+    os.sched_setaffinity(0, sorted(every)[:count])
     try:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(_timed, work, arguments, warm_up).result()
+        yield
     finally:
         os.sched_setaffinity(0, every)
+
+
+def measure(work, *arguments, warm_up=None):
+    """`warm_up` is the arguments of an untimed first call, which pays for the imports."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_timed, work, arguments, warm_up).result()
 
 
 def _timed(work, arguments, warm_up):
