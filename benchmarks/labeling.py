@@ -39,29 +39,37 @@ def cpu():
 
         def cost(source, labels):
             """Start-up is what the command takes for one episode, less an episode's share."""
-            few, many = (label(url, each, labels)[0].cpu_s for each in (single[source], source))
-            one, whole = units[single[source]], units[source]
+            few, one = label(url, single[source], labels)[0].cpu_s, units[single[source]]
+            many, whole = label(url, source, labels)[0].cpu_s, unit_since(source)
             return f"{(many - few) / (whole - one):.2f} D, and {many / whole:.2f} with start-up"
+
+        def unit_since(source):
+            """A shared machine's speed drifts, so D is timed on both sides of a run."""
+            before, units[source] = units[source], footage.decode_seconds(source)
+            return (before + units[source]) / 2
 
         packed = av1(EPISODES)
         single = {packed: av1(1), h264: footage.long_gop_h264(Path("h264-1").absolute(), 1)}
-        units = {each: footage.decode_seconds(each) for each in (*single, *single.values())}
-        report("CPU for segments, LeRobot AV1", cost(packed, ["segments"]), "0.5")
+        units = {each: footage.decode_seconds(each) for each in (*single.values(), h264)}
         report("CPU for segments, long-GOP H.264", cost(h264, ["segments"]), "1.0")
-        ours, theirs = cost(packed, ["segments", "captions"]), _refiner(url)
-        peer = f"half of Refiner's {theirs:.2f}" if theirs else "half of Refiner's (not run)"
+        units[packed] = footage.decode_seconds(packed)
+        report("CPU for segments, LeRobot AV1", cost(packed, ["segments"]), "0.5")
+        ours, theirs = cost(packed, ["segments", "captions"]), _refiner_seconds(url)
+        peer = (
+            f"half of Refiner's {f'{theirs / unit_since(packed):.2f}' if theirs else '(not run)'}"
+        )
         report("CPU for segments and captions, AV1", ours, peer)
         report("CPU for all five labels, AV1", cost(packed, LABELS), "2.5")
 
 
-def _refiner(url):
+def _refiner_seconds(url):
     if not (python := os.environ.get("REFINER_PYTHON")):
         return None
     script, dataset = Path(__file__).with_name("peer.py"), av1(EPISODES)
     offline = {"MACRODATA_BASE_URL": "http://127.0.0.1:9", "OPENAI_API_KEY": "dummy"}
     command = [python, "-P", script, av1(1), dataset, footage.CAMERA, url]
     printed = subprocess.check_output(command, env=os.environ | offline, text=True)
-    return float(printed.split()[-1]) / footage.decode_seconds(dataset)
+    return float(printed.split()[-1])
 
 
 def server():

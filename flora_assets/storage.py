@@ -1,6 +1,7 @@
 """Files on any file system that fsspec knows."""
 
 import os
+import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import fsspec
 
 from flora_assets.errors import FloraError, SourceError, require_extra
 
+_HIDDEN = re.compile(r"(?:^|/)(?:\.|__MACOSX)")
 _EXTRAS = {"s3": ("s3", "s3fs"), "hf": ("hub", "huggingface_hub")}
 
 
@@ -77,7 +79,7 @@ def list_files(root: str) -> dict[str, File]:
     for name, entry in sorted(entries.items()):
         path = name.removeprefix(prefix).lstrip("/")
         uri = f"{root}/{path}".rstrip("/")
-        if any(part.startswith((".", "__MACOSX")) for part in path.split("/")):
+        if _HIDDEN.search(path):
             continue
         if entry.get("islink"):
             found |= {f"{path}/{sub}".strip("/"): file for sub, file in _follow(Path(uri)).items()}

@@ -39,7 +39,9 @@ class Intake:
 
     def __post_init__(self) -> None:
         self._name = str(self.listing.source.name)
-        self._known = self._present(self.lake.scan(ARRIVALS))
+        self._known: dict[str, Row] = {}
+        self._arrivals_read = 0
+        self._catch_up(self.lake.scan(ARRIVALS))
         files = self.lake.read(FILES, dataset=self._name).drop("dataset")
         self._inspected = {row[:3]: row[3:] for row in files.iter_rows()}
         self.listing.inspections = dict(self._inspected)
@@ -77,11 +79,12 @@ class Intake:
         self.lake.append(
             FILES, [dict(zip(FILES.columns, (self._name, *row), strict=True)) for row in found]
         )
-        self.changes()  # Hashes now, to keep the race below short.
+        changes = self.changes()  # Hashes now, to keep the race below short.
 
         def arrivals(table: pl.LazyFrame) -> list[Row]:
-            self._known = self._present(table)
-            changes = self.changes()
+            nonlocal changes
+            if self._catch_up(table):
+                changes = self.changes()
             sealed = table.filter(dataset=self._name).select(pl.col("batch_id").n_unique())
             new = [id_ for id_, change in changes.items() if change == "new"]
             batches = enumerate(self._pack(new, limits, max_wait_s), sealed.collect().item() + 1)
@@ -117,9 +120,15 @@ class Intake:
         times = filter(None, map(self._modified.get, uris))
         return min((abs(self._listed_at - time).total_seconds() for time in times), default=inf)
 
-    def _present(self, arrivals: pl.LazyFrame) -> dict[str, Row]:
-        rows = self.lake.collect(latest(arrivals.filter(dataset=self._name), "episode_id"))
-        return {row["episode_id"]: row for row in rows.to_dicts()}
+    def _catch_up(self, arrivals: pl.LazyFrame) -> bool:
+        """Returns whether the dataset has gained arrivals. The table only grows."""
+        own = arrivals.filter(dataset=self._name)
+        count = self.lake.collect(own.select(pl.len())).item()
+        if count == self._arrivals_read:
+            return False
+        rows = self.lake.collect(latest(own, "episode_id")).to_dicts()
+        self._known, self._arrivals_read = {row["episode_id"]: row for row in rows}, count
+        return True
 
     def _change(self, episode_id: str, known: Row | None) -> Change:
         episode = self.episodes.get(episode_id)

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from pathlib import PurePosixPath
 
-from flora_assets.config.schema import Source
+from flora_assets.config.schema import CameraRole, Source
 from flora_assets.errors import EpisodeError, SourceError, UsageError
 from flora_assets.limits import MAX_CAMERAS, MAX_TASK_CHARACTERS
 from flora_assets.sources.episode import Episode, clean_task
@@ -50,7 +51,11 @@ def read_episodes(listing: Listing) -> list[Episode]:
     if not episodes:
         raise SourceError(f"{source.path} lists no episodes.")
     _check_configured_cameras(source, episodes)
-    completed = [_complete(episode, source) for episode in episodes]
+    roles_of = cache(lambda cameras: assign_roles(cameras, source.cameras))
+    completed = [
+        _complete(episode, source, roles_of(tuple(track.camera for track in episode.tracks)))
+        for episode in episodes
+    ]
     absent = Counter(camera for e in episodes if e.tracks for camera in e.absent_cameras)
     if absent:
         listing.notes.append(f"no files for camera {', '.join(absent)}; using the other cameras")
@@ -71,10 +76,9 @@ def _check_configured_cameras(source: Source, episodes: list[Episode]) -> None:
             )
 
 
-def _complete(episode: Episode, source: Source) -> Episode:
+def _complete(episode: Episode, source: Source, roles: dict[str, CameraRole]) -> Episode:
     """Apply the source's settings, and the limits."""
     tracks = {track.camera: track for track in episode.tracks}
-    roles = assign_roles(tracks, source.cameras)
     task = clean_task(episode.task) or clean_task(source.task)
     error = episode.error
     if len(tracks) > MAX_CAMERAS:

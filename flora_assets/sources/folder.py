@@ -15,7 +15,7 @@ Videos = dict[PurePosixPath, Track]
 
 
 def recognises(listing: Listing) -> bool:
-    return bool(listing.with_suffix(*VIDEO_SUFFIXES))
+    return listing.has_suffix(*VIDEO_SUFFIXES)
 
 
 def read(listing: Listing) -> Iterator[Episode]:

@@ -21,7 +21,7 @@ _ALOHA_FPS, _ROBOMIMIC_FPS = 50, 20
 
 
 def recognises(listing: Listing) -> bool:
-    return bool(listing.with_suffix(*_SUFFIXES))
+    return listing.has_suffix(*_SUFFIXES)
 
 
 def read(listing: Listing) -> Iterator[Episode]:

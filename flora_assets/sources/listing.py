@@ -50,10 +50,16 @@ class Listing:
         if text not in self.notes:
             self.notes.append(text)
 
+    def has_suffix(self, *suffixes: str) -> bool:
+        return any(self._named(suffixes))
+
     def with_suffix(self, *suffixes: str) -> dict[PurePosixPath, File]:
+        return {PurePosixPath(name): file for name, file in self._named(suffixes)}
+
+    def _named(self, suffixes: tuple[str, ...]) -> Iterator[tuple[str, File]]:
         lone = PurePosixPath(self.source.path).name
-        paths = {PurePosixPath(name or lone): file for name, file in self.files.items()}
-        return {path: file for path, file in paths.items() if path.suffix.lower() in suffixes}
+        named = ((name or lone, file) for name, file in self.files.items())
+        return ((name, file) for name, file in named if name.lower().endswith(suffixes))
 
     def inspect(self, file: File, reader: str, look: Callable[[str], Any]) -> Any:
         """What `look` finds at the file's URI, as JSON would give it back."""

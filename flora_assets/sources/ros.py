@@ -22,7 +22,7 @@ _MOST_LATENCY = 5 * SECOND
 
 
 def recognises(listing: Listing) -> bool:
-    return bool(listing.with_suffix(".mcap"))
+    return listing.has_suffix(".mcap")
 
 
 def read(listing: Listing) -> Iterator[Episode]:

@@ -22,6 +22,8 @@ Packet: TypeAlias = "av.Packet[VideoStream]"
 
 # Playlist formats would make FFmpeg open whatever files or URLs a "video" names.
 _OPTIONS = {"fflags": "+genpts", "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf"}
+# A short track's packets are read once, for its index and its frames.
+_MOST_KEPT_BYTES = 2**24
 
 
 def unreadable(uri: str, reason: object) -> EpisodeError:
@@ -80,6 +82,7 @@ class VideoFile:
         seconds = min(track.end_s or whole_s, whole_s) - (track.start_s or 0)
         check_limits(track.uri, stream.width, stream.height, seconds)
 
+        self._kept: list[tuple[int, Packet]] = []
         hashes, keys = self._index_packets(track)
         self._pts = sorted(hashes)
         self.keyframes: Sequence[int] = [n for n, pts in enumerate(self._pts) if pts in keys]
@@ -96,10 +99,13 @@ class VideoFile:
             self._origin + float(seconds / self._tick) - self._period / 2
             for seconds in (track.start_s or 0.0, track.end_s or float("inf"))
         )
-        hashes, keys, latest = {}, set(), self._origin
+        hashes, keys, latest, size = {}, set(), self._origin, 0
         for pts, packet in self._packets_from(int(start + self._period / 2)):
             if (pts if packet.dts is None else packet.dts) >= end:
                 break
+            self._kept.append((pts, packet))
+            if (size := size + packet.size) > _MOST_KEPT_BYTES:
+                self._kept.clear()
             if start <= pts < end and not packet.is_discard:
                 if packet.is_corrupt:
                     raise unreadable(self._uri, "the video is cut off or damaged")
@@ -167,12 +173,14 @@ class VideoFile:
         decoder.flush_buffers()  # An earlier pass has drained it.
         unseen, order = set(wanted), deque(wanted)
         held: list[Packet] = []
-        for pts, packet in self._packets_from(wanted[0]):
+        is_fed = False
+        for pts, packet in self._kept or self._packets_from(wanted[0]):
             # In an open GOP, a frame shown before this keyframe may yet come, and need `held`.
             if packet.is_keyframe and held and order[0] >= pts:
-                yield from decoder.decode(None)
-                decoder.flush_buffers()
-                held.clear()
+                if is_fed:
+                    yield from decoder.decode(None)
+                    decoder.flush_buffers()
+                held, is_fed = [], False
             held.append(packet)
             if pts not in unseen:
                 continue
@@ -180,7 +188,7 @@ class VideoFile:
                 if can_skip:
                     decoder.skip_frame = "DEFAULT" if needed is packet else "NONREF"
                 yield from decoder.decode(needed)
-            held.clear()
+            held, is_fed = [], True
             unseen.remove(pts)
             if not unseen:
                 break
