@@ -1,6 +1,7 @@
 from fractions import Fraction
 from functools import cache
 from itertools import accumulate, pairwise
+from unittest.mock import patch
 
 import av
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from flora_assets.errors import EpisodeError
 from flora_assets.sources.footage import probe
+from flora_assets.video import videofile
 from flora_assets.video.clock import Clock
 from flora_assets.video.recording import Track
 from flora_assets.video.videofile import open_video
@@ -55,18 +57,21 @@ def encoded(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
+@pytest.mark.parametrize("kept", [0, 2**30], ids=["read twice", "kept in memory"])
 @settings(max_examples=40)
 @given(wanted=st.sets(st.integers(0, FRAMES - 1), min_size=1, max_size=12))
-def test_sparse_decoding_gives_the_pixels_of_a_full_decode(encoded, name, wanted):
+def test_sparse_decoding_gives_the_pixels_of_a_full_decode(encoded, name, kept, wanted):
     path, full = encoded(name)
-    with open_video(track(path)) as video:
+    with patch.object(videofile, "_MOST_KEPT_BYTES", kept), open_video(track(path)) as video:
         assert len(video.clock.times) == len(full) == FRAMES
         for index, frame in zip(sorted(wanted), video.frames(sorted(wanted)), strict=True):
             assert np.array_equal(frame.to_ndarray(), full[index])
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
-def test_a_part_of_a_file_may_start_at_any_frame(encoded, name):
+@pytest.mark.parametrize("kept", [0, 2**30], ids=["read twice", "kept in memory"])
+def test_a_part_of_a_file_may_start_at_any_frame(encoded, name, kept, monkeypatch):
+    monkeypatch.setattr(videofile, "_MOST_KEPT_BYTES", kept)
     path, full = encoded(name)
     for first in range(FRAMES - 5):
         with open_video(track(path, start_s=first / 30, end_s=(first + 5) / 30)) as video:
