@@ -31,22 +31,26 @@ class Painter:
         self._planes = _planes(self._picture)
         for plane, black in zip(self._planes, (0, 128, 128), strict=True):
             plane[:] = black
+        self._shown: Sequence[av.VideoFrame | None] = [None] * len(canvas.panels)
+        self._jpeg = b""
 
     def paint(self, frames: Sequence[av.VideoFrame]) -> bytes:
-        """One frame a panel."""
-        panels = zip(frames, self._canvas.panels, self._scalers, strict=True)
-        self._compose([_scale(*panel) for panel in panels])
-        self._picture.pts = None  # The encoder numbers it, and refuses a number twice.
-        return b"".join(bytes(packet) for packet in self._encode(self._picture))
+        """One frame a panel. Close times often fall on one frame, which is painted once."""
+        panels = zip(frames, self._shown, self._canvas.panels, self._scalers, strict=True)
+        changed = [(new, panel, scaler) for new, old, panel, scaler in panels if new is not old]
+        for frame, panel, scaler in changed:
+            self._place(_scale(frame, panel, scaler), panel)
+        if changed:
+            self._picture.pts = None  # The encoder numbers it, and refuses a number twice.
+            self._jpeg = b"".join(bytes(packet) for packet in self._encode(self._picture))
+        self._shown = frames
+        return self._jpeg
 
-    def _compose(self, views: list[av.VideoFrame]) -> None:
-        for panel, view in zip(self._canvas.panels, views, strict=True):
-            for plane, source, step in zip(self._planes, _planes(view), (1, 2, 2), strict=True):
-                upright = (
-                    np.rot90(source, turns) if (turns := panel.camera.rotation // 90) else source
-                )
-                top, left = panel.y // step, panel.x // step
-                plane[top : top + upright.shape[0], left : left + upright.shape[1]] = upright
+    def _place(self, view: av.VideoFrame, panel: Panel) -> None:
+        for plane, source, step in zip(self._planes, _planes(view), (1, 2, 2), strict=True):
+            upright = np.rot90(source, turns) if (turns := panel.camera.rotation // 90) else source
+            top, left = panel.y // step, panel.x // step
+            plane[top : top + upright.shape[0], left : left + upright.shape[1]] = upright
 
 
 def _scale(frame: av.VideoFrame, panel: Panel, scaler: VideoReformatter) -> av.VideoFrame:

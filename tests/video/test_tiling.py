@@ -13,7 +13,7 @@ from flora_assets.video.recording import Camera
 from flora_assets.video.render import Clip
 from flora_assets.video.roles import assign_roles
 from tests.support.builders import discover, jpegs_at, probed
-from tests.support.painted import write_frames
+from tests.support.painted import write_frames, write_video
 
 SIZES = st.sampled_from([(640, 480), (1280, 720), (256, 256), (720, 1280), (1920, 1080), (84, 84)])
 ROLES = ("main", "left_wrist", "right_wrist", "side")
@@ -98,6 +98,22 @@ def test_colours_reach_the_jpeg(colour, tmp_path):
     write_frames("data/v.mp4", [np.full((96, 128, 3), colour, np.uint8)] * 3)
     (jpeg,) = jpegs_at(probed(discover(tmp_path / "data")[0]["v"]), [0])
     assert Image.open(io.BytesIO(jpeg)).getpixel((60, 40)) == pytest.approx(colour, abs=4)
+
+
+def test_a_repeated_frame_is_painted_as_it_would_be_alone(tmp_path):
+    """The wrist camera moves on while the main one repeats a frame, and then both repeat."""
+    write_video("data/e/cam_high.mp4", 1, 4, 2)
+    write_video("data/e/cam_left_wrist.mp4", 2, 10, 5)
+    recording = probed(discover(tmp_path / "data")[0]["e"])
+    canvas, times = mosaic(recording.cameras, 40_000), tuple(range(0, 2_000_000, 70_000))
+
+    def painted(*times):
+        ((_, (jpegs,)),) = decode(recording, [[Clip(canvas, times, times)]])
+        return jpegs
+
+    together = painted(*times)
+    assert together == [jpeg for time in times for jpeg in painted(time)]
+    assert 10 <= len(set(together)) < len(times)
 
 
 def test_frames_are_dropped_as_their_requests_leave(tmp_path):
