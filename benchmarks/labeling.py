@@ -2,8 +2,11 @@
 
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from pathlib import Path
+from statistics import fmean
 
 import flora_assets
 from benchmarks import footage
@@ -34,38 +37,41 @@ def label(url, source, labels=LABELS, *flags):
 
 
 def cpu():
-    h264 = footage.long_gop_h264(Path("h264").absolute(), 24)
+    h264 = [footage.long_gop_h264(Path(f"h264-{n}").absolute(), n) for n in (1, 24)]
+    packed = [av1(1), av1(EPISODES)]
     with model_server() as url:
 
-        def cost(source, labels):
+        def cost(sources, labels):
             """Start-up is what the command takes for one episode, less an episode's share."""
-            few, one = label(url, single[source], labels)[0].cpu_s, units[single[source]]
-            many, whole = label(url, source, labels)[0].cpu_s, unit_since(source)
+            (few, one), (many, whole) = (
+                beside_unit(source, lambda source: label(url, source, labels)[0].cpu_s)
+                for source in sources
+            )
             return f"{(many - few) / (whole - one):.2f} D, and {many / whole:.2f} with start-up"
 
-        def unit_since(source):
-            """A shared machine's speed drifts, so D is timed on both sides of a run."""
-            before, units[source] = units[source], footage.decode_seconds(source)
-            return (before + units[source]) / 2
-
-        packed = av1(EPISODES)
-        single = {packed: av1(1), h264: footage.long_gop_h264(Path("h264-1").absolute(), 1)}
-        units = {each: footage.decode_seconds(each) for each in (*single.values(), h264)}
-        report("CPU for segments, long-GOP H.264", cost(h264, ["segments"]), "1.0")
-        units[packed] = footage.decode_seconds(packed)
         report("CPU for segments, LeRobot AV1", cost(packed, ["segments"]), "0.5")
-        ours, theirs = cost(packed, ["segments", "captions"]), _refiner_seconds(url)
-        peer = (
-            f"half of Refiner's {f'{theirs / unit_since(packed):.2f}' if theirs else '(not run)'}"
-        )
-        report("CPU for segments and captions, AV1", ours, peer)
+        report("CPU for segments, long-GOP H.264", cost(h264, ["segments"]), "1.0")
+        peer = "(not run)"
+        if "REFINER_PYTHON" in os.environ:
+            theirs, unit = beside_unit(av1(EPISODES), partial(_refiner_seconds, url))
+            peer = f"{theirs / unit:.2f}"
+        ours = cost(packed, ["segments", "captions"])
+        report("CPU for segments and captions, AV1", ours, f"half of Refiner's {peer}")
         report("CPU for all five labels, AV1", cost(packed, LABELS), "2.5")
 
 
-def _refiner_seconds(url):
-    if not (python := os.environ.get("REFINER_PYTHON")):
-        return None
-    script, dataset = Path(__file__).with_name("peer.py"), av1(EPISODES)
+def beside_unit(source, work):
+    """What `work` returns, and D. A shared machine's speed drifts, so D is timed all the while."""
+    units = []
+    with ThreadPoolExecutor(1) as thread:
+        working = thread.submit(work, source)
+        while not (units and working.done()):
+            units.append(footage.decode_seconds(source))
+    return working.result(), fmean(units)
+
+
+def _refiner_seconds(url, dataset):
+    python, script = os.environ["REFINER_PYTHON"], Path(__file__).with_name("peer.py")
     offline = {"MACRODATA_BASE_URL": "http://127.0.0.1:9", "OPENAI_API_KEY": "dummy"}
     command = [python, "-P", script, av1(1), dataset, footage.CAMERA, url]
     printed = subprocess.check_output(command, env=os.environ | offline, text=True)
