@@ -107,6 +107,7 @@ def test_no_failed_or_held_label_enters_and_each_can_say_why(
 
 
 @pytest.mark.finishes
+@pytest.mark.slow
 def test_editing_the_taxonomy_calls_no_model_and_listed_recipes_follow(film, label, flora, query):
     Path("flora.toml").write_text('recipes = "all.toml"')
     label(film(0))

@@ -9,7 +9,7 @@ from tests.support.painted import write_episode
 
 
 def test_the_demo_writes_all_five_labels_with_the_tiny_model(flora, query):
-    Path("flora.toml").write_text('preset = "tiny"\n[models]\nmax_frames = 4')
+    Path("flora.toml").write_text('preset = "tiny"\n[models]\nmax_frames = 4\nmax_pixels = 16384')
     run = flora("demo")
     assert "only prove the installation" in run.err
     assert query("SELECT DISTINCT model, status FROM model_calls") == [(TINY_MODEL, "ok")]

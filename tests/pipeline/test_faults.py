@@ -41,6 +41,7 @@ def tables(query):
     return lambda lake: {view: sorted(map(repr, query(f"FROM {view}", lake))) for view in views}
 
 
+@pytest.mark.slow
 def test_killed_runs_end_with_the_tables_of_an_unbroken_one(server, label, query, tables, rubric):
     Path("flora.toml").write_text("[batches]\nmax_episodes = 2")
     for number in range(6):

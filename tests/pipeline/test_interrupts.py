@@ -12,7 +12,12 @@ NO_PERIODIC_SAVE = "from flora_assets.models import answers; answers._SAVE_EVERY
 
 @pytest.mark.parametrize(
     ("stop", "batch"),
-    [(signal.SIGTERM, 5), (signal.SIGINT, 5), (signal.SIGTERM, 2), (signal.SIGINT, 2)],
+    [
+        (signal.SIGTERM, 5),
+        pytest.param(signal.SIGINT, 5, marks=pytest.mark.slow),
+        pytest.param(signal.SIGTERM, 2, marks=pytest.mark.slow),
+        (signal.SIGINT, 2),
+    ],
 )
 def test_a_signal_saves_every_answer_so_far(server, label, query, stop, batch):
     Path("flora.toml").write_text(f"[models]\nin_flight = 1\n[batches]\nmax_episodes = {batch}")

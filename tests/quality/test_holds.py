@@ -59,6 +59,7 @@ def add_episodes(numbers):
         write_episode("data", number, 0.4)
 
 
+@pytest.mark.slow
 def test_a_frozen_or_black_camera_is_labeled_and_flagged(server, flora, query, held, webhook):
     server.looks = False
     noise = np.random.default_rng(0).integers(0, 12, (30, 96, 128, 3), np.uint8)
@@ -86,6 +87,7 @@ def test_a_frozen_or_black_camera_is_labeled_and_flagged(server, flora, query, h
     assert held() == []
 
 
+@pytest.mark.slow
 def test_drift_holds_a_batch_until_it_is_accepted(server, flora, label, held, drift):
     Path("flora.toml").write_text(f"{SMALL}[batches]\nmax_episodes = 12")
     server.intercept = lambda call: "Score: 1" if call.episode >= 24 else None

@@ -61,6 +61,7 @@ def nearest_frame(page, video):
 
 
 @pytest.mark.finishes
+@pytest.mark.slow
 def test_real_footage_is_played_corrected_and_mixed(server, label, flora, footage, tab):
     server.looks = False
     server.intercept = lambda call: (

@@ -130,6 +130,7 @@ def test_the_trainers_loss_covers_the_answers_tokens_only(data):
     assert result.training_loss == pytest.approx(total / 16, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_rewarder_trains_its_vision_slower_resumes_and_labels(data, run, flora, query):
     data("rewarder")
     assert (
