@@ -101,6 +101,19 @@ def test_the_schedule_finishes_a_failed_run_and_the_sensor_does_not(server, conf
     assert tick(backfill) == []
 
 
+def test_a_source_that_is_no_longer_watched_is_still_backfilled(server, configure, tick, query):
+    arrive(0)
+    server.intercept = lambda call: error(401, "no key")
+    tick(new_episodes)
+    server.intercept = lambda call: None
+    config = Path("flora.toml")
+    config.write_text(config.read_text().replace('[[sources]]\npath = "data"\n', ""))
+    arrive(1)
+    assert tick(new_episodes) == []
+    assert tick(backfill) == ["data-00001"]
+    assert query("SELECT episode_id, status FROM outcome_rewards") == [("data/ep0", "ok")]
+
+
 def test_stale_labels_are_relabeled_only_by_a_setting(server, configure, tick, query):
     arrive(0)
     tick(new_episodes)
