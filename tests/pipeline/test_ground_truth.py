@@ -26,8 +26,11 @@ def predicted(query, episode_id):
 
 @pytest.mark.parametrize(
     ("cameras", "settings"),
-    [(3, ""), (1, '[segments]\nprofile = "long"'), (1, '[models]\ntransport = "images"')],
-    ids=["three cameras", "long windows", "images"],
+    [
+        pytest.param(3, "", id="three cameras"),
+        pytest.param(1, '[segments]\nprofile = "long"', id="long windows", marks=pytest.mark.slow),
+        pytest.param(1, '[models]\ntransport = "images"', id="images", marks=pytest.mark.slow),
+    ],
 )
 def test_the_truth_comes_back(server, label, query, rubric, cameras, settings):
     Path("flora.toml").write_text(settings)

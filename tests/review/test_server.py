@@ -33,6 +33,7 @@ def labeled(server, label):
 
 
 @pytest.mark.finishes
+@pytest.mark.slow
 def test_corrections_reach_clips_and_references_and_outlive_relabeling(
     labeled, client, server, label, flora, query
 ):
