@@ -1,9 +1,13 @@
 """The tables of labeling."""
 
+from typing import TYPE_CHECKING
+
 import polars as pl
 
-from flora_assets.config.schema import LabelName
 from flora_assets.lake.table import FLAG, INTEGER, MOMENT, REAL, TEXT, Table
+
+if TYPE_CHECKING:  # The settings would add a tenth to `flora sql`.
+    from flora_assets.config.schema import LabelName
 
 _EPISODE = {"episode_id": (TEXT, "`<dataset>/<key>`.")}
 _DATASET = {"dataset": (TEXT, "The dataset's name.")}
@@ -228,7 +232,7 @@ PINS = Table(
     partition=None,
 )
 
-LABEL_TABLES: dict[LabelName, Table] = {
+LABEL_TABLES: dict["LabelName", Table] = {
     "segments": SEGMENTS,
     "captions": CAPTIONS,
     "outcome": OUTCOME_REWARDS,

@@ -90,8 +90,15 @@ def test_a_source_that_cannot_be_read_costs_the_others_nothing(label):
     assert label("empty", "data", "--only", "outcome", status=3) == {"outcome": 1}
 
 
-def test_help_imports_nothing_heavy():
-    code = "import sys, flora_assets.cli.app; print(*sys.modules)"
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [
+        ("app", {"dagster", "polars", "av", "pydantic", "duckdb"}),
+        ("sql", {"dagster", "av", "flora_assets.config.schema"}),
+    ],
+)
+def test_help_and_sql_import_nothing_that_they_do_not_need(module, heavy):
+    code = f"import sys, flora_assets.cli.app, flora_assets.cli.{module}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "typer" in modules
-    assert not {"dagster", "polars", "av", "pydantic", "duckdb"} & set(modules)
+    assert not heavy & set(modules)
