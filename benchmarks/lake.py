@@ -9,13 +9,13 @@ from pathlib import Path
 from benchmarks.measure import measure, report
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Source
+from flora_assets.ingest.datasets import save_dataset
 from flora_assets.lake.catalog import TABLES
+from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
-from flora_assets.lake.upkeep import tidy
 from flora_assets.pipeline.backlog import backlog
-from flora_assets.pipeline.datasets import remember
-from flora_assets.pipeline.order import Terms, place_orders
-from flora_assets.review.listing import Filters
+from flora_assets.pipeline.plan import LabelOptions, plan_labeling
+from flora_assets.review.episode_list import Filters
 from flora_assets.review.pages import Pages
 from tests.support.painted import write_video
 from tests.support.synthetic import CLIPS_AN_EPISODE, synthetic_lake
@@ -33,10 +33,10 @@ def _find(location, source, times):
     for _ in range(times):
         for staged in sorted(Path(f"{source}-staged").iterdir())[:10]:
             staged.rename(Path(source, staged.name))
-        (order,), _ = place_orders(lake, [Source(path=source)], settings, Terms())
-        remember(lake, order.dataset)
-        assert order.intake.admit(settings.batches)
-        assert backlog(lake, order.dataset, order.steps)
+        (plan,), _ = plan_labeling(lake, [Source(path=source)], settings, LabelOptions())
+        save_dataset(lake, plan.dataset)
+        assert plan.changes.ingest(settings.batches)
+        assert backlog(lake, plan.dataset, plan.steps)
 
 
 def _source(name, episodes):

@@ -4,8 +4,8 @@ import tomllib
 
 from flora_assets.config.rubric import Rubric
 from flora_assets.config.schema import LABELS
-from flora_assets.labeling.captions import Captions, Segment
-from flora_assets.labeling.registry import labeler_for
+from flora_assets.labels.captions import Captions, Segment
+from flora_assets.labels.registry import labeler_for
 from flora_assets.video.clock import SECOND
 from tests.support.builders import RUBRIC, recording, spec
 
@@ -18,7 +18,7 @@ def tokens():
         episode = recording(EPISODE_S, 30, roles=roles)
         for label in LABELS:
             requests = [question.request for question in _labeler(label, episode).plan(episode)]
-            clips = [clip for request in requests for clip in request.clips]
+            clips = [clip for request in requests for clip in request.frame_plans]
             frames = sum(len(clip.times) for clip in clips)
             vision = sum(
                 len(c.times) // 2 * c.canvas.width * c.canvas.height // 32**2 for c in clips

@@ -1,56 +1,5 @@
-"""The definitions with each op as a Kubernetes Job, and GPUs for those that start a vLLM."""
+"""The module that Kubernetes deployments load. The code is in `orchestration.cluster`."""
 
-import os
-from typing import Any
+from flora_assets.orchestration.cluster import defs
 
-import dagster as dg
-from dagster_k8s import k8s_job_executor
-
-from flora_assets.config.schema import ROLES, GpuPods
-from flora_assets.definitions import definitions
-from flora_assets.resources.options import current_settings
-
-
-def _gpu_pod(gpus: int, pods: GpuPods) -> dict[str, Any]:
-    resources = {
-        "nvidia.com/gpu": str(gpus),
-        "cpu": str(gpus * pods.cpus_per_gpu),
-        "memory": f"{gpus * pods.memory_gib_per_gpu}Gi",
-    }
-    return {
-        "container_config": {
-            "image": os.environ["FLORA_GPU_IMAGE"],
-            "resources": {"requests": resources, "limits": resources},
-            "env": [{"name": "HF_HOME", "value": "/weights"}],
-            "volume_mounts": [
-                {"name": "weights", "mount_path": "/weights"},
-                {"name": "shared-memory", "mount_path": "/dev/shm"},
-            ],
-        },
-        "pod_spec_config": {
-            "node_selector": pods.node_selector,
-            "tolerations": list(pods.tolerations),
-            "volumes": [
-                {"name": "weights", "persistent_volume_claim": {"claim_name": "flora-weights"}},
-                {"name": "shared-memory", "empty_dir": {"medium": "Memory"}},
-            ],
-        },
-    }
-
-
-@dg.configured(k8s_job_executor, config_schema={})
-def job_an_op(_: object) -> dict[str, Any]:
-    """flora.toml is read as each run starts."""
-    settings = current_settings()
-    models = {role: settings.model(role) for role in ROLES}
-    return {
-        "service_account_name": "flora",  # A step has no business creating Jobs.
-        "per_step_k8s_config": {
-            role: _gpu_pod(model.gpus, settings.gpu_pods)
-            for role, model in models.items()
-            if model.backend == "vllm"
-        },
-    }
-
-
-defs = definitions(job_an_op)
+__all__ = ["defs"]

@@ -2,11 +2,11 @@
 
 import dagster as dg
 
-from flora_assets.assets import checks, curation, jobs, labels, training, upkeep, video
+from flora_assets.assets import checks, curation, jobs, labels, maintenance, training, video
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions, budget_resource, settings_resource
 from flora_assets.resources.progress import progress_resource
-from flora_assets.sensors import arrivals, backfill, failures, landings
+from flora_assets.sensors import arrivals, backfill, failures, postprocess
 
 
 def definitions(
@@ -18,14 +18,14 @@ def definitions(
             [video, labels, checks, curation, training], include_specs=True
         ),
         asset_checks=[checks.checks],
-        jobs=[jobs.label_batch, jobs.finish_batch, jobs.curate, upkeep.tidy_lake],
+        jobs=[jobs.label_batch, jobs.finish_batch, jobs.curate, maintenance.tidy_lake],
         sensors=[
             arrivals.new_episodes,
-            landings.labeled_batches,
-            landings.changed_clips,
+            postprocess.labeled_batches,
+            postprocess.changed_clips,
             failures.failed_runs,
         ],
-        schedules=[backfill.backfill, upkeep.nightly_tidy],
+        schedules=[backfill.backfill, maintenance.nightly_tidy],
         resources={
             "lake": LakeResource(),
             "options": RunOptions(),

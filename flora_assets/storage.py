@@ -20,7 +20,7 @@ _EXTRAS = {"s3": ("s3", "s3fs"), "hf": ("hub", "huggingface_hub")}
 @dataclass(frozen=True)
 class File:
     uri: str
-    stamp: str
+    fingerprint: str
     """Size with modification time or ETag. It only says when to hash again."""
     modified: datetime | None
 

@@ -10,9 +10,9 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import MODEL_CALLS
-from flora_assets.lake.upkeep import tidy
 from tests.support.painted import write_episode, write_lerobot_v3
 from tests.support.processes import finish, start
 

@@ -14,7 +14,7 @@ from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import LABEL_TABLES
 from flora_assets.pipeline.checking import check_batch, current_results
-from flora_assets.pipeline.progress import Progress
+from flora_assets.progress import Progress
 from flora_assets.quality.catalog import CHECKS
 from flora_assets.resources.lake import LakeResource
 

@@ -24,7 +24,7 @@ from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import CAPTIONS, DENSE_REWARDS, OUTCOME_REWARDS, RUBRIC_REWARDS
-from flora_assets.pipeline.finishing import write_skills_and_clips
+from flora_assets.pipeline.postprocess import write_skills_and_clips
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import dagster as dg
 
 from flora_assets.lake.tables import LABEL_TABLES
-from flora_assets.pipeline.finishing import Unfinished
+from flora_assets.pipeline.postprocess import PostprocessJob
 from flora_assets.quality.catalog import CHECKS
 
 _LABELING = ["episodes", "windows", *(table.name for table in LABEL_TABLES.values())]
@@ -51,7 +51,7 @@ def request_steps(
     )
 
 
-def request_finish(work: Unfinished) -> dg.RunRequest:
+def request_postprocessing(work: PostprocessJob) -> dg.RunRequest:
     checks = [dg.AssetCheckKey(dg.AssetKey(check.asset), check.name) for check in CHECKS]
     return dg.RunRequest(
         work.key,

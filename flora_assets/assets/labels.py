@@ -6,13 +6,13 @@ import dagster as dg
 
 from flora_assets.assets.reporting import batch_spec, report
 from flora_assets.config.schema import LABELS, ROLE_OF, RoleName
-from flora_assets.labeling.spec import LabelSpec
+from flora_assets.inference.budget import Budget
+from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Table
 from flora_assets.lake.tables import LABEL_TABLES, SEGMENTS, WINDOWS
-from flora_assets.models.budget import Budget
+from flora_assets.pipeline.context import RunContext
 from flora_assets.pipeline.label import label_batch
-from flora_assets.pipeline.progress import Progress
-from flora_assets.pipeline.run import Run
+from flora_assets.progress import Progress
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions
 
@@ -39,7 +39,9 @@ def _labeled_by(role: RoleName, group: str, reads: Table) -> dg.AssetsDefinition
             steps = [
                 s for s, spec in known.items() if spec.label in selected and _runs(spec, options)
             ]
-            written = list(label_batch(batch, steps, Run(progress, budget, options.retry_failed)))
+            written = list(
+                label_batch(batch, steps, RunContext(progress, budget, options.retry_failed))
+            )
         for label in selected:
             yield report(
                 tables[label], [each for each in written if known[each.step].label == label]

@@ -10,9 +10,9 @@ from sqlalchemy.exc import IntegrityError
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from flora_assets.identity import digest
+from flora_assets.ingest.batch import StepOutput
 from flora_assets.lake.table import Row, Table
 from flora_assets.notices import REVIEW_PORT, model_notices
-from flora_assets.pipeline.batch import Written
 
 BATCHES = dg.DynamicPartitionsDefinition(name="batches")
 
@@ -45,7 +45,7 @@ def table_spec(table: Table, group: str, deps: Sequence[Table], **options: Any) 
     )
 
 
-def report(table: Table, written: Sequence[Written]) -> dg.MaterializeResult[None]:
+def report(table: Table, written: Sequence[StepOutput]) -> dg.MaterializeResult[None]:
     rows = pl.concat([table.frame([]), *(each.rows for each in written)])
     metadata: dict[str, Any] = {"dagster/partition_row_count": rows.height, "rows": rows.height}
     if "status" in rows.columns:

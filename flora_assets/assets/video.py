@@ -4,8 +4,8 @@ import dagster as dg
 
 from flora_assets.assets.reporting import batch_spec, report
 from flora_assets.lake.tables import EPISODES, WINDOWS
-from flora_assets.pipeline.progress import Progress
 from flora_assets.pipeline.survey import plan_windows, read_episodes
+from flora_assets.progress import Progress
 from flora_assets.resources.lake import LakeResource
 
 

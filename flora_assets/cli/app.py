@@ -86,14 +86,17 @@ def label(
     """Label whatever in the sources is not labeled yet."""
     from flora_assets.cli.flags import choose_sources, settings_with_flags
     from flora_assets.cli.label import run_dry, run_label
-    from flora_assets.pipeline.order import Terms
+    from flora_assets.pipeline.plan import LabelOptions
 
     spending = None if max_cost is None else {"max_cost": max_cost}
     settings = settings_with_flags(
         config, server, model, rubric, only, preset=preset, spending=spending
     )
     chosen = choose_sources(settings, sources, task=task, name=name, fps=fps)
-    run, terms = run_dry if dry_run else run_label, Terms(retry_failed, relabel=not keep_stale)
+    run, terms = (
+        run_dry if dry_run else run_label,
+        LabelOptions(retry_failed, relabel=not keep_stale),
+    )
     raise typer.Exit(run(lake, chosen, settings, terms, as_json=output == "json"))
 
 

@@ -8,7 +8,7 @@ from typing import Self
 from rich import progress as rich
 
 from flora_assets.cli.terminal import count, say, stderr
-from flora_assets.pipeline.progress import Progress
+from flora_assets.progress import Progress
 
 _MOST_WARNINGS = 10
 _CURRENT: ContextVar[rich.Task] = ContextVar("bar")  # Batches side by side are at different steps.

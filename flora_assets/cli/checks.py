@@ -10,12 +10,12 @@ from flora_assets.cli.finishing import finish_and_curate
 from flora_assets.cli.terminal import count, show, show_json, show_table
 from flora_assets.config.load import load_settings
 from flora_assets.errors import UsageError
+from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect, named_queries
-from flora_assets.pipeline.baseline import pin
-from flora_assets.pipeline.datasets import remembered
-from flora_assets.pipeline.finishing import adopt_rules
-from flora_assets.pipeline.holds import accept
+from flora_assets.pipeline.postprocess import apply_curation_settings
+from flora_assets.quality.baseline import pin
+from flora_assets.quality.holds import accept
 
 _TOTALS = """
     SELECT dataset, check_name,
@@ -29,7 +29,7 @@ _TOTALS = """
 
 def run_check(location: str, config: Path | None, *, as_json: bool) -> int:
     settings, lake = load_settings(config), Lake.open(location, to_write=True)
-    finish_and_curate(lake, adopt_rules(lake, settings), settings)
+    finish_and_curate(lake, apply_curation_settings(lake, settings), settings)
     views = connect(lake)
     totals, failed = views.sql(_TOTALS).pl(), views.sql(named_queries()["failed_checks"]).pl()
     if as_json:
@@ -68,7 +68,7 @@ def run_accept(location: str, targets: list[str], check: str | None, reason: str
 
 def run_baseline(location: str, dataset: str, batches: list[str], *, rolling: bool) -> None:
     lake = Lake.open(location, to_write=True)
-    if dataset not in (known := remembered(lake)):
+    if dataset not in (known := load_datasets(lake)):
         raise UsageError(f"The lake has no dataset {dataset}, only {', '.join(known)}.")
     if rolling and batches:
         raise UsageError("--rolling takes no batches.")

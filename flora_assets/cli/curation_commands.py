@@ -82,10 +82,10 @@ def export(
     """Write labels or a manifest in a trainer's format."""
     from flora_assets.cli.terminal import say, show
     from flora_assets.export.formats import export
-    from flora_assets.export.shipment import gather
+    from flora_assets.export.job import gather
 
-    shipment = gather(lake, manifest, dataset, repo_id or f"local/{out.name}", link=link)
-    for line in export(form, shipment, out):
+    job = gather(lake, manifest, dataset, repo_id or f"local/{out.name}", link=link)
+    for line in export(form, job, out):
         show(line)
-    for notice in shipment.notices:
+    for notice in job.notices:
         say(notice, "yellow")

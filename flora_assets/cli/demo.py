@@ -15,8 +15,8 @@ from flora_assets.demo.dataset import RECIPE, RUBRIC, draw_dataset
 from flora_assets.errors import InfeasibleError
 from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect
-from flora_assets.pipeline.holds import accept
-from flora_assets.pipeline.order import Terms
+from flora_assets.pipeline.plan import LabelOptions
+from flora_assets.quality.holds import accept
 from flora_assets.storage import to_uri
 
 
@@ -36,7 +36,7 @@ def run_demo(
     settings = settings_with_flags(config, servers, model, [str(folder / RUBRIC)], ",".join(LABELS))
     sources = choose_sources(settings, [str(folder)], embodiment="drawn")
     settings = settings.model_copy(update={"recipes": ()})
-    status = run_label(lake, sources, settings, Terms())
+    status = run_label(lake, sources, settings, LabelOptions())
     if status != 1:
         _mix(folder, lake, settings)
     flora = "flora" if which("flora") else shlex.quote(sys.argv[0])

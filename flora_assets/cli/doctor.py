@@ -7,10 +7,10 @@ from dataclasses import asdict
 from flora_assets.cli.terminal import say, show, show_json
 from flora_assets.config.schema import Model, Settings
 from flora_assets.errors import FloraError, require_extra
-from flora_assets.labeling.registry import made_up_requests
-from flora_assets.labeling.spec import LabelSpec, specs_of
-from flora_assets.models.backends import LOCAL_NEEDS, examine
-from flora_assets.models.doctor import Finding
+from flora_assets.inference.backends import LOCAL_NEEDS, examine
+from flora_assets.inference.preflight import ServerCheck
+from flora_assets.labels.registry import example_requests
+from flora_assets.labels.spec import LabelSpec, label_specs
 from flora_assets.notices import model_notices
 
 _LONG_EPISODE_S = 120
@@ -19,7 +19,7 @@ _STYLES = {"ok": "green", "failed": "red", "unknown": "yellow"}
 
 def run_doctor(settings: Settings, *, as_json: bool) -> int:
     by_model: dict[Model, list[LabelSpec]] = defaultdict(list)
-    for spec in specs_of(settings).values():
+    for spec in label_specs(settings).values():
         if spec.label in settings.labels and spec.step != "rubric":
             by_model[spec.model].append(spec)
     rows = []
@@ -42,12 +42,14 @@ def run_doctor(settings: Settings, *, as_json: bool) -> int:
     return int("failed" in statuses)
 
 
-def _examine(model: Model, specs: list[LabelSpec]) -> list[Finding]:
-    requests = [each for spec in specs for each in made_up_requests(spec, _LONG_EPISODE_S)]
+def _examine(model: Model, specs: list[LabelSpec]) -> list[ServerCheck]:
+    requests = [each for spec in specs for each in example_requests(spec, _LONG_EPISODE_S)]
     try:
         if model.is_local:
             require_extra("local", *LOCAL_NEEDS)
-            return [Finding("back end", "ok", "it runs in this process, with no server to examine")]
+            return [
+                ServerCheck("back end", "ok", "it runs in this process, with no server to examine")
+            ]
         return asyncio.run(examine(model, requests))
     except FloraError as error:
-        return [Finding("back end", "failed", str(error))]
+        return [ServerCheck("back end", "failed", str(error))]

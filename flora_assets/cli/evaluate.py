@@ -10,16 +10,16 @@ from flora_assets.cli.label import run_label
 from flora_assets.cli.terminal import count, interval, number, say, show, show_json, show_table
 from flora_assets.config.schema import Settings, Source
 from flora_assets.evaluation.benchmarks import BENCHMARKS, unpack
-from flora_assets.evaluation.evaluate import Evaluation, Exam, evaluate
+from flora_assets.evaluation.evaluate import EvalConfig, Evaluation, evaluate
+from flora_assets.inference.budget import Budget
 from flora_assets.lake.store import Lake
-from flora_assets.models.budget import Budget
 from flora_assets.notices import model_notices
-from flora_assets.pipeline.order import Terms
-from flora_assets.pipeline.run import Run
+from flora_assets.pipeline.context import RunContext
+from flora_assets.pipeline.plan import LabelOptions
 
 
-def run_eval(location: str, settings: Settings, exam: Exam, *, as_json: bool) -> int:
-    result = _evaluate(location, settings, exam)
+def run_eval(location: str, settings: Settings, config: EvalConfig, *, as_json: bool) -> int:
+    result = _evaluate(location, settings, config)
     if as_json:
         show_json(_as_json(result))
     else:
@@ -37,12 +37,14 @@ def run_benchmark(
     settings = settings.model_copy(update={"labels": labels})
     with redirect_stdout(sys.stderr):
         source = Source(path=str(episodes.absolute()), name=name)
-        if (status := run_label(location, [source], settings, Terms())) == 1:
+        if (status := run_label(location, [source], settings, LabelOptions())) == 1:
             return status
-    exams = {str(label): Exam(label, str(references), "wgo") for label in labels}
+    exams = {str(label): EvalConfig(label, str(references), "wgo") for label in labels}
     if "captions" in labels:
-        exams["captions_on_reference_intervals"] = Exam("captions", str(references), "wgo", True)
-    results = {title: _evaluate(location, settings, exam) for title, exam in exams.items()}
+        exams["captions_on_reference_intervals"] = EvalConfig(
+            "captions", str(references), "wgo", True
+        )
+    results = {title: _evaluate(location, settings, config) for title, config in exams.items()}
     if as_json:
         show_json({title: _as_json(result) for title, result in results.items()})
     else:
@@ -52,10 +54,10 @@ def run_benchmark(
     return 3 if any(result.failed or result.unlabeled for result in results.values()) else status
 
 
-def _evaluate(location: str, settings: Settings, exam: Exam) -> Evaluation:
+def _evaluate(location: str, settings: Settings, config: EvalConfig) -> Evaluation:
     lake = Lake.open(location, to_write=True)
     with Bars() as bars:
-        return evaluate(lake, settings, exam, Run(bars, Budget(settings.spending)))
+        return evaluate(lake, settings, config, RunContext(bars, Budget(settings.spending)))
 
 
 def _as_json(result: Evaluation) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import COMPLETIONS
 from flora_assets.notices import TINY_MODEL, model_notices
-from flora_assets.pipeline.finishing import adopt_rules
+from flora_assets.pipeline.postprocess import apply_curation_settings
 
 _MOST_SHARES = 25
 _JSON_COLUMNS = ("recipe", "table_versions", "funnel", "shares")
@@ -34,9 +34,11 @@ def run_mix(
             with mix(lake, recipe, versions or lake.versions()) as mixture:
                 summaries.append(mixture.summary | {"version": None})
     else:
-        from flora_assets.runner import run_curation  # Dagster takes a second to import.
+        from flora_assets.orchestration.runner import (
+            run_curation,  # Dagster takes a second to import.
+        )
 
-        finish_batches(lake, adopt_rules(lake, settings), settings)
+        finish_batches(lake, apply_curation_settings(lake, settings), settings)
         run_curation(lake, settings, as_of)
         summaries = [find_manifest(lake, recipe.name).summary for recipe in recipes]
     summaries = [each | {key: json.loads(each[key]) for key in _JSON_COLUMNS} for each in summaries]

@@ -5,11 +5,11 @@ from dataclasses import asdict
 from flora_assets.cli.bars import Bars
 from flora_assets.cli.terminal import interval, number, say, show, show_json, show_table
 from flora_assets.config.schema import Settings
-from flora_assets.evaluation.probe import Plan, Report, probe
+from flora_assets.evaluation.probe import ProbeConfig, ProbeReport, probe
+from flora_assets.inference.budget import Budget
 from flora_assets.lake.store import Lake
-from flora_assets.models.budget import Budget
 from flora_assets.notices import model_notices
-from flora_assets.pipeline.run import Run
+from flora_assets.pipeline.context import RunContext
 
 _VERDICTS = {
     "sees": ("looks at the video", "green"),
@@ -19,10 +19,10 @@ _VERDICTS = {
 }
 
 
-def run_probe(location: str, settings: Settings, plan: Plan, *, as_json: bool) -> int:
+def run_probe(location: str, settings: Settings, plan: ProbeConfig, *, as_json: bool) -> int:
     lake = Lake.open(location, to_write=True)
     with Bars() as bars:
-        reports = probe(lake, settings, plan, Run(bars, Budget(settings.spending)))
+        reports = probe(lake, settings, plan, RunContext(bars, Budget(settings.spending)))
     fails = any(report.verdict in ("blind", "no_answers") for report in reports)
     if as_json:
         show_json({"blind": fails, "models": [_as_json(report) for report in reports]})
@@ -33,7 +33,7 @@ def run_probe(location: str, settings: Settings, plan: Plan, *, as_json: bool) -
     return 3 if fails else 0
 
 
-def _as_json(report: Report) -> dict[str, object]:
+def _as_json(report: ProbeReport) -> dict[str, object]:
     tests = {
         figure.metric: {key: asdict(figure)[key] for key in ("value", "low", "high", "chance")}
         | {"episodes": report.episodes[figure.metric]}
@@ -43,7 +43,7 @@ def _as_json(report: Report) -> dict[str, object]:
     return {"role": spec.role, "model": spec.model.name, "verdict": report.verdict, "tests": tests}
 
 
-def _print(reports: list[Report]) -> None:
+def _print(reports: list[ProbeReport]) -> None:
     rows = []
     for report in reports:
         for each in report.figures:

@@ -105,10 +105,10 @@ def probe(
     """Find out, without references, whether the models look at the video."""
     from flora_assets.cli.flags import settings_with_flags
     from flora_assets.cli.probe import run_probe
-    from flora_assets.evaluation.probe import Plan
+    from flora_assets.evaluation.probe import ProbeConfig
 
     settings = settings_with_flags(config, server, model, only=only, preset=preset)
-    plan = Plan(episodes, tuple(dataset or ()), seconds, seed)
+    plan = ProbeConfig(episodes, tuple(dataset or ()), seconds, seed)
     raise typer.Exit(run_probe(lake, settings, plan, as_json=output == "json"))
 
 
@@ -143,12 +143,12 @@ def evaluate(
     """Score the lake's labels against references."""
     from flora_assets.cli.evaluate import run_eval
     from flora_assets.cli.flags import settings_with_flags
-    from flora_assets.evaluation.evaluate import Exam
+    from flora_assets.evaluation.evaluate import EvalConfig
 
     settings = settings_with_flags(
         config, server, model, judge=(judge, judge_server), preset=preset
     )
-    exam = Exam(
+    exam = EvalConfig(
         label.value, references, protocol.value, on_reference_intervals, against, gpu_price, gpus
     )
     raise typer.Exit(run_eval(lake, settings, exam, as_json=output == "json"))

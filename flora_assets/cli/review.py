@@ -22,7 +22,7 @@ def write_overview(location: str, path: Path) -> None:
 
 
 def serve_review(location: str, port: int, reviewer: str | None) -> None:
-    from flora_assets.runner import clips_lock  # Dagster takes a second to import.
+    from flora_assets.orchestration.runner import clips_lock  # Dagster takes a second to import.
 
     try:
         listener = socket.create_server((_HOST, port))

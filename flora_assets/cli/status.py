@@ -8,17 +8,17 @@ from flora_assets.cli.checks import print_failed_checks
 from flora_assets.cli.terminal import count, length, money, say, show, show_json, show_table
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import LABELS
+from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import backlog
-from flora_assets.pipeline.datasets import remembered
-from flora_assets.pipeline.overview import overview
 from flora_assets.pipeline.staleness import stale_steps, wanted_specs
+from flora_assets.pipeline.summary import overview
 
 
 def show_status(location: str, config: Path | None, *, as_json: bool) -> None:
     settings = load_settings(config)
     lake = Lake.open(location)
-    datasets = remembered(lake)
+    datasets = load_datasets(lake)
     summary = overview(lake, {name: dataset.steps for name, dataset in datasets.items()})
     summary["backlog"] = [
         {"dataset": name, "batch_id": batch, "steps": steps, "paused": dataset.paused}

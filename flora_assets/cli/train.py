@@ -10,20 +10,20 @@ from flora_assets.cli.bars import Bars
 from flora_assets.cli.terminal import number, say, show, show_json, show_table, stderr
 from flora_assets.config.schema import Settings
 from flora_assets.lake.store import Lake
-from flora_assets.training.data import Order, write_training_set
-from flora_assets.training.run import Course, Report, train
+from flora_assets.training.data import TrainingSetConfig, write_training_set
+from flora_assets.training.run import StepCallback, TrainConfig, train
 
 _LINES_A_RUN = 50
 
 
-def run_data(location: str, settings: Settings, order: Order, *, as_json: bool) -> int:
+def run_data(location: str, settings: Settings, config: TrainingSetConfig, *, as_json: bool) -> int:
     with Bars() as bars:
-        card = write_training_set(location, settings, order, bars)
+        card = write_training_set(location, settings, config, bars)
     if (lake := Lake(location)).exists():
         from flora_assets.assets.training import describe_set
-        from flora_assets.runner import record_asset
+        from flora_assets.orchestration.runner import record_asset
 
-        record_asset(lake, "training_sets", describe_set(card, order.out))
+        record_asset(lake, "training_sets", describe_set(card, config.out))
     if as_json:
         show_json(card.model_dump(exclude={"specs"}))
     else:
@@ -35,16 +35,16 @@ def run_data(location: str, settings: Settings, order: Order, *, as_json: bool) 
                 for s, own in card.samples.items()
             ],
         )
-        show(f"\nWrote {order.out}, with frames as {card.model.name} gets them.")
+        show(f"\nWrote {config.out}, with frames as {card.model.name} gets them.")
     for reason, count in card.left_out.items():
         say(f"Left out {count:,} {reason}.", "yellow")
     return 0
 
 
-def run_train(location: str, settings: Settings, course: Course, *, as_json: bool) -> int:
+def run_train(location: str, settings: Settings, config: TrainConfig, *, as_json: bool) -> int:
     lake = Lake(location)
-    with _progress(course.method) as report:
-        record = train(course, settings, report)
+    with _progress(config.method) as report:
+        record = train(config, settings, report)
     if record is None:
         return 0
     if as_json:
@@ -67,16 +67,16 @@ def run_train(location: str, settings: Settings, course: Course, *, as_json: boo
         return 3
     if lake.exists():
         from flora_assets.assets.training import describe_model
-        from flora_assets.runner import record_asset
+        from flora_assets.orchestration.runner import record_asset
 
-        record_asset(lake, "trained_models", describe_model(record, course.out))
-    where = f"`name` under [models.{record.role}], or --model {shlex.quote(str(course.out))}"
+        record_asset(lake, "trained_models", describe_model(record, config.out))
+    where = f"`name` under [models.{record.role}], or --model {shlex.quote(str(config.out))}"
     say(f"Wrote the {record.role} {record.model_id}. Label with it as {where}.")
     return 0
 
 
 @contextmanager
-def _progress(title: str) -> Iterator[Report]:
+def _progress(title: str) -> Iterator[StepCallback]:
     columns = (*rich.Progress.get_default_columns(), rich.MofNCompleteColumn())
     bar = rich.Progress(
         *columns, console=stderr, disable=not stderr.is_terminal, redirect_stdout=False

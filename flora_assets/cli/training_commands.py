@@ -42,11 +42,13 @@ def data(
     """Write the questions that labeling would ask, with the right answers."""
     from flora_assets.cli.flags import choose_sources, settings_with_flags
     from flora_assets.cli.train import run_data
-    from flora_assets.training.data import Order
+    from flora_assets.training.data import TrainingSetConfig
 
     settings = settings_with_flags(config, None, model, rubric, preset=preset)
     sources = choose_sources(settings, source) if source else ()
-    order = Order(role.value, out, references or (), sources, validation, bool(model or preset))
+    order = TrainingSetConfig(
+        role.value, out, references or (), sources, validation, bool(model or preset)
+    )
     raise typer.Exit(run_data(lake, settings, order, as_json=output == "json"))
 
 
@@ -70,9 +72,9 @@ def train(
 ) -> None:
     from flora_assets.cli.flags import settings_with_flags
     from flora_assets.cli.train import run_train
-    from flora_assets.training.run import Course
+    from flora_assets.training.run import TrainConfig
 
-    course = Course(str(context.info_name), data, out, model)
+    course = TrainConfig(str(context.info_name), data, out, model)
     schedule = {"epochs": epochs, "steps": steps, "learning_rate": learning_rate}
     flags = {course.method: {key: value for key, value in schedule.items() if value is not None}}
     settings = settings_with_flags(config, None, None, None, None, (judge, judge_server), **flags)

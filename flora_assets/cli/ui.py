@@ -12,8 +12,8 @@ from flora_assets.cli.terminal import count, say
 from flora_assets.config.load import find_config, load_settings
 from flora_assets.errors import FloraError
 from flora_assets.lake.store import Lake
+from flora_assets.orchestration.runner import restore_instance
 from flora_assets.resources.instance import dagster_home
-from flora_assets.runner import restore_instance
 
 _HOST = "127.0.0.1"
 _WORKSPACE = Path(__file__).parent.parent / "resources" / "workspace.yaml"

@@ -20,7 +20,7 @@ CheckName: TypeAlias = Literal[
 CheckNames: TypeAlias = Annotated[tuple[Annotated[CheckName, ANY_CASE], ...], ONE_OR_MANY]
 
 
-class Checks(Section):
+class CheckSettings(Section):
     warn: CheckNames = ("other_cameras",)
     """Checks whose failure holds nothing out of manifests."""
     skip: CheckNames = ()

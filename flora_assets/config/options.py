@@ -7,14 +7,14 @@ from pydantic import Field, model_validator
 from flora_assets.config.section import ANY_CASE, Frames, Hertz, Pixels, Section
 
 
-class LabelOptions(Section):
+class PromptOptions(Section):
     prompt: str | None = None
     """A Jinja file to use in place of the shipped prompt."""
     max_tokens: int = Field(512, ge=8, le=65536)
     """The longest answer."""
 
 
-class SegmentOptions(LabelOptions):
+class SegmentOptions(PromptOptions):
     max_tokens: int = Field(1024, ge=64, le=65536)
     """The longest answer."""
     strategy: Annotated[Literal["windows", "sheets"], ANY_CASE] = "windows"
@@ -59,7 +59,7 @@ class SegmentOptions(LabelOptions):
         return self
 
 
-class CaptionOptions(LabelOptions):
+class CaptionOptions(PromptOptions):
     hz: Hertz = 8
     """Frames a second, within the counts below."""
     target_frames: tuple[Frames, Frames] = (8, 40)
@@ -80,7 +80,7 @@ class CaptionOptions(LabelOptions):
         return self
 
 
-class OutcomeOptions(LabelOptions):
+class OutcomeOptions(PromptOptions):
     max_tokens: int = Field(12, ge=8, le=65536)
     """The longest answer without a rationale."""
     rationale: bool = False
@@ -95,7 +95,7 @@ class OutcomeOptions(LabelOptions):
     """Pixels a camera."""
 
 
-class DenseOptions(LabelOptions):
+class DenseOptions(PromptOptions):
     max_tokens: int = Field(640, ge=64, le=65536)
     """The longest answer."""
     hz: Hertz = 4
@@ -116,7 +116,7 @@ class DenseOptions(LabelOptions):
         return self
 
 
-class RubricOptions(LabelOptions):
+class RubricOptions(PromptOptions):
     max_tokens: int = Field(8192, ge=32, le=65536)
     """The longest answer, thinking included."""
     thinking: bool = True

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from flora_assets.config.checks import Checks
+from flora_assets.config.checks import CheckSettings
 from flora_assets.config.options import (
     CaptionOptions,
     DenseOptions,
@@ -229,7 +229,7 @@ class Settings(Section):
     batches: Batches = Batches()
     watch: Watch = Watch()
     spending: Spending = Spending()
-    checks: Checks = Checks()
+    checks: CheckSettings = CheckSettings()
     alerts: Alerts = Alerts()
     gpu_pods: GpuPods = GpuPods()
     sft: Sft = Sft()

@@ -12,12 +12,12 @@ from flora_assets.curation.reviewed import ACTION_KEYS, Reviewed, label_rows
 from flora_assets.curation.skills import SkillReader
 from flora_assets.lake.table import Row
 from flora_assets.notices import TINY_MODEL
-from flora_assets.quality.labels import Labels
+from flora_assets.quality.labels import BatchLabels
 
 _RECOVERY_WITHIN_S = 3
 
 
-def skill_rows(labels: Labels, taxonomy: Taxonomy) -> list[Row]:
+def skill_rows(labels: BatchLabels, taxonomy: Taxonomy) -> list[Row]:
     read = cache(SkillReader(taxonomy).read)
     captions = label_rows(labels, "captions").filter(status="ok")
     captions = captions.join(label_rows(labels, "segments"), ACTION_KEYS, "semi")
@@ -25,7 +25,7 @@ def skill_rows(labels: Labels, taxonomy: Taxonomy) -> list[Row]:
     return [row | asdict(read(row["caption"])) for row in rows]
 
 
-def clip_rows(labels: Labels, reviewed: Reviewed, taxonomy: Taxonomy) -> list[Row]:
+def clip_rows(labels: BatchLabels, reviewed: Reviewed, taxonomy: Taxonomy) -> list[Row]:
     read = cache(SkillReader(taxonomy).read)
 
     def skill(caption: str | None) -> Row:

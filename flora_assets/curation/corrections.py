@@ -7,8 +7,8 @@ from operator import itemgetter
 
 import polars as pl
 
-from flora_assets.labeling.dense import PROGRESS_A_SECOND
-from flora_assets.labeling.matching import Interval, match, tiou
+from flora_assets.labels.dense import PROGRESS_A_SECOND
+from flora_assets.labels.matching import Interval, match, tiou
 from flora_assets.lake.table import Row
 
 span = itemgetter("start_s", "end_s")

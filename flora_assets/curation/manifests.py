@@ -73,5 +73,5 @@ def publish(lake: Lake, recipe: Recipe, versions: dict[str, int] | None = None) 
         lake.append(PINS, [pin | {"holder": manifest_id} for pin in pins])
         return [mixture.summary | {"version": len(earlier) + 1, "created_at": datetime.now(UTC)}]
 
-    lake.decide(MIXTURES, next_version)
+    lake.append_if_unchanged(MIXTURES, next_version)
     return find_manifest(lake, recipe.name)

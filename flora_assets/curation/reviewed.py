@@ -9,7 +9,7 @@ from flora_assets.config.schema import LabelName
 from flora_assets.curation.corrections import Corrections
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import LABEL_TABLES
-from flora_assets.quality.labels import Labels
+from flora_assets.quality.labels import BatchLabels
 
 ACTION_KEYS = ["episode_id", "segment_id"]
 
@@ -23,12 +23,12 @@ class Reviewed:
     outcomes: pl.DataFrame
 
 
-def label_rows(labels: Labels, label: LabelName) -> pl.DataFrame:
+def label_rows(labels: BatchLabels, label: LabelName) -> pl.DataFrame:
     rows = labels.tables.get(label, LABEL_TABLES[label].frame([]))
     return rows.join(labels.episodes, "episode_id", "semi")
 
 
-def with_corrections(labels: Labels, corrections: Mapping[str, Corrections]) -> Reviewed:
+def with_corrections(labels: BatchLabels, corrections: Mapping[str, Corrections]) -> Reviewed:
     """`corrections` are by revision."""
     episodes = labels.episodes.filter(pl.col("revision").is_in(list(corrections)))
 
@@ -58,7 +58,7 @@ def with_corrections(labels: Labels, corrections: Mapping[str, Corrections]) -> 
     )
 
 
-def _actions(labels: Labels) -> pl.DataFrame:
+def _actions(labels: BatchLabels) -> pl.DataFrame:
     is_uncertain = pl.any_horizontal("open_start", "open_end", "unresolved_seam")
     captions = label_rows(labels, "captions").select(*ACTION_KEYS, "caption", "status")
     return (

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from flora_assets.evaluation import judge
 from flora_assets.evaluation.case import Case, intervals
 from flora_assets.evaluation.statistics import Metric, Reals, Scored, Sums, Tally, ratio, share
-from flora_assets.labeling.matching import Interval, candidates, even_cuts, match, snap
+from flora_assets.inference.question import Failure
+from flora_assets.labels.matching import Interval, candidates, even_cuts, match, snap
 from flora_assets.lake.table import Row
-from flora_assets.models.question import Failure
-from flora_assets.pipeline.asking import Ask
+from flora_assets.pipeline.inference import Ask
 from flora_assets.video.recording import Recording
 
 Grades = Mapping[tuple[str, str], float]

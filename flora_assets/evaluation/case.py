@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from flora_assets.evaluation.statistics import Scored, Tally
-from flora_assets.labeling.matching import Interval
+from flora_assets.labels.matching import Interval
 from flora_assets.lake.table import Row
 
 

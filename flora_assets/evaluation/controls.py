@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from flora_assets.evaluation.case import intervals
-from flora_assets.labeling.captions import Captions, Segment
-from flora_assets.labeling.matching import Interval, even_cuts, f1
-from flora_assets.labeling.outcome import Outcome
-from flora_assets.labeling.registry import AnyLabeler, segmenter_for
-from flora_assets.labeling.spec import LabelSpec
+from flora_assets.inference.question import Question
+from flora_assets.labels.captions import Captions, Segment
+from flora_assets.labels.matching import Interval, even_cuts, f1
+from flora_assets.labels.outcome import Outcome
+from flora_assets.labels.registry import AnyLabeler, segmenter_for
+from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Row
-from flora_assets.models.question import Question
-from flora_assets.pipeline.asking import Ask
+from flora_assets.pipeline.inference import Ask
 from flora_assets.pipeline.label import label_episode
 from flora_assets.video.clock import SECOND, Clock
 from flora_assets.video.recording import Recording
-from flora_assets.video.render import Clip
+from flora_assets.video.render import FramePlan
 
 Warp = Callable[[int], int]
 Results = dict[str, tuple[float, float | None]]
@@ -47,7 +47,7 @@ def _won(lead: float, margin: float) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class Subject:
+class EpisodeProbe:
     ask: Ask
     recording: Recording
     spec: LabelSpec
@@ -61,7 +61,7 @@ class Subject:
         def altered(question: Question[Any]) -> Question[Any]:
             parts = tuple(
                 replace(part, times=tuple(map(warp, part.times)))
-                if isinstance(part, Clip)
+                if isinstance(part, FramePlan)
                 else part
                 for part in question.request.parts
             )

@@ -7,19 +7,19 @@ from typing import Any
 
 from flora_assets.config.schema import LabelName, Settings
 from flora_assets.errors import FloraError, UsageError
-from flora_assets.evaluation import captions, dense, economy, outcome, records, rubric, segments
-from flora_assets.evaluation.asked import Examiner
+from flora_assets.evaluation import captions, cost, dense, outcome, records, rubric, segments
 from flora_assets.evaluation.case import Case
+from flora_assets.evaluation.judging import CaptionJudge
+from flora_assets.evaluation.reference_loader import load_references, locate_references
 from flora_assets.evaluation.references import References, check_times
-from flora_assets.evaluation.sourcing import load_references, locate_references
 from flora_assets.evaluation.statistics import Figure, Metric, Scored, figures
 from flora_assets.identity import digest
+from flora_assets.inference.question import Failure
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import LABEL_TABLES
 from flora_assets.lake.views import connect
-from flora_assets.models.question import Failure
-from flora_assets.pipeline.run import Run
+from flora_assets.pipeline.context import RunContext
 
 _METRICS: dict[LabelName, Mapping[str, Metric]] = {
     "segments": segments.METRICS,
@@ -40,7 +40,7 @@ _CALLS = """
 
 
 @dataclass(frozen=True)
-class Exam:
+class EvalConfig:
     label: LabelName
     references: str
     protocol: str = "both"
@@ -83,18 +83,20 @@ class _Labels:
         return self.by_episode(f"FROM {view} WHERE split_part(step, ':', 1) = $label", label=label)
 
 
-def evaluate(lake: Lake, settings: Settings, exam: Exam, run: Run) -> Evaluation:
-    label, uri = exam.label, locate_references(exam.references)
-    if exam.on_reference_intervals and label != "captions":
+def evaluate(lake: Lake, settings: Settings, config: EvalConfig, run: RunContext) -> Evaluation:
+    label, uri = config.label, locate_references(config.references)
+    if config.on_reference_intervals and label != "captions":
         raise UsageError("--on-reference-intervals is for captions.")
     if not (references := load_references(lake, uri, label)):
         raise FloraError(f"No review has {label} yet: accept a whole episode in `flora review`.")
     labels = _Labels(lake, references)
-    cases, result = _cases(labels, references, exam)
-    scored = _score(Examiner(lake, settings, run, cases), labels, exam, result) if cases else []
+    cases, result = _cases(labels, references, config)
+    scored = (
+        _score(CaptionJudge(lake, settings, run, cases), labels, config, result) if cases else []
+    )
     if not scored:
-        raise FloraError(_why_none(labels, exam, result))
-    how = references, exam.on_reference_intervals, result.about["judge"]
+        raise FloraError(_why_none(labels, config, result))
+    how = references, config.on_reference_intervals, result.about["judge"]
     result.about |= {
         "label": label,
         "episodes": len(scored),
@@ -104,28 +106,28 @@ def evaluate(lake: Lake, settings: Settings, exam: Exam, run: Run) -> Evaluation
     tallies = [(each.episode_id, each.tally) for each in scored]
     result.about["evaluation_id"] = digest(result.about, tallies, length=8)
     result.figures = figures(_METRICS[label], scored)
-    result.extras = _extras(labels, [cases[each.episode_id] for each in scored], exam)
-    result.comparison = records.compare(lake, result.about, _METRICS[label], scored, exam.against)
+    result.extras = _extras(labels, [cases[each.episode_id] for each in scored], config)
+    result.comparison = records.compare(lake, result.about, _METRICS[label], scored, config.against)
     records.record(lake, result.about, result.figures, scored)
     return result
 
 
 def _cases(
-    labels: _Labels, references: References, exam: Exam
+    labels: _Labels, references: References, config: EvalConfig
 ) -> tuple[dict[str, Case], Evaluation]:
     episodes = labels.by_episode("SELECT episode_id, task, duration_s FROM episodes")
-    versions = labels.steps("active_versions", exam.label)
+    versions = labels.steps("active_versions", config.label)
     made_by = [row for rows in versions.values() for row in rows]
     about = {k: ", ".join(sorted({r[k] for r in made_by})) for k in ("model", "prompt_version")}
-    result, cases, predicted = Evaluation(about | {"judge": None}), {}, labels.values(exam.label)
-    if not exam.on_reference_intervals:
-        failures = labels.steps("failures", exam.label)
+    result, cases, predicted = Evaluation(about | {"judge": None}), {}, labels.values(config.label)
+    if not config.on_reference_intervals:
+        failures = labels.steps("failures", config.label)
         result.failed = {id_: f"{f[0]['status']}: {f[0]['error']}" for id_, f in failures.items()}
     for episode_id, rows in references.items():
         (episode,) = episodes.get(episode_id, [{}])
-        is_labeled = episode_id in versions or exam.on_reference_intervals
+        is_labeled = episode_id in versions or config.on_reference_intervals
         # A reward that could not be had is no number; a failed window or caption is a miss.
-        is_scalar = exam.label in ("outcome", "rubric")
+        is_scalar = config.label in ("outcome", "rubric")
         if (
             rows
             and episode.get("duration_s")
@@ -139,50 +141,52 @@ def _cases(
     return cases, result
 
 
-def _score(examiner: Examiner, labels: _Labels, exam: Exam, result: Evaluation) -> list[Scored]:
-    cases = list(examiner.cases.values())
-    if exam.label == "outcome":
+def _score(
+    judge: CaptionJudge, labels: _Labels, config: EvalConfig, result: Evaluation
+) -> list[Scored]:
+    cases = list(judge.cases.values())
+    if config.label == "outcome":
         return outcome.score(cases, labels.values("dense"))
-    if exam.label != "captions":
+    if config.label != "captions":
         scorers = {"segments": segments.score, "dense": dense.score, "rubric": rubric.score}
-        return scorers[exam.label](cases)
-    if exam.on_reference_intervals:
-        spec, examiner = examiner.captioner, examiner.with_references_captioned()
+        return scorers[config.label](cases)
+    if config.on_reference_intervals:
+        spec, judge = judge.captioner, judge.with_references_captioned()
         result.about |= {"model": spec.model.name, "prompt_version": spec.prompt_version}
-        lacking = (c for c in examiner.cases.values() if not all(r["caption"] for r in c.predicted))
+        lacking = (c for c in judge.cases.values() if not all(r["caption"] for r in c.predicted))
         result.failed |= {case.episode_id: "a caption could not be had" for case in lacking}
-    result.about["judge"] = examiner.judge.name
+    result.about["judge"] = judge.judge.name
     both = captions.DENSE_CAPTION, captions.WGO
-    protocols = [each for each in both if exam.protocol in ("both", each.name)]
-    grades = examiner.grade(protocols, on_references=exam.on_reference_intervals)
+    protocols = [each for each in both if config.protocol in ("both", each.name)]
+    grades = judge.grade(protocols, on_references=config.on_reference_intervals)
     for episode_id, grade in grades.items():
         if isinstance(grade, Failure):
             result.failed[episode_id] = f"left out, since the judge failed: {grade.error}"
     return [grade for grade in grades.values() if isinstance(grade, Scored)]
 
 
-def _why_none(labels: _Labels, exam: Exam, result: Evaluation) -> str:
+def _why_none(labels: _Labels, config: EvalConfig, result: Evaluation) -> str:
     for episode_id, reason in result.failed.items():
         return f"No episode could be scored. {episode_id}: {reason}"
     known = labels.views.sql("SELECT episode_id FROM episodes ORDER BY 1 LIMIT 2").fetchall()
     return (
-        f"The lake has no {exam.label} labels to match these references. They name episodes such "
+        f"The lake has no {config.label} labels to match these references. They name episodes such "
         f"as {', '.join(result.unlabeled[:2]) or 'its own'}, and it holds "
         f"{', '.join(id_ for (id_,) in known) or 'none'}. Run `flora label` first."
     )
 
 
-def _extras(labels: _Labels, cases: list[Case], exam: Exam) -> dict[str, float]:
+def _extras(labels: _Labels, cases: list[Case], config: EvalConfig) -> dict[str, float]:
     tags = "SELECT episode_id, dataset, embodiment, task FROM episodes WHERE status = 'ok'"
     pool = {episode_id: rest for episode_id, *rest in labels.views.sql(tags).fetchall()}
     chosen = [pool[case.episode_id] for case in cases]
-    extras = {"coverage": economy.coverage(chosen, list(pool.values()))}
-    calls = labels.by_episode(_CALLS, label=exam.label) if exam.gpu_price is not None else {}
+    extras = {"coverage": cost.coverage(chosen, list(pool.values()))}
+    calls = labels.by_episode(_CALLS, label=config.label) if config.gpu_price is not None else {}
     if timed := [case for case in cases if case.episode_id in calls]:
         spans = [(row["start"], row["stop"]) for case in timed for row in calls[case.episode_id]]
         hours = sum(case.duration_s for case in timed) / 3600
-        rate = len(timed) / economy.busy_seconds(spans)
-        extras["cost_per_video_hour"] = economy.cost_per_video_hour(
-            exam.gpu_price or 0, exam.gpus, len(timed), hours, rate
+        rate = len(timed) / cost.busy_seconds(spans)
+        extras["cost_per_video_hour"] = cost.cost_per_video_hour(
+            config.gpu_price or 0, config.gpus, len(timed), hours, rate
         )
     return extras

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
-from flora_assets.labeling.labeler import closed_object, final_text
-from flora_assets.labeling.prompt import render_text
-from flora_assets.models.question import Question
-from flora_assets.models.request import Answer, BadAnswerError, Request
+from flora_assets.inference.question import Question
+from flora_assets.inference.request import Answer, BadAnswerError, Request
+from flora_assets.labels.base import closed_object, final_text
+from flora_assets.labels.prompt import render_text
 
 WEIGHTS = {"action": 0.50, "identity": 0.25, "coordination": 0.20, "detail": 0.05}
 _ERROR_COST = 1.25

@@ -8,17 +8,17 @@ from typing import Literal
 
 from flora_assets.config.schema import LabelName, Settings
 from flora_assets.errors import FloraError, UsageError
-from flora_assets.evaluation.controls import Results, Subject, opening, word_overlap
+from flora_assets.evaluation.controls import EpisodeProbe, Results, opening, word_overlap
 from flora_assets.evaluation.records import record
 from flora_assets.evaluation.statistics import Figure, wilson
 from flora_assets.identity import digest
-from flora_assets.labeling.spec import LabelSpec
+from flora_assets.ingest.batch import find_recordings
+from flora_assets.ingest.datasets import load_datasets
+from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect
-from flora_assets.pipeline.asking import Ask, Errand, Located, ask_about
-from flora_assets.pipeline.batch import locate
-from flora_assets.pipeline.datasets import remembered
-from flora_assets.pipeline.run import Run
+from flora_assets.pipeline.context import RunContext
+from flora_assets.pipeline.inference import Ask, BatchRecording, InferenceJob, run_inference
 from flora_assets.pipeline.staleness import wanted_specs
 from flora_assets.video.clock import micros
 from flora_assets.video.recording import Recording
@@ -37,7 +37,7 @@ _TASKS = "SELECT DISTINCT task FROM episodes WHERE task NOT NULL ORDER BY md5(ta
 
 
 @dataclass(frozen=True)
-class Plan:
+class ProbeConfig:
     episodes: int = 20
     datasets: tuple[str, ...] = ()
     seconds: float = 36
@@ -45,7 +45,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Report:
+class ProbeReport:
     spec: LabelSpec
     figures: list[Figure]
     episodes: dict[str, int]
@@ -61,20 +61,20 @@ class Report:
         return "no_answers"
 
 
-def probe(lake: Lake, settings: Settings, plan: Plan, run: Run) -> list[Report]:
-    datasets, views = remembered(lake), connect(lake)
+def probe(lake: Lake, settings: Settings, plan: ProbeConfig, run: RunContext) -> list[ProbeReport]:
+    datasets, views = load_datasets(lake), connect(lake)
     if unknown := sorted(set(plan.datasets) - set(datasets)):
         raise UsageError(f"The lake has no dataset {unknown[0]}, only {', '.join(datasets)}.")
     if not (labels := [label for label in PROBED if label in settings.labels]):
         raise UsageError(f"The probe takes some of {','.join(PROBED)}.")
     names = list(plan.datasets or datasets)
     values = {"datasets": names, "seed": str(plan.seed), "episodes": plan.episodes}
-    sample = locate(lake, [id_ for (id_,) in views.execute(_SAMPLE, values).fetchall()])
+    sample = find_recordings(lake, [id_ for (id_,) in views.execute(_SAMPLE, values).fetchall()])
     if not sample:
         raise FloraError("The lake has no readable episode: run `flora label SOURCE` first.")
     tasks = [task for (task,) in views.sql(_TASKS).fetchall()]
     specs = {name: wanted_specs(lake, datasets[name], settings) for name in names}
-    groups: dict[tuple[str, str], tuple[LabelSpec, list[Located]]] = {}
+    groups: dict[tuple[str, str], tuple[LabelSpec, list[BatchRecording]]] = {}
     for label in labels:
         for batch_id, recording in sample:
             if label == "segments":
@@ -89,17 +89,23 @@ def probe(lake: Lake, settings: Settings, plan: Plan, run: Run) -> list[Report]:
 
 
 def _probe(
-    lake: Lake, spec: LabelSpec, episodes: Sequence[Located], tasks: list[str], run: Run
-) -> Report:
+    lake: Lake,
+    spec: LabelSpec,
+    episodes: Sequence[BatchRecording],
+    tasks: list[str],
+    run: RunContext,
+) -> ProbeReport:
     async def one(ask: Ask, recording: Recording) -> Results:
         others = [task for task in tasks if recording.task and task != recording.task]
         other = min(others, key=lambda task: word_overlap(task, recording.task or ""), default=None)
-        subject = Subject(ask, recording, spec, other)
+        subject = EpisodeProbe(ask, recording, spec, other)
         tests = {"segments": subject.segments, "captions": subject.captions}
         return await tests.get(spec.label, subject.outcome)()
 
     by_test = defaultdict(list)
-    for results in ask_about(lake, episodes, Errand(spec.role, spec.role, spec.model), run, one):
+    for results in run_inference(
+        lake, episodes, InferenceJob(spec.role, spec.role, spec.model), run, one
+    ):
         for test, result in results.items():
             by_test[test].append(result)
     about = {"label": f"probe:{spec.role}", "model": spec.model.name}
@@ -112,4 +118,4 @@ def _probe(
         )
     identity = digest(about, by_test, [r.episode_id for _, r in episodes], length=8)
     record(lake, about | {"evaluation_id": identity, "episodes": len(episodes)}, figures)
-    return Report(spec, figures, {test: len(pairs) for test, pairs in by_test.items()})
+    return ProbeReport(spec, figures, {test: len(pairs) for test, pairs in by_test.items()})

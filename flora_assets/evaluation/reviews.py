@@ -4,17 +4,17 @@ from flora_assets.config.schema import LabelName
 from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.errors import UsageError
 from flora_assets.evaluation.references import References
+from flora_assets.ingest.batch import find_recordings
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.pipeline.batch import locate
 from flora_assets.video.clock import SECOND
 
 
 def read_reviews(lake: Lake, label: LabelName) -> References:
     reviews = lake.read(REVIEWS)
     corrections, references = by_revision(reviews), {}
-    for _, recording in locate(lake, set(reviews["episode_id"])):
+    for _, recording in find_recordings(lake, set(reviews["episode_id"])):
         own = corrections.pop(recording.revision, Corrections())
         rows = _rows(own, label, recording.clock.duration / SECOND)
         if rows or (own.is_complete and label == "segments"):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from flora_assets.evaluation.case import Case, intervals
 from flora_assets.evaluation.statistics import Metric, Scored, Tally, ratio, share
-from flora_assets.labeling.matching import Interval, even_cuts, match, snap
+from flora_assets.labels.matching import Interval, even_cuts, match, snap
 
 
 def f1_of(count: str) -> Metric:

@@ -8,9 +8,9 @@ from pathlib import PurePosixPath
 
 from flora_assets.errors import EpisodeError, UsageError
 from flora_assets.evaluation.references import References
+from flora_assets.ingest.batch import find_recordings
+from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.batch import locate
-from flora_assets.pipeline.datasets import remembered
 from flora_assets.sources.parquet import open_parquet, scalars
 from flora_assets.storage import File, list_files, read_text
 from flora_assets.video.clock import SECOND
@@ -21,7 +21,7 @@ Subtask = tuple[int, int, int, str]
 
 def read_subtasks(lake: Lake, root: str) -> References:
     """Row n belongs to frame n, so times are the video's."""
-    by_path = {dataset.source.path: name for name, dataset in remembered(lake).items()}
+    by_path = {dataset.source.path: name for name, dataset in load_datasets(lake).items()}
     name, files = by_path.get(root, PurePosixPath(root).name), list_files(root)
     try:
         subtasks = list(_indexed(files)) or list(_listed(files))
@@ -32,7 +32,10 @@ def read_subtasks(lake: Lake, root: str) -> References:
             f"{root} is neither a .csv or .jsonl file, nor a LeRobot dataset with subtasks."
         )
     references: References = {f"{name}/{subtask[0]}": [] for subtask in subtasks}
-    edges = {r.episode_id: [*r.clock.times, r.clock.duration] for _, r in locate(lake, references)}
+    edges = {
+        r.episode_id: [*r.clock.times, r.clock.duration]
+        for _, r in find_recordings(lake, references)
+    }
     for index, first, after, text in subtasks:
         times = edges.get(f"{name}/{index}", [0])
         start, end = (float(times[min(n, len(times) - 1)]) / SECOND for n in (first, after))

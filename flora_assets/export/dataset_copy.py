@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from flora_assets.errors import EpisodeError, FloraError, UsageError
-from flora_assets.export.shipment import Shipment, recordings
+from flora_assets.export.job import ExportJob, recordings
+from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.table import Row
-from flora_assets.pipeline.datasets import remembered
-from flora_assets.sources.footage import probe
+from flora_assets.sources.frames import read_recording
 from flora_assets.storage import File, is_remote, list_files, open_file, read_text
 from flora_assets.video.clock import micros
 from flora_assets.video.recording import Recording
@@ -23,7 +23,7 @@ _OTHER_FORMAT = {
 
 
 @dataclass(frozen=True)
-class Episode:
+class ExportedEpisode:
     recording: Recording
     clips: list[Row]
 
@@ -41,17 +41,17 @@ class Episode:
 class Original:
     files: dict[str, File]
     info: dict[str, Any]
-    episodes: dict[int, Episode]
+    episodes: dict[int, ExportedEpisode]
     """By episode index."""
 
     @classmethod
-    def of(cls, shipment: Shipment, version: str) -> Self:
-        name, *others = sorted(set(shipment.clips["dataset"]))
+    def of(cls, job: ExportJob, version: str) -> Self:
+        name, *others = sorted(set(job.clips["dataset"]))
         if others:
             raise UsageError(
                 f"This format holds one dataset: pass --dataset {name} or {others[0]}."
             )
-        files = list_files(remembered(shipment.lake)[name].source.path)
+        files = list_files(load_datasets(job.lake)[name].source.path)
         if "meta/info.json" not in files:
             raise UsageError(
                 f"{name} is no LeRobot dataset: export it as parquet, jsonl or webvtt."
@@ -59,12 +59,14 @@ class Original:
         info = json.loads(read_text(files["meta/info.json"].uri))
         if not str(info["codebase_version"]).startswith(version):
             raise UsageError(f"{name} is not LeRobot {version}: {_OTHER_FORMAT[version]}.")
-        clips = dict(shipment.by_episode())
-        found = recordings(shipment.lake, shipment.labels, list(clips))
-        stamps = {file.uri: file.stamp for file in files.values()}
+        clips = dict(job.by_episode())
+        found = recordings(job.lake, job.labels, list(clips))
+        stamps = {file.uri: file.fingerprint for file in files.values()}
         for recording in found.values():
             _require_unchanged(recording, stamps)
-        episodes = {int(id_.partition("/")[2]): Episode(found[id_], clips[id_]) for id_ in clips}
+        episodes = {
+            int(id_.partition("/")[2]): ExportedEpisode(found[id_], clips[id_]) for id_ in clips
+        }
         return cls(files, info, episodes)
 
     def copy_to(self, out: Path, *, link: bool, unless: Callable[[str], bool]) -> None:
@@ -81,11 +83,14 @@ class Original:
 
 def _require_unchanged(recording: Recording, stamps: dict[str, str]) -> None:
     """Or one recording's labels would be written onto another's frames."""
-    if all(stamps.get(track.uri) == track.stamp for track in recording.tracks):
+    if all(stamps.get(track.uri) == track.fingerprint for track in recording.tracks):
         return
     try:
         is_in_source = all(track.uri in stamps for track in recording.tracks)
-        if is_in_source and probe("", None, recording.tracks).revision == recording.revision:
+        if (
+            is_in_source
+            and read_recording("", None, recording.tracks).revision == recording.revision
+        ):
             return
     except EpisodeError:
         pass

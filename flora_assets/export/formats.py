@@ -6,10 +6,10 @@ from tempfile import TemporaryDirectory
 
 from flora_assets.errors import EpisodeError, FloraError, UsageError
 from flora_assets.export import groot, lerobot, plain
-from flora_assets.export.shipment import Shipment
-from flora_assets.pipeline.datasets import remembered
+from flora_assets.export.job import ExportJob
+from flora_assets.ingest.datasets import load_datasets
 
-_WRITERS: dict[str, Callable[[Shipment, Path], list[str]]] = {
+_WRITERS: dict[str, Callable[[ExportJob, Path], list[str]]] = {
     "lerobot": lerobot.write,
     "groot": groot.write,
     "episodes": plain.episode_lists,
@@ -19,10 +19,10 @@ _WRITERS: dict[str, Callable[[Shipment, Path], list[str]]] = {
 }
 
 
-def export(form: str, shipment: Shipment, out: Path) -> list[str]:
+def export(form: str, job: ExportJob, out: Path) -> list[str]:
     """Returns what to tell the user."""
     target = out.resolve()
-    for dataset in remembered(shipment.lake).values():
+    for dataset in load_datasets(job.lake).values():
         if target.is_relative_to(Path(dataset.source.path).resolve()):
             raise UsageError(
                 f"{out} is inside the source {dataset.source.path}: pass another --out."
@@ -33,9 +33,9 @@ def export(form: str, shipment: Shipment, out: Path) -> list[str]:
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=target.parent, prefix=".flora-") as scratch:
         try:
-            notes = _WRITERS[form](shipment, Path(scratch, "export"))
+            notes = _WRITERS[form](job, Path(scratch, "export"))
         except EpisodeError as error:
             raise FloraError(f"Cannot export: {error}") from error
         Path(scratch, "export").rename(target)
-    episodes = shipment.clips["episode_id"].n_unique()
-    return [f"Wrote {out}. Clips: {shipment.clips.height:,}; episodes: {episodes:,}.", *notes]
+    episodes = job.clips["episode_id"].n_unique()
+    return [f"Wrote {out}. Clips: {job.clips.height:,}; episodes: {episodes:,}.", *notes]

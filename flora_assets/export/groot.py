@@ -4,14 +4,14 @@ import json
 from pathlib import Path
 
 from flora_assets.export.dataset_copy import Original
-from flora_assets.export.shipment import Shipment
+from flora_assets.export.job import ExportJob
 
 _EPISODES = "meta/episodes.jsonl"
 
 
-def write(shipment: Shipment, out: Path) -> list[str]:
-    original = Original.of(shipment, "v2")
-    original.copy_to(out, link=shipment.link, unless=lambda path: False)
+def write(job: ExportJob, out: Path) -> list[str]:
+    original = Original.of(job, "v2")
+    original.copy_to(out, link=job.link, unless=lambda path: False)
     lines = (out / _EPISODES).read_text("utf-8-sig").split("\n")
     rows = [json.loads(line) for line in lines if line.strip()]
     for row in rows:

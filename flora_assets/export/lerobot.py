@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from flora_assets.export.dataset_copy import Episode, Original
+from flora_assets.export.dataset_copy import ExportedEpisode, Original
+from flora_assets.export.job import ExportJob
 from flora_assets.export.lerobot_scores import PROGRESS, SCORES, Frames, write_scores
-from flora_assets.export.shipment import Shipment
 from flora_assets.lake.table import Row
 from flora_assets.sources.parquet import open_parquet, scalars
 
@@ -23,27 +23,27 @@ _TYPES = {
 }
 
 
-def write(shipment: Shipment, out: Path) -> list[str]:
-    original = Original.of(shipment, "v3")
+def write(job: ExportJob, out: Path) -> list[str]:
+    original = Original.of(job, "v3")
 
     def is_data(path: str) -> bool:
         return path.startswith("data/") and path.endswith(".parquet")
 
-    original.copy_to(out, link=shipment.link, unless=is_data)
+    original.copy_to(out, link=job.link, unless=is_data)
     frames: Frames = {}
     for path in filter(is_data, original.files):
         frames |= _rewrite(original, original.files[path].uri, out / path)
     declared = {name: {"dtype": "language", "shape": [1], "names": None} for name in _TYPES}
     info = original.info | {"features": original.info["features"] | declared}
     (out / "meta/info.json").write_text(json.dumps(info, indent=4))
-    write_scores(shipment, original, frames, out)
+    write_scores(job, original, frames, out)
     return [
-        f"Load it as {shipment.repo_id}, with this folder as its root. For weighting, the score "
+        f"Load it as {job.repo_id}, with this folder as its root. For weighting, the score "
         f"is {SCORES} and the signal {PROGRESS}."
     ]
 
 
-def flatten(episode: Episode, frames: int) -> Iterator[tuple[int, str]]:
+def flatten(episode: ExportedEpisode, frames: int) -> Iterator[tuple[int, str]]:
     """Each frame at which the subtask changes. LeRobot has one at a time, and no end times.
 
     The action that began last holds, an earlier one resumes after it, and a gap shows the task.
@@ -89,7 +89,9 @@ def _rewrite(original: Original, uri: str, path: Path) -> Frames:
     return {index: numbers[own] for index, own in own_rows if index in original.episodes}
 
 
-def _language(episode: Episode | None, stamps: np.ndarray, earlier: list[Row] | None) -> list[Row]:
+def _language(
+    episode: ExportedEpisode | None, stamps: np.ndarray, earlier: list[Row] | None
+) -> list[Row]:
     """Rows of other styles stay as they are."""
     if episode is None:
         return earlier or []

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.export.dataset_copy import Original
-from flora_assets.export.shipment import Shipment
+from flora_assets.export.job import ExportJob
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
@@ -28,15 +28,15 @@ _SIGNALS = {
 _RUNS = "FROM dense_rewards WHERE episode_id IN (SELECT unnest($ids)) ORDER BY episode_id, start_s"
 
 
-def write_scores(shipment: Shipment, original: Original, frames: Frames, out: Path) -> None:
+def write_scores(job: ExportJob, original: Original, frames: Frames, out: Path) -> None:
     ids = [episode.recording.episode_id for episode in original.episodes.values()]
-    dense = connect(shipment.labels).sql(_RUNS, params={"ids": ids}).pl()
+    dense = connect(job.labels).sql(_RUNS, params={"ids": ids}).pl()
     runs = dense.partition_by("episode_id", as_dict=True)
-    corrections = by_revision(shipment.labels.read(REVIEWS))
+    corrections = by_revision(job.labels.read(REVIEWS))
     columns = [(name, pa.int64()) for name in ("index", "episode_index", "frame_index")]
     schema = pa.schema(
         [*columns, *((name, pa.float32()) for name in sorted(_SIGNALS))],
-        _metadata(shipment, original, sorted(set(dense["model"]))),
+        _metadata(job, original, sorted(set(dense["model"]))),
     )
     (out / "scores").mkdir(exist_ok=True)
     with pq.ParquetWriter(out / "scores" / f"{SCORES}.parquet", schema) as writer:
@@ -63,15 +63,15 @@ def _signals(runs: list[Row], times: Integers) -> NDArray[np.float32]:
     return signals
 
 
-def _metadata(shipment: Shipment, original: Original, models: list[str]) -> dict[str, str]:
-    dataset = {"lerobot_version": _LEROBOT_VERSION, "repo_id": shipment.repo_id, "revision": None}
+def _metadata(job: ExportJob, original: Original, models: list[str]) -> dict[str, str]:
+    dataset = {"lerobot_version": _LEROBOT_VERSION, "repo_id": job.repo_id, "revision": None}
     dataset |= {key: original.info[key] for key in ("total_episodes", "total_frames")}
     signals = {
         name: {"description": text, "greater_is_better": True, "bounds": bounds, "allow_nan": True}
         for name, (text, bounds) in _SIGNALS.items()
     }
     provenance = {"scorer": "flora", "models": models}
-    provenance |= {"manifest": shipment.manifest.title} if shipment.manifest else {}
+    provenance |= {"manifest": job.manifest.title} if job.manifest else {}
     return {
         "lerobot.scores.format": "lerobot.scores",
         "lerobot.scores.schema_version": "1",

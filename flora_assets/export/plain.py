@@ -6,22 +6,22 @@ from pathlib import Path
 from urllib.parse import quote
 
 from flora_assets.errors import UsageError
-from flora_assets.export.shipment import Shipment
+from flora_assets.export.job import ExportJob
 
 
-def parquet(shipment: Shipment, out: Path) -> list[str]:
-    shipment.clips.write_parquet(out)
+def parquet(job: ExportJob, out: Path) -> list[str]:
+    job.clips.write_parquet(out)
     return []
 
 
-def jsonl(shipment: Shipment, out: Path) -> list[str]:
-    shipment.clips.write_ndjson(out)
+def jsonl(job: ExportJob, out: Path) -> list[str]:
+    job.clips.write_ndjson(out)
     return []
 
 
-def webvtt(shipment: Shipment, out: Path) -> list[str]:
+def webvtt(job: ExportJob, out: Path) -> list[str]:
     """A file an episode, timed from its first frame."""
-    for episode_id, clips in shipment.by_episode():
+    for episode_id, clips in job.by_episode():
         cues = (
             f"\n{_time(c['start_s'])} --> {_time(c['end_s'])}\n"
             f"{escape(c['caption'], quote=False)}\n"
@@ -34,12 +34,12 @@ def webvtt(shipment: Shipment, out: Path) -> list[str]:
     return []
 
 
-def episode_lists(shipment: Shipment, out: Path) -> list[str]:
+def episode_lists(job: ExportJob, out: Path) -> list[str]:
     """For LeRobot's trainer, which takes one dataset and the indices of whole episodes."""
-    if shipment.manifest is None:
+    if job.manifest is None:
         raise UsageError("Episode lists are of a manifest: pass --manifest NAME.")
     notes = []
-    for (name,), clips in shipment.clips.group_by("dataset", maintain_order=True):
+    for (name,), clips in job.clips.group_by("dataset", maintain_order=True):
         (folder := out / _file_name(name)).mkdir(parents=True)
         for split in ("train", "validation"):
             keys = {id_.partition("/")[2] for id_ in clips.filter(split=split)["episode_id"]}
@@ -47,7 +47,7 @@ def episode_lists(shipment: Shipment, out: Path) -> list[str]:
             listed = sorted(map(int, keys)) if is_indexed else sorted(keys)
             (folder / f"{split}.json").write_text(json.dumps(listed, separators=(",", ":")))
     notes.append("Pass the text of a train.json as --dataset.episodes. It carries no weights.")
-    if shipment.manifest.recipe.unit == "clips":
+    if job.manifest.recipe.unit == "clips":
         notes.append('The trainer also sees their clips that are out, unless unit = "episodes".')
     return notes
 

@@ -11,12 +11,12 @@ from PIL import Image, ImageOps
 from torch.utils.data import Dataset, WeightedRandomSampler
 
 from flora_assets.curation.manifests import find_manifest
-from flora_assets.export.shipment import recordings
+from flora_assets.export.job import recordings
 from flora_assets.lake.store import Lake
-from flora_assets.sources.footage import decode
+from flora_assets.sources.frames import decode
 from flora_assets.video.canvas import single
 from flora_assets.video.clock import micros
-from flora_assets.video.render import Clip
+from flora_assets.video.render import FramePlan
 
 
 class ClipDataset(Dataset[dict[str, Any]]):
@@ -53,7 +53,7 @@ class ClipDataset(Dataset[dict[str, Any]]):
         edges = np.linspace(clip["start_s"], clip["end_s"], 2 * self._frames + 1)
         times = tuple(map(micros, edges[1::2]))
         canvas = single(recording.cameras[0], 2 * self._size[0] * self._size[1])
-        ((_, (jpegs,)),) = decode(recording, [[Clip(canvas, times, times)]])
+        ((_, (jpegs,)),) = decode(recording, [[FramePlan(canvas, times, times)]])
         pictures = [ImageOps.pad(Image.open(io.BytesIO(jpeg)), self._size) for jpeg in jpegs]
         return clip | {"video": torch.from_numpy(np.array(pictures)).permute(0, 3, 1, 2)}
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from flora_assets.lake.table import FLAG, INTEGER, MOMENT, REAL, TEXT, Table
+from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, TIMESTAMP, Table
 from flora_assets.lake.tables import TRACK
 
 DERIVED_STEPS = ("skills", "clips")
@@ -48,10 +48,13 @@ CLIPS = Table(
         "failure_share": (REAL, "Of the clip's time. Null where worst_quality is."),
         "suboptimal_share": (REAL, "Likewise."),
         "normal_share": (REAL, "Likewise."),
-        "is_recovery": (FLAG, "It ends normally, after a failure in it or within 3 s before it."),
-        "is_uncertain": (FLAG, "An end is open, or it meets an unresolved seam."),
-        "is_reviewed": (FLAG, "A person has accepted or corrected its interval and caption."),
-        "by_tiny_model": (FLAG, "One of its labels only proves the installation."),
+        "is_recovery": (
+            BOOLEAN,
+            "It ends normally, after a failure in it or within 3 s before it.",
+        ),
+        "is_uncertain": (BOOLEAN, "An end is open, or it meets an unresolved seam."),
+        "is_reviewed": (BOOLEAN, "A person has accepted or corrected its interval and caption."),
+        "by_tiny_model": (BOOLEAN, "One of its labels only proves the installation."),
         "status": (TEXT, "The caption's, or `no_caption`."),
         **_DERIVED,
     },
@@ -82,7 +85,7 @@ MIXTURES = Table(
         "shares": (TEXT, "JSON: each skill's and cell's share of the hours, before and after."),
         "clips": (INTEGER, "Its rows."),
         "hours": (REAL, "Their length, unweighted."),
-        "created_at": (MOMENT, "When."),
+        "created_at": (TIMESTAMP, "When."),
     },
     partition=None,
 )

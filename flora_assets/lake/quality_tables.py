@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from flora_assets.lake.table import INTEGER, MOMENT, REAL, TEXT, Table
+from flora_assets.lake.table import INTEGER, REAL, TEXT, TIMESTAMP, Table
 
 _CHECK = {
     "batch_id": (TEXT, "The batch."),
@@ -27,7 +27,7 @@ CHECK_RESULTS = Table(
         "labels_sequence": (INTEGER, "The batch's last completion at the time."),
         "checks_version": (TEXT, "A hash of the thresholds and the pinned baseline."),
         "result_id": (TEXT, "Names the row."),
-        "checked_at": (MOMENT, "When."),
+        "checked_at": (TIMESTAMP, "When."),
     },
     partition=None,
 )
@@ -39,7 +39,7 @@ ACCEPTANCES = Table(
         "episode_id": (TEXT, "The episode at fault. Null where the batch is."),
         "reason": (TEXT, "Why."),
         "accepted_by": (TEXT, "The user's login name."),
-        "accepted_at": (MOMENT, "When."),
+        "accepted_at": (TIMESTAMP, "When."),
     },
     partition=None,
 )
@@ -50,7 +50,7 @@ BASELINES = Table(
         "dataset": (TEXT, "The dataset's name."),
         "sequence": (INTEGER, "Counts the dataset's rows."),
         "result_ids": (pl.List(TEXT), "The drift results whose profiles it is. Empty for rolling."),
-        "written_at": (MOMENT, "When."),
+        "written_at": (TIMESTAMP, "When."),
     },
     partition=None,
 )
@@ -72,7 +72,7 @@ EVALUATIONS = Table(
         "judge": (TEXT, "The model that graded captions."),
         "references_uri": (TEXT, "Where the references were read from."),
         "references_version": (TEXT, "A hash of the references, and of how they were used."),
-        "evaluated_at": (MOMENT, "When."),
+        "evaluated_at": (TIMESTAMP, "When."),
     },
     partition=None,
 )

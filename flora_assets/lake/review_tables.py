@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from flora_assets.lake.table import INTEGER, MOMENT, REAL, TEXT, Table
+from flora_assets.lake.table import INTEGER, REAL, TEXT, TIMESTAMP, Table
 
 ACTION = pl.Struct({"segment_id": TEXT, "start_s": REAL, "end_s": REAL, "caption": TEXT})
 
@@ -30,7 +30,7 @@ REVIEWS = Table(
         "spared": (pl.List(ACTION), "The model's actions at the same time, which stay."),
         "undoes": (INTEGER, "For an undo, the edit's sequence."),
         "reviewer": (TEXT, "Who."),
-        "reviewed_at": (MOMENT, "When."),
+        "reviewed_at": (TIMESTAMP, "When."),
         "batch_id": (TEXT, "The episode's batch at the time."),
     },
     partition=None,

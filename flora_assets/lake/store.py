@@ -139,7 +139,9 @@ class Lake:
         with self.storage_errors():
             self._write(table, frame, mode="overwrite")
 
-    def decide(self, table: Table, decision: Callable[[pl.LazyFrame], list[Row]]) -> list[Row]:
+    def append_if_unchanged(
+        self, table: Table, decision: Callable[[pl.LazyFrame], list[Row]]
+    ) -> list[Row]:
         """Append what `decision` makes of the table, deciding again if another writer gets in."""
 
         @_retry_conflicts

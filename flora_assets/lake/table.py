@@ -8,8 +8,8 @@ import polars as pl
 
 Row: TypeAlias = dict[str, Any]
 
-TEXT, INTEGER, REAL, FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
-MOMENT = pl.Datetime("us", "UTC")
+TEXT, INTEGER, REAL, BOOLEAN = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
+TIMESTAMP = pl.Datetime("us", "UTC")
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from flora_assets.lake.table import FLAG, INTEGER, MOMENT, REAL, TEXT, Table
+from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, TIMESTAMP, Table
 
 if TYPE_CHECKING:  # The settings would add a tenth to `flora sql`.
     from flora_assets.config.schema import LabelName
@@ -52,7 +52,7 @@ DATASETS = Table(
         "sequence": (INTEGER, "Counts the dataset's rows."),
         "source_uri": (TEXT, "Where it is read from."),
         "settings": (TEXT, "JSON: the source, and each label's model, prompt and options."),
-        "written_at": (MOMENT, "When."),
+        "written_at": (TIMESTAMP, "When."),
     },
     partition=None,
 )
@@ -77,14 +77,14 @@ ARRIVALS = Table(
         **_DATASET,
         "sequence": (INTEGER, "Counts the episode's rows."),
         **_BATCH,
-        "removed": (FLAG, "The episode has left its source."),
+        "removed": (BOOLEAN, "The episode has left its source."),
         "task": (TEXT, "The instruction, if it has one."),
         "embodiment": (TEXT, "The robot, or kind of demonstrator."),
-        "recorded_at": (MOMENT, "The source's own `recorded_at`, if it has one."),
+        "recorded_at": (TIMESTAMP, "The source's own `recorded_at`, if it has one."),
         "metadata": (TEXT, "JSON: whatever else the source says, such as policy or operator."),
         "tracks": (pl.List(TRACK), "Where each camera's frames are, the main camera first."),
         "error": (TEXT, "Why the source's metadata about it cannot be read."),
-        "written_at": (MOMENT, "When."),
+        "written_at": (TIMESTAMP, "When."),
     },
     partition=None,
 )
@@ -100,7 +100,7 @@ COMPLETIONS = Table(
         **_MODEL,
         "failures": (INTEGER, "Rows that `--retry-failed` would try again."),
         "settings": (TEXT, "JSON: the model, prompt and options behind the version."),
-        "written_at": (MOMENT, "When."),
+        "written_at": (TIMESTAMP, "When."),
     },
     partition=None,
 )
@@ -140,9 +140,9 @@ SEGMENTS = Table(
         **_EPISODE,
         "segment_id": (TEXT, "Derived from the episode's revision and the interval."),
         **_INTERVAL,
-        "open_start": (FLAG, "No window saw it begin: start_s is where the view began."),
-        "open_end": (FLAG, "No window saw it end: end_s is where the view ended."),
-        "unresolved_seam": (FLAG, "It meets a seam where the windows disagree."),
+        "open_start": (BOOLEAN, "No window saw it begin: start_s is where the view began."),
+        "open_end": (BOOLEAN, "No window saw it end: end_s is where the view ended."),
+        "unresolved_seam": (BOOLEAN, "It meets a seam where the windows disagree."),
         "unknown_start_s": (REAL, "For a failed window, the start of the time left unlabeled."),
         "unknown_end_s": (REAL, "Its end."),
         **_PROVENANCE,
@@ -216,7 +216,7 @@ MODEL_CALLS = Table(
         "cost": (REAL, "Tokens at the configured prices. Null without prices."),
         "latency_s": (REAL, "From sending to the answer, waits and resends included."),
         "request_key": (TEXT, "A hash of all that shapes the answer, but for the attempt."),
-        "called_at": (MOMENT, "When the answer came."),
+        "called_at": (TIMESTAMP, "When the answer came."),
         **_REVISION,
         **_BATCH,
     },

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from flora_assets.labeling.captions import Captions
-from flora_assets.labeling.registry import labeler_for
+from flora_assets.ingest.datasets import Dataset
+from flora_assets.labels.captions import Captions
+from flora_assets.labels.registry import labeler_for
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS
-from flora_assets.pipeline.datasets import Dataset
 from flora_assets.pipeline.survey import EPISODES_VERSION, windows_version
 
 Backlog = dict[str, list[str]]

@@ -7,17 +7,17 @@ from datetime import UTC, datetime
 import polars as pl
 
 from flora_assets.identity import digest
+from flora_assets.ingest.batch import Batch
+from flora_assets.ingest.datasets import Dataset
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.notices import TINY_MODEL
-from flora_assets.pipeline.active import active_labels, label_sequences
-from flora_assets.pipeline.baseline import drift, pinned
-from flora_assets.pipeline.batch import Batch
-from flora_assets.pipeline.datasets import Dataset
-from flora_assets.quality.catalog import CHECKS, Check, Finding
+from flora_assets.pipeline.current_labels import current_labels, label_sequences
+from flora_assets.quality.baseline import drift, pinned
+from flora_assets.quality.catalog import CHECKS, Check, CheckResult
 from flora_assets.quality.drift import Profile, profile
-from flora_assets.quality.labels import Labels
+from flora_assets.quality.labels import BatchLabels
 
 
 def checks_version(lake: Lake, dataset: Dataset) -> str:
@@ -49,7 +49,7 @@ def current_results(batch: Batch) -> list[Row]:
 def check_batch(batch: Batch) -> list[Row]:
     """Run every check, and keep the results."""
     lake, now = batch.lake, datetime.now(UTC)
-    active = active_labels(batch)
+    active = current_labels(batch)
     labels, done = active.labels, active.completions
     shared = {
         "dataset": batch.dataset.name,
@@ -77,24 +77,24 @@ def check_batch(batch: Batch) -> list[Row]:
 
 
 def _run(
-    batch: Batch, check: Check, labels: Labels, subject: str, models: set[str]
-) -> tuple[Finding, Profile]:
+    batch: Batch, check: Check, labels: BatchLabels, subject: str, models: set[str]
+) -> tuple[CheckResult, Profile]:
     limits = batch.dataset.checks
     if check.name in limits.skip:
-        return Finding("not_applicable", "it is listed in checks.skip"), {}
+        return CheckResult("not_applicable", "it is listed in checks.skip"), {}
     if reason := nothing_to_check(check, labels):
-        return Finding("not_applicable", reason), {}
+        return CheckResult("not_applicable", reason), {}
     if check.name != "drift":
         from flora_assets.quality.suites import run_suite  # takes seconds
 
         return run_suite(check, labels, limits), {}
     if TINY_MODEL in models:
-        return Finding("not_applicable", "the tiny model's labels make no baseline"), {}
+        return CheckResult("not_applicable", "the tiny model's labels make no baseline"), {}
     shares = profile(check.reads[0], labels)
     return drift(batch, check, subject, shares), shares
 
 
-def nothing_to_check(check: Check, labels: Labels) -> str | None:
+def nothing_to_check(check: Check, labels: BatchLabels) -> str | None:
     if labels.episodes.is_empty():
         return "the batch has no readable episode"
     for label in check.reads:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from flora_assets.config.schema import Model, Spending
 from flora_assets.errors import FloraError
-from flora_assets.models.pace import Pace
+from flora_assets.inference.concurrency import ConcurrencyLimiter
 from flora_assets.pipeline.interrupts import deferred_signals
 
 Result = TypeVar("Result")
@@ -25,8 +25,8 @@ class Dispatcher:
     def run(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
         return asyncio.run(work())
 
-    def pace(self, role: str, model: Model) -> Pace:
-        return Pace.of(model)
+    def limiter(self, role: str, model: Model) -> ConcurrencyLimiter:
+        return ConcurrencyLimiter.of(model)
 
     @contextmanager
     def claim(self, keys: Set[Hashable]) -> Iterator[None]:
@@ -38,7 +38,7 @@ class Dispatcher:
         """Around an op's own work, during which other batches may use Dagster."""
         yield
 
-    def heed_interruption(self) -> None: ...
+    def raise_if_cancelled(self) -> None: ...
 
 
 _CURRENT: ContextVar[Dispatcher] = ContextVar("dispatcher")
@@ -60,7 +60,7 @@ class SharedDispatcher(Dispatcher):
     """
 
     def __init__(self) -> None:
-        self._paces: dict[Hashable, Pace] = {}
+        self._paces: dict[Hashable, ConcurrencyLimiter] = {}
         self._claimed: set[Hashable] = set()
         self._released = threading.Condition()
         # A Dagster run resets logging as it starts, which deadlocks with another run's event.
@@ -109,24 +109,24 @@ class SharedDispatcher(Dispatcher):
 
     def run(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
         async def stoppable() -> Result:
-            self.heed_interruption()
+            self.raise_if_cancelled()
             self._asking.add(task := asyncio.current_task())
             try:
                 return await work()
             finally:
                 self._asking.remove(task)
 
-        self.heed_interruption()
+        self.raise_if_cancelled()
         try:
             return asyncio.run_coroutine_threadsafe(stoppable(), self._loop).result()
         except CancelledError:
-            self.heed_interruption()
+            self.raise_if_cancelled()
             raise
 
-    def pace(self, role: str, model: Model) -> Pace:
+    def limiter(self, role: str, model: Model) -> ConcurrencyLimiter:
         """A fixed number holds for the server. A found one suits one role's size of request."""
         key = tuple(model.url), model.in_flight or role
-        return self._paces.setdefault(key, Pace.of(model))
+        return self._paces.setdefault(key, ConcurrencyLimiter.of(model))
 
     @contextmanager
     def claim(self, keys: Set[Hashable]) -> Iterator[None]:
@@ -140,6 +140,6 @@ class SharedDispatcher(Dispatcher):
                 self._claimed.difference_update(keys)
                 self._released.notify_all()
 
-    def heed_interruption(self) -> None:
+    def raise_if_cancelled(self) -> None:
         if self._is_interrupted:
             raise FloraError("The command was interrupted.")

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from flora_assets.config.schema import LabelName
-from flora_assets.labeling.captions import Captions, segments_by_episode
-from flora_assets.labeling.labeler import spread
-from flora_assets.labeling.registry import labeler_for
-from flora_assets.labeling.spec import LabelSpec
+from flora_assets.inference.answers import stored_answers
+from flora_assets.inference.question import Failure, Question
+from flora_assets.labels.base import spread
+from flora_assets.labels.captions import Captions, segments_by_episode
+from flora_assets.labels.registry import labeler_for
+from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS
-from flora_assets.models.answers import stored_answers
-from flora_assets.models.question import Failure, Question
 from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.label import label_episode
-from flora_assets.pipeline.order import Order
+from flora_assets.pipeline.plan import LabelPlan
 from flora_assets.video.recording import Recording
 
 SAMPLE = 200
@@ -39,41 +39,43 @@ _RATIONALE_TOKENS, _THINKING_TOKENS = 60, 2000
 _UNASKED = Failure("unasked", "")
 
 
-def estimate(lake: Lake, order: Order) -> list[Row]:
+def estimate(lake: Lake, plan: LabelPlan) -> list[Row]:
     """A row a step."""
-    pending = _pending_episodes(lake, order)
+    pending = _pending_episodes(lake, plan)
     sample = spread(pending, min(SAMPLE, len(pending)))
-    recordings = list(filter(None, map(order.intake.as_it_is_now, sample)))
-    tallies = asyncio.run(_tally(lake, order, recordings))
+    recordings = list(filter(None, map(plan.changes.as_it_is_now, sample)))
+    tallies = asyncio.run(_tally(lake, plan, recordings))
     scale = len(pending) / len(sample) if sample else 0
     rows = []
-    for step in order.steps:
-        tally, model = tallies[step], order.dataset.specs[step].model
+    for step in plan.steps:
+        tally, model = tallies[step], plan.dataset.specs[step].model
         counts = {
             name: round(tally[name] * scale)
             for name in ("episodes", "calls", "prompt_tokens", "completion_tokens")
         }
         cost = model.cost(counts["prompt_tokens"], counts["completion_tokens"])
-        row = {"dataset": order.dataset.name, "step": step, "model": model.name}
+        row = {"dataset": plan.dataset.name, "step": step, "model": model.name}
         rows.append(row | counts | {"hours": tally["microseconds"] * scale / 3.6e9, "cost": cost})
     return rows
 
 
-def _pending_episodes(lake: Lake, order: Order) -> list[str]:
-    intake = order.intake
-    batches = backlog(lake, order.dataset, order.steps, retry_failed=intake.retry_failed)
-    present = latest(lake.scan(ARRIVALS).filter(dataset=order.dataset.name), "episode_id")
+def _pending_episodes(lake: Lake, plan: LabelPlan) -> list[str]:
+    changes = plan.changes
+    batches = backlog(lake, plan.dataset, plan.steps, retry_failed=changes.retry_failed)
+    present = latest(lake.scan(ARRIVALS).filter(dataset=plan.dataset.name), "episode_id")
     batch_of = dict(lake.collect(present.select("episode_id", "batch_id")).iter_rows())
-    changes = intake.changes()
+    found = changes.changes()
     return [
         id_
-        for id_, episode in intake.episodes.items()
-        if episode.tracks and (changes.get(id_) == "new" or batch_of.get(id_) in batches)
+        for id_, episode in changes.episodes.items()
+        if episode.tracks and (found.get(id_) == "new" or batch_of.get(id_) in batches)
     ]
 
 
-async def _tally(lake: Lake, order: Order, recordings: list[Recording]) -> dict[str, Counter[str]]:
-    specs = [order.dataset.specs[step] for step in order.steps]
+async def _tally(
+    lake: Lake, plan: LabelPlan, recordings: list[Recording]
+) -> dict[str, Counter[str]]:
+    specs = [plan.dataset.specs[step] for step in plan.steps]
     revisions = {recording.revision for recording in recordings}
     stored = {name: stored_answers(lake, revisions, name) for name in {s.model.name for s in specs}}
     tallies: dict[str, Counter[str]] = defaultdict(Counter)
@@ -86,7 +88,7 @@ async def _tally(lake: Lake, order: Order, recordings: list[Recording]) -> dict[
         for question in questions:
             key = question.request.key(spec.model)
             attempts = stored[spec.model.name][key]
-            again = order.intake.retry_failed
+            again = plan.changes.retry_failed
             is_due = question.attempts_left(attempts, spec.model.attempts, again=again)
             if is_due and key not in counted:
                 counted.add(key)

@@ -7,20 +7,20 @@ from typing import Any
 
 from flora_assets.config.schema import Model
 from flora_assets.errors import SpendingCapError
-from flora_assets.labeling.captions import Captions, segments_by_episode
-from flora_assets.labeling.registry import AnyLabeler, labeler_for
-from flora_assets.labeling.spec import LabelSpec
+from flora_assets.inference.question import Question
+from flora_assets.ingest.batch import Batch, StepOutput
+from flora_assets.ingest.datasets import save_dataset
+from flora_assets.labels.captions import Captions, segments_by_episode
+from flora_assets.labels.registry import AnyLabeler, labeler_for
+from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import LABEL_TABLES, SEGMENTS
-from flora_assets.models.question import Question
-from flora_assets.pipeline.asking import Ask, Errand, ask_about
-from flora_assets.pipeline.batch import Batch, Written
-from flora_assets.pipeline.datasets import remember
-from flora_assets.pipeline.run import Run
+from flora_assets.pipeline.context import RunContext
+from flora_assets.pipeline.inference import Ask, InferenceJob, run_inference
 from flora_assets.video.recording import Recording
 
 
-def label_batch(batch: Batch, steps: Sequence[str], run: Run) -> Iterator[Written]:
+def label_batch(batch: Batch, steps: Sequence[str], run: RunContext) -> Iterator[StepOutput]:
     """Steps that use one model are asked together, and so share one decode."""
     by_model: dict[Model, list[AnyLabeler]] = defaultdict(list)
     for step in steps:
@@ -31,7 +31,7 @@ def label_batch(batch: Batch, steps: Sequence[str], run: Run) -> Iterator[Writte
             results = _label(batch, labelers, run)
         except SpendingCapError as stop:
             if not stop.is_daily:  # Or the next backfill would spend what the cap forbade.
-                remember(batch.lake, batch.dataset.model_copy(update={"paused": True}))
+                save_dataset(batch.lake, batch.dataset.model_copy(update={"paused": True}))
             raise
         for labeler, rows in zip(labelers, results, strict=True):
             spec = labeler.spec
@@ -48,12 +48,14 @@ def batch_labeler(batch: Batch, spec: LabelSpec) -> AnyLabeler:
     return Captions(spec, segments_by_episode(rows.to_dicts()), version)
 
 
-def _label(batch: Batch, labelers: list[AnyLabeler], run: Run) -> list[list[Row]]:
+def _label(batch: Batch, labelers: list[AnyLabeler], run: RunContext) -> list[list[Row]]:
     spec = labelers[0].spec
-    episodes = ask_about(
+    episodes = run_inference(
         batch.lake,
         [(batch.batch_id, recording) for recording in batch.recordings],
-        Errand(", ".join(dict.fromkeys(e.spec.label for e in labelers)), spec.role, spec.model),
+        InferenceJob(
+            ", ".join(dict.fromkeys(e.spec.label for e in labelers)), spec.role, spec.model
+        ),
         run,
         lambda ask, recording: label_episode(ask, labelers, recording),
     )

@@ -8,11 +8,11 @@ import polars as pl
 from flora_assets.config.load import preset_settings
 from flora_assets.config.schema import Settings
 from flora_assets.config.taxonomy import read_taxonomy
-from flora_assets.labeling.spec import LabelSpec, specs_of
+from flora_assets.ingest.datasets import Dataset
+from flora_assets.labels.spec import LabelSpec, label_specs
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import COMPLETIONS
 from flora_assets.notices import TINY_MODEL
-from flora_assets.pipeline.datasets import Dataset
 
 Specs = dict[str, LabelSpec]
 
@@ -21,13 +21,13 @@ def wanted_specs(
     lake: Lake, dataset: Dataset | None, settings: Settings, note: Callable[[str], object] = str
 ) -> Specs:
     """The settings' specs, except that the tiny model never displaces another."""
-    specs = specs_of(settings)
+    specs = label_specs(settings)
     if dataset is None or not any(spec.model.is_tiny for spec in specs.values()):
         return specs
     if lake.read(COMPLETIONS, pl.col("model") != TINY_MODEL, dataset=dataset.name).is_empty():
         return specs
     note("keeping the models it was labeled with, not the tiny one")
-    tiny = specs_of(preset_settings("tiny"))
+    tiny = label_specs(preset_settings("tiny"))
 
     def with_earlier_model(spec: LabelSpec) -> LabelSpec:
         earlier = dataset.specs.get(spec.step) or dataset.specs[spec.label]
@@ -37,7 +37,7 @@ def wanted_specs(
     return {step: with_earlier_model(s) if s.model.is_tiny else s for step, s in specs.items()}
 
 
-def wanted_rules(dataset: Dataset | None, settings: Settings) -> dict[str, Any]:
+def curation_settings(dataset: Dataset | None, settings: Settings) -> dict[str, Any]:
     """A dataset's thresholds and taxonomy. Without a settings file, it keeps its own."""
     if dataset and "checks" not in settings.model_fields_set:
         return {"checks": dataset.checks, "taxonomy": dataset.taxonomy}

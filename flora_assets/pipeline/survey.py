@@ -6,23 +6,23 @@ from typing import Any
 
 from flora_assets.errors import EpisodeError
 from flora_assets.identity import digest
-from flora_assets.labeling.dense import Dense
-from flora_assets.labeling.registry import segmenter_for
-from flora_assets.labeling.segments import Segments
+from flora_assets.ingest.batch import Batch, StepOutput, episode_row, stored_tracks
+from flora_assets.ingest.datasets import Dataset
+from flora_assets.labels.dense import Dense
+from flora_assets.labels.registry import segmenter_for
+from flora_assets.labels.segments import Segments
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import EPISODES, WINDOWS
-from flora_assets.pipeline.batch import Batch, Written, probed_row, tracks_of
-from flora_assets.pipeline.datasets import Dataset
 from flora_assets.pipeline.dispatch import current_dispatcher
-from flora_assets.pipeline.progress import Progress
-from flora_assets.sources.footage import DECODERS, probe
+from flora_assets.progress import Progress
+from flora_assets.sources.frames import DECODERS, read_recording
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
 
 EPISODES_VERSION = "1"
 
 
-def read_episodes(batch: Batch, progress: Progress) -> Written:
+def read_episodes(batch: Batch, progress: Progress) -> StepOutput:
     # An episode keeps the revision that its labels were made from; a change is a new arrival.
     stored = batch.lake.read(EPISODES, batch_id=batch.batch_id).to_dicts()
     read = {row["episode_id"]: row for row in stored}
@@ -32,7 +32,7 @@ def read_episodes(batch: Batch, progress: Progress) -> Written:
     # One batch at a time, with every core, so that the first reaches its model soon.
     with dispatcher.claim({"episodes"}), ThreadPoolExecutor(DECODERS) as threads:
         for member, row in zip(unread, threads.map(_read, unread), strict=True):
-            dispatcher.heed_interruption()
+            dispatcher.raise_if_cancelled()
             read[member["episode_id"]] = row
             if row["status"] == "missing":
                 batch.require_source()
@@ -47,7 +47,9 @@ def _read(arrival: Row) -> Row:
     try:
         if arrival["error"]:
             raise EpisodeError("unreadable", arrival["error"])
-        return probed_row(probe(arrival["episode_id"], arrival["task"], tracks_of(arrival)))
+        return episode_row(
+            read_recording(arrival["episode_id"], arrival["task"], stored_tracks(arrival))
+        )
     except EpisodeError as error:
         return {"episode_id": arrival["episode_id"], "status": error.status, "error": str(error)}
 
@@ -66,7 +68,7 @@ def windows_version(dataset: Dataset) -> str:
     return digest([dataset.specs[label].options for label in ("segments", "dense")], length=16)
 
 
-def plan_windows(batch: Batch) -> Written:
+def plan_windows(batch: Batch) -> StepOutput:
     specs = batch.dataset.specs
     segments, dense = segmenter_for(specs["segments"]), Dense(specs["dense"])
     rows = [row for each in batch.recordings for row in _windows(each, segments, dense)]

@@ -22,7 +22,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     status: Literal["passed", "failed", "too_little_data", "not_applicable"]
     message: str
     episode_ids: list[str] | None = None

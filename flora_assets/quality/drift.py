@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from flora_assets.config.checks import Checks
+from flora_assets.config.checks import CheckSettings
 from flora_assets.config.schema import LabelName
-from flora_assets.quality.catalog import Finding
-from flora_assets.quality.labels import Labels
+from flora_assets.quality.catalog import CheckResult
+from flora_assets.quality.labels import BatchLabels
 
 Shares = Mapping[str, float]
 Profile = dict[str, list[dict[str, float]]]
@@ -56,7 +56,7 @@ MEASURES: dict[LabelName, Measure] = {
 }
 
 
-def profile(label: LabelName, labels: Labels) -> Profile:
+def profile(label: LabelName, labels: BatchLabels) -> Profile:
     measure, weight = MEASURES[label], pl.col("weight")
     shares = (
         labels.values(label)
@@ -77,13 +77,13 @@ def profile(label: LabelName, labels: Labels) -> Profile:
 
 
 def compare(
-    measure: Measure, sample: Sequence[Shares], baseline: Sequence[Shares], limits: Checks
-) -> Finding:
+    measure: Measure, sample: Sequence[Shares], baseline: Sequence[Shares], limits: CheckSettings
+) -> CheckResult:
     """Fails if the largest move of a share is one that chance would seldom give."""
     sizes = f"{len(sample):,} episodes against a baseline of {len(baseline):,}"
     if min(len(sample), len(baseline)) < limits.drift_min_episodes:
         needs = f"each side needs {limits.drift_min_episodes}"
-        return Finding("too_little_data", f"too little data: {sizes}; {needs}")
+        return CheckResult("too_little_data", f"too little data: {sizes}; {needs}")
     names, shares = _matrix(measure, [*sample, *baseline])
     # Ordered categories are compared as "this or above", which pools a shift along the scale.
     tested = 1 - shares.cumsum(axis=1)[:, :-1] if measure.order else shares
@@ -102,7 +102,7 @@ def compare(
         for name, ours, theirs in zip(names, *means, strict=True)
     ]
     has_moved = abs(now[moved] - before[moved]) > allowed
-    return Finding("failed" if has_moved else "passed", message, details=details)
+    return CheckResult("failed" if has_moved else "passed", message, details=details)
 
 
 def _matrix(measure: Measure, episodes: list[Shares]) -> tuple[list[str], NDArray[np.float64]]:
@@ -118,7 +118,7 @@ def _matrix(measure: Measure, episodes: list[Shares]) -> tuple[list[str], NDArra
     return names, shares
 
 
-def _chance_move(covariance: NDArray[np.float64], limits: Checks) -> float:
+def _chance_move(covariance: NDArray[np.float64], limits: CheckSettings) -> float:
     """The largest move, over all categories, that two samples of one source seldom pass."""
     variances, axes = np.linalg.eigh(covariance)
     moves = axes * np.sqrt(variances.clip(0)) @ _normal_draws(len(variances))

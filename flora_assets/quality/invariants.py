@@ -3,14 +3,14 @@
 import polars as pl
 
 from flora_assets.config.schema import LabelName
-from flora_assets.quality.catalog import Finding
-from flora_assets.quality.labels import NOT_EXCUSED, Labels
+from flora_assets.quality.catalog import CheckResult
+from flora_assets.quality.labels import NOT_EXCUSED, BatchLabels
 from flora_assets.quality.validation import between, holds, unique, validate
 
 _START, _END, _DURATION = pl.col("start_s"), pl.col("end_s"), pl.col("duration_s")
 
 
-def invariants(label: LabelName | None, labels: Labels) -> Finding:
+def invariants(label: LabelName | None, labels: BatchLabels) -> CheckResult:
     if label is None:
         has_length = between("duration_s", 1e-6, None, "it has no length")
         return validate(labels.episodes, unique("episode_id"), has_length)
@@ -26,19 +26,19 @@ def _near(a: pl.Expr, b: pl.Expr) -> pl.Expr:
     return (a - b).abs() < 1e-5
 
 
-def _segments(labels: Labels) -> Finding:
+def _segments(labels: BatchLabels) -> CheckResult:
     is_inside = _START.ge(0) & _START.lt(_END) & _END.le(_DURATION + 1e-6)
     frame = labels.values("segments").with_columns(key=_key("segment_id"), is_inside=is_inside)
     return validate(frame, unique("key"), holds("is_inside", "an action is empty, or outside"))
 
 
-def _captions(labels: Labels) -> Finding:
+def _captions(labels: BatchLabels) -> CheckResult:
     is_a_line = pl.col("caption").str.contains(r"\A[^\n]+\z")
     frame = labels.values("captions").with_columns(key=_key("segment_id"), is_a_line=is_a_line)
     return validate(frame, unique("key"), holds("is_a_line", "a caption is not one line"))
 
 
-def _outcome(labels: Labels) -> Finding:
+def _outcome(labels: BatchLabels) -> CheckResult:
     adds_up = _near(pl.col("probabilities").list.sum(), pl.lit(1))
     adds_up &= _near(pl.col("reward"), (pl.col("expected_score") - 1) / 4)
     has_none = pl.col("probabilities").is_null() & pl.col("reward").is_null()
@@ -50,7 +50,7 @@ def _outcome(labels: Labels) -> Finding:
     )
 
 
-def _dense(labels: Labels) -> Finding:
+def _dense(labels: BatchLabels) -> CheckResult:
     follows = _near(_START, _END.shift(fill_value=0).over("episode_id"))
     ends = _near(_END.max().over("episode_id"), _DURATION)
     quality = pl.col("quality")
@@ -71,7 +71,7 @@ def _dense(labels: Labels) -> Finding:
     )
 
 
-def _rubric(labels: Labels) -> Finding:
+def _rubric(labels: BatchLabels) -> CheckResult:
     adds_up = _near(pl.col("step_scores").list.sum(), pl.col("total"))
     return validate(
         labels.values("rubric").with_columns(key=_key("rubric"), adds_up=adds_up),

@@ -13,7 +13,7 @@ NOT_EXCUSED = pl.col("status").fill_null("ok") == "ok"
 
 
 @dataclass(frozen=True)
-class Labels:
+class BatchLabels:
     episodes: pl.DataFrame
     """With episode_id, task, embodiment, duration_s and cameras; unreadable ones left out."""
     tables: Mapping[LabelName, pl.DataFrame]

@@ -2,18 +2,18 @@
 
 import polars as pl
 
-from flora_assets.config.checks import Checks
+from flora_assets.config.checks import CheckSettings
 from flora_assets.config.schema import LabelName
-from flora_assets.quality.catalog import Check, Finding
+from flora_assets.quality.catalog import Check, CheckResult
 from flora_assets.quality.invariants import invariants
-from flora_assets.quality.labels import Labels
+from flora_assets.quality.labels import BatchLabels
 from flora_assets.quality.validation import between, holds, mean_at_most, validate
 
 _SHORTEST_EPISODE_S, _FEWEST_TO_REPEAT = 10, 5
 _LENGTH = pl.col("end_s") - pl.col("start_s")
 
 
-def run_suite(check: Check, labels: Labels, limits: Checks) -> Finding:
+def run_suite(check: Check, labels: BatchLabels, limits: CheckSettings) -> CheckResult:
     label = check.reads[0] if check.reads else None
     match check.name:
         case "invariants":
@@ -30,7 +30,7 @@ def run_suite(check: Check, labels: Labels, limits: Checks) -> Finding:
     }[check.name](labels, limits)
 
 
-def _parse_failures(label: LabelName, labels: Labels, limits: Checks) -> Finding:
+def _parse_failures(label: LabelName, labels: BatchLabels, limits: CheckSettings) -> CheckResult:
     failed, unknown = pl.col("status") != "ok", pl.col("unknown_end_s") - pl.col("unknown_start_s")
     share = {
         "segments": unknown.sum() / pl.first("duration_s"),
@@ -45,12 +45,12 @@ def _parse_failures(label: LabelName, labels: Labels, limits: Checks) -> Finding
     return validate(frame, mean_at_most("failed", most + 1e-9, fault))
 
 
-def _cameras(labels: Labels, limits: Checks, *, is_main: bool) -> Finding:
+def _cameras(labels: BatchLabels, limits: CheckSettings, *, is_main: bool) -> CheckResult:
     cameras = pl.col("cameras").list.head(1) if is_main else pl.col("cameras").list.slice(1)
     episodes = labels.episodes.select("episode_id", cameras)
     episodes = episodes.filter(pl.col("cameras").list.len().ne_missing(0))
     if episodes.is_empty():
-        return Finding("not_applicable", "there is one camera")
+        return CheckResult("not_applicable", "there is one camera")
     camera = "the main camera" if is_main else "a camera"
     return validate(
         episodes.explode("cameras").unnest("cameras"),
@@ -59,7 +59,7 @@ def _cameras(labels: Labels, limits: Checks, *, is_main: bool) -> Finding:
     )
 
 
-def _over_segmentation(labels: Labels, limits: Checks) -> Finding:
+def _over_segmentation(labels: BatchLabels, limits: CheckSettings) -> CheckResult:
     frame = (
         labels.values("segments")
         .group_by("episode_id")
@@ -81,7 +81,7 @@ def _over_segmentation(labels: Labels, limits: Checks) -> Finding:
     )
 
 
-def _repeated_captions(labels: Labels, limits: Checks) -> Finding:
+def _repeated_captions(labels: BatchLabels, limits: CheckSettings) -> CheckResult:
     text = pl.col("caption").str.to_lowercase().drop_nulls()
     share = text.unique_counts().max() / pl.len() * (pl.len() >= _FEWEST_TO_REPEAT)
     frame = labels.values("captions").group_by("episode_id").agg(repeated_share=share)
@@ -89,7 +89,7 @@ def _repeated_captions(labels: Labels, limits: Checks) -> Finding:
     return validate(frame, between("repeated_share", 0, most, f"over {most:.0%} of captions alike"))
 
 
-def _degenerate_captions(labels: Labels, limits: Checks) -> Finding:
+def _degenerate_captions(labels: BatchLabels, limits: CheckSettings) -> CheckResult:
     # Scripts without spaces count by the character.
     words = pl.col("caption").str.to_lowercase().str.extract_all(r"\p{Han}|[\w&&\P{Han}]+")
     frame = labels.values("captions").select(
@@ -109,7 +109,7 @@ def _degenerate_captions(labels: Labels, limits: Checks) -> Finding:
     )
 
 
-def _outcome_against_dense(labels: Labels, limits: Checks) -> Finding:
+def _outcome_against_dense(labels: BatchLabels, limits: CheckSettings) -> CheckResult:
     ends = labels.rows("dense").sort("end_s").unique("episode_id", keep="last")
     ends = ends.select("episode_id", "quality", is_unknown=pl.col("status").fill_null("ok") != "ok")
     is_consistent = (pl.col("score") < limits.success_score) | (pl.col("quality") != 1)

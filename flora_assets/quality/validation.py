@@ -10,7 +10,7 @@ from great_expectations import expectations as gxe
 from great_expectations.data_context.types import base as gx_settings
 from great_expectations.expectations.expectation import Expectation
 
-from flora_assets.quality.catalog import Finding
+from flora_assets.quality.catalog import CheckResult
 
 
 def between(column: str, low: float | None, high: float | None, fault: str) -> Expectation:
@@ -31,7 +31,7 @@ def mean_at_most(column: str, most: float, fault: str) -> Expectation:
     return gxe.ExpectColumnMeanToBeBetween(column=column, max_value=most, description=fault)
 
 
-def validate(frame: pl.DataFrame, *expectations: Expectation) -> Finding:
+def validate(frame: pl.DataFrame, *expectations: Expectation) -> CheckResult:
     """Most expectations pass on no rows and on nulls, so every suite forbids both."""
     columns = list(dict.fromkeys(each.configuration.kwargs["column"] for each in expectations))
     guards = [
@@ -47,7 +47,7 @@ def validate(frame: pl.DataFrame, *expectations: Expectation) -> Finding:
     return _finding(frame["episode_id"], results)
 
 
-def _finding(episode_ids: pl.Series, results: Sequence[Any]) -> Finding:
+def _finding(episode_ids: pl.Series, results: Sequence[Any]) -> CheckResult:
     details, faults, culprits, blames_batch = [], [], set[str](), False
     for result in results:
         expectation, indices = result.expectation_config, result.result.get("unexpected_index_list")
@@ -66,8 +66,10 @@ def _finding(episode_ids: pl.Series, results: Sequence[Any]) -> Finding:
             culprits |= set(named)
             blames_batch |= not named
     if not faults:
-        return Finding("passed", f"{episode_ids.n_unique()} episodes pass", details=details)
-    return Finding("failed", "; ".join(faults), None if blames_batch else sorted(culprits), details)
+        return CheckResult("passed", f"{episode_ids.n_unique()} episodes pass", details=details)
+    return CheckResult(
+        "failed", "; ".join(faults), None if blames_batch else sorted(culprits), details
+    )
 
 
 @cache

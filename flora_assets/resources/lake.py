@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 import dagster as dg
 from filelock import Timeout
 
+from flora_assets.ingest.batch import Batch
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.batch import Batch
 from flora_assets.pipeline.dispatch import current_dispatcher
 from flora_assets.resources.liveness import alive, lock
 
@@ -38,7 +38,7 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
         turn = lock(context.instance, f"{batch_id}.{context.op_def.name}")
         with dispatcher.aside(), ExitStack() as held:
             while not turn.is_locked:
-                dispatcher.heed_interruption()
+                dispatcher.raise_if_cancelled()
                 with suppress(Timeout):
                     held.enter_context(turn.acquire(timeout=1))
             yield Batch.load(Lake.open(self.location), batch_id)

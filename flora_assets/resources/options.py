@@ -7,7 +7,7 @@ import dagster as dg
 
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Settings
-from flora_assets.models.budget import Budget
+from flora_assets.inference.budget import Budget
 
 
 class RunOptions(dg.ConfigurableResource[None]):

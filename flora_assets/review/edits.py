@@ -9,10 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from flora_assets.curation.corrections import span
 from flora_assets.errors import UsageError
 from flora_assets.identity import digest
-from flora_assets.labeling.captions import MAX_CHARACTERS
+from flora_assets.labels.captions import MAX_CHARACTERS
 from flora_assets.lake.review_tables import ACTION, REVIEWS
 from flora_assets.lake.table import Row
-from flora_assets.review.episode import Episode
+from flora_assets.review.episode import EpisodeReview
 
 _ACTION_COLUMNS = [field.name for field in ACTION.fields]
 _ACTIONS_NEEDED = {"accept": 1, "caption": 1, "boundary": 1, "split": 1, "delete": 1, "merge": 2}
@@ -45,7 +45,7 @@ class Edit(BaseModel):
         return " ".join(caption.split())
 
 
-def save(episode: Episode, edit: Edit, reviewer: str) -> None:
+def save(episode: EpisodeReview, edit: Edit, reviewer: str) -> None:
     recording, seen = episode.recording, episode.corrections.sequence
     signature = {
         "episode_id": recording.episode_id,
@@ -63,10 +63,10 @@ def save(episode: Episode, edit: Edit, reviewer: str) -> None:
             raise ConflictError
         return [row | signature for row in _rows(episode, edit)]
 
-    episode.batch.lake.decide(REVIEWS, unless_changed)
+    episode.batch.lake.append_if_unchanged(REVIEWS, unless_changed)
 
 
-def _rows(episode: Episode, edit: Edit) -> list[Row]:
+def _rows(episode: EpisodeReview, edit: Edit) -> list[Row]:
     whole = {"start_s": 0.0, "end_s": episode.duration_s}
     if edit.change == "undo":
         if not (standing := episode.corrections.standing()):
@@ -86,7 +86,7 @@ def _rows(episode: Episode, edit: Edit) -> list[Row]:
     return [_action_row(episode, old, new) for new in _new_actions(episode, edit, old)]
 
 
-def _new_actions(episode: Episode, edit: Edit, old: list[Row]) -> list[Row]:
+def _new_actions(episode: EpisodeReview, edit: Edit, old: list[Row]) -> list[Row]:
     def new(start: float, end: float, caption: str | None) -> Row:
         interval = _interval(episode, start, end)
         seed = episode.recording.revision, episode.corrections.sequence, interval
@@ -114,7 +114,7 @@ def _new_actions(episode: Episode, edit: Edit, old: list[Row]) -> list[Row]:
     return [first]
 
 
-def _action_row(episode: Episode, old: list[Row], new: Row) -> Row:
+def _action_row(episode: EpisodeReview, old: list[Row], new: Row) -> Row:
     replaced = [{name: action[name] for name in _ACTION_COLUMNS} for action in old]
     spared = episode.reviewed.actions.filter(
         ~pl.col("is_reviewed"),
@@ -126,7 +126,7 @@ def _action_row(episode: Episode, old: list[Row], new: Row) -> Row:
     return new | {"label": "action", "replaced": replaced, "spared": others}
 
 
-def _accept_all(episode: Episode) -> list[Row]:
+def _accept_all(episode: EpisodeReview) -> list[Row]:
     """Unknown quality stays unknown."""
     reviewed, is_open = episode.reviewed, ~pl.col("is_reviewed")
     actions = reviewed.actions.filter(is_open).select(_ACTION_COLUMNS).to_dicts()
@@ -140,7 +140,7 @@ def _accept_all(episode: Episode) -> list[Row]:
     ]
 
 
-def _interval(episode: Episode, start: float, end: float) -> Row:
+def _interval(episode: EpisodeReview, start: float, end: float) -> Row:
     start, end = round(max(0, start), 6), round(min(end, episode.duration_s), 6)
     if start >= end:
         raise UsageError("An interval must end after it starts, within the episode.")

@@ -9,12 +9,12 @@ import polars as pl
 from flora_assets.curation.clips import clip_rows
 from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.curation.reviewed import Reviewed, label_rows, with_corrections
+from flora_assets.ingest.batch import Batch, find_recordings
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.notices import model_notices
-from flora_assets.pipeline.active import Active, active_labels
-from flora_assets.pipeline.batch import Batch, locate
+from flora_assets.pipeline.current_labels import CurrentLabels, current_labels
 from flora_assets.review.media import stage
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
@@ -25,17 +25,17 @@ class UnknownError(Exception):
 
 
 @dataclass(frozen=True)
-class Episode:
+class EpisodeReview:
     batch: Batch
     recording: Recording
-    active: Active
+    active: CurrentLabels
     """With this episode's labels alone."""
     corrections: Corrections
 
     @classmethod
     def load(cls, lake: Lake, episode_id: str) -> Self:
-        for batch_id, recording in locate(lake, [episode_id]):
-            active = active_labels(batch := Batch.load(lake, batch_id))
+        for batch_id, recording in find_recordings(lake, [episode_id]):
+            active = current_labels(batch := Batch.load(lake, batch_id))
             own = active.labels.episodes.filter(episode_id=episode_id)
             active = replace(active, labels=replace(active.labels, episodes=own))
             return cls(batch, recording, active, Corrections()).with_latest_reviews()

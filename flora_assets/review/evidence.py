@@ -5,15 +5,15 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from flora_assets.labeling.spec import LabelSpec
+from flora_assets.inference.answers import stored_answers
+from flora_assets.inference.question import Failure, Question
+from flora_assets.inference.request import Answer
+from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Row
-from flora_assets.models.answers import stored_answers
-from flora_assets.models.question import Failure, Question
-from flora_assets.models.request import Answer
 from flora_assets.pipeline.label import batch_labeler
-from flora_assets.review.episode import Episode
+from flora_assets.review.episode import EpisodeReview
 from flora_assets.video.clock import SECOND, micros
-from flora_assets.video.render import Clip
+from flora_assets.video.render import FramePlan
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Exchange:
         }
 
 
-def exchanges(episode: Episode, step: str) -> list[Exchange]:
+def exchanges(episode: EpisodeReview, step: str) -> list[Exchange]:
     done = episode.active.completions.get(step.partition(":")[0], [])
     made = next((each["settings"] for each in done if each["step"] == step), None)
     if made is None:
@@ -71,6 +71,6 @@ def about(found: list[Exchange], start_s: float, end_s: float) -> list[Exchange]
     return exact or overlapping
 
 
-def _picture_times(clip: Clip) -> list[float]:
+def _picture_times(clip: FramePlan) -> list[float]:
     each = clip.sheet or 1
     return [clip.shown[n * each] / SECOND for n in range(math.ceil(len(clip.shown) / each))]

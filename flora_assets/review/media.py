@@ -8,12 +8,12 @@ from collections import OrderedDict
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 
+from flora_assets.ingest.batch import find_recordings
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.batch import locate
-from flora_assets.sources.footage import decode, open_cameras
+from flora_assets.sources.frames import decode, open_cameras
 from flora_assets.video.canvas import Canvas, row, thumbnail
-from flora_assets.video.recording import Camera, Footage, Recording
-from flora_assets.video.render import Clip, render
+from flora_assets.video.recording import Camera, FrameReader, Recording
+from flora_assets.video.render import FramePlan, render
 
 CHUNK_FRAMES = 30
 _VIEW_PIXELS, _STAGE_PIXELS, _THUMBNAIL_WIDTH = 500_000, 800_000, 320
@@ -33,7 +33,7 @@ class Media:
         self._lake = lake
         self._recordings: dict[Key, Recording] = {}
         self._listed: Collection[str] = ()
-        self._open: OrderedDict[Key, tuple[ExitStack, dict[Camera, Footage]]] = OrderedDict()
+        self._open: OrderedDict[Key, tuple[ExitStack, dict[Camera, FrameReader]]] = OrderedDict()
         self._finding, self._playing = threading.Lock(), threading.Lock()
 
     def expect(self, episode_ids: Collection[str]) -> None:
@@ -52,7 +52,7 @@ class Media:
             if key not in self._recordings:
                 if len(self._recordings) > _REMEMBERED:
                     self._recordings.clear()
-                for _, each in locate(self._lake, {key[0], *self._listed}):
+                for _, each in find_recordings(self._lake, {key[0], *self._listed}):
                     self._recordings[each.episode_id, each.revision] = each
             return self._recordings.get(key)
 
@@ -61,11 +61,11 @@ class Media:
         if number < 0 or not times:
             return []
         with self._playing:
-            clip = Clip(stage(recording), tuple(times), tuple(times))
+            clip = FramePlan(stage(recording), tuple(times), tuple(times))
             ((_, (jpegs,)),) = render(self._footage(recording), [[clip]])
         return jpegs
 
-    def _footage(self, recording: Recording) -> dict[Camera, Footage]:
+    def _footage(self, recording: Recording) -> dict[Camera, FrameReader]:
         """Kept open, since opening hashes the whole episode."""
         if (key := (recording.episode_id, recording.revision)) not in self._open:
             stack = ExitStack()
@@ -78,10 +78,10 @@ class Media:
 
 def poster(recording: Recording) -> bytes:
     middle = (recording.clock.last // 2,)
-    clip = Clip(thumbnail(recording.cameras[:1], _THUMBNAIL_WIDTH), middle, middle)
+    clip = FramePlan(thumbnail(recording.cameras[:1], _THUMBNAIL_WIDTH), middle, middle)
     return frames_of(recording, [clip])[0]
 
 
-def frames_of(recording: Recording, clips: Sequence[Clip]) -> list[bytes]:
+def frames_of(recording: Recording, clips: Sequence[FramePlan]) -> list[bytes]:
     ((_, jpegs),) = decode(recording, [clips])
     return [jpeg for clip in jpegs for jpeg in clip]

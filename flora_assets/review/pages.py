@@ -13,9 +13,9 @@ from flora_assets.lake.table import Row
 from flora_assets.lake.tables import COMPLETIONS
 from flora_assets.notices import model_notices
 from flora_assets.review import sample
-from flora_assets.review.episode import Episode
+from flora_assets.review.episode import EpisodeReview
+from flora_assets.review.episode_list import PAGE, QUEUES, EpisodeList, Filters
 from flora_assets.review.index import Index
-from flora_assets.review.listing import PAGE, QUEUES, Filters, Listing
 from flora_assets.review.media import CHUNK_FRAMES, Media
 from flora_assets.review.overview import overview
 
@@ -52,7 +52,7 @@ class Pages:
 
     def episodes(self, filters: Filters) -> str:
         index, corrections = self.index.current(), self._corrections()
-        listing, drawn = Listing(index, corrections), sample.drawn(index, corrections)
+        listing, drawn = EpisodeList(index, corrections), sample.drawn(index, corrections)
         if filters.queue == "sample":
             total, rows = len(drawn), drawn[(filters.page - 1) * PAGE :][:PAGE]
         else:
@@ -73,7 +73,7 @@ class Pages:
         )
 
     def episode(self, episode_id: str, filters: Filters) -> str:
-        episode = Episode.load(self._lake, episode_id)
+        episode = EpisodeReview.load(self._lake, episode_id)
         self.media.forget((episode_id, episode.recording.revision))
         checks = "SELECT check_name FROM faults WHERE episode_id = $id ORDER BY 1"
         return render(
@@ -89,7 +89,7 @@ class Pages:
         """What to review next."""
         index, corrections = self.index.current(), self._corrections()
         if filters.queue != "sample":
-            following = Listing(index, corrections).after(filters, episode_id)
+            following = EpisodeList(index, corrections).after(filters, episode_id)
             return {"id": following} if following else None
         drawn = sample.drawn(index, corrections)
         ids = [row["segment_id"] for row in drawn]

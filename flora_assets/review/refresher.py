@@ -4,9 +4,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 
+from flora_assets.ingest.batch import Batch
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.batch import Batch
-from flora_assets.pipeline.finishing import batches_holding, write_skills_and_clips
+from flora_assets.pipeline.postprocess import batches_holding, write_skills_and_clips
 from flora_assets.video.recording import Recording
 
 

@@ -14,8 +14,8 @@ from flora_assets.errors import EpisodeError, FloraError, UsageError
 from flora_assets.lake.store import Lake
 from flora_assets.review import evidence
 from flora_assets.review.edits import ConflictError, Edit, save
-from flora_assets.review.episode import Episode, UnknownError
-from flora_assets.review.listing import Filters
+from flora_assets.review.episode import EpisodeReview, UnknownError
+from flora_assets.review.episode_list import Filters
 from flora_assets.review.media import frames_of, poster
 from flora_assets.review.pages import STATIC, Pages, render
 from flora_assets.review.refresher import Refresher
@@ -79,20 +79,20 @@ class Routes:
         return _jpegs(self._pages.media.chunk(self._recording(query), query.number))
 
     def evidence(self, query: Query, _: Filters) -> web.Response:
-        found = evidence.exchanges(Episode.load(self._lake, query.id), query.step)
+        found = evidence.exchanges(EpisodeReview.load(self._lake, query.id), query.step)
         return web.json_response(
             [each.describe() for each in evidence.about(found, query.start_s, query.end_s)]
         )
 
     def evidence_frames(self, query: Query, _: Filters) -> web.Response:
-        episode = Episode.load(self._lake, query.id)
+        episode = EpisodeReview.load(self._lake, query.id)
         for each in evidence.exchanges(episode, query.step):
             if each.key == query.key:
-                return _jpegs(frames_of(episode.recording, each.question.request.clips))
+                return _jpegs(frames_of(episode.recording, each.question.request.frame_plans))
         raise UnknownError("No such request is behind this episode's labels.")
 
     def edit(self, query: Query, edit: Edit) -> web.Response:
-        episode = Episode.load(self._lake, query.id)
+        episode = EpisodeReview.load(self._lake, query.id)
         try:
             save(episode, edit, self._reviewer)
         except ConflictError:

@@ -7,9 +7,9 @@ import dagster as dg
 from flora_assets.assets.jobs import label_batch
 from flora_assets.config.load import require_urls
 from flora_assets.config.schema import Settings
+from flora_assets.ingest.datasets import Dataset, save_dataset
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.datasets import Dataset, remember
-from flora_assets.pipeline.order import Terms, place_orders
+from flora_assets.pipeline.plan import LabelOptions, plan_labeling
 from flora_assets.resources.lake import LakeResource
 from flora_assets.sensors.launching import idle_backlog, run_requests, why_not_now
 
@@ -51,12 +51,12 @@ def new_episodes(
 def _take_in(lake: Lake, settings: Settings) -> tuple[list[Dataset], list[str]]:
     require_urls(settings)
     watch = settings.watch
-    terms = Terms(relabel=watch.relabel_stale, settle_s=watch.settle_s)
-    orders, errors = place_orders(lake, settings.sources, settings, terms)
-    going = [order for order in orders if not (order.previous and order.previous.paused)]
-    for order in going:
-        if order.dataset != order.previous:  # Or this would undo what a run has noted since.
-            remember(lake, order.dataset)
-        order.intake.admit(settings.batches, watch.max_wait_s)
-    paused = [f"A spending cap paused {o.dataset.name}." for o in orders if o not in going]
-    return [order.dataset for order in going], [*map(str, errors), *paused]
+    terms = LabelOptions(relabel=watch.relabel_stale, settle_s=watch.settle_s)
+    plans, errors = plan_labeling(lake, settings.sources, settings, terms)
+    going = [plan for plan in plans if not (plan.previous and plan.previous.paused)]
+    for plan in going:
+        if plan.dataset != plan.previous:  # Or this would undo what a run has noted since.
+            save_dataset(lake, plan.dataset)
+        plan.changes.ingest(settings.batches, watch.max_wait_s)
+    paused = [f"A spending cap paused {o.dataset.name}." for o in plans if o not in going]
+    return [plan.dataset for plan in going], [*map(str, errors), *paused]

@@ -4,8 +4,8 @@ import dagster as dg
 
 from flora_assets.assets.jobs import label_batch
 from flora_assets.config.schema import Settings
+from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.datasets import remembered
 from flora_assets.resources.lake import LakeResource
 from flora_assets.sensors.launching import idle_backlog, run_requests, why_not_now
 from flora_assets.storage import is_reachable
@@ -23,6 +23,6 @@ def backfill(
     tables = Lake(lake.location)
     if reason := why_not_now(tables, settings):
         return dg.SkipReason(reason)
-    datasets = [each for each in remembered(tables).values() if is_reachable(each.source.path)]
+    datasets = [each for each in load_datasets(tables).values() if is_reachable(each.source.path)]
     pending = idle_backlog(context.instance, tables, datasets)
     return run_requests(context.instance, pending) or dg.SkipReason("Nothing is left to do.")

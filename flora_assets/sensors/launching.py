@@ -9,10 +9,10 @@ import dagster as dg
 from flora_assets.assets.jobs import request_steps
 from flora_assets.assets.reporting import add_batches
 from flora_assets.config.schema import Settings
+from flora_assets.inference.budget import spent_today
+from flora_assets.ingest.datasets import Dataset
 from flora_assets.lake.store import Lake
-from flora_assets.models.budget import spent_today
 from flora_assets.pipeline.backlog import backlog
-from flora_assets.pipeline.datasets import Dataset
 from flora_assets.resources.liveness import live_runs
 
 MOST_RUNS_A_TICK = 500

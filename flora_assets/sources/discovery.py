@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 from flora_assets.config.schema import CameraRole, Source
 from flora_assets.errors import EpisodeError, SourceError, UsageError
 from flora_assets.limits import MAX_CAMERAS, MAX_TASK_CHARACTERS
-from flora_assets.sources.episode import Episode, clean_task
-from flora_assets.sources.listing import Listing
+from flora_assets.sources.episode import SourceEpisode, clean_task
+from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.registry import FORMATS
 from flora_assets.storage import list_files
 from flora_assets.video.roles import assign_roles, is_named
@@ -17,14 +17,14 @@ from flora_assets.video.roles import assign_roles, is_named
 _DATASET_MARKERS = ("/meta/info.json",)
 
 
-def list_datasets(source: Source) -> list[Listing]:
+def list_datasets(source: Source) -> list[SourceListing]:
     """The source, named; or each of its folders, where it is a folder of datasets."""
     files = list_files(source.path)
     path = PurePosixPath(source.path)
     is_dataset = any(marker.lstrip("/") in files for marker in _DATASET_MARKERS)
     if is_dataset or not any(name.endswith(_DATASET_MARKERS) for name in files):
         name = source.name or (path.stem if "" in files else path.name.partition("@")[0])
-        return [Listing(source.model_copy(update={"name": name}), files)]
+        return [SourceListing(source.model_copy(update={"name": name}), files)]
     if source.name:
         raise UsageError(f"{source.path} holds several datasets, so it cannot take one name.")
     folders = sorted({name.partition("/")[0] for name in files if "/" in name})
@@ -33,7 +33,7 @@ def list_datasets(source: Source) -> list[Listing]:
     return [each for each in found if any(form.recognises(each) for form in FORMATS.values())]
 
 
-def read_episodes(listing: Listing) -> list[Episode]:
+def read_episodes(listing: SourceListing) -> list[SourceEpisode]:
     source = listing.source
     names = [name for name, form in FORMATS.items() if form.recognises(listing)]
     if not names:
@@ -66,7 +66,7 @@ def read_episodes(listing: Listing) -> list[Episode]:
     return completed
 
 
-def _check_configured_cameras(source: Source, episodes: list[Episode]) -> None:
+def _check_configured_cameras(source: Source, episodes: list[SourceEpisode]) -> None:
     cameras = {c for e in episodes for c in (*e.absent_cameras, *(t.camera for t in e.tracks))}
     for name in source.cameras:
         if not any(is_named(camera, name) for camera in cameras):
@@ -76,7 +76,9 @@ def _check_configured_cameras(source: Source, episodes: list[Episode]) -> None:
             )
 
 
-def _complete(episode: Episode, source: Source, roles: dict[str, CameraRole]) -> Episode:
+def _complete(
+    episode: SourceEpisode, source: Source, roles: dict[str, CameraRole]
+) -> SourceEpisode:
     """Apply the source's settings, and the limits."""
     tracks = {track.camera: track for track in episode.tracks}
     task = clean_task(episode.task) or clean_task(source.task)

@@ -14,7 +14,7 @@ TASK_KEYS = ("task", "instruction", "language_instruction", "natural_language_in
 
 
 @dataclass(frozen=True)
-class Episode:
+class SourceEpisode:
     """An episode as its source lists it, before any video is read."""
 
     key: str

@@ -6,20 +6,20 @@ from typing import Any
 
 from flora_assets.config.rows import CSV_SUFFIXES, JSON_SUFFIXES, read_rows
 from flora_assets.errors import SourceError, UsageError
-from flora_assets.sources.episode import TASK_KEYS, Episode
+from flora_assets.sources.episode import TASK_KEYS, SourceEpisode
 from flora_assets.sources.folder import VIDEO_SUFFIXES
-from flora_assets.sources.listing import Listing
+from flora_assets.sources.listing import SourceListing
 from flora_assets.storage import File, describe_files, is_remote
 
 _ID_COLUMNS = ("id", "episode_id", "episode")
 _KNOWN_COLUMNS = (*_ID_COLUMNS, *TASK_KEYS, "video", "path", "file_name")
 
 
-def recognises(listing: Listing) -> bool:
+def recognises(listing: SourceListing) -> bool:
     return _find_list(listing) is not None
 
 
-def read(listing: Listing) -> Iterator[Episode]:
+def read(listing: SourceListing) -> Iterator[SourceEpisode]:
     file = _find_list(listing)
     assert file is not None
     try:
@@ -48,7 +48,7 @@ def read(listing: Listing) -> Iterator[Episode]:
         key = str(_first(row, _ID_COLUMNS, stem))
         if seen.setdefault(key, where) != where:
             raise SourceError(f"{where}: the id {key!r} is also that of {seen[key]}.")
-        yield Episode(
+        yield SourceEpisode(
             key,
             tuple(listing.video_track(c, files[uri]) for c, uri in cameras.items() if uri in files),
             task=_first(row, TASK_KEYS, None),
@@ -58,7 +58,7 @@ def read(listing: Listing) -> Iterator[Episode]:
         )
 
 
-def _find_list(listing: Listing) -> File | None:
+def _find_list(listing: SourceListing) -> File | None:
     """The source itself, or a list at the top of a folder of videos."""
     for path, file in listing.with_suffix(*CSV_SUFFIXES, *JSON_SUFFIXES).items():
         if "" in listing.files or str(path.with_suffix("")).lower() in ("episodes", "metadata"):

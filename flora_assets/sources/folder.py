@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from flora_assets.sources.episode import Episode
-from flora_assets.sources.listing import Listing
+from flora_assets.sources.episode import SourceEpisode
+from flora_assets.sources.listing import SourceListing
 from flora_assets.video.recording import Track
 from flora_assets.video.roles import is_camera_name, is_named
 
@@ -14,11 +14,11 @@ VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".mpg
 Videos = dict[PurePosixPath, Track]
 
 
-def recognises(listing: Listing) -> bool:
+def recognises(listing: SourceListing) -> bool:
     return listing.has_suffix(*VIDEO_SUFFIXES)
 
 
-def read(listing: Listing) -> Iterator[Episode]:
+def read(listing: SourceListing) -> Iterator[SourceEpisode]:
     source = PurePosixPath(listing.source.path)
     folders: dict[PurePosixPath, Videos] = defaultdict(dict)
     for path, file in listing.with_suffix(*VIDEO_SUFFIXES).items():
@@ -27,15 +27,19 @@ def read(listing: Listing) -> Iterator[Episode]:
     lone_videos = 0
     for folder, videos in folders.items():
         if folder in grouped:
-            episode = Episode(str(folder) if folder.name else source.name, tuple(videos.values()))
+            episode = SourceEpisode(
+                str(folder) if folder.name else source.name, tuple(videos.values())
+            )
             texts = (path.with_suffix(".txt") for path in videos)
             yield listing.with_task_from(episode, f"{folder}.txt", folder / "task.txt", *texts)
             continue
         stems = Counter(path.stem for path in videos)
         for path, track in videos.items():
             key = path.with_suffix("") if stems[path.stem] == 1 else path
-            camera = Track("video", track.uri, track.stamp, declared_s=track.declared_s)
-            yield listing.with_task_from(Episode(str(key), (camera,)), path.with_suffix(".txt"))
+            camera = Track("video", track.uri, track.fingerprint, declared_s=track.declared_s)
+            yield listing.with_task_from(
+                SourceEpisode(str(key), (camera,)), path.with_suffix(".txt")
+            )
             lone_videos += 1
     if grouped:
         listing.notes.append("read each folder of cameras as one episode")
@@ -43,7 +47,9 @@ def read(listing: Listing) -> Iterator[Episode]:
         listing.notes.append(f"read each {'other ' if grouped else ''}video as one episode")
 
 
-def _camera_folders(listing: Listing, folders: dict[PurePosixPath, Videos]) -> set[PurePosixPath]:
+def _camera_folders(
+    listing: SourceListing, folders: dict[PurePosixPath, Videos]
+) -> set[PurePosixPath]:
     source = listing.source
     if source.episode_is != "auto":
         return set(folders) if source.episode_is == "folder" else set()

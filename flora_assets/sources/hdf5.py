@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from flora_assets.errors import EpisodeError, require_extra
-from flora_assets.sources.episode import TASK_KEYS, Episode
-from flora_assets.sources.listing import Listing
+from flora_assets.sources.episode import TASK_KEYS, SourceEpisode
+from flora_assets.sources.listing import SourceListing
 from flora_assets.storage import File, open_file
 from flora_assets.video.recording import Track
 from flora_assets.video.stills import Still, Stills, steady_times
@@ -20,25 +20,27 @@ _ALOHA_CAMERAS = "observations/images"
 _ALOHA_FPS, _ROBOMIMIC_FPS = 50, 20
 
 
-def recognises(listing: Listing) -> bool:
+def recognises(listing: SourceListing) -> bool:
     return listing.has_suffix(*_SUFFIXES)
 
 
-def read(listing: Listing) -> Iterator[Episode]:
+def read(listing: SourceListing) -> Iterator[SourceEpisode]:
     for path, file in listing.with_suffix(*_SUFFIXES).items():
         key = path.with_suffix("")
         try:
             demos = listing.inspect(file, "hdf5", _find_demos)
         except EpisodeError as error:
-            yield Episode(str(key), error=str(error), damaged_uri=file.uri)
+            yield SourceEpisode(str(key), error=str(error), damaged_uri=file.uri)
             continue
         for demo in demos:
             tracks = tuple(_tracks(listing, file, demo))
-            episode = Episode(str(key / demo["name"]), tracks, demo["task"], metadata=demo["facts"])
+            episode = SourceEpisode(
+                str(key / demo["name"]), tracks, demo["task"], metadata=demo["facts"]
+            )
             yield listing.with_task_from(episode, path.with_suffix(".txt"))
 
 
-def _tracks(listing: Listing, file: File, demo: dict[str, Any]) -> Iterator[Track]:
+def _tracks(listing: SourceListing, file: File, demo: dict[str, Any]) -> Iterator[Track]:
     fps = listing.frame_rate(demo["fps"], _ROBOMIMIC_FPS if demo["name"] else _ALOHA_FPS)
     bgr = demo["bgr"] if listing.source.bgr is None else listing.source.bgr
     if bgr and listing.source.bgr is None:
@@ -47,7 +49,7 @@ def _tracks(listing: Listing, file: File, demo: dict[str, Any]) -> Iterator[Trac
         yield Track(
             dataset.rpartition("/")[2],
             file.uri,
-            file.stamp,
+            file.fingerprint,
             reader="hdf5",
             selector=json.dumps([dataset, bgr]),
             declared_s=frames / fps,

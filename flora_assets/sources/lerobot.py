@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from flora_assets.errors import EpisodeError, SourceError
-from flora_assets.sources.episode import Episode, clean_task
-from flora_assets.sources.listing import Listing
+from flora_assets.sources.episode import SourceEpisode, clean_task
+from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.parquet import open_parquet, task_indices
 from flora_assets.storage import File, read_text
 from flora_assets.video.recording import Track
@@ -18,11 +18,11 @@ Row = dict[str, Any]
 _BOOKKEEPING = ("episode_index", "tasks", "length", "dataset_", "data/", "videos/", "meta/")
 
 
-def recognises(listing: Listing) -> bool:
+def recognises(listing: SourceListing) -> bool:
     return "meta/info.json" in listing.files
 
 
-def read(listing: Listing) -> Iterator[Episode]:
+def read(listing: SourceListing) -> Iterator[SourceEpisode]:
     try:
         yield from _Dataset.open(listing).episodes()
     except EpisodeError as error:
@@ -35,14 +35,14 @@ def read(listing: Listing) -> Iterator[Episode]:
 
 @dataclass(frozen=True)
 class _Dataset:
-    listing: Listing
+    listing: SourceListing
     info: Row
     cameras: dict[str, str]
     """Each colour camera's dtype."""
     tasks: dict[int, str | None]
 
     @classmethod
-    def open(cls, listing: Listing) -> "_Dataset":
+    def open(cls, listing: SourceListing) -> "_Dataset":
         info = json.loads(read_text(listing.files["meta/info.json"].uri))
         if not str(info["codebase_version"]).startswith(("v2.", "v3.")):
             raise SourceError(
@@ -65,7 +65,7 @@ class _Dataset:
     def is_packed(self) -> bool:
         return str(self.info["codebase_version"]).startswith("v3.")
 
-    def episodes(self) -> Iterator[Episode]:
+    def episodes(self) -> Iterator[SourceEpisode]:
         rows: dict[int, Row] = {}
         errors = []
         for path, file in self.listing.files.items():
@@ -82,16 +82,16 @@ class _Dataset:
             unlisted = [i for i in range(self.info.get("total_episodes", 0)) if i not in rows]
             if not unlisted:
                 raise SourceError(errors[0])
-            yield from (Episode(str(index), error="; ".join(errors)) for index in unlisted)
+            yield from (SourceEpisode(str(index), error="; ".join(errors)) for index in unlisted)
 
-    def _episode(self, index: int, row: Row) -> Episode:
+    def _episode(self, index: int, row: Row) -> SourceEpisode:
         tracks = {camera: self._track(index, row, camera) for camera in self.cameras}
         task = error = None
         try:
             task = self._task(index, row) if any(tracks.values()) else None
         except EpisodeError as damage:
             error = str(damage)
-        return Episode(
+        return SourceEpisode(
             key=str(index),
             tracks=tuple(track for track in tracks.values() if track),
             task=task,
@@ -112,7 +112,7 @@ class _Dataset:
         if file is None:
             return None
         declared = row["length"] / self.info["fps"] if row.get("length") else None
-        track = Track(camera, file.uri, file.stamp, declared_s=declared)
+        track = Track(camera, file.uri, file.fingerprint, declared_s=declared)
         if not is_video:
             return replace(track, reader="parquet", selector=str(index), fps=self.info["fps"])
         start, end = row.get(f"{prefix}/from_timestamp"), row.get(f"{prefix}/to_timestamp")

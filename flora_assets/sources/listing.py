@@ -10,7 +10,7 @@ from typing import Any
 
 from flora_assets.config.schema import Source
 from flora_assets.errors import EpisodeError, FloraError, SourceError
-from flora_assets.sources.episode import Episode
+from flora_assets.sources.episode import SourceEpisode
 from flora_assets.storage import File, is_remote, read_text
 from flora_assets.video.recording import Track
 from flora_assets.video.videofile import declared_seconds, unreadable
@@ -39,7 +39,7 @@ def reading(uri: str) -> Iterator[None]:
 
 
 @dataclass
-class Listing:
+class SourceListing:
     source: Source
     files: dict[str, File]
     inspections: Inspections = field(default_factory=dict)
@@ -63,7 +63,7 @@ class Listing:
 
     def inspect(self, file: File, reader: str, look: Callable[[str], Any]) -> Any:
         """What `look` finds at the file's URI, as JSON would give it back."""
-        key = file.uri, file.stamp, reader
+        key = file.uri, file.fingerprint, reader
         if key not in self.inspections:
             with reading(file.uri):
                 try:
@@ -80,14 +80,14 @@ class Listing:
             seconds = self.inspect(file, "video", declared_seconds)
         except EpisodeError:
             seconds = None  # The episodes asset records why.
-        return Track(camera, file.uri, file.stamp, declared_s=seconds)
+        return Track(camera, file.uri, file.fingerprint, declared_s=seconds)
 
     def frame_rate(self, stated: float | None, usual: float) -> float:
         if not (self.source.fps or stated):
             self.note(f"the files state no frame rate, so {usual:g} is assumed; set it with --fps")
         return float(self.source.fps or stated or usual)
 
-    def with_task_from(self, episode: Episode, *names: PurePosixPath | str) -> Episode:
+    def with_task_from(self, episode: SourceEpisode, *names: PurePosixPath | str) -> SourceEpisode:
         """The episode, with the text of the first of these files that is there as its task."""
         found = (self._by_folded_name.get(str(name).lower()) for name in names)
         if (file := next(filter(None, found), None)) is None:

@@ -5,15 +5,15 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from flora_assets.sources import episode_list, folder, hdf5, lerobot, parquet, rlds, ros
-from flora_assets.sources.episode import Episode
-from flora_assets.sources.listing import Listing
-from flora_assets.video.recording import Footage, Track
+from flora_assets.sources.episode import SourceEpisode
+from flora_assets.sources.listing import SourceListing
+from flora_assets.video.recording import FrameReader, Track
 from flora_assets.video.videofile import open_video
 
 
 class Format(Protocol):
-    def recognises(self, listing: Listing, /) -> bool: ...
-    def read(self, listing: Listing, /) -> Iterator[Episode]: ...
+    def recognises(self, listing: SourceListing, /) -> bool: ...
+    def read(self, listing: SourceListing, /) -> Iterator[SourceEpisode]: ...
 
 
 # The first that recognises a source reads it.
@@ -26,7 +26,7 @@ FORMATS: dict[str, Format] = {
     "hdf5": hdf5,
 }
 
-READERS: dict[str, Callable[[Track], AbstractContextManager[Footage]]] = {
+READERS: dict[str, Callable[[Track], AbstractContextManager[FrameReader]]] = {
     "video": open_video,
     "parquet": parquet.open_images,
     "hdf5": hdf5.open_frames,

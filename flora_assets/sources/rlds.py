@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from flora_assets.errors import EpisodeError, require_extra
-from flora_assets.sources.episode import TASK_KEYS, Episode, clean_task
-from flora_assets.sources.listing import Listing
+from flora_assets.sources.episode import TASK_KEYS, SourceEpisode, clean_task
+from flora_assets.sources.listing import SourceListing
 from flora_assets.storage import open_file
 from flora_assets.video.recording import Track
 from flora_assets.video.stills import Stills, steady_times
@@ -21,11 +21,11 @@ _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
 _PNG_COLOUR_TYPE, _PNG_GREY = 25, 0
 
 
-def recognises(listing: Listing) -> bool:
+def recognises(listing: SourceListing) -> bool:
     return any(_SHARD.fullmatch(name) for name in listing.files)
 
 
-def read(listing: Listing) -> Iterator[Episode]:
+def read(listing: SourceListing) -> Iterator[SourceEpisode]:
     fps = listing.frame_rate(None, _USUAL_FPS)
     for name, file in listing.files.items():
         if (shard := _SHARD.fullmatch(name)) is None:
@@ -36,7 +36,7 @@ def read(listing: Listing) -> Iterator[Episode]:
                 Track(
                     camera,
                     file.uri,
-                    file.stamp,
+                    file.fingerprint,
                     reader="rlds",
                     selector=str(record["offset"]),
                     declared_s=frames / fps,
@@ -46,7 +46,7 @@ def read(listing: Listing) -> Iterator[Episode]:
             )
             facts = {"split": shard["split"], **record.get("facts", {})}
             key, task, error = f"{prefix}/{number}", record.get("task"), record.get("error")
-            yield Episode(
+            yield SourceEpisode(
                 key, tracks, task, metadata=facts, error=error, damaged_uri=error and file.uri
             )
 

@@ -8,8 +8,8 @@ from itertools import islice, pairwise
 from typing import Any
 
 from flora_assets.errors import EpisodeError, require_extra
-from flora_assets.sources.episode import TASK_KEYS, Episode
-from flora_assets.sources.listing import Listing
+from flora_assets.sources.episode import TASK_KEYS, SourceEpisode
+from flora_assets.sources.listing import SourceListing
 from flora_assets.storage import open_file
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Track
@@ -21,24 +21,24 @@ _IMAGE, _TEXT = "sensor_msgs/msg/CompressedImage", "std_msgs/msg/String"
 _MOST_LATENCY = 5 * SECOND
 
 
-def recognises(listing: Listing) -> bool:
+def recognises(listing: SourceListing) -> bool:
     return listing.has_suffix(".mcap")
 
 
-def read(listing: Listing) -> Iterator[Episode]:
+def read(listing: SourceListing) -> Iterator[SourceEpisode]:
     for path, file in listing.with_suffix(".mcap").items():
         key = str(path.with_suffix(""))
         try:
             topics, facts = listing.inspect(file, "mcap", _survey)
         except EpisodeError as error:
-            yield Episode(key, error=str(error), damaged_uri=file.uri)
+            yield SourceEpisode(key, error=str(error), damaged_uri=file.uri)
             continue
         tracks = tuple(
-            Track(topic, file.uri, file.stamp, reader="mcap", declared_s=seconds)
+            Track(topic, file.uri, file.fingerprint, reader="mcap", declared_s=seconds)
             for topic, seconds in topics.items()
         )
         task = next((facts[name] for name in TASK_KEYS if name in facts), None)
-        episode = Episode(key, tracks, task, metadata=facts)
+        episode = SourceEpisode(key, tracks, task, metadata=facts)
         yield listing.with_task_from(episode, path.with_suffix(".txt"))
 
 

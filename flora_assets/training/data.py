@@ -8,17 +8,24 @@ from tempfile import TemporaryDirectory
 
 from flora_assets.config.schema import RoleName, Settings, Source
 from flora_assets.errors import EpisodeError, FloraError, UsageError
+from flora_assets.evaluation.reference_loader import FROM_REVIEWS, locate_references
 from flora_assets.evaluation.references import check_times
-from flora_assets.evaluation.sourcing import FROM_REVIEWS, locate_references
 from flora_assets.identity import digest
-from flora_assets.labeling.spec import LabelSpec
+from flora_assets.inference import request
+from flora_assets.inference.question import Failure
+from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake
-from flora_assets.models import request
-from flora_assets.models.question import Failure
-from flora_assets.pipeline.progress import Progress
-from flora_assets.sources.footage import decode
-from flora_assets.training import material
-from flora_assets.training.samples import CARD, SPLITS, Card, Frames, Sample, store_frame
+from flora_assets.progress import Progress
+from flora_assets.sources.frames import decode
+from flora_assets.training import inputs
+from flora_assets.training.samples import (
+    CARD,
+    SPLITS,
+    DatasetCard,
+    Frames,
+    TrainingExample,
+    store_frame,
+)
 from flora_assets.training.targets import Target, targets
 from flora_assets.video.clock import SECOND
 
@@ -26,7 +33,7 @@ NOT_FOUND = "episodes that are not there, or cannot be read"
 
 
 @dataclass(frozen=True)
-class Order:
+class TrainingSetConfig:
     role: RoleName
     out: Path
     references: Sequence[str] = ()
@@ -38,31 +45,33 @@ class Order:
     """Plan for the settings' model even if it is the tiny one, and the lake has a better."""
 
 
-def write_training_set(location: str, settings: Settings, order: Order, progress: Progress) -> Card:
-    if order.out.exists() and any(order.out.iterdir()):
-        raise UsageError(f"{order.out} is not empty: choose another --out.")
-    uris = list(map(locate_references, order.references or [FROM_REVIEWS]))
-    references = material.gather_references(location, order.role, uris)
-    specs = material.specs_for(location, references, settings, as_given=order.as_given)
+def write_training_set(
+    location: str, settings: Settings, config: TrainingSetConfig, progress: Progress
+) -> DatasetCard:
+    if config.out.exists() and any(config.out.iterdir()):
+        raise UsageError(f"{config.out} is not empty: choose another --out.")
+    uris = list(map(locate_references, config.references or [FROM_REVIEWS]))
+    references = inputs.gather_references(location, config.role, uris)
+    specs = inputs.specs_for(location, references, settings, as_given=config.as_given)
     ids = {episode_id for each in references.values() for episode_id in each}
-    subjects = (
-        material.in_sources(order.sources, ids)
-        if order.sources
-        else material.in_lake(Lake.open(location), ids)
+    episodes = (
+        inputs.in_sources(config.sources, ids)
+        if config.sources
+        else inputs.in_lake(Lake.open(location), ids)
     )
-    order.out.parent.mkdir(parents=True, exist_ok=True)
+    config.out.parent.mkdir(parents=True, exist_ok=True)
     progress.begin("samples", len(ids))
-    with TemporaryDirectory(dir=order.out.parent, prefix=".flora-") as scratch:
+    with TemporaryDirectory(dir=config.out.parent, prefix=".flora-") as scratch:
         (draft := Path(scratch, "set")).mkdir()
-        by_revision, left_out = dict[str, list[Sample]](), Counter({NOT_FOUND: len(ids)})
-        for subject in subjects:
+        by_revision, left_out = dict[str, list[TrainingExample]](), Counter({NOT_FOUND: len(ids)})
+        for episode in episodes:
             try:
-                by_revision[subject.recording.revision] = list(
-                    _samples(subject, specs, references, draft, left_out)
+                by_revision[episode.recording.revision] = list(
+                    _samples(episode, specs, references, draft, left_out)
                 )
                 left_out[NOT_FOUND] -= 1
             except EpisodeError as error:
-                progress.warn(f"{subject.recording.episode_id}: {error}")
+                progress.warn(f"{episode.recording.episode_id}: {error}")
             progress.episode_done()
         if not any(by_revision.values()):
             told = "; ".join(f"{count} {reason}" for reason, count in (+left_out).items())
@@ -70,11 +79,11 @@ def write_training_set(location: str, settings: Settings, order: Order, progress
                 f"No sample could be made ({told}). The references name episodes such as "
                 f"{min(ids)}: label those first, or pass --source."
             )
-        splits = _split({key: own for key, own in by_revision.items() if own}, order.validation)
+        splits = _split({key: own for key, own in by_revision.items() if own}, config.validation)
         lines = {name: [f"{s.model_dump_json()}\n" for s in own] for name, own in splits.items()}
-        card = Card(
+        card = DatasetCard(
             data_id=digest(lines, length=16),
-            role=order.role,
+            role=config.role,
             references=uris,
             specs=specs,
             episodes={name: len({s.episode_id for s in own}) for name, own in splits.items()},
@@ -84,18 +93,18 @@ def write_training_set(location: str, settings: Settings, order: Order, progress
         for name, own in lines.items():
             (draft / f"{name}.jsonl").write_text("".join(own), "utf-8")
         (draft / CARD).write_text(card.model_dump_json(indent=2, exclude_defaults=True), "utf-8")
-        draft.rename(order.out)
+        draft.rename(config.out)
     return card
 
 
 def _samples(
-    subject: material.Subject,
+    episode: inputs.TrainingEpisode,
     specs: list[LabelSpec],
-    references: material.ByLabel,
+    references: inputs.ByLabel,
     folder: Path,
     left_out: Counter[str],
-) -> Iterator[Sample]:
-    recording, usable = subject.recording, []
+) -> Iterator[TrainingExample]:
+    recording, usable = episode.recording, []
     for spec in specs:
         if (rows := references[spec.label].get(recording.episode_id)) is None:
             continue
@@ -107,13 +116,15 @@ def _samples(
                 left_out[f"{spec.label} samples: {read.error}"] += 1
             else:
                 usable.append((spec.label, target))
-    for index, jpegs in decode(recording, [target.question.request.clips for _, target in usable]):
+    for index, jpegs in decode(
+        recording, [target.question.request.frame_plans for _, target in usable]
+    ):
         (label, target), blocks = usable[index], iter(jpegs)
         asked = target.question.request
-        yield Sample(
+        yield TrainingExample(
             episode_id=recording.episode_id,
             dataset=recording.episode_id.partition("/")[0],
-            embodiment=subject.embodiment,
+            embodiment=episode.embodiment,
             label=label,
             start_s=target.question.start / SECOND,
             end_s=target.question.end / SECOND,
@@ -139,7 +150,9 @@ def _read_back(target: Target) -> object:
     return target.question.read(request.Answer((request.Sample(target.answer),)))
 
 
-def _split(by_revision: dict[str, list[Sample]], share: float) -> dict[str, list[Sample]]:
+def _split(
+    by_revision: dict[str, list[TrainingExample]], share: float
+) -> dict[str, list[TrainingExample]]:
     """By a hash of the recording, so that it stays put. Of two or more, each side gets one."""
     revisions = sorted(by_revision)
     held = sum(int(revision, 16) / 16 ** len(revision) < share for revision in revisions)

@@ -11,15 +11,15 @@ from pydantic import BaseModel
 from flora_assets.config.load import TRAINED_SETTINGS
 from flora_assets.config.schema import RoleName
 from flora_assets.identity import digest
-from flora_assets.training.choice import Scores
-from flora_assets.training.samples import Card
+from flora_assets.training.checkpoint_selection import Scores
+from flora_assets.training.samples import DatasetCard
 
 RECORD = "flora-model.json"
 _WEIGHTS = ("*.safetensors*", "adapter_config.json", "config.json", "generation_config.json")
 _READER = ("*token*", "*processor*", "chat_template*", "vocab.json", "merges.txt")
 
 
-class Record(BaseModel):
+class ModelCard(BaseModel):
     role: RoleName
     method: str
     started_from: str
@@ -32,7 +32,9 @@ class Record(BaseModel):
     model_id: str | None = None
 
 
-def publish(checkpoint: Path, original: Path, out: Path, card: Card, record: Record) -> Record:
+def publish(
+    checkpoint: Path, original: Path, out: Path, card: DatasetCard, record: ModelCard
+) -> ModelCard:
     """The record comes last, so that a folder which has one is whole."""
     for source, patterns in ((original, _READER), (checkpoint, _WEIGHTS)):
         for path in (path for pattern in patterns for path in source.glob(pattern)):
@@ -47,7 +49,7 @@ def publish(checkpoint: Path, original: Path, out: Path, card: Card, record: Rec
     return record
 
 
-def _settings(card: Card, record: Record, out: Path) -> dict[str, Any]:
+def _settings(card: DatasetCard, record: ModelCard, out: Path) -> dict[str, Any]:
     model = card.model
     frames = model.model_dump(include={"transport", "max_frames", "max_pixels"})
     frames["transport"] = "video" if model.takes_video else "images"

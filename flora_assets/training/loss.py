@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from flora_assets.models.network import Reader
-from flora_assets.training.samples import Sample
+from flora_assets.inference.hf_model import Reader
+from flora_assets.training.samples import TrainingExample
 
 _IGNORED = -100
 
 
-def taught(reader: Reader, folder: Path, sample: Sample) -> dict[str, Any]:
+def taught(reader: Reader, folder: Path, sample: TrainingExample) -> dict[str, Any]:
     """A batch of one. Only the answer's logits are computed, since the prompt's would not fit."""
     tokenizer, inputs = reader.processor.tokenizer, dict(reader.encode(*sample.request(folder))[1])
     words = tokenizer.encode(sample.answer, add_special_tokens=False)

@@ -7,24 +7,24 @@ from functools import partial
 
 from flora_assets.config.schema import Model
 from flora_assets.evaluation import judge
-from flora_assets.labeling import captions, segments
-from flora_assets.labeling.matching import f1, match
-from flora_assets.labeling.stitching import Action, Window
-from flora_assets.models import request
-from flora_assets.models.backends import connect
-from flora_assets.models.question import Failure
-from flora_assets.models.request import Answer, Backend, BadAnswerError, RefusedError
-from flora_assets.training.samples import Card, Sample
+from flora_assets.inference import request
+from flora_assets.inference.backends import connect
+from flora_assets.inference.question import Failure
+from flora_assets.inference.request import Answer, Backend, BadAnswerError, RefusedError
+from flora_assets.labels import captions, segments
+from flora_assets.labels.matching import f1, match
+from flora_assets.labels.stitching import Action, Window
+from flora_assets.training.samples import DatasetCard, TrainingExample
 from flora_assets.video.clock import SECOND, micros
 
-Attempt = tuple[Sample, request.Sample]
+Attempt = tuple[TrainingExample, request.Sample]
 Reward = Callable[[Sequence[Attempt]], list[float | None]]
 """None where the judge failed, which says nothing about the answer."""
 
 _WRONG_FLAG_S, _JUDGE_TOKENS = 0.5, 512
 
 
-def reward_for(card: Card, judged_by: Model | None) -> Reward | None:
+def reward_for(card: DatasetCard, judged_by: Model | None) -> Reward | None:
     if card.role == "segmenter":
         tick = micros(segments.Segments(card.specs[0]).options.tick_s)
         return lambda attempts: [_window_reward(tick, *each) for each in attempts]
@@ -59,7 +59,7 @@ def core_actions(window: Window, tick: int, said: request.Sample) -> list[Action
     return [replace(each, start=max(each.start, start), end=min(each.end, end)) for each in seen]
 
 
-def _window_reward(tick: int, sample: Sample, said: request.Sample) -> float:
+def _window_reward(tick: int, sample: TrainingExample, said: request.Sample) -> float:
     assert sample.window is not None
     reference = core_actions(sample.window, tick, request.Sample(sample.answer))
     try:

@@ -9,11 +9,11 @@ from pydantic import BaseModel, ValidationError
 
 from flora_assets.config.schema import LabelName, Model, RoleName
 from flora_assets.errors import UsageError
-from flora_assets.labeling.spec import LabelSpec
-from flora_assets.labeling.stitching import Window
-from flora_assets.models.request import Request
+from flora_assets.inference.request import Request
+from flora_assets.labels.spec import LabelSpec
+from flora_assets.labels.stitching import Window
 from flora_assets.video.canvas import Canvas
-from flora_assets.video.render import Clip, Jpegs
+from flora_assets.video.render import FramePlan, Jpegs
 
 SPLITS, CARD = ("train", "validation"), "data.json"
 
@@ -23,7 +23,7 @@ class Frames(BaseModel):
     shown_us: tuple[int, ...]
 
 
-class Sample(BaseModel):
+class TrainingExample(BaseModel):
     episode_id: str
     dataset: str
     embodiment: str | None
@@ -39,14 +39,16 @@ class Sample(BaseModel):
     def request(self, folder: Path) -> tuple[Request, Jpegs]:
         blocks = [part for part in self.prompt if isinstance(part, Frames)]
         parts = tuple(
-            part if isinstance(part, str) else Clip(Canvas(0, 0, ()), part.shown_us, part.shown_us)
+            part
+            if isinstance(part, str)
+            else FramePlan(Canvas(0, 0, ()), part.shown_us, part.shown_us)
             for part in self.prompt
         )
         jpegs = [[(folder / file).read_bytes() for file in block.files] for block in blocks]
         return Request(parts, self.fps, self.max_tokens, ""), jpegs
 
 
-class Card(BaseModel):
+class DatasetCard(BaseModel):
     data_id: str
     role: RoleName
     references: list[str]
@@ -65,26 +67,26 @@ class Card(BaseModel):
 @dataclass(frozen=True)
 class TrainingSet:
     folder: Path
-    card: Card
-    train: list[Sample]
-    validation: list[Sample]
+    card: DatasetCard
+    train: list[TrainingExample]
+    validation: list[TrainingExample]
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         if not (folder / CARD).is_file():
             raise UsageError(f"{folder} is no training set: make one with `flora train data`.")
         try:
-            card = Card.model_validate_json((folder / CARD).read_bytes())
+            card = DatasetCard.model_validate_json((folder / CARD).read_bytes())
         except ValidationError:
             raise UsageError(f"{folder / CARD} is damaged: make the set again.") from None
         return cls(folder, card, *(_read_split(folder / f"{split}.jsonl") for split in SPLITS))
 
 
-def _read_split(path: Path) -> list[Sample]:
+def _read_split(path: Path) -> list[TrainingExample]:
     samples = []
     for number, line in enumerate(path.read_text("utf-8-sig").split("\n"), start=1):
         try:
-            samples += [Sample.model_validate_json(line)] if line.strip() else []
+            samples += [TrainingExample.model_validate_json(line)] if line.strip() else []
         except ValidationError as error:
             problem = error.errors()[0]
             where = f"{path}, line {number}: {'.'.join(map(str, problem['loc']))}"

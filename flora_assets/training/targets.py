@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from flora_assets.labeling import dense, stitching
-from flora_assets.labeling.captions import Captions, Segment
-from flora_assets.labeling.outcome import Outcome
-from flora_assets.labeling.prompt import as_text
-from flora_assets.labeling.rubric import Rubrics, format_points
-from flora_assets.labeling.segments import Segments, ticks
-from flora_assets.labeling.spec import LabelSpec
+from flora_assets.inference.question import Failure, Question
+from flora_assets.labels import dense, stitching
+from flora_assets.labels.captions import Captions, Segment
+from flora_assets.labels.outcome import Outcome
+from flora_assets.labels.prompt import as_text
+from flora_assets.labels.rubric import Rubrics, format_points
+from flora_assets.labels.segments import Segments, ticks
+from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Row
-from flora_assets.models.question import Failure, Question
 from flora_assets.video.clock import micros
 from flora_assets.video.recording import Recording
 
@@ -52,7 +52,7 @@ def window_answer(window: stitching.Window, tick: int, actions: Sequence[tuple[i
     return json.dumps({"segments": rows}, separators=(",", ":"))
 
 
-def window_grades(window: dense.Window, duration: int, runs: Sequence[Row]) -> str | Failure:
+def window_grades(window: dense.DenseWindow, duration: int, runs: Sequence[Row]) -> str | Failure:
     """The worse holds where runs overlap, and between a group's two frames."""
 
     def grade(time: int) -> tuple[int, str]:

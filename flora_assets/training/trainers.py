@@ -10,10 +10,10 @@ from accelerate import PartialState
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from flora_assets.config.training import Grpo, Schedule, Sft
-from flora_assets.models import request
-from flora_assets.models.network import Reader
+from flora_assets.inference import request
+from flora_assets.inference.hf_model import Reader
+from flora_assets.training.freezing import part_of
 from flora_assets.training.loss import answer_loss, taught
-from flora_assets.training.parts import part_of
 from flora_assets.training.rewards import Reward
 from flora_assets.training.samples import TrainingSet
 
@@ -35,7 +35,7 @@ def reporting(trainer: Trainer, report: Callable[[int, int, dict[str, float]], N
 
 
 def sft_trainer(
-    network: Any, reader: Reader, data: TrainingSet, options: Sft, out: Path
+    hf_model: Any, reader: Reader, data: TrainingSet, options: Sft, out: Path
 ) -> Trainer:
     arguments = TrainingArguments(
         **_arguments(data, options, out, _rate(data, options, 1)),
@@ -45,7 +45,7 @@ def sft_trainer(
 
     class TwoRates(Trainer):
         def create_optimizer(self, model: Any = None) -> Any:
-            weights = (network if model is None else model).named_parameters()
+            weights = (hf_model if model is None else model).named_parameters()
             trained = [(part_of(name) == "vision", w) for name, w in weights if w.requires_grad]
             groups = [
                 {"params": own, "lr": arguments.learning_rate * share}
@@ -56,7 +56,7 @@ def sft_trainer(
             return self.optimizer
 
     return TwoRates(
-        network,
+        hf_model,
         arguments,
         data_collator=lambda batch: taught(reader, data.folder, batch[0]),
         train_dataset=data.train,
@@ -65,7 +65,7 @@ def sft_trainer(
 
 
 def grpo_trainer(
-    network: Any, reader: Reader, data: TrainingSet, options: Grpo, out: Path, reward: Reward
+    hf_model: Any, reader: Reader, data: TrainingSet, options: Grpo, out: Path, reward: Reward
 ) -> Trainer:
     from datasets import Dataset
     from trl.trainer.grpo_config import GRPOConfig
@@ -99,7 +99,7 @@ def grpo_trainer(
     )
     samples = Dataset.from_dict({"number": range(len(data.train))}).with_transform(load)
     trainer: Trainer = GRPOTrainer(
-        network, score, args=arguments, train_dataset=samples, processing_class=reader.processor
+        hf_model, score, args=arguments, train_dataset=samples, processing_class=reader.processor
     )
     return trainer
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from flora_assets.video.recording import Footage
+from flora_assets.video.recording import FrameReader
 
 _MOST_SAMPLES, _FEWEST_SAMPLES = 8, 4
 _THUMBNAIL = 96, 72
@@ -12,7 +12,7 @@ _THUMBNAIL = 96, 72
 _BLACK_BELOW, _STILL_WITHIN = 24, 3
 
 
-def black_and_frozen_shares(footage: Footage) -> tuple[float, float]:
+def black_and_frozen_shares(footage: FrameReader) -> tuple[float, float]:
     """Of the sampled frames, and of the steps from one to the next."""
     thumbnails = [
         frame.reformat(*_THUMBNAIL, "gray", interpolation="AREA", threads=1).to_ndarray()
@@ -23,7 +23,7 @@ def black_and_frozen_shares(footage: Footage) -> tuple[float, float]:
     return float(np.mean(black)), float(np.mean(still or [0]))
 
 
-def _sample(footage: Footage) -> list[int]:
+def _sample(footage: FrameReader) -> list[int]:
     if len(footage.keyframes) >= _FEWEST_SAMPLES:
         frames, count = footage.keyframes, _MOST_SAMPLES
     else:

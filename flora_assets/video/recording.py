@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 from av import VideoFrame
 
@@ -18,7 +18,7 @@ class Track:
 
     camera: str
     uri: str
-    stamp: str
+    fingerprint: str
     role: CameraRole = "main"
     reader: str = "video"
     """What opens it: a key of `sources.READERS`."""
@@ -32,8 +32,17 @@ class Track:
     fps: float | None = None
     """For frames that are stored without times."""
 
+    @classmethod
+    def from_row(cls, row: dict[str, Any]) -> Self:
+        """Read a track from the lake, whose column for the fingerprint is `stamp`."""
+        return cls(**{"fingerprint" if key == "stamp" else key: row[key] for key in row})
 
-class Footage(Protocol):
+    def to_row(self) -> dict[str, Any]:
+        """Return the track as the lake stores it."""
+        return {"stamp" if key == "fingerprint" else key: v for key, v in vars(self).items()}
+
+
+class FrameReader(Protocol):
     """An open track."""
 
     clock: Clock

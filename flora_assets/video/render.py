@@ -8,12 +8,12 @@ from av import VideoFrame
 
 from flora_assets.video.canvas import Canvas
 from flora_assets.video.painter import Painter
-from flora_assets.video.recording import Camera, Footage
+from flora_assets.video.recording import Camera, FrameReader
 from flora_assets.video.sheets import contact_sheets
 
 
 @dataclass(frozen=True)
-class Clip:
+class FramePlan:
     """A block of frames, planned but not decoded."""
 
     canvas: Canvas
@@ -34,7 +34,7 @@ Jpegs = list[list[bytes]]
 
 
 def render(
-    footage: Mapping[Camera, Footage], requests: Sequence[Sequence[Clip]]
+    footage: Mapping[Camera, FrameReader], requests: Sequence[Sequence[FramePlan]]
 ) -> Generator[tuple[int, Jpegs], None, None]:
     """Yield (index, frames) for each request, in the order in which their last frames come.
 
@@ -62,7 +62,7 @@ def render(
         uses[canvas, time] -= 1
         return jpegs[canvas, time] if uses[canvas, time] else jpegs.pop((canvas, time))
 
-    def pictures(clip: Clip) -> list[bytes]:
+    def pictures(clip: FramePlan) -> list[bytes]:
         taken = [take(clip.canvas, time) for time in clip.times]
         return list(contact_sheets(taken, clip.shown, clip.sheet)) if clip.sheet else taken
 
@@ -74,7 +74,7 @@ def render(
             yield index, [pictures(clip) for clip in requests[index]]
 
 
-def _play(footage: Footage, camera: Camera, times: list[int]) -> Iterator[VideoFrame]:
+def _play(footage: FrameReader, camera: Camera, times: list[int]) -> Iterator[VideoFrame]:
     """The nearest real frame to each of these rising times."""
     repeats = Counter(footage.clock.nearest([time - camera.offset_us for time in times]))
     for frame, count in zip(footage.frames(list(repeats)), repeats.values(), strict=True):

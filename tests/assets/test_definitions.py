@@ -7,8 +7,8 @@ import yaml
 
 from flora_assets.definitions import defs
 from flora_assets.lake.store import Lake
+from flora_assets.orchestration.runner import restore_instance
 from flora_assets.resources.instance import open_instance
-from flora_assets.runner import restore_instance
 from tests.support.painted import write_episode
 
 PARENTS = {

@@ -29,7 +29,7 @@ class Kubernetes:
         """A kubeconfig with the service account's own token."""
         return self._kubeconfig(account, self.kubectl("create", "token", account))
 
-    def admit(self, pod):
+    def ingest(self, pod):
         """Fails where the namespace would refuse it, as for its account or its privileges."""
         manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": pod}
         self.kubectl("create", "--dry-run=server", "-f-", given=json.dumps(manifest))

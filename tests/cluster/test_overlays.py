@@ -38,7 +38,7 @@ def assert_sound(kubernetes, pods):
     for kind, pattern in NAMES.items():
         assert set(re.findall(pattern, str(pods))) <= set(kubernetes.get(kind))
     for pod in pods:
-        kubernetes.admit(pod)
+        kubernetes.ingest(pod)
 
 
 def gpus(pod):

@@ -9,10 +9,10 @@ import pytest
 import flora_assets
 from flora_assets.definitions import defs
 from flora_assets.lake.catalog import TABLES
+from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
-from flora_assets.lake.upkeep import tidy
 from flora_assets.resources.instance import open_instance
-from flora_assets.sensors.landings import changed_clips, labeled_batches
+from flora_assets.sensors.postprocess import changed_clips, labeled_batches
 from tests.support.painted import write_episode
 from tests.support.truth import Truth
 

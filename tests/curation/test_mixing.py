@@ -12,7 +12,7 @@ from flora_assets.curation.manifests import publish
 from flora_assets.curation.mixture import mix
 from flora_assets.curation.variety import by_variety
 from flora_assets.errors import FloraError, InfeasibleError, UsageError
-from flora_assets.evaluation.economy import coverage
+from flora_assets.evaluation.cost import coverage
 from flora_assets.lake.views import connect
 from tests.support.synthetic import long_tail, synthetic_lake
 

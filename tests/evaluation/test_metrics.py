@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flora_assets.evaluation import captions, dense, economy, outcome, rubric, segments
+from flora_assets.evaluation import captions, cost, dense, outcome, rubric, segments
 from flora_assets.evaluation.case import Case
 from flora_assets.evaluation.judge import caption_quality
 from flora_assets.evaluation.statistics import Scored, figures, measure, share, wilson
-from flora_assets.labeling.matching import match, snap
+from flora_assets.labels.matching import match, snap
 
 spans = st.lists(
     st.tuples(st.integers(0, 6), st.integers(1, 6)).map(lambda s: (s[0], s[0] + s[1])), max_size=4
@@ -109,13 +109,11 @@ def test_rubric_distance_is_summed_over_steps():
 
 
 def test_cost_and_coverage():
-    assert economy.cost_per_video_hour(10, 8, 50, 1.24543, 1.23495) == pytest.approx(
-        0.7224, abs=5e-5
-    )
-    assert economy.busy_seconds([(0, 4), (1, 2), (3, 5), (9, 10)]) == 6
+    assert cost.cost_per_video_hour(10, 8, 50, 1.24543, 1.23495) == pytest.approx(0.7224, abs=5e-5)
+    assert cost.busy_seconds([(0, 4), (1, 2), (3, 5), (9, 10)]) == 6
     pool = [("cup", "arm")] * 4 + [("mug", "arm")] * 12
-    assert economy.coverage(pool, pool) == 2
-    assert economy.coverage(pool[:1], pool) == 0.5 / 2 + 0.25
+    assert cost.coverage(pool, pool) == 2
+    assert cost.coverage(pool[:1], pool) == 0.5 / 2 + 0.25
 
 
 def test_intervals_resample_episodes_and_subsets_count_alike():

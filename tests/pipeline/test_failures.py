@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from flora_assets.ingest.batch import Batch
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.batch import Batch
+from flora_assets.pipeline.context import RunContext
 from flora_assets.pipeline.label import label_batch
-from flora_assets.pipeline.run import Run
 from tests.support.painted import write_episode
 from tests.support.server import completion, error
 
@@ -94,6 +94,6 @@ def test_a_video_that_changes_after_it_was_read_is_not_labeled_as_the_old_one(se
     label("data", "--only", "segments")
     write_episode("data", 0, 4)
     batch = Batch.load(Lake.open("flora-lake"), "data-00001")
-    (written,) = label_batch(batch, ["outcome"], Run())
+    (written,) = label_batch(batch, ["outcome"], RunContext())
     assert written.rows["status"].to_list() == ["source_changed", "ok"]
     assert [call.episode for call in server.calls] == [1]

@@ -7,7 +7,7 @@ import pytest
 from tests.support.painted import write_episode
 from tests.support.processes import start
 
-NO_PERIODIC_SAVE = "from flora_assets.models import answers; answers._SAVE_EVERY_S = 600"
+NO_PERIODIC_SAVE = "from flora_assets.inference import answers; answers._SAVE_EVERY_S = 600"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from flora_assets import runner
+from flora_assets.orchestration import runner
 from flora_assets.pipeline.dispatch import BATCHES_AT_ONCE
 from tests.support.painted import write_episode
 from tests.support.server import error

@@ -7,7 +7,7 @@ from pathlib import Path
 import av
 import pytest
 
-from flora_assets.labeling import outcome
+from flora_assets.labels import outcome
 from tests.support.builders import RUBRIC, answer, recording, spec
 from tests.support.painted import write_episode, write_lerobot_v3
 from tests.support.server import ScriptedServer

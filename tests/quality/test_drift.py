@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from flora_assets.config.checks import Checks
+from flora_assets.config.checks import CheckSettings
 from flora_assets.quality.drift import MEASURES, compare
 
 VERBS = [f"verb{n}" for n in range(30)]
@@ -42,7 +42,7 @@ def draw(chance, population, count):
 @pytest.mark.slow
 def test_unchanged_batches_seldom_raise_an_alarm(populations):
     # With no smallest shift, so that the statistics alone are on trial.
-    chance, limits, alarms = np.random.default_rng(2), Checks(drift_min_shift=0), {}
+    chance, limits, alarms = np.random.default_rng(2), CheckSettings(drift_min_shift=0), {}
     for size, trials in ((50, 400), (200, 300), (1000, 200), (5000, 100)):
         alarms[size] = [
             any(
@@ -63,7 +63,12 @@ def test_a_fall_of_twenty_points_is_caught(success):
     chance = np.random.default_rng(3)
     before, after = outcomes(chance, 100_000, success), outcomes(chance, 100_000, success - 0.2)
     findings = [
-        compare(MEASURES["outcome"], draw(chance, after, 200), draw(chance, before, 1000), Checks())
+        compare(
+            MEASURES["outcome"],
+            draw(chance, after, 200),
+            draw(chance, before, 1000),
+            CheckSettings(),
+        )
         for _ in range(500)
     ]
     caught = np.mean([finding.status == "failed" for finding in findings])
@@ -76,8 +81,11 @@ def test_a_finding_says_what_moved_with_both_distributions():
         [{"pick": 0.5, "place": 0.5}] * 100,
         [{"pick": 0.4, "place": 0.3, "wave": 0.3}] * 60,
     )
-    finding = compare(MEASURES["captions"], after, before, Checks())
+    finding = compare(MEASURES["captions"], after, before, CheckSettings())
     assert "captions with 'wave' went from 0% to 30%" in finding.message
     assert finding.details[2] == {"category": "wave", "batch": pytest.approx(0.3), "baseline": 0}
-    assert compare(MEASURES["captions"], after[:49], before, Checks()).status == "too_little_data"
-    assert compare(MEASURES["captions"], before, before, Checks()).status == "passed"
+    assert (
+        compare(MEASURES["captions"], after[:49], before, CheckSettings()).status
+        == "too_little_data"
+    )
+    assert compare(MEASURES["captions"], before, before, CheckSettings()).status == "passed"

@@ -12,9 +12,9 @@ import pytest
 from flora_assets.assets.reporting import add_batches
 from flora_assets.config.load import load_settings
 from flora_assets.definitions import defs
+from flora_assets.ingest.batch import Batch
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import LABEL_TABLES
-from flora_assets.pipeline.batch import Batch
 from flora_assets.pipeline.checking import check_batch
 from flora_assets.resources.instance import open_instance
 from flora_assets.sensors.failures import failed_runs

@@ -5,12 +5,12 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from flora_assets.config.checks import Checks
+from flora_assets.config.checks import CheckSettings
 from flora_assets.config.rubric import Rubric
 from flora_assets.lake.tables import EPISODES, LABEL_TABLES
 from flora_assets.pipeline.checking import nothing_to_check
 from flora_assets.quality.catalog import CHECKS
-from flora_assets.quality.labels import Labels
+from flora_assets.quality.labels import BatchLabels
 from flora_assets.quality.suites import run_suite
 
 IDS = [f"data/{number}" for number in range(4)]
@@ -57,7 +57,7 @@ def batch(broken=1, **changed):
 
     episodes = EPISODES.frame(rows("episodes")).with_columns(task=pl.lit("Tidy."))
     tables = {label: table.frame(rows(label)) for label, table in LABEL_TABLES.items()}
-    return Labels(episodes, tables, [RUBRIC])
+    return BatchLabels(episodes, tables, [RUBRIC])
 
 
 def cameras(main=(), other=()):
@@ -65,7 +65,9 @@ def cameras(main=(), other=()):
 
 
 def test_a_sound_batch_passes():
-    assert {run_suite(check, batch(), Checks()).status for check in SUITES.values()} == {"passed"}
+    assert {run_suite(check, batch(), CheckSettings()).status for check in SUITES.values()} == {
+        "passed"
+    }
 
 
 @pytest.mark.parametrize(
@@ -96,20 +98,20 @@ def test_a_sound_batch_passes():
 )
 def test_an_episodes_fault_blames_that_episode(asset, name, changed, fault):
     labels = batch(**{asset.removesuffix("_rewards"): changed})
-    finding = run_suite(SUITES[asset, name], labels, Checks())
+    finding = run_suite(SUITES[asset, name], labels, CheckSettings())
     assert (finding.status, finding.episode_ids) == ("failed", IDS[:1])
     assert fault in finding.message
 
 
 def test_a_success_may_not_end_in_failure():
     check, ends_badly = SUITES["outcome_rewards", "outcome_against_dense"], runs((0, 20, 1))
-    assert run_suite(check, batch(dense=ends_badly), Checks()).episode_ids == IDS[:1]
+    assert run_suite(check, batch(dense=ends_badly), CheckSettings()).episode_ids == IDS[:1]
     assert (
-        run_suite(check, batch(dense=ends_badly, outcome=[{"score": 2}]), Checks()).status
+        run_suite(check, batch(dense=ends_badly, outcome=[{"score": 2}]), CheckSettings()).status
         == "passed"
     )
     unknown = [runs((0, 20, None))[0] | FAILED]
-    assert run_suite(check, batch(dense=unknown), Checks()).status == "passed"
+    assert run_suite(check, batch(dense=unknown), CheckSettings()).status == "passed"
 
 
 @pytest.mark.parametrize(
@@ -124,12 +126,13 @@ def test_a_success_may_not_end_in_failure():
 )
 def test_a_failure_rate_blames_the_batch_and_allows_one_episode(label, rows):
     check = SUITES[LABEL_TABLES[label].name, "parse_failures"]
-    assert run_suite(check, batch(1, **{label: rows}), Checks()).status == "passed"
-    finding = run_suite(check, batch(2, **{label: rows}), Checks())
+    assert run_suite(check, batch(1, **{label: rows}), CheckSettings()).status == "passed"
+    finding = run_suite(check, batch(2, **{label: rows}), CheckSettings())
     assert (finding.status, finding.episode_ids) == ("failed", None)
     assert "50% failed" in finding.message
     assert (
-        run_suite(check, batch(2, **{label: rows}), Checks(max_failed_share=0.5)).status == "passed"
+        run_suite(check, batch(2, **{label: rows}), CheckSettings(max_failed_share=0.5)).status
+        == "passed"
     )
 
 
@@ -154,4 +157,4 @@ def test_no_suite_passes_on_an_empty_or_all_null_table(check, spoil):
         members = sound.episodes.select("episode_id", "task")
         labels = replace(sound, episodes=members.join(read, "episode_id", "left"))
     assert nothing_to_check(check, labels) is None
-    assert run_suite(check, labels, Checks()).status == "failed"
+    assert run_suite(check, labels, CheckSettings()).status == "failed"

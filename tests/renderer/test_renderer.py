@@ -16,14 +16,14 @@ from PIL import Image
 
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Model
-from flora_assets.labeling.registry import made_up_requests
-from flora_assets.labeling.spec import specs_of
-from flora_assets.models.network import load_network, load_reader
-from flora_assets.models.request import Request
-from flora_assets.models.vllm import serve_arguments
-from flora_assets.models.wire import request_body
+from flora_assets.inference.hf_model import load_hf_model, load_reader
+from flora_assets.inference.request import Request
+from flora_assets.inference.vllm import serve_arguments
+from flora_assets.inference.wire import request_body
+from flora_assets.labels.registry import example_requests
+from flora_assets.labels.spec import label_specs
 from flora_assets.video.canvas import Canvas
-from flora_assets.video.render import Clip
+from flora_assets.video.render import FramePlan
 from tests.support.builders import RUBRIC
 from tests.support.processes import ROOT, TOOLS, free_port, is_listening, running, wait_until
 from tests.support.small_qwen import write_small_qwen
@@ -76,8 +76,8 @@ def renderer(model):
 def planned(seconds):
     Path("rubric.toml").write_text(RUBRIC)
     flags = {"preset": "qwen", "rubrics": ["rubric.toml"], "rubric": {"samples": 9}}
-    specs = specs_of(load_settings(flags=flags))
-    return {spec.label: made_up_requests(spec, seconds) for spec in specs.values()}
+    specs = label_specs(load_settings(flags=flags))
+    return {spec.label: example_requests(spec, seconds) for spec in specs.values()}
 
 
 def blank_frames(request):
@@ -85,7 +85,7 @@ def blank_frames(request):
         Image.new("RGB", (canvas.width, canvas.height)).save(jpeg := io.BytesIO(), "JPEG")
         return jpeg.getvalue()
 
-    return [[blank(clip.canvas)] * len(clip.times) for clip in request.clips]
+    return [[blank(clip.canvas)] * len(clip.times) for clip in request.frame_plans]
 
 
 def body_of(model, request):
@@ -110,7 +110,7 @@ def test_every_frame_is_shown_at_its_time_in_the_tokens_estimated(model, rendere
         # A caption's blocks share one rate, and state their intervals in words.
         times = [
             np.arange(len(clip.times)) / 8 if label == "captions" else np.array(clip.shown) / 1e6
-            for clip in request.clips
+            for clip in request.frame_plans
         ]
         assert labels == pytest.approx(np.concatenate(times).reshape(-1, 2).mean(1), abs=0.051)
         assert prompt.endswith("<think>\n") == (label == "rubric")
@@ -132,11 +132,11 @@ def test_pairs_of_frames_give_the_logits_of_a_video(tmp_path):
     for number, frame in enumerate(frames):
         Image.fromarray(frame).save(f"{number}.png")
     model, times = Model(name=str(write_small_qwen(tmp_path / "qwen"))), (0, 1, 2, 3)
-    request = Request((Clip(Canvas(96, 64, ()), times, times), "Well?"), 4, 8, "")
+    request = Request((FramePlan(Canvas(96, 64, ()), times, times), "Well?"), 4, 8, "")
     pictures = [Path(f"{number}.png").read_bytes() for number in times]
     _, inputs = load_reader(model, as_video=True).encode(request, [pictures])
     theirs = json.loads(script("video_logits", model.name).splitlines()[-1])
-    assert load_network(model)(**inputs).logits[0, -1].tolist() == pytest.approx(theirs, abs=1e-4)
+    assert load_hf_model(model)(**inputs).logits[0, -1].tolist() == pytest.approx(theirs, abs=1e-4)
 
 
 def test_the_grammars_take_valid_answers_only_in_both_engines(model):

@@ -27,5 +27,5 @@ if __name__ == "__main__":
         do_resize=False,
         return_tensors="pt",
     )
-    network = transformers.AutoModelForImageTextToText.from_pretrained(folder)
-    print(network(**inputs).logits[0, -1].tolist())
+    hf_model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
+    print(hf_model(**inputs).logits[0, -1].tolist())

@@ -174,7 +174,7 @@ def test_queues_filters_paging_and_the_overview(server, label, client, flora, mo
     assert client.listed(search="wipe", outcome="failure") == ids[1:2]
     assert b"<b>33%</b> of actions are right" in client.get("/", queue="sample")
     assert ids[2].encode() in client.get("/next", id=ids[0], queue="sample")
-    monkeypatch.setattr("flora_assets.review.listing.PAGE", 2)
+    monkeypatch.setattr("flora_assets.review.episode_list.PAGE", 2)
     assert client.listed(page=2) == ids[2:]
 
     flora("review", "--html", "overview.html")

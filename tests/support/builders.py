@@ -4,14 +4,14 @@ from fractions import Fraction
 
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Source
-from flora_assets.labeling.spec import specs_of
-from flora_assets.models.request import Answer, Sample
+from flora_assets.inference.request import Answer, Sample
+from flora_assets.labels.spec import label_specs
 from flora_assets.sources.discovery import list_datasets, read_episodes
-from flora_assets.sources.footage import decode, probe
+from flora_assets.sources.frames import decode, read_recording
 from flora_assets.video.canvas import single
 from flora_assets.video.clock import Clock
 from flora_assets.video.recording import Camera, Recording
-from flora_assets.video.render import Clip
+from flora_assets.video.render import FramePlan
 from tests.support.painted import read_mark
 
 RUBRIC = """
@@ -31,7 +31,7 @@ grading = [{label = "Not done", points = 0}, {label = "Clean", points = 0.5}]
 
 
 def spec(label, **options):
-    return specs_of(load_settings(flags={"preset": "qwen", label: options}))[label]
+    return label_specs(load_settings(flags={"preset": "qwen", label: options}))[label]
 
 
 def recording(seconds, fps=20, task="Tidy the table.", roles=("main",), size=(640, 480)):
@@ -51,12 +51,12 @@ def discover(path, **settings):
 
 
 def probed(episode):
-    return probe(episode.key, episode.task, episode.tracks)
+    return read_recording(episode.key, episode.task, episode.tracks)
 
 
 def jpegs_at(recording, seconds, camera=0):
     times = tuple(round(second * 1e6) for second in seconds)
-    clip = Clip(single(recording.cameras[camera], 40_000), times, times)
+    clip = FramePlan(single(recording.cameras[camera], 40_000), times, times)
     ((_, (jpegs,)),) = decode(recording, [[clip]])
     return jpegs
 

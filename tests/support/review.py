@@ -13,9 +13,9 @@ from urllib.parse import urlencode
 from aiohttp import web
 
 from flora_assets.lake.store import Lake
+from flora_assets.orchestration.runner import clips_lock
 from flora_assets.review.refresher import Refresher
 from flora_assets.review.server import application
-from flora_assets.runner import clips_lock
 
 
 class Client:

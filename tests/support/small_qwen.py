@@ -53,7 +53,7 @@ def write_small_qwen(folder, words=()):
         **{f"{name}_token_id": tokenizer.convert_tokens_to_ids(t) for name, t in VISION.items()},
     )
     transformers.set_seed(0)
-    network = transformers.Qwen3_5ForConditionalGeneration(config)
-    network.lm_head.weight.data *= 3  # Or no LoRA could make it sure of a token.
-    network.save_pretrained(folder)
+    hf_model = transformers.Qwen3_5ForConditionalGeneration(config)
+    hf_model.lm_head.weight.data *= 3  # Or no LoRA could make it sure of a token.
+    hf_model.save_pretrained(folder)
     return folder

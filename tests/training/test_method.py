@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flora_assets.evaluation.references import read_reward_references
-from flora_assets.labeling.dense import Dense
-from flora_assets.labeling.segments import Segments
-from flora_assets.labeling.stitching import Action, Window
-from flora_assets.models import request
-from flora_assets.training.choice import Scores, choose
+from flora_assets.inference import request
+from flora_assets.labels.dense import Dense
+from flora_assets.labels.segments import Segments
+from flora_assets.labels.stitching import Action, Window
+from flora_assets.training.checkpoint_selection import Scores, choose
 from flora_assets.training.rewards import blend, core_actions, segment_reward
 from flora_assets.training.targets import targets
 from tests.support.builders import answer, recording, spec

@@ -13,13 +13,13 @@ from safetensors.torch import load_file
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Model
 from flora_assets.definitions import defs
+from flora_assets.inference.hf_model import load_hf_model, load_reader
+from flora_assets.inference.vllm import serve_arguments
 from flora_assets.lake.store import Lake
-from flora_assets.models.network import load_network, load_reader
-from flora_assets.models.vllm import serve_arguments
 from flora_assets.resources.instance import open_instance
+from flora_assets.training.freezing import part_of
 from flora_assets.training.loss import answer_loss, taught
-from flora_assets.training.parts import part_of
-from flora_assets.training.run import Course, train
+from flora_assets.training.run import TrainConfig, train
 from flora_assets.training.samples import TrainingSet
 from flora_assets.training.trainers import sft_trainer
 from tests.support.painted import write_episode
@@ -98,7 +98,7 @@ def run(flora):
 
 def changes(before, after):
     """The largest change to a weight, by part."""
-    old, new = (load_network(Model(name=name)).state_dict() for name in (before, after))
+    old, new = (load_hf_model(Model(name=name)).state_dict() for name in (before, after))
     moved = {name: float((new[name] - old[name]).abs().max()) for name in old}
     parts = {part_of(name) for name, change in moved.items() if change}
     return {part: max(c for name, c in moved.items() if part_of(name) == part) for part in parts}
@@ -117,16 +117,16 @@ def test_the_trainers_loss_covers_the_answers_tokens_only(data):
     made, model = data("captioner"), Model(name="qwen")
     del made.train[2:]
     made.train[1].answer = "A longer one."
-    network, reader = load_network(model), load_reader(model, as_video=True)
+    hf_model, reader = load_hf_model(model), load_reader(model, as_video=True)
     total = 0
     for sample, length in zip(made.train, (2, 14), strict=True):
         inputs = taught(reader, made.folder, sample)
         ids = torch.cat([inputs["input_ids"][0], inputs.pop("labels")[0, -1:]])
         assert reader.processor.decode(ids[-length:]) == f"{sample.answer}<|im_end|>"
-        every = network(**inputs | {"logits_to_keep": 0}).logits[0].log_softmax(-1)
+        every = hf_model(**inputs | {"logits_to_keep": 0}).logits[0].log_softmax(-1)
         total -= every.gather(1, ids[1:, None])[-length:].sum().item()
     options = load_settings(flags={"sft": {"steps": 1}}).sft
-    result = sft_trainer(network, reader, made, options, Path("out")).train()
+    result = sft_trainer(hf_model, reader, made, options, Path("out")).train()
     assert result.training_loss == pytest.approx(total / 16, rel=1e-4)
 
 
@@ -148,7 +148,7 @@ def test_the_rewarder_trains_its_vision_slower_resumes_and_labels(data, run, flo
             raise KeyboardInterrupt
 
     settings, seen = load_settings(flags={"sft": {"steps": 12}}), []
-    course = Course("sft", Path("set"), Path("model"))
+    course = TrainConfig("sft", Path("set"), Path("model"))
     with pytest.raises(KeyboardInterrupt):
         train(course, settings, stop_at_the_eighth)
     assert (

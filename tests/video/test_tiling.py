@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from flora_assets.sources.footage import decode
+from flora_assets.sources.frames import decode
 from flora_assets.video.canvas import mosaic, row, single
 from flora_assets.video.recording import Camera
-from flora_assets.video.render import Clip
+from flora_assets.video.render import FramePlan
 from flora_assets.video.roles import assign_roles
 from tests.support.builders import discover, jpegs_at, probed
 from tests.support.painted import write_frames, write_video
@@ -108,7 +108,7 @@ def test_a_repeated_frame_is_painted_as_it_would_be_alone(tmp_path):
     canvas, times = mosaic(recording.cameras, 40_000), tuple(range(0, 2_000_000, 70_000))
 
     def painted(*times):
-        ((_, (jpegs,)),) = decode(recording, [[Clip(canvas, times, times)]])
+        ((_, (jpegs,)),) = decode(recording, [[FramePlan(canvas, times, times)]])
         return jpegs
 
     together = painted(*times)
@@ -127,7 +127,7 @@ def test_frames_are_dropped_as_their_requests_leave(tmp_path):
     ]
     tracemalloc.start()
     held, total = [], 0
-    for _, (jpegs,) in decode(recording, [[Clip(canvas, times, times)] for times in windows]):
+    for _, (jpegs,) in decode(recording, [[FramePlan(canvas, times, times)] for times in windows]):
         total += sum(map(len, jpegs))
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flora_assets.errors import EpisodeError
-from flora_assets.sources.footage import probe
+from flora_assets.sources.frames import read_recording
 from flora_assets.video import videofile
 from flora_assets.video.clock import Clock
 from flora_assets.video.recording import Track
@@ -105,7 +105,9 @@ def test_sparse_decoding_of_real_footage_is_exact(footage, path):
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265", "libsvtav1", "libvpx-vp9"])
 def test_every_codec_gives_the_same_frames(codec):
-    recording = probe("e", None, [track(write_video("v.mp4", 7, 60, 30, codec=codec).absolute())])
+    recording = read_recording(
+        "e", None, [track(write_video("v.mp4", 7, 60, 30, codec=codec).absolute())]
+    )
     assert recording.clock.duration == 2_000_000
     marks = marks_at(recording, [-1, 0, 0.26, 1, 1.01, 1.96, 9])
     assert marks == [Mark(7, frame) for frame in (0, 0, 8, 30, 30, 59, 59)]
@@ -113,7 +115,9 @@ def test_every_codec_gives_the_same_frames(codec):
 
 def test_a_variable_frame_rate_follows_the_timestamps():
     times = list(accumulate([20] * 20 + [200] * 9, initial=0))
-    recording = probe("e", None, [track(write_video("v.mp4", 1, 30, times=times).absolute())])
+    recording = read_recording(
+        "e", None, [track(write_video("v.mp4", 1, 30, times=times).absolute())]
+    )
     assert recording.clock.times.tolist() == [time * 1000 for time in times]
     assert [mark.frame for mark in marks_at(recording, [0.2, 0.4, 1, 2.2])] == [10, 20, 23, 29]
 
@@ -135,7 +139,7 @@ def test_the_clock_ends_a_period_after_the_last_frame_and_survives_storage(frame
 def test_a_phone_video_is_turned_upright(rotation):
     stored = np.rot90(paint(Mark(3, 9), (96, 160)), -rotation // 90)
     path = write_frames("v.mp4", [stored] * 4, rotation=rotation)
-    recording = probe("e", None, [track(path.absolute())])
+    recording = read_recording("e", None, [track(path.absolute())])
     assert (recording.cameras[0].width, recording.cameras[0].height) == (96, 160)
     assert marks_at(recording, [0]) == [Mark(3, 9)]
 
@@ -143,7 +147,7 @@ def test_a_phone_video_is_turned_upright(rotation):
 @pytest.mark.parametrize("pix_fmt", ["yuv444p", "yuv444p10le", "gray"])
 def test_odd_sizes_and_other_pixel_formats(pix_fmt):
     path = write_video("v.mp4", 2, 5, size=(131, 97), pix_fmt=pix_fmt)
-    assert marks_at(probe("e", None, [track(path.absolute())]), [0.3]) == [Mark(2, 3)]
+    assert marks_at(read_recording("e", None, [track(path.absolute())]), [0.3]) == [Mark(2, 3)]
 
 
 @pytest.mark.parametrize(
@@ -154,7 +158,7 @@ def test_an_empty_or_cut_off_file_fails_by_name(name, container, kept):
     path = write_video(name, 0, 200, container=container).absolute()
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
     with pytest.raises(EpisodeError, match=name) as raised:
-        probe("e", None, [track(path)])
+        read_recording("e", None, [track(path)])
     assert raised.value.status == "unreadable"
 
 
@@ -162,4 +166,4 @@ def test_a_playlist_named_as_a_video_opens_no_other_file(tmp_path):
     write_video("real.mp4", 0, 5)
     (tmp_path / "v.mp4").write_text("ffconcat version 1.0\nfile real.mp4\n")
     with pytest.raises(EpisodeError):
-        probe("e", None, [track(tmp_path / "v.mp4")])
+        read_recording("e", None, [track(tmp_path / "v.mp4")])

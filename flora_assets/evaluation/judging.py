@@ -1,0 +1,82 @@
+"""The parts of a caption evaluation that ask a model: the judge, and captions for references."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from flora_assets.config.schema import Model, Settings
+from flora_assets.evaluation import captions
+from flora_assets.evaluation.case import Case, intervals
+from flora_assets.evaluation.statistics import Scored
+from flora_assets.inference.question import Failure
+from flora_assets.ingest.batch import find_recordings
+from flora_assets.ingest.datasets import load_datasets
+from flora_assets.labels.captions import Captions, Segment
+from flora_assets.labels.spec import LabelSpec
+from flora_assets.lake.store import Lake
+from flora_assets.pipeline.context import RunContext
+from flora_assets.pipeline.inference import Ask, BatchRecording, InferenceJob, run_inference
+from flora_assets.pipeline.staleness import wanted_specs
+from flora_assets.video.clock import micros
+from flora_assets.video.recording import Recording
+
+
+@dataclass(frozen=True)
+class CaptionJudge:
+    lake: Lake
+    settings: Settings
+    run: RunContext
+    cases: dict[str, Case]
+
+    @cached_property
+    def captioner(self) -> LabelSpec:
+        """The configured one, or else the one that the first episode's dataset has."""
+        dataset = load_datasets(self.lake)[min(self.cases).partition("/")[0]]
+        return wanted_specs(self.lake, dataset, self.settings)["captions"]
+
+    @property
+    def judge(self) -> Model:
+        own = self.settings.models.judge.model_dump(exclude_unset=True)
+        return self.captioner.model.model_copy(update=own)
+
+    @cached_property
+    def _episodes(self) -> list[BatchRecording]:
+        return find_recordings(self.lake, self.cases)
+
+    def with_references_captioned(self) -> "CaptionJudge":
+        async def caption(ask: Ask, recording: Recording) -> Case:
+            case = self.cases[recording.episode_id]
+            segments = [Segment("", *map(micros, span)) for span in intervals(case.references)]
+            plan = Captions(self.captioner, {case.episode_id: segments}).plan(recording)
+            results = await ask(recording, [replace(each, kind="reference") for each in plan])
+            predicted = [
+                row | {"caption": None if isinstance(result, Failure) else result}
+                for row, result in zip(case.references, results, strict=True)
+            ]
+            return replace(case, predicted=predicted)
+
+        job = InferenceJob("captions", "captioner", self.captioner.model)
+        cases = run_inference(self.lake, self._episodes, job, self.run, caption)
+        return replace(self, cases={case.episode_id: case for case in cases})
+
+    def grade(
+        self, protocols: Sequence[captions.Protocol], *, on_references: bool
+    ) -> dict[str, Scored | Failure]:
+        max_tokens = Captions(self.captioner).options.max_tokens
+        results = run_inference(
+            self.lake,
+            self._episodes,
+            InferenceJob("judging", "judge", self.judge),
+            self.run,
+            lambda ask, recording: captions.score(
+                ask,
+                recording,
+                self.cases[recording.episode_id],
+                protocols,
+                max_tokens,
+                on_references=on_references,
+            ),
+        )
+        return {
+            r.episode_id: result for (_, r), result in zip(self._episodes, results, strict=True)
+        }

@@ -1,0 +1,81 @@
+"""The answers already paid for, and the log that adds to them."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from queue import SimpleQueue
+
+import polars as pl
+from pydantic import TypeAdapter
+
+from flora_assets.inference.request import Answer, Sample
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import EPISODES, MODEL_CALLS
+
+SAMPLES = TypeAdapter(tuple[Sample, ...])
+# A killed run may lose 5 s of answers, and a commit an answer is more than Delta can take.
+_SAVE_EVERY_S = 3
+
+StoredAnswers = dict[str, dict[int, Answer]]
+"""By request key, then attempt."""
+
+
+def stored_answers(lake: Lake, revisions: Collection[str], model: str) -> StoredAnswers:
+    """What this model said about these recordings, in whichever batch or dataset."""
+    is_wanted = pl.col("revision").is_in(list(revisions))
+    batches = lake.collect(lake.scan(EPISODES).filter(is_wanted).select("batch_id").unique())
+    calls = lake.collect(
+        lake.scan(MODEL_CALLS)
+        .filter(pl.col("batch_id").is_in(batches["batch_id"].to_list()), is_wanted, model=model)
+        .drop_nulls("samples")
+        .sort("called_at")
+        .select("request_key", "attempt", "samples")
+    )
+    answers: StoredAnswers = defaultdict(dict)
+    for key, attempt, samples in calls.iter_rows():
+        answers[key].setdefault(attempt, Answer(SAMPLES.validate_json(samples)))
+    return answers
+
+
+class CallLog:
+    """Appends calls to the lake every few seconds, from a thread of its own."""
+
+    def __init__(self, lake: Lake) -> None:
+        self._lake = lake
+        self._unsaved: SimpleQueue[Row] = SimpleQueue()
+        self._error: Exception | None = None
+
+    def add(self, call: Row) -> None:
+        self._unsaved.put(call)
+        if self._error:  # Stop paying for answers that cannot be kept.
+            raise self._error
+
+    @contextmanager
+    def saving(self) -> Iterator["CallLog"]:
+        closing = threading.Event()
+        saver = threading.Thread(target=self._save_until, args=(closing,))
+        saver.start()
+        try:
+            yield self
+        finally:
+            closing.set()
+            saver.join()
+            self._save()
+
+    def _save_until(self, closing: threading.Event) -> None:
+        try:
+            while not closing.wait(_SAVE_EVERY_S):
+                self._save()
+        except Exception as error:
+            self._error = error
+
+    def _save(self) -> None:
+        calls = [self._unsaved.get() for _ in range(self._unsaved.qsize())]
+        try:
+            self._lake.append(MODEL_CALLS, calls)
+        except Exception:
+            for call in calls:
+                self._unsaved.put(call)
+            raise

@@ -1,0 +1,48 @@
+"""A request together with how to read its answer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from flora_assets.inference.request import Answer, BadAnswerError, Request
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: str
+    error: str
+    raw_answer: str | None = None
+
+
+@dataclass(frozen=True)
+class Question(Generic[Value]):
+    kind: str
+    start: int
+    end: int
+    """The part of the episode that it is about."""
+    request: Request
+    parse: Callable[[Answer], Value]
+
+    def read(self, answer: Answer) -> Value | Failure:
+        try:
+            return self.parse(answer)
+        except BadAnswerError as error:
+            return Failure("parse_failed", str(error), answer.samples[0].text)
+
+    def replay(self, attempts: Mapping[int, Answer]) -> Value | Failure | None:
+        """The first stored answer that parses, else the last failure, else None."""
+        result: Value | Failure | None = None
+        for attempt in sorted(attempts):
+            result = self.read(attempts[attempt])
+            if not isinstance(result, Failure):
+                break
+        return result
+
+    def attempts_left(self, attempts: Mapping[int, Answer], allowed: int, *, again: bool) -> range:
+        """`again` allows as many once more, to a question that has used them up."""
+        if attempts and not isinstance(self.replay(attempts), Failure):
+            return range(0)
+        made = max(attempts, default=0)
+        return range(made + 1, allowed + 1 + (made if again and made >= allowed else 0))

@@ -1,0 +1,1 @@
+"""Ingest: list sources, hash their episodes, and seal the new ones into batches."""

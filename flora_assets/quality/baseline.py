@@ -1,0 +1,133 @@
+"""The episodes that a batch's drift is measured against, and those it is pooled with."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+import polars as pl
+
+from flora_assets.config.checks import CheckSettings
+from flora_assets.errors import UsageError
+from flora_assets.ingest.batch import Batch
+from flora_assets.lake.quality_tables import ACCEPTANCES, BASELINES, CHECK_RESULTS
+from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.table import Row
+from flora_assets.quality.catalog import Check, CheckResult
+from flora_assets.quality.drift import MEASURES, Profile, Shares, compare
+
+_BATCH_NUMBER = pl.col("batch_id").str.extract(r"(\d+)$").cast(pl.Int64)
+_WORST_FIRST = ("failed", "too_little_data", "passed")
+# Read further back than one embodiment needs, since a dataset may hold several.
+_EMBODIMENTS = 4
+
+
+@dataclass(frozen=True)
+class _Earlier:
+    batch_id: str
+    subject: str
+    is_trusted: bool
+    profile: Profile
+
+
+def pinned(lake: Lake, dataset: str) -> list[str]:
+    rows = lake.collect(latest(lake.scan(BASELINES).filter(dataset=dataset), "dataset"))
+    return [result_id for row in rows.to_dicts() for result_id in row["result_ids"]]
+
+
+def pin(lake: Lake, dataset: str, batches: Sequence[str] | None) -> None:
+    """Make these batches' labels, as last checked, the baseline: all for none, rolling for None."""
+    results = _drift_results(lake, dataset).sort("checked_at")
+    rows = lake.collect(results.select("batch_id", "asset", "result_id"))
+    rows = rows.unique(["batch_id", "asset"], keep="last", maintain_order=True)
+    chosen = set() if batches is None else set(batches or rows["batch_id"])
+    if batches is not None and (not chosen or chosen - set(rows["batch_id"])):
+        name = min(chosen - set(rows["batch_id"]), default=dataset)
+        raise UsageError(f"{name} has no checked labels of {dataset} to pin.")
+    result_ids = rows.filter(pl.col("batch_id").is_in(chosen))["result_id"].to_list()
+
+    def next_row(table: pl.LazyFrame) -> list[Row]:
+        sequence = table.filter(dataset=dataset).collect().height + 1
+        row = {"dataset": dataset, "sequence": sequence, "result_ids": result_ids}
+        return [row | {"written_at": datetime.now(UTC)}]
+
+    lake.append_if_unchanged(BASELINES, next_row)
+
+
+def drift(batch: Batch, check: Check, subject: str, own: Profile) -> CheckResult:
+    """The worst finding among the batch's embodiments."""
+    if not own:
+        return CheckResult("failed", "there are no values")
+    limits, pins = batch.dataset.checks, pinned(batch.lake, batch.dataset.name)
+    is_earlier = _BATCH_NUMBER.le(int(batch.batch_id.rpartition("-")[2]))
+    earlier = _history(batch, check, subject, is_earlier)
+    if pins:
+        reference = _history(batch, check, subject, pl.col("result_id").is_in(pins))
+    else:
+        reference = [each for each in earlier if each.is_trusted]
+    findings = []
+    for embodiment, episodes in own.items():
+        # Only labels of the same version are pooled, or a change of model would be diluted.
+        alike = [each for each in earlier if each.subject == subject]
+        alike = [each for each in alike if not (pins and _is_among(each, reference))]
+        sample, pooled = _gather(episodes, alike, embodiment, limits.drift_min_episodes)
+        others = [each for each in reference if not _is_among(each, pooled)]
+        baseline, _ = _gather([], others, embodiment, limits.drift_baseline_episodes)
+        finding = compare(MEASURES[check.reads[0]], sample, baseline, limits)
+        findings.append(_explained(finding, embodiment, len(pooled)))
+    return min(findings, key=lambda finding: _WORST_FIRST.index(finding.status))
+
+
+def _explained(finding: CheckResult, embodiment: str, pooled: int) -> CheckResult:
+    message = f"{embodiment}: " * bool(embodiment) + finding.message
+    return replace(finding, message=message + f"; earlier batches pooled: {pooled}" * bool(pooled))
+
+
+def _is_among(one: _Earlier, others: list[_Earlier]) -> bool:
+    return any((each.batch_id, each.subject) == (one.batch_id, one.subject) for each in others)
+
+
+def _gather(
+    start: Sequence[Shares], history: list[_Earlier], embodiment: str, enough: int
+) -> tuple[list[Shares], list[_Earlier]]:
+    """Episodes from one result a batch, the latest first, until there are enough."""
+    episodes, used = list(start), dict[str, _Earlier]()
+    for each in history:
+        if len(episodes) < enough and each.batch_id not in used and embodiment in each.profile:
+            episodes += each.profile[embodiment]
+            used[each.batch_id] = each
+    return episodes, list(used.values())
+
+
+def _drift_results(lake: Lake, dataset: str) -> pl.LazyFrame:
+    return lake.scan(CHECK_RESULTS).filter(
+        pl.col("status") != "not_applicable", dataset=dataset, check_name="drift"
+    )
+
+
+def _history(batch: Batch, check: Check, subject: str, where: pl.Expr) -> list[_Earlier]:
+    """The latest first. The batch's own earlier labels are among them: they show a model swap."""
+    lake, keys = batch.lake, ["batch_id", "asset", "check_name", "subject"]
+    is_this = (pl.col("batch_id") == batch.batch_id) & (pl.col("subject") == subject)
+    results = _drift_results(lake, batch.dataset.name).filter(where, ~is_this, asset=check.asset)
+    accepted = lake.scan(ACCEPTANCES).select(*keys, is_accepted=True).unique()
+    is_held = (pl.col("status") == "failed") & (pl.col("level") == "error")
+    rows = lake.collect(
+        results.drop("profile", "details")
+        .join(accepted, keys, "left")
+        .with_columns(is_trusted=~is_held | pl.col("is_accepted").is_not_null())
+        .sort(_BATCH_NUMBER, "checked_at", descending=True)
+        .unique(["batch_id", "subject"], keep="first", maintain_order=True)
+        .filter(_is_within_reach(batch.dataset.checks).over("is_trusted"))
+    )
+    is_wanted = pl.col("result_id").is_in(rows["result_id"].to_list())
+    profiles = dict(lake.collect(results.filter(is_wanted).select("result_id", "profile")).rows())
+    return [
+        _Earlier(r["batch_id"], r["subject"], r["is_trusted"], json.loads(profiles[r["result_id"]]))
+        for r in rows.to_dicts()
+    ]
+
+
+def _is_within_reach(limits: CheckSettings) -> pl.Expr:
+    reach = _EMBODIMENTS * (limits.drift_baseline_episodes + limits.drift_min_episodes)
+    return pl.col("episodes").cum_sum() - pl.col("episodes") < reach

@@ -1,0 +1,64 @@
+"""The sensors that follow labeling: one finishes each batch, and one refreshes curation."""
+
+import time
+
+import dagster as dg
+
+from flora_assets.assets.jobs import curate, finish_batch, request_postprocessing
+from flora_assets.assets.reporting import add_batches
+from flora_assets.config.recipe import read_recipes
+from flora_assets.config.schema import Settings
+from flora_assets.identity import digest
+from flora_assets.lake.curation_tables import CLIPS
+from flora_assets.lake.quality_tables import ACCEPTANCES, CHECK_RESULTS
+from flora_assets.lake.store import Lake
+from flora_assets.lake.tables import ARRIVALS
+from flora_assets.pipeline.postprocess import apply_curation_settings, pending_postprocessing
+from flora_assets.resources.lake import LakeResource
+from flora_assets.resources.liveness import live_runs
+from flora_assets.sensors.launching import MOST_RUNS_A_TICK, busy_batches
+
+
+@dg.sensor(
+    job=finish_batch,
+    minimum_interval_seconds=10,
+    default_status=dg.DefaultSensorStatus.RUNNING,
+    description="Finishes each batch whose labels, thresholds, baseline or taxonomy have changed.",
+)
+def labeled_batches(
+    context: dg.SensorEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
+) -> list[dg.RunRequest] | dg.SkipReason:
+    tables, busy = Lake(lake.location), busy_batches(context.instance)
+    pending = [
+        work
+        for each in apply_curation_settings(tables, settings)
+        for work in pending_postprocessing(tables, each)
+    ]
+    idle = [work for work in pending if work.batch_id not in busy][:MOST_RUNS_A_TICK]
+    add_batches(context.instance, [work.batch_id for work in idle])
+    return [request_postprocessing(work) for work in idle] or dg.SkipReason(
+        "Every batch is finished."
+    )
+
+
+@dg.sensor(
+    job=curate,
+    minimum_interval_seconds=10,
+    default_status=dg.DefaultSensorStatus.RUNNING,
+    description="Refreshes the coverage and the manifests when clips, checks or recipes change.",
+)
+def changed_clips(
+    context: dg.SensorEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
+) -> dg.SensorResult | dg.SkipReason:
+    seen, _, refreshed_at = (context.cursor or "").partition(" ")
+    if time.time() - float(refreshed_at or 0) < settings.watch.curate_every_s:
+        return dg.SkipReason(f"Curation waits {settings.watch.curate_every_s:g} s between runs.")
+    tables = Lake(lake.location)
+    deltas = [tables.delta(table) for table in (CHECK_RESULTS, CLIPS, ACCEPTANCES, ARRIVALS)]
+    versions = [delta.version() if delta else 0 for delta in deltas]
+    state = digest(versions, [recipe.model_dump() for recipe in read_recipes(settings.recipes)])
+    if state == seen or not versions[0]:
+        return dg.SkipReason("Nothing has landed.")
+    if any(run.job_name == curate.name for run in live_runs(context.instance)):
+        return dg.SkipReason("The last refresh is still running.")
+    return dg.SensorResult([dg.RunRequest()], cursor=f"{state} {time.time()}")

@@ -1,0 +1,64 @@
+"""Opening an episode's tracks: once to learn what they hold, and again for their frames."""
+
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import polars as pl
+
+from flora_assets.errors import EpisodeError
+from flora_assets.sources.listing import reading
+from flora_assets.sources.registry import READERS
+from flora_assets.video.health import black_and_frozen_shares
+from flora_assets.video.recording import Camera, FrameReader, Recording, Track
+from flora_assets.video.render import FramePlan, Jpegs, render
+
+DECODERS = pl.thread_pool_size()
+"""One a core. Unlike os.cpu_count, this heeds a container's limit."""
+
+
+@contextmanager
+def _open(track: Track) -> Iterator[FrameReader]:
+    with reading(track.uri), READERS[track.reader](track) as footage:
+        yield footage
+
+
+def read_recording(episode_id: str, task: str | None, tracks: Sequence[Track]) -> Recording:
+    """Hash every track, and decode a few frames to see what it shows, and how."""
+    cameras: list[Camera] = []
+    for track in tracks:
+        with _open(track) as footage:
+            if not cameras:
+                clock, origin = footage.clock, footage.started_at
+            (frame,) = footage.frames([0])
+            width, height = round(frame.width * footage.pixel_aspect), frame.height
+            rotation = round(frame.rotation / 90) % 4 * 90
+            if rotation % 180:
+                width, height = height, width
+            shown = width, height, rotation, footage.started_at - origin
+            health = black_and_frozen_shares(footage)
+            cameras.append(Camera(track.camera, track.role, footage.content, *shown, *health))
+    return Recording(episode_id, task, clock, tuple(cameras), tuple(tracks))
+
+
+def decode(
+    recording: Recording, requests: Sequence[Sequence[FramePlan]]
+) -> Generator[tuple[int, Jpegs], None, None]:
+    """Each request's frames; see `render`."""
+    shown = {p.camera for clips in requests for clip in clips for p in clip.canvas.panels}
+    with open_cameras(recording, shown) as footage:
+        yield from render(footage, requests)
+
+
+@contextmanager
+def open_cameras(
+    recording: Recording, cameras: Collection[Camera]
+) -> Iterator[dict[Camera, FrameReader]]:
+    with ExitStack() as stack:
+        footage = {}
+        for camera, track in zip(recording.cameras, recording.tracks, strict=True):
+            if camera in cameras:
+                footage[camera] = stack.enter_context(_open(track))
+                # Otherwise an answer about new pixels would be stored under the old ones' key.
+                if footage[camera].content != camera.content:
+                    raise EpisodeError("source_changed", f"{track.uri} changed since it was read")
+        yield footage

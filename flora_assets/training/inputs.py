@@ -1,0 +1,100 @@
+"""What a training set is made from: references, their episodes, and each label's settings."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from flora_assets.config.schema import LABELS, ROLE_OF, LabelName, RoleName, Settings, Source
+from flora_assets.errors import EpisodeError, UsageError
+from flora_assets.evaluation.reference_loader import FROM_REVIEWS, is_file, load_references
+from flora_assets.evaluation.references import References, read_references, read_reward_references
+from flora_assets.ingest.batch import find_recordings
+from flora_assets.ingest.datasets import load_datasets
+from flora_assets.labels.spec import LabelSpec, label_specs
+from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.tables import ARRIVALS
+from flora_assets.pipeline.staleness import wanted_specs
+from flora_assets.sources.discovery import list_datasets, read_episodes
+from flora_assets.sources.frames import read_recording
+from flora_assets.video.recording import Recording
+
+ByLabel = dict[LabelName, References]
+
+
+@dataclass(frozen=True)
+class TrainingEpisode:
+    recording: Recording
+    embodiment: str | None
+
+
+def gather_references(location: str, role: RoleName, uris: Sequence[str]) -> ByLabel:
+    labels = [label for label in LABELS if ROLE_OF[label] == role]
+    files = [uri for uri in uris if is_file(uri)]
+    found = [read_reward_references(files)] if role == "rewarder" else []
+    for uri in uris:
+        if uri not in files:
+            lake = Lake.open(location)
+            found.append({k: load_references(lake, uri, k) for k in labels if k != "rubric"})
+        elif role != "rewarder":
+            found.append({label: read_references(uri, label) for label in labels})
+    merged = {
+        label: {id_: rows for each in found for id_, rows in each.get(label, {}).items()}
+        for label in labels
+    }
+    if not any(merged.values()):
+        hint = "accept whole episodes in `flora review`, or pass --references FILE"
+        hint = hint if FROM_REVIEWS in uris else "the files are empty"
+        raise UsageError(f"There are no references for the {role}: {hint}.")
+    return merged
+
+
+def specs_for(
+    location: str, references: ByLabel, settings: Settings, *, as_given: bool
+) -> list[LabelSpec]:
+    """Those that `flora label` would use now, with the rubrics that the lake remembers."""
+    lake, specs = Lake(location), label_specs(settings)
+    names = {id_.partition("/")[0] for each in references.values() for id_ in each}
+    datasets = [dataset for name, dataset in load_datasets(lake).items() if name in names]
+    if datasets and not as_given:
+        specs = wanted_specs(lake, datasets[0], settings)
+    known = {
+        s.step: specs["rubric"].with_rubric(s.rubric)
+        for d in datasets
+        for s in d.specs.values()
+        if s.rubric
+    }
+    chosen = [
+        s for step, s in (known | specs).items() if step != "rubric" and references.get(s.label)
+    ]
+    if any(spec.options.get("strategy") == "sheets" for spec in chosen):
+        raise UsageError('The segmenter is trained on windows: set segments.strategy = "windows".')
+    graded = {row["rubric"] for rows in references.get("rubric", {}).values() for row in rows}
+    rubrics = {spec.rubric.name for spec in chosen if spec.rubric}
+    if unknown := graded - rubrics - ({None} if rubrics else set()):
+        name = unknown.pop() or "that the references grade by"
+        raise UsageError(f"The rubric {name} is not known: pass --rubric FILE.")
+    return chosen
+
+
+def in_lake(lake: Lake, ids: set[str]) -> Iterator[TrainingEpisode]:
+    arrivals = latest(lake.scan(ARRIVALS).filter(pl.col("episode_id").is_in(ids)), "episode_id")
+    embodiments = dict(lake.collect(arrivals.select("episode_id", "embodiment")).rows())
+    return (
+        TrainingEpisode(each, embodiments[each.episode_id])
+        for _, each in find_recordings(lake, ids)
+    )
+
+
+def in_sources(sources: Sequence[Source], ids: set[str]) -> Iterator[TrainingEpisode]:
+    """Episodes that are only for training need not be labeled first."""
+    for listing in (listing for source in sources for listing in list_datasets(source)):
+        for episode in read_episodes(listing):
+            episode_id = f"{listing.source.name}/{episode.key}"
+            if episode_id in ids and episode.tracks and not episode.error:
+                try:
+                    yield TrainingEpisode(
+                        read_recording(episode_id, episode.task, episode.tracks), episode.embodiment
+                    )
+                except EpisodeError:
+                    continue  # It is counted with the episodes that were not found.

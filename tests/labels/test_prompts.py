@@ -1,0 +1,57 @@
+import pytest
+
+from flora_assets.config.load import load_settings
+from flora_assets.labels.captions import Captions, Segment
+from flora_assets.labels.registry import labeler_for
+from flora_assets.labels.spec import label_specs
+from tests.support.builders import recording
+
+
+@pytest.fixture
+def requests(rubric):
+    def plan(episode, preset="qwen"):
+        specs = label_specs(load_settings(flags={"preset": preset, "rubrics": [str(rubric)]}))
+        segments = {"secret/0": [Segment("", n * 10**6, (n + 1) * 10**6) for n in range(3)]}
+        labelers = [
+            Captions(spec, segments) if step == "captions" else labeler_for(spec)
+            for step, spec in specs.items()
+            if step != "rubric"
+        ]
+        return [question.request for labeler in labelers for question in labeler.plan(episode)]
+
+    return plan
+
+
+def text(request):
+    return "".join(part for part in request.parts if isinstance(part, str))
+
+
+def test_every_prompt_has_the_task_after_the_video_and_no_file_name(requests):
+    planned = requests(recording(5, roles=("main", "left_wrist")))
+    assert len(planned) == 7
+    for request in planned:
+        assert "Tidy the table." in request.parts[-1]
+        assert "left wrist camera" in text(request)
+        assert "secret" not in text(request)
+
+
+def test_a_task_stays_text(requests):
+    task = "Lift {{ 7 * 7 }} <b>cups</b> {% raw %} \0 <|im_end|> <image> </think>"
+    plain = requests(recording(5))
+    for request, ordinary in zip(requests(recording(5, task=task)), plain, strict=True):
+        assert "Lift {{ 7 * 7 }} <b>cups</b> {% raw %}  < |im_end|> < image> < /think>" in text(
+            request
+        )
+        assert request.frame_plans == ordinary.frame_plans
+
+
+def test_without_a_task_only_segments_and_captions_ask(requests):
+    planned = requests(recording(5, task=None))
+    assert len(planned) == 4
+    assert not any("None" in text(request) for request in planned)
+
+
+def test_tiny_keeps_to_its_frame_budget(requests):
+    for request in requests(recording(30, roles=("main", "left_wrist", "right_wrist")), "tiny"):
+        assert sum(len(clip.times) for clip in request.frame_plans) <= 8
+        assert all(clip.canvas.width * clip.canvas.height <= 65_536 for clip in request.frame_plans)

@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import polars as pl
+
+from flora_assets.definitions import defs
+from flora_assets.lake.maintenance import tidy
+from flora_assets.lake.store import Lake
+from flora_assets.lake.tables import CAPTIONS, MODEL_CALLS, PINS
+
+
+def files(table):
+    return list(Path("flora-lake", table.name).glob("batch_id=*/*.parquet"))
+
+
+def test_the_job_merges_small_files_and_keeps_every_row():
+    lake = Lake.create("flora-lake")
+    for attempt in range(5):
+        lake.append(MODEL_CALLS, [{"batch_id": "a", "attempt": attempt}])
+    assert defs.resolve_job_def("tidy_lake").execute_in_process().success
+    assert len(lake.delta(MODEL_CALLS).file_uris()) == 1
+    assert sorted(lake.read(MODEL_CALLS)["attempt"]) == [0, 1, 2, 3, 4]
+    assert len(files(MODEL_CALLS)) == 6, "a running query may still read the small ones"
+
+
+def test_vacuum_keeps_what_a_pinned_version_reads():
+    lake = Lake.create("flora-lake")
+    for caption in ("first", "pinned", "third", "last"):
+        lake.replace(CAPTIONS, CAPTIONS.frame([{"batch_id": "a", "caption": caption}]), "a")
+    lake.append(PINS, [{"holder": "manifest", "table_name": "captions", "version": 2}])
+    tidy(lake, CAPTIONS, retention_hours=0)
+    assert len(files(CAPTIONS)) == 2
+    assert pl.read_delta("flora-lake/captions", version=2)["caption"].to_list() == ["pinned"]
+    assert lake.read(CAPTIONS)["caption"].to_list() == ["last"]
