@@ -12,7 +12,8 @@ import flora_assets
 from benchmarks import footage
 from benchmarks.measure import flora, measure, on_cores, report
 from benchmarks.server import model_server, take_served
-from flora_assets.config.schema import LABELS, ROLE_OF
+from flora_assets.config.schema import ROLES
+from flora_assets.registry import LABELS
 from tests.support.builders import RUBRIC
 
 EPISODES = 60
@@ -92,7 +93,7 @@ def server():
         _, lake = label(url, av1(EPISODES))
         ((calls,),) = flora_assets.connect(lake).sql("SELECT count(*) FROM model_calls").fetchall()
         served = take_served(url)[-calls:]
-    ops = [[each for each in served if ROLE_OF[each[0]] == role] for role in set(ROLE_OF.values())]
+    ops = [[each for each in served if LABELS[each[0]].role == role] for role in ROLES]
     report("... within its least busy op", f"{min(_busy(op, 4) for op in ops):.1%}", "95%")
     report("... over that run", f"{_busy(served, 4):.1%}", "90%")
 

@@ -10,7 +10,7 @@ from benchmarks.measure import measure, report
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Source
 from flora_assets.ingest.datasets import save_dataset
-from flora_assets.lake.catalog import TABLES
+from flora_assets.lake.catalog import all_tables
 from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import backlog
@@ -23,7 +23,7 @@ from tests.support.synthetic import CLIPS_AN_EPISODE, synthetic_lake
 
 def _build(location, episodes):
     lake = synthetic_lake(location, episodes * CLIPS_AN_EPISODE)
-    for table in TABLES:
+    for table in all_tables():
         tidy(lake, table)
 
 

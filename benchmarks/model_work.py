@@ -3,10 +3,9 @@
 import tomllib
 
 from flora_assets.config.rubric import Rubric
-from flora_assets.config.schema import LABELS
-from flora_assets.labels.captions import Captions, Segment
-from flora_assets.labels.registry import labeler_for
-from flora_assets.video.clock import SECOND
+from flora_assets.labels.captions import Captions
+from flora_assets.labels.catalog import make_label
+from flora_assets.registry import LABELS
 from tests.support.builders import RUBRIC, recording, spec
 
 EPISODE_S, ACTION_S = 60, 4
@@ -30,12 +29,12 @@ def tokens():
 
 def _labeler(label, episode):
     if label == "rubric":
-        return labeler_for(spec(label).with_rubric(Rubric(**tomllib.loads(RUBRIC))))
+        return make_label(spec(label).with_variant(Rubric(**tomllib.loads(RUBRIC))).to_variant())
     starts = range(0, EPISODE_S, ACTION_S)
-    actions = [Segment("", start * SECOND, (start + ACTION_S) * SECOND) for start in starts]
+    actions = [(start, start + ACTION_S) for start in starts]
     is_caption = label == "captions"
     return (
-        Captions(spec(label), {episode.episode_id: actions})
+        Captions.of_intervals(spec(label), episode.episode_id, actions)
         if is_caption
-        else labeler_for(spec(label))
+        else make_label(spec(label))
     )

@@ -1,14 +1,17 @@
-"""Flora labels robot video with vision-language models."""
+"""Flora labels robot video with vision-language models. Start with the `Flora` class."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from flora_assets.api import Flora
+from flora_assets.errors import FloraError
+
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+__all__ = ["Flora", "FloraError", "connect"]
+
 
 def connect(lake: str | Path = "flora-lake") -> "DuckDBPyConnection":
-    """The views of `flora sql`, as of now."""
-    from flora_assets.lake import views  # Not at the top, where every command would wait for it.
-
-    return views.connect(lake)
+    """Return a DuckDB connection with the lake's views, as of now."""
+    return Flora(lake).connect()

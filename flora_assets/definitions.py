@@ -1,10 +1,18 @@
-"""Wiring. workspace.yaml loads this module."""
+"""The Dagster definitions. workspace.yaml loads this module."""
+
+from functools import lru_cache
 
 import dagster as dg
 
 from flora_assets.assets import checks, curation, jobs, labels, maintenance, training, video
+from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource
-from flora_assets.resources.options import RunOptions, budget_resource, settings_resource
+from flora_assets.resources.options import (
+    RunOptions,
+    budget_resource,
+    coordinator_resource,
+    settings_resource,
+)
 from flora_assets.resources.progress import progress_resource
 from flora_assets.sensors import arrivals, backfill, failures, postprocess
 
@@ -12,13 +20,12 @@ from flora_assets.sensors import arrivals, backfill, failures, postprocess
 def definitions(
     executor: dg.ExecutorDefinition | None = None, **resources: object
 ) -> dg.Definitions:
-    """`resources` replace those of the same names."""
+    """Return the definitions for the registered labels. `resources` replace the default ones."""
+    assets, asset_checks = _assets(*LABELS.values())
     return dg.Definitions(
-        assets=dg.load_assets_from_modules(
-            [video, labels, checks, curation, training], include_specs=True
-        ),
-        asset_checks=[checks.checks],
-        jobs=[jobs.label_batch, jobs.finish_batch, jobs.curate, maintenance.tidy_lake],
+        assets=assets,
+        asset_checks=[asset_checks],
+        jobs=[*jobs.asset_jobs(), maintenance.tidy_lake],
         sensors=[
             arrivals.new_episodes,
             postprocess.labeled_batches,
@@ -32,11 +39,33 @@ def definitions(
             "settings": settings_resource,
             "budget": budget_resource,
             "progress": progress_resource,
+            "coordinator": coordinator_resource,
             **resources,
         },
-        # A process a step costs seconds of imports each, and loads a local model three times.
+        # With a process for each step, every step would spend seconds on imports, and a local
+        # model would be loaded three times.
         executor=executor or dg.in_process_executor,
     )
+
+
+@lru_cache(maxsize=1)
+def _assets(
+    *registered_labels: type,
+) -> tuple[list[dg.AssetsDefinition | dg.AssetSpec], dg.AssetsDefinition]:
+    """The arguments are only the cache's key."""
+    assets: list[dg.AssetsDefinition | dg.AssetSpec] = [
+        video.episodes,
+        video.windows,
+        *labels.label_assets(),
+        checks.check_results_asset(),
+        curation.reviews,
+        curation.skills_and_clips_asset(),
+        curation.skill_coverage,
+        curation.manifests,
+        training.training_sets,
+        training.trained_models,
+    ]
+    return assets, checks.asset_checks()
 
 
 defs = definitions()

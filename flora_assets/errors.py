@@ -1,10 +1,14 @@
 """What can go wrong, sorted by what it costs: the call, the run, or one episode."""
 
 import importlib.util
+from typing import Any
 
 
 class FloraError(Exception):
     """Stops the run. The message is for the user, and no episode is blamed."""
+
+    result: Any = None
+    """What the call had done or found when it stopped, for the errors that say so."""
 
 
 class UsageError(FloraError):

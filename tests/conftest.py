@@ -71,13 +71,6 @@ def _copied_dagster_home(tmp_path_factory, monkeypatch, create=instance._create)
     monkeypatch.setattr(instance, "_create", copy)
 
 
-@pytest.fixture(autouse=True)
-def _labels_only(request, monkeypatch):
-    """What follows labeling doubles a small run's time, so a test has to ask for it."""
-    if not request.node.get_closest_marker("finishes"):
-        monkeypatch.setattr("flora_assets.cli.label.finish_and_curate", lambda *_: None)
-
-
 @pytest.fixture
 def footage():
     if not FOOTAGE.is_dir():
@@ -126,10 +119,14 @@ def flora(capsys, monkeypatch):
 
 @pytest.fixture
 def label(flora, server):
-    """Labels with the scripted server, and counts its calls by kind."""
+    """Labels with the scripted server, and counts its calls by kind.
 
-    def run(*arguments, status=0):
-        flora("label", *arguments, "--server", server.url, status=status)
+    Clips and checks double a small run's time, so they are built only with `postprocess=True`.
+    """
+
+    def run(*arguments, status=0, postprocess=False):
+        later_steps = "--postprocess" if postprocess else "--no-postprocess"
+        flora("label", *arguments, later_steps, "--server", server.url, status=status)
         return Counter(call.kind for call in server.take_calls())
 
     return run

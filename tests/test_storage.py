@@ -37,9 +37,20 @@ def test_a_list_may_point_into_a_bucket(s3, label):
 
 
 def test_a_missing_bucket_is_a_message(s3, server, flora):
-    assert "s3://nowhere/data" in flora("label", "s3://nowhere/data", status=1).err
+    assert (
+        "s3://nowhere/data" in flora("label", "--no-postprocess", "s3://nowhere/data", status=1).err
+    )
     write_episode("data", 0, 1)
-    run = flora("label", "data", "--server", server.url, "--lake", "s3://nowhere/lake", status=1)
+    run = flora(
+        "label",
+        "--no-postprocess",
+        "data",
+        "--server",
+        server.url,
+        "--lake",
+        "s3://nowhere/lake",
+        status=1,
+    )
     assert "Cannot use the lake" in run.err
     assert "keep to A-Z" in flora("status", "--lake", "s3://bucket/my lake", status=2).err
 
@@ -90,7 +101,16 @@ def test_a_dataset_on_the_hub(server, query, tmp_path):
             "HF_HUB_OFFLINE": "0",
             "HF_HOME": str(tmp_path / "hf"),
         }
-        finish(start("label", "hf://datasets/team/cups", "--server", server.url, env=env))
+        finish(
+            start(
+                "label",
+                "--no-postprocess",
+                "hf://datasets/team/cups",
+                "--server",
+                server.url,
+                env=env,
+            )
+        )
         hub.shutdown()
     assert query(
         "SELECT episode_id, duration_s FROM episodes JOIN captions USING (episode_id) ORDER BY 1"

@@ -12,60 +12,69 @@ from flora_assets.assets.reporting import BATCHES, batch_spec, text_table
 from flora_assets.config.schema import Settings
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import LABEL_TABLES
-from flora_assets.pipeline.checking import check_batch, current_results
+from flora_assets.pipeline.checks import check_batch, current_results
 from flora_assets.progress import Progress
-from flora_assets.quality.catalog import CHECKS
+from flora_assets.quality.catalog import all_checks
+from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource
 
 _BAR_WIDTH = 20
 _SHOWN = ("asset", "check_name", "level", "message")
 
-with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
-    _SPECS = [
-        dg.AssetCheckSpec(
-            check.name,
-            asset=check.asset,
-            description=check.description,
-            additional_deps=[CHECK_RESULTS.name],
-            partitions_def=BATCHES,
-        )
-        for check in CHECKS
-    ]
+
+def check_results_asset() -> dg.AssetsDefinition:
+    """Return the asset that runs every check on a batch, and stores the results."""
+    inputs = ["episodes", *(label.table.name for label in LABELS.values())]
+
+    @dg.multi_asset(specs=[batch_spec(CHECK_RESULTS, "quality", inputs)])
+    def check_results(
+        context: dg.AssetExecutionContext,
+        lake: LakeResource,
+        settings: dg.ResourceParam[Settings],
+        progress: dg.ResourceParam[Progress],
+    ) -> dg.MaterializeResult[None]:
+        with lake.open_batch(context) as batch:
+            rows = check_batch(batch)
+        failed = [{key: row[key] for key in _SHOWN} for row in rows if row["status"] == "failed"]
+        metadata: dict[str, Any] = {"dagster/partition_row_count": len(rows), "failed": len(failed)}
+        if failed:
+            metadata["failures"] = text_table(failed)
+            lines = (f"\n{row['asset']}, {row['check_name']}: {row['message']}" for row in failed)
+            text = f"Checks failed on {batch.batch_id}:{''.join(lines)}"
+            facts = {"batch_id": batch.batch_id, "checks": failed}
+            if problem := announce(settings.alerts, "checks_failed", text, **facts):
+                progress.warn(problem)
+        return dg.MaterializeResult(asset_key=CHECK_RESULTS.name, metadata=metadata)
+
+    return check_results
 
 
-@dg.multi_asset(specs=[batch_spec(CHECK_RESULTS, "quality", list(LABEL_TABLES.values()))])
-def check_results(
-    context: dg.AssetExecutionContext,
-    lake: LakeResource,
-    settings: dg.ResourceParam[Settings],
-    progress: dg.ResourceParam[Progress],
-) -> dg.MaterializeResult[None]:
-    with lake.claim(context) as batch:
-        rows = check_batch(batch)
-    failed = [{key: row[key] for key in _SHOWN} for row in rows if row["status"] == "failed"]
-    metadata: dict[str, Any] = {"dagster/partition_row_count": len(rows), "failed": len(failed)}
-    if failed:
-        metadata["failures"] = text_table(failed)
-        lines = (f"\n{row['asset']}, {row['check_name']}: {row['message']}" for row in failed)
-        text = f"Checks failed on {batch.batch_id}:{''.join(lines)}"
-        facts = {"batch_id": batch.batch_id, "checks": failed}
-        if problem := announce(settings.alerts, "checks_failed", text, **facts):
-            progress.warn(problem)
-    return dg.MaterializeResult(asset_key=CHECK_RESULTS.name, metadata=metadata)
+def asset_checks() -> dg.AssetsDefinition:
+    """Return the Dagster checks that show each stored result on the asset that it is about."""
+    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+        specs = [
+            dg.AssetCheckSpec(
+                check.name,
+                asset=check.asset,
+                description=check.description,
+                additional_deps=[CHECK_RESULTS.name],
+                partitions_def=BATCHES,
+            )
+            for check in all_checks()
+        ]
 
+    @dg.multi_asset_check(specs=specs, can_subset=True)
+    def checks(
+        context: dg.AssetCheckExecutionContext, lake: LakeResource
+    ) -> Iterator[dg.AssetCheckResult]:
+        with lake.open_batch(context) as batch:
+            rows = current_results(batch)
+        for row in rows:
+            key = dg.AssetCheckKey(dg.AssetKey(row["asset"]), row["check_name"])
+            if key in context.selected_asset_check_keys:
+                yield _result(row)
 
-@dg.multi_asset_check(specs=_SPECS, can_subset=True)
-def checks(
-    context: dg.AssetCheckExecutionContext, lake: LakeResource
-) -> Iterator[dg.AssetCheckResult]:
-    """Shows each result on the asset that it is about."""
-    with lake.claim(context) as batch:
-        rows = current_results(batch)
-    for row in rows:
-        key = dg.AssetCheckKey(dg.AssetKey(row["asset"]), row["check_name"])
-        if key in context.selected_asset_check_keys:
-            yield _result(row)
+    return checks
 
 
 def _result(row: Row) -> dg.AssetCheckResult:

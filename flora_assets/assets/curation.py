@@ -7,48 +7,54 @@ from typing import Any
 
 import dagster as dg
 
-from flora_assets.assets.reporting import batch_spec, report, table_spec, text_table
+from flora_assets.assets.reporting import batch_spec, materialization, table_spec, text_table
 from flora_assets.config.recipe import read_recipes
 from flora_assets.config.schema import Settings
 from flora_assets.curation.coverage import chart, refresh_coverage, thinnest
 from flora_assets.curation.manifests import Manifest, find_manifest, publish
 from flora_assets.errors import FloraError, InfeasibleError, UsageError
 from flora_assets.lake.curation_tables import (
-    CLIPS,
     MIXTURES,
     SKILL_COVERAGE,
     SKILLS,
     TRAINING_MANIFESTS,
+    clips_table,
 )
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import CAPTIONS, DENSE_REWARDS, OUTCOME_REWARDS, RUBRIC_REWARDS
 from flora_assets.pipeline.postprocess import write_skills_and_clips
+from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions
 
 Results = Iterator[dg.MaterializeResult[None]]
+_CHECKED_CLIPS = ("clips", CHECK_RESULTS.name)
 _PREVIEWED = ("episode_id", "start_s", "end_s", "caption", "skill", "weight", "split")
-_REWARDS = (OUTCOME_REWARDS, DENSE_REWARDS, RUBRIC_REWARDS)
 
 reviews = table_spec(REVIEWS, "curation", [])
 
 
-@dg.multi_asset(
-    specs=[
-        batch_spec(SKILLS, "actions", [CAPTIONS]),
-        batch_spec(CLIPS, "curation", [SKILLS, *_REWARDS, REVIEWS]),
+def skills_and_clips_asset() -> dg.AssetsDefinition:
+    """Return the assets that gather a batch's labels into skills and clips."""
+    clips = clips_table()
+    labels = [label.table.name for label in LABELS.values() if label.clip_columns]
+    specs = [
+        batch_spec(SKILLS, "actions", ["captions"]),
+        batch_spec(clips, "curation", [SKILLS.name, *labels, REVIEWS.name]),
     ]
-)
-def skills_and_clips(context: dg.AssetExecutionContext, lake: LakeResource) -> Results:
-    with lake.claim(context) as batch:
-        skills, clips = write_skills_and_clips(batch)
-    yield report(SKILLS, [skills])
-    yield report(CLIPS, [clips])
+
+    @dg.multi_asset(specs=specs)
+    def skills_and_clips(context: dg.AssetExecutionContext, lake: LakeResource) -> Results:
+        with lake.open_batch(context) as batch:
+            outputs = write_skills_and_clips(batch)
+        for table, output in zip((SKILLS, clips), outputs, strict=True):
+            yield materialization(table, [output])
+
+    return skills_and_clips
 
 
-@dg.multi_asset(specs=[table_spec(SKILL_COVERAGE, "curation", [CLIPS, CHECK_RESULTS])])
+@dg.multi_asset(specs=[table_spec(SKILL_COVERAGE, "curation", _CHECKED_CLIPS)])
 def skill_coverage(lake: LakeResource) -> dg.MaterializeResult[None]:
     cells = refresh_coverage(Lake.open(lake.location, to_write=True))
     metadata: dict[str, Any] = {"dagster/row_count": cells.height}
@@ -65,8 +71,8 @@ def skill_coverage(lake: LakeResource) -> dg.MaterializeResult[None]:
 
 @dg.multi_asset(
     specs=[
-        table_spec(MIXTURES, "curation", [SKILL_COVERAGE], skippable=True),
-        table_spec(TRAINING_MANIFESTS, "curation", [MIXTURES], skippable=True),
+        table_spec(MIXTURES, "curation", _CHECKED_CLIPS, skippable=True),
+        table_spec(TRAINING_MANIFESTS, "curation", [MIXTURES.name], skippable=True),
     ]
 )
 def manifests(

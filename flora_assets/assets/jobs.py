@@ -1,47 +1,58 @@
-"""The jobs, and how the work that the lake has left maps onto them."""
+"""The jobs, and the run requests for the work that a lake has left."""
 
 from collections.abc import Sequence
 
 import dagster as dg
+from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
-from flora_assets.lake.tables import LABEL_TABLES
+from flora_assets.labels.spec import label_of
+from flora_assets.lake.curation_tables import DERIVED_STEPS
 from flora_assets.pipeline.postprocess import PostprocessJob
-from flora_assets.quality.catalog import CHECKS
+from flora_assets.quality.catalog import all_checks
+from flora_assets.registry import LABELS
 
-_LABELING = ["episodes", "windows", *(table.name for table in LABEL_TABLES.values())]
+LABEL_JOB, POSTPROCESS_JOB, CURATE_JOB = "label_batch", "finish_batch", "curate"
+_PREPARING, _POSTPROCESSING = ("episodes", "windows"), (*DERIVED_STEPS, "check_results")
 
-label_batch = dg.define_asset_job(
-    "label_batch",
-    selection=dg.AssetSelection.assets(*_LABELING).without_checks(),
-    description="Label one batch with the settings that the lake remembers for its dataset.",
-)
-# A run of its own, so that no model server waits for it.
-finish_batch = dg.define_asset_job(
-    "finish_batch",
-    selection=dg.AssetSelection.assets("skills", "clips", "check_results")
-    | dg.AssetSelection.all_asset_checks(),
-    description="Gather one batch's labels into skills and clips, and check them.",
-    executor_def=dg.in_process_executor,
-)
-curate = dg.define_asset_job(
-    "curate",
-    selection=dg.AssetSelection.assets("skill_coverage").downstream(),
-    description="Refresh the coverage, and the manifests of the recipes in flora.toml.",
-    executor_def=dg.in_process_executor,
-)
+
+def asset_jobs() -> list[UnresolvedAssetJobDefinition]:
+    """Return the three jobs. Postprocessing is a run of its own, so that no server waits for it."""
+    labels = [label.table.name for label in LABELS.values()]
+    return [
+        dg.define_asset_job(
+            LABEL_JOB,
+            selection=dg.AssetSelection.assets(*_PREPARING, *labels).without_checks(),
+            description="Label one batch with the settings that the lake stores for its dataset.",
+        ),
+        dg.define_asset_job(
+            POSTPROCESS_JOB,
+            selection=dg.AssetSelection.assets(*_POSTPROCESSING)
+            | dg.AssetSelection.all_asset_checks(),
+            description="Build one batch's skills and clips from its labels, and check them.",
+            executor_def=dg.in_process_executor,
+        ),
+        dg.define_asset_job(
+            CURATE_JOB,
+            selection=dg.AssetSelection.assets("skill_coverage", "mixtures", "training_manifests"),
+            description="Refresh the coverage, and the manifests of the recipes in flora.toml.",
+            executor_def=dg.in_process_executor,
+        ),
+    ]
 
 
 def assets_of(steps: Sequence[str]) -> list[dg.AssetKey]:
-    tables = {str(label): table.name for label, table in LABEL_TABLES.items()}
-    labels = dict.fromkeys(step.partition(":")[0] for step in steps)
-    return [dg.AssetKey(tables.get(name, name)) for name in labels]
+    """Return the assets that these steps write, leaving out labels that are not installed."""
+    tables = {name: name for name in (*_PREPARING, *_POSTPROCESSING)}
+    tables |= {name: label.table.name for name, label in LABELS.items()}
+    names = dict.fromkeys(map(label_of, steps))
+    return [dg.AssetKey(tables[name]) for name in names if name in tables]
 
 
 def request_steps(
     batch_id: str, steps: Sequence[str], run_key: str | None = None, *, retry_failed: bool = False
 ) -> dg.RunRequest:
-    rubrics = [step.removeprefix("rubric:") for step in steps if step.startswith("rubric:")]
-    options = {"retry_failed": retry_failed, "rubrics": rubrics}
+    """Return the request that runs these steps on a batch."""
+    options = {"retry_failed": retry_failed, "steps": list(steps)}
     return dg.RunRequest(
         run_key,
         {"resources": {"options": {"config": options}}},
@@ -51,11 +62,12 @@ def request_steps(
     )
 
 
-def request_postprocessing(work: PostprocessJob) -> dg.RunRequest:
-    checks = [dg.AssetCheckKey(dg.AssetKey(check.asset), check.name) for check in CHECKS]
+def request_postprocessing(job: PostprocessJob) -> dg.RunRequest:
+    """Return the request that postprocesses a batch."""
+    checks = [dg.AssetCheckKey(dg.AssetKey(check.asset), check.name) for check in all_checks()]
     return dg.RunRequest(
-        work.key,
-        partition_key=work.batch_id,
-        asset_selection=assets_of(work.steps),
-        asset_check_keys=checks if "check_results" in work.steps else [],
+        job.key,
+        partition_key=job.batch_id,
+        asset_selection=assets_of(job.steps),
+        asset_check_keys=checks if "check_results" in job.steps else [],
     )

@@ -1,62 +1,77 @@
-"""The five labels: three ops, one a model."""
+"""An asset for each registered label. Labels that share a model share an op, and one decode."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import dagster as dg
 
-from flora_assets.assets.reporting import batch_spec, report
-from flora_assets.config.schema import LABELS, ROLE_OF, RoleName
+from flora_assets.assets.reporting import batch_spec, materialization
+from flora_assets.context import Coordinator, RunContext
 from flora_assets.inference.budget import Budget
-from flora_assets.labels.spec import LabelSpec
-from flora_assets.lake.table import Table
-from flora_assets.lake.tables import LABEL_TABLES, SEGMENTS, WINDOWS
-from flora_assets.pipeline.context import RunContext
-from flora_assets.pipeline.label import label_batch
+from flora_assets.labels.catalog import with_inputs
+from flora_assets.pipeline.label import run_steps
 from flora_assets.progress import Progress
+from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions
 
 
-def _labeled_by(role: RoleName, group: str, reads: Table) -> dg.AssetsDefinition:
-    tables = {label: LABEL_TABLES[label] for label in LABELS if ROLE_OF[label] == role}
-    specs = [batch_spec(table, group, [reads], skippable=True) for table in tables.values()]
+def labels_by_op() -> dict[str, list[str]]:
+    """Group the labels into ops, by the op's name.
 
-    @dg.multi_asset(name=role, specs=specs, can_subset=True, pool=role)
+    Labels of one role share an op if they are equally far from `episodes`, since then none reads
+    another. A role's first op has the role's name, and any other op that of its first label.
+    """
+    depths: dict[str, int] = {}
+    groups: dict[tuple[str, int], list[str]] = defaultdict(list)
+    for name in with_inputs(LABELS):
+        label = LABELS[name]
+        depths[name] = max((depths[each] + 1 for each in label.reads), default=0)
+        groups[label.role or name, depths[name]].append(name)
+    ops: dict[str, list[str]] = {}
+    for names in groups.values():
+        role = LABELS[names[0]].role
+        ops[role if role and role not in ops else f"label_{names[0]}"] = names
+    return ops
+
+
+def label_assets() -> list[dg.AssetsDefinition]:
+    """Return the definitions of all labels' assets."""
+    return [_op(name, labels) for name, labels in labels_by_op().items()]
+
+
+def _spec(name: str) -> dg.AssetSpec:
+    label = LABELS[name]
+    inputs = [LABELS[each].table.name for each in label.reads] or ["episodes"]
+    return batch_spec(label.table, label.group, inputs, skippable=True)
+
+
+def _op(op_name: str, labels: list[str]) -> dg.AssetsDefinition:
+    specs = [_spec(name) for name in labels]
+
+    @dg.multi_asset(name=op_name, specs=specs, can_subset=True, pool=LABELS[labels[0]].role)
     def op(
         context: dg.AssetExecutionContext,
         lake: LakeResource,
         options: RunOptions,
         progress: dg.ResourceParam[Progress],
         budget: dg.ResourceParam[Budget],
+        coordinator: dg.ResourceParam[Coordinator],
     ) -> Iterator[dg.MaterializeResult[None]]:
-        selected = [
-            label
-            for label in tables
-            if dg.AssetKey(tables[label].name) in context.selected_asset_keys
-        ]
-        with lake.claim(context) as batch:
+        tables = {key.to_user_string() for key in context.selected_asset_keys}
+        run = RunContext(progress, budget, options.retry_failed, coordinator)
+        with lake.open_batch(context) as batch:
             known = batch.dataset.specs
+            # A dataset has no settings for a label that was installed after it was last labeled.
+            selected = [n for n in labels if LABELS[n].table.name in tables and n in known]
             steps = [
-                s for s, spec in known.items() if spec.label in selected and _runs(spec, options)
+                step
+                for step, spec in known.items()
+                if spec.label in selected and spec.is_runnable and options.includes(spec)
             ]
-            written = list(
-                label_batch(batch, steps, RunContext(progress, budget, options.retry_failed))
-            )
-        for label in selected:
-            yield report(
-                tables[label], [each for each in written if known[each.step].label == label]
-            )
+            outputs = list(run_steps(batch, steps, run))
+        for name in selected:
+            own = [output for output in outputs if known[output.step].label == name]
+            yield materialization(LABELS[name].table, own)
 
     return op
-
-
-def _runs(spec: LabelSpec, options: RunOptions) -> bool:
-    if spec.rubric is None:
-        return spec.label != "rubric"
-    return options.rubrics is None or spec.rubric.name in options.rubrics
-
-
-segmenter = _labeled_by("segmenter", "actions", WINDOWS)
-captioner = _labeled_by("captioner", "actions", SEGMENTS)
-# Rewards never read segments or captions, so a wrong caption cannot become a wrong reward.
-rewarder = _labeled_by("rewarder", "rewards", WINDOWS)

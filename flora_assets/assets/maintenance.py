@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from flora_assets.lake.catalog import TABLES
+from flora_assets.lake.catalog import all_tables
 from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
 from flora_assets.resources.lake import LakeResource
@@ -11,7 +11,7 @@ from flora_assets.resources.lake import LakeResource
 @dg.op
 def tidy_tables(context: dg.OpExecutionContext, lake: LakeResource) -> None:
     tables = Lake(lake.location)
-    context.add_output_metadata({table.name: tidy(tables, table) for table in TABLES})
+    context.add_output_metadata({table.name: tidy(tables, table) for table in all_tables()})
 
 
 @dg.job(

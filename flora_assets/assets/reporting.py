@@ -25,11 +25,11 @@ def add_batches(instance: dg.DagsterInstance, batches: list[str]) -> None:
     instance.add_dynamic_partitions(str(BATCHES.name), batches)
 
 
-def batch_spec(table: Table, group: str, deps: Sequence[Table], **options: Any) -> dg.AssetSpec:
+def batch_spec(table: Table, group: str, deps: Sequence[str], **options: Any) -> dg.AssetSpec:
     return table_spec(table, group, deps, partitions_def=BATCHES, **options)
 
 
-def table_spec(table: Table, group: str, deps: Sequence[Table], **options: Any) -> dg.AssetSpec:
+def table_spec(table: Table, group: str, deps: Sequence[str], **options: Any) -> dg.AssetSpec:
     columns = [
         dg.TableColumn(name, str(dtype.base_type()), description)
         for name, (dtype, description) in table.columns.items()
@@ -38,19 +38,19 @@ def table_spec(table: Table, group: str, deps: Sequence[Table], **options: Any) 
         table.name,
         description=table.description,
         group_name=group,
-        deps=[dep.name for dep in deps],
+        deps=deps,
         kinds={"deltalake"},
         metadata={"dagster/column_schema": dg.TableSchema(columns), **_review_link()},
         **options,
     )
 
 
-def report(table: Table, written: Sequence[StepOutput]) -> dg.MaterializeResult[None]:
+def materialization(table: Table, written: Sequence[StepOutput]) -> dg.MaterializeResult[None]:
     rows = pl.concat([table.frame([]), *(each.rows for each in written)])
     metadata: dict[str, Any] = {"dagster/partition_row_count": rows.height, "rows": rows.height}
     if "status" in rows.columns:
         metadata["failed rows"] = rows.filter(~pl.col("status").is_in(["ok", "no_task"])).height
-    if "model" in rows.columns and (models := sorted(set(rows["model"]))):
+    if "model" in rows.columns and (models := sorted(set(rows["model"].drop_nulls()))):
         metadata["model"] = ", ".join(models)
         if notices := model_notices(models):
             metadata["notice"] = " ".join(notices)

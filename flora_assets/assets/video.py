@@ -1,23 +1,31 @@
-"""The assets that ask no model."""
+"""The assets that read a batch's video, and record the windows that models will see."""
 
 import dagster as dg
 
-from flora_assets.assets.reporting import batch_spec, report
+from flora_assets.assets.reporting import batch_spec, materialization
+from flora_assets.context import Coordinator, RunContext
+from flora_assets.ingest.episodes import read_episodes
 from flora_assets.lake.tables import EPISODES, WINDOWS
-from flora_assets.pipeline.survey import plan_windows, read_episodes
+from flora_assets.pipeline.windows import write_windows
 from flora_assets.progress import Progress
 from flora_assets.resources.lake import LakeResource
 
 
 @dg.multi_asset(specs=[batch_spec(EPISODES, "video", [])])
 def episodes(
-    context: dg.AssetExecutionContext, lake: LakeResource, progress: dg.ResourceParam[Progress]
+    context: dg.AssetExecutionContext,
+    lake: LakeResource,
+    progress: dg.ResourceParam[Progress],
+    coordinator: dg.ResourceParam[Coordinator],
 ) -> dg.MaterializeResult[None]:
-    with lake.claim(context) as batch:
-        return report(EPISODES, [read_episodes(batch, progress)])
+    """Hash each episode's video, and find its clock and cameras."""
+    with lake.open_batch(context) as batch:
+        output = read_episodes(batch, RunContext(progress, coordinator=coordinator))
+    return materialization(EPISODES, [output])
 
 
-@dg.multi_asset(specs=[batch_spec(WINDOWS, "video", [EPISODES])])
+@dg.multi_asset(specs=[batch_spec(WINDOWS, "video", [EPISODES.name])])
 def windows(context: dg.AssetExecutionContext, lake: LakeResource) -> dg.MaterializeResult[None]:
-    with lake.claim(context) as batch:
-        return report(WINDOWS, [plan_windows(batch)])
+    """Record the windows that the labels plan, for users to query. No label reads this table."""
+    with lake.open_batch(context) as batch:
+        return materialization(WINDOWS, [write_windows(batch)])

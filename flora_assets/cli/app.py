@@ -3,23 +3,24 @@
 import gc
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from flora_assets.cli import curation_commands, quality_commands, training_commands
 from flora_assets.cli.arguments import (
     DEFAULT_LAKE,
-    Config,
-    Lake,
-    Model,
-    Preset,
-    Report,
+    ConfigOption,
+    FormatOption,
+    LakeOption,
+    ModelOption,
+    PresetOption,
     ReportFormat,
-    Rows,
-    Server,
+    RowFormat,
+    ServerOption,
 )
-from flora_assets.errors import FloraError, UsageError
+from flora_assets.cli.calls import client, finish, stop_at_spending_cap
+from flora_assets.errors import FloraError, ServerError, UsageError
 from flora_assets.notices import REVIEW_PORT
 
 app = typer.Typer(
@@ -35,19 +36,27 @@ app = typer.Typer(
 def demo(
     folder: Annotated[Path, typer.Option(help="Where to draw the dataset.")] = Path("flora-demo"),
     episodes: Annotated[int, typer.Option(min=1, max=1000, help="How many to draw.")] = 1,
-    seed: Annotated[int, typer.Option(min=0, help="Another draws other episodes.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Another seed draws other episodes.")] = 0,
     draw_only: Annotated[bool, typer.Option("--draw-only", help="Label nothing.")] = False,
-    server: Server = None,
-    model: Model = None,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    server: ServerOption = None,
+    model: ModelOption = None,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Draw a small pick-and-place dataset, and label it end to end."""
-    from flora_assets.cli.demo import draw, run_demo
+    from flora_assets.cli.printing.demo import print_demo
 
-    draw(folder, episodes, seed)
-    if not draw_only:
-        raise typer.Exit(run_demo(folder, server, model, lake, config))
+    with stop_at_spending_cap(lake):
+        result = client(lake, config).demo(
+            folder=folder,
+            episodes=episodes,
+            seed=seed,
+            draw_only=draw_only,
+            server=server,
+            model=model,
+        )
+    print_demo(result, lake)
+    finish(ok=result.labeling is None or result.labeling.ok)
 
 
 @app.command()
@@ -56,9 +65,9 @@ def label(
         list[str] | None,
         typer.Argument(metavar="SOURCE...", help="Datasets. By default, those in flora.toml."),
     ] = None,
-    server: Server = None,
-    model: Model = None,
-    preset: Preset = None,
+    server: ServerOption = None,
+    model: ModelOption = None,
+    preset: PresetOption = None,
     task: Annotated[str | None, typer.Option(help="The instruction, where there is none.")] = None,
     name: Annotated[str | None, typer.Option(help="The dataset's name in the lake.")] = None,
     rubric: Annotated[
@@ -66,7 +75,10 @@ def label(
     ] = None,
     only: Annotated[
         str | None,
-        typer.Option(metavar="LABELS", help="Of segments,captions,outcome,dense,rubric."),
+        typer.Option(
+            metavar="LABELS",
+            help="Some of segments,captions,outcome,dense,rubric, or a plugin's labels.",
+        ),
     ] = None,
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Ask again where answers were bad.")
@@ -76,28 +88,41 @@ def label(
     ] = False,
     fps: Annotated[float | None, typer.Option(help="The frame rate of RLDS or HDF5 files.")] = None,
     max_cost: Annotated[float | None, typer.Option(help="Stop before spending more.")] = None,
+    postprocess: Annotated[
+        bool, typer.Option(help="Also build clips, run the checks and refresh the manifests.")
+    ] = True,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only estimate calls, tokens and cost.")
     ] = False,
-    output: ReportFormat = Report.TABLE,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Label whatever in the sources is not labeled yet."""
-    from flora_assets.cli.flags import choose_sources, settings_with_flags
-    from flora_assets.cli.label import run_dry, run_label
-    from flora_assets.pipeline.plan import LabelOptions
+    from flora_assets.cli.printing.label import print_estimate, print_label_result
 
-    spending = None if max_cost is None else {"max_cost": max_cost}
-    settings = settings_with_flags(
-        config, server, model, rubric, only, preset=preset, spending=spending
-    )
-    chosen = choose_sources(settings, sources, task=task, name=name, fps=fps)
-    run, terms = (
-        run_dry if dry_run else run_label,
-        LabelOptions(retry_failed, relabel=not keep_stale),
-    )
-    raise typer.Exit(run(lake, chosen, settings, terms, as_json=output == "json"))
+    flora, as_json = client(lake, config), output == "json"
+    keywords: dict[str, Any] = {
+        "server": server,
+        "model": model,
+        "preset": preset,
+        "task": task,
+        "name": name,
+        "rubric": rubric,
+        "only": only,
+        "retry_failed": retry_failed,
+        "keep_stale": keep_stale,
+        "fps": fps,
+        "max_cost": max_cost,
+    }
+    if dry_run:
+        estimate = flora.label(sources or [], dry_run=True, **keywords)
+        print_estimate(estimate, as_json=as_json)
+        finish(ok=not estimate.source_errors)
+    with stop_at_spending_cap(lake, as_json=as_json):
+        result = flora.label(sources or [], postprocess=postprocess, dry_run=False, **keywords)
+    print_label_result(result, lake, as_json=as_json)
+    finish(ok=result.ok)
 
 
 @app.command()
@@ -108,48 +133,62 @@ def sql(
     variables: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=TEXT", help="For getvariable().")
     ] = None,
-    output: Annotated[Rows, typer.Option("--format", case_sensitive=False)] = Rows.TABLE,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    output: Annotated[RowFormat, typer.Option("--format", case_sensitive=False)] = RowFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Query the lake with DuckDB."""
-    from flora_assets.cli.sql import run_sql
+    from flora_assets.cli.printing.sql import print_rows, print_views_and_queries
 
-    run_sql(lake, query, output, variables or [])
+    pairs = [variable.partition("=") for variable in variables or []]
+    if not all(equals for _, equals, _ in pairs):
+        raise UsageError("--set takes NAME=TEXT.")
+    result = client(lake, config).sql(query, set={name: text for name, _, text in pairs}, lazy=True)
+    if query is None:
+        print_views_and_queries(result)
+    else:
+        print_rows(result, output)
 
 
 @app.command()
 def status(
-    output: ReportFormat = Report.TABLE, lake: Lake = DEFAULT_LAKE, config: Config = None
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Show what is labeled, what is left, and what failed."""
-    from flora_assets.cli.status import show_status
+    from flora_assets.cli.printing.status import print_status
 
-    show_status(lake, config, as_json=output == "json")
+    print_status(client(lake, config).status(), as_json=output == "json")
 
 
 @app.command()
 def doctor(
-    server: Server = None,
-    model: Model = None,
-    preset: Preset = None,
-    output: ReportFormat = Report.TABLE,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    server: ServerOption = None,
+    model: ModelOption = None,
+    preset: PresetOption = None,
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
-    """Check that the model servers take Flora's requests as they are meant."""
-    from flora_assets.cli.doctor import run_doctor
-    from flora_assets.cli.flags import settings_with_flags
+    """Check that the model servers handle Flora's requests correctly."""
+    from flora_assets.cli.printing.doctor import print_doctor_report
 
-    settings = settings_with_flags(config, server, model, preset=preset)
-    raise typer.Exit(run_doctor(settings, as_json=output == "json"))
+    try:
+        report = client(lake, config).doctor(server=server, model=model, preset=preset)
+    except ServerError as error:
+        if error.result is None:
+            raise
+        print_doctor_report(error.result, as_json=output == "json")
+        raise typer.Exit(1) from None
+    print_doctor_report(report, as_json=output == "json")
 
 
 @app.command()
 def ui(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 3000,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Serve the Dagster UI on this machine, with its daemon."""
     from flora_assets.cli.ui import serve_ui
@@ -166,15 +205,17 @@ def review(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Only write the overview, as one file.")
     ] = None,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Serve a page on this machine to watch episodes and correct their labels."""
-    from flora_assets.cli.review import serve_review, write_overview
-
     if html:
-        write_overview(lake, html)
+        from flora_assets.terminal.output import show
+
+        show(f"Wrote {client(lake, config).review(html=html)}.")
     else:
+        from flora_assets.cli.review import serve_review
+
         serve_review(lake, port, reviewer)
 
 
@@ -184,11 +225,12 @@ app.add_typer(training_commands.app, name="train")
 
 
 def main() -> None:
+    """Run the command, and turn Flora's errors into a message and an exit status."""
     gc.set_threshold(50_000)  # At the default, much of start-up goes to rescanning Dagster.
     try:
         app(prog_name="flora")
     except (FloraError, OSError) as error:
-        from flora_assets.cli.terminal import say
+        from flora_assets.terminal.output import say
 
         say(f"Error: {error}", "red")
         sys.exit(2 if isinstance(error, UsageError) else 1)

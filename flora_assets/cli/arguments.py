@@ -7,31 +7,33 @@ from typing import Annotated
 import typer
 
 
-class Rows(StrEnum):
+class RowFormat(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
 
 
-class Report(StrEnum):
+class ReportFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
 
 
-Lake = Annotated[
+LakeOption = Annotated[
     str, typer.Option(metavar="PATH_OR_URL", envvar="FLORA_LAKE", help="Where the tables are.")
 ]
-Config = Annotated[
+ConfigOption = Annotated[
     Path | None,
     typer.Option(metavar="FILE", envvar="FLORA_CONFIG", help="Settings.  [default: ./flora.toml]"),
 ]
-Server = Annotated[
+ServerOption = Annotated[
     list[str] | None,
     typer.Option(metavar="URL", help="An OpenAI-style base URL ending in /v1. May be repeated."),
 ]
-Model = Annotated[str | None, typer.Option(metavar="NAME", help="The model for all three roles.")]
-ReportFormat = Annotated[Report, typer.Option("--format", case_sensitive=False)]
+ModelOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The model for all three roles.")
+]
+FormatOption = Annotated[ReportFormat, typer.Option("--format", case_sensitive=False)]
 DEFAULT_LAKE = "./flora-lake"
-Preset = Annotated[
+PresetOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="qwen, hosted, nvidia-flora or tiny.")
 ]

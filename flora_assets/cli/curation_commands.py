@@ -6,12 +6,19 @@ from typing import Annotated
 
 import typer
 
-from flora_assets.cli.arguments import DEFAULT_LAKE, Config, Lake, Report, ReportFormat
+from flora_assets.cli.arguments import (
+    DEFAULT_LAKE,
+    ConfigOption,
+    FormatOption,
+    LakeOption,
+    ReportFormat,
+)
+from flora_assets.cli.calls import client
 
 app = typer.Typer()
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
     LEROBOT = "lerobot"
     GROOT = "groot"
     EPISODES = "episodes"
@@ -33,16 +40,15 @@ def mix(
         str | None, typer.Option(metavar="NAME@VERSION", help="Read the lake as that manifest did.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Publish nothing.")] = False,
-    output: ReportFormat = Report.TABLE,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Choose and weight clips by a recipe, as a manifest."""
-    from flora_assets.cli.mix import run_mix
-    from flora_assets.config.load import load_settings
+    from flora_assets.cli.printing.mix import print_manifests
 
-    settings = load_settings(config, {"recipes": recipes} if recipes else {})
-    run_mix(lake, settings, as_of, dry_run=dry_run, as_json=output == "json")
+    summaries = client(lake, config).mix(recipes or [], as_of=as_of, dry_run=dry_run)
+    print_manifests(summaries, as_json=output == "json")
 
 
 @app.command()
@@ -51,20 +57,21 @@ def why(
     manifest: Annotated[
         list[str] | None, typer.Option(metavar="NAME[@VERSION]", help="By default, all.")
     ] = None,
-    output: ReportFormat = Report.TABLE,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Say why an episode's clips are in a manifest, or out."""
-    from flora_assets.cli.mix import run_why
+    from flora_assets.cli.printing.mix import print_reasons
 
-    run_why(lake, episode_id, manifest or [], as_json=output == "json")
+    print_reasons(client(lake, config).why(episode_id, manifest=manifest), as_json=output == "json")
 
 
 @app.command()
 def export(
     form: Annotated[
-        Format, typer.Argument(metavar="FORMAT", case_sensitive=False, help=", ".join(Format))
+        ExportFormat,
+        typer.Argument(metavar="FORMAT", case_sensitive=False, help=", ".join(ExportFormat)),
     ],
     out: Annotated[Path, typer.Option(help="A new folder; for parquet and jsonl, a new file.")],
     manifest: Annotated[
@@ -76,16 +83,16 @@ def export(
         str | None, typer.Option(help="What LeRobot's trainer will call it. By default local/OUT.")
     ] = None,
     link: Annotated[bool, typer.Option("--link", help="Link to videos, not copy them.")] = False,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Write labels or a manifest in a trainer's format."""
-    from flora_assets.cli.terminal import say, show
-    from flora_assets.export.formats import export
-    from flora_assets.export.job import gather
+    from flora_assets.terminal.output import show, show_notices
 
-    job = gather(lake, manifest, dataset, repo_id or f"local/{out.name}", link=link)
-    for line in export(form, job, out):
-        show(line)
-    for notice in job.notices:
-        say(notice, "yellow")
+    result = client(lake, config).export(
+        form, out=out, manifest=manifest, dataset=dataset, repo_id=repo_id, link=link
+    )
+    show(f"Wrote {out}. Clips: {result.clips:,}; episodes: {result.episodes:,}.")
+    for note in result.notes:
+        show(note)
+    show_notices(result.notices)

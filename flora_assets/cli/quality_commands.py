@@ -8,19 +8,21 @@ import typer
 
 from flora_assets.cli.arguments import (
     DEFAULT_LAKE,
-    Config,
-    Lake,
-    Model,
-    Preset,
-    Report,
+    ConfigOption,
+    FormatOption,
+    LakeOption,
+    ModelOption,
+    PresetOption,
     ReportFormat,
-    Server,
+    ServerOption,
 )
+from flora_assets.cli.calls import client, finish, stop_at_spending_cap
+from flora_assets.text import count
 
 app = typer.Typer()
 
 
-class Label(StrEnum):
+class EvaluatedLabel(StrEnum):
     SEGMENTS = "segments"
     CAPTIONS = "captions"
     OUTCOME = "outcome"
@@ -28,32 +30,38 @@ class Label(StrEnum):
     RUBRIC = "rubric"
 
 
-class Protocol(StrEnum):
+class CaptionProtocol(StrEnum):
     BOTH = "both"
     DENSECAPTIONBENCH = "densecaptionbench"
     WGO = "wgo"
 
 
-class Benchmark(StrEnum):
+class BenchmarkName(StrEnum):
     WGO = "wgo-bench"
     ROBOREWARD = "roborewardbench"
     ROBOMETER = "robometer"
 
 
-Judge = Annotated[
+JudgeOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Grades captions. By default, the captioner.")
 ]
-JudgeServer = Annotated[str | None, typer.Option(metavar="URL", help="Where the judge is served.")]
+JudgeServerOption = Annotated[
+    str | None, typer.Option(metavar="URL", help="Where the judge is served.")
+]
 
 
 @app.command()
 def check(
-    output: ReportFormat = Report.TABLE, lake: Lake = DEFAULT_LAKE, config: Config = None
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Run the quality checks that are due, and list what they hold."""
-    from flora_assets.cli.checks import run_check
+    from flora_assets.cli.printing.checks import print_check_report
 
-    raise typer.Exit(run_check(lake, config, as_json=output == "json"))
+    report = client(lake, config).check()
+    print_check_report(report, as_json=output == "json")
+    finish(ok=report.ok)
 
 
 @app.command()
@@ -61,13 +69,15 @@ def accept(
     targets: Annotated[list[str], typer.Argument(help="Datasets, batches or episodes.")],
     check: Annotated[str | None, typer.Option(metavar="NAME", help="Only this check's.")] = None,
     reason: Annotated[str | None, typer.Option(help="Kept with the decision.")] = None,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Release what failed checks hold out of manifests."""
-    from flora_assets.cli.checks import run_accept
+    from flora_assets.terminal.output import show
 
-    run_accept(lake, targets, check, reason)
+    result = client(lake, config).accept(targets, check=check, reason=reason)
+    accepted, released = count(result.accepted, "failure"), count(result.released, "episode")
+    show(f"Accepted {accepted}: {released} released, {result.held:,} still held.")
 
 
 @app.command()
@@ -75,13 +85,15 @@ def baseline(
     dataset: str,
     batches: Annotated[list[str] | None, typer.Argument(help="By default, all so far.")] = None,
     rolling: Annotated[bool, typer.Option("--rolling", help="Unpin it.")] = False,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Pin the labels that a dataset's drift is measured against."""
-    from flora_assets.cli.checks import run_baseline
+    from flora_assets.terminal.output import show
 
-    run_baseline(lake, dataset, batches or [], rolling=rolling)
+    client(lake, config).baseline(dataset, batches or [], rolling=rolling)
+    kind = "rolling" if rolling else f"pinned to {', '.join(batches or ['its batches so far'])}"
+    show(f"The baseline of {dataset} is {kind}. `flora check` applies it.")
 
 
 @app.command()
@@ -95,84 +107,106 @@ def probe(
         float, typer.Option(min=1, max=600, help="How much of an episode to segment.")
     ] = 36,
     seed: Annotated[int, typer.Option(help="Picks the sample.")] = 0,
-    server: Server = None,
-    model: Model = None,
-    preset: Preset = None,
-    output: ReportFormat = Report.TABLE,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    server: ServerOption = None,
+    model: ModelOption = None,
+    preset: PresetOption = None,
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Find out, without references, whether the models look at the video."""
-    from flora_assets.cli.flags import settings_with_flags
-    from flora_assets.cli.probe import run_probe
-    from flora_assets.evaluation.probe import ProbeConfig
+    from flora_assets.cli.printing.probe import print_probe
 
-    settings = settings_with_flags(config, server, model, only=only, preset=preset)
-    plan = ProbeConfig(episodes, tuple(dataset or ()), seconds, seed)
-    raise typer.Exit(run_probe(lake, settings, plan, as_json=output == "json"))
+    reports = client(lake, config).probe(
+        episodes=episodes,
+        dataset=dataset,
+        only=only,
+        seconds=seconds,
+        seed=seed,
+        server=server,
+        model=model,
+        preset=preset,
+    )
+    print_probe(reports, as_json=output == "json")
+    finish(ok=all(report.ok for report in reports))
 
 
 @app.command("eval")
 def evaluate(
-    label: Annotated[Label, typer.Argument(case_sensitive=False)],
+    label: Annotated[EvaluatedLabel, typer.Argument(case_sensitive=False)],
     references: Annotated[
         str, typer.Option(metavar="FILE", help="JSON Lines, CSV, a LeRobot dataset, or `reviews`.")
     ],
     protocol: Annotated[
-        Protocol, typer.Option(case_sensitive=False, help="For captions.")
-    ] = Protocol.BOTH,
+        CaptionProtocol, typer.Option(case_sensitive=False, help="For captions.")
+    ] = CaptionProtocol.BOTH,
     on_reference_intervals: Annotated[
         bool, typer.Option("--on-reference-intervals", help="Caption those, and score that.")
     ] = False,
     against: Annotated[
         str | None, typer.Option(metavar="ID", help="An evaluation. By default, the last alike.")
     ] = None,
-    judge: Judge = None,
-    judge_server: JudgeServer = None,
+    judge: JudgeOption = None,
+    judge_server: JudgeServerOption = None,
     gpu_price: Annotated[
         float | None, typer.Option(min=0, help="Of a GPU hour, for the cost of a video hour.")
     ] = None,
     gpus: Annotated[int, typer.Option(min=1, help="How many served the model.")] = 1,
-    server: Server = None,
-    model: Model = None,
-    preset: Preset = None,
-    output: ReportFormat = Report.TABLE,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    server: ServerOption = None,
+    model: ModelOption = None,
+    preset: PresetOption = None,
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Score the lake's labels against references."""
-    from flora_assets.cli.evaluate import run_eval
-    from flora_assets.cli.flags import settings_with_flags
-    from flora_assets.evaluation.evaluate import EvalConfig
+    from flora_assets.cli.printing.evaluate import print_evaluation
 
-    settings = settings_with_flags(
-        config, server, model, judge=(judge, judge_server), preset=preset
+    result = client(lake, config).eval(
+        label,
+        references=references,
+        protocol=protocol,
+        on_reference_intervals=on_reference_intervals,
+        against=against,
+        judge=judge,
+        judge_server=judge_server,
+        gpu_price=gpu_price,
+        gpus=gpus,
+        server=server,
+        model=model,
+        preset=preset,
     )
-    exam = EvalConfig(
-        label.value, references, protocol.value, on_reference_intervals, against, gpu_price, gpus
-    )
-    raise typer.Exit(run_eval(lake, settings, exam, as_json=output == "json"))
+    print_evaluation(result, as_json=output == "json")
+    finish(ok=not result.failed)
 
 
 @app.command()
 def benchmark(
-    name: Annotated[Benchmark, typer.Argument(case_sensitive=False)],
+    name: Annotated[BenchmarkName, typer.Argument(case_sensitive=False)],
     path: Annotated[Path, typer.Argument(exists=True, help="Your copy of it, or of one split.")],
     folder: Annotated[Path, typer.Option(help="Where to unpack it.")] = Path("flora-benchmarks"),
-    judge: Judge = None,
-    judge_server: JudgeServer = None,
-    server: Server = None,
-    model: Model = None,
-    preset: Preset = None,
-    output: ReportFormat = Report.TABLE,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    judge: JudgeOption = None,
+    judge_server: JudgeServerOption = None,
+    server: ServerOption = None,
+    model: ModelOption = None,
+    preset: PresetOption = None,
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Label and score a local copy of a public benchmark."""
-    from flora_assets.cli.evaluate import run_benchmark
-    from flora_assets.cli.flags import settings_with_flags
+    from flora_assets.cli.printing.evaluate import print_benchmark
 
-    settings = settings_with_flags(
-        config, server, model, judge=(judge, judge_server), preset=preset, captions={"context_s": 2}
-    )
-    raise typer.Exit(run_benchmark(name, path, folder, lake, settings, as_json=output == "json"))
+    with stop_at_spending_cap(lake, as_json=output == "json"):
+        result = client(lake, config).benchmark(
+            name,
+            path,
+            folder=folder,
+            judge=judge,
+            judge_server=judge_server,
+            server=server,
+            model=model,
+            preset=preset,
+        )
+    print_benchmark(name, result, lake, as_json=output == "json")
+    finish(ok=result.ok)

@@ -2,23 +2,16 @@
 
 import getpass
 import socket
-from pathlib import Path
 
 from aiohttp import web
 
-from flora_assets.cli.terminal import say, show
 from flora_assets.errors import FloraError
 from flora_assets.lake.store import Lake
-from flora_assets.review.pages import Pages
 from flora_assets.review.refresher import Refresher
 from flora_assets.review.server import application
+from flora_assets.terminal.output import say
 
 _HOST = "127.0.0.1"
-
-
-def write_overview(location: str, path: Path) -> None:
-    path.write_text(Pages(Lake.open(location)).overview(alone=True), "utf-8")
-    show(f"Wrote {path}.")
 
 
 def serve_review(location: str, port: int, reviewer: str | None) -> None:

@@ -6,8 +6,16 @@ from typing import Annotated
 
 import typer
 
-from flora_assets.cli.arguments import DEFAULT_LAKE, Config, Lake, Preset, Report, ReportFormat
-from flora_assets.cli.quality_commands import JudgeServer
+from flora_assets.cli.arguments import (
+    DEFAULT_LAKE,
+    ConfigOption,
+    FormatOption,
+    LakeOption,
+    PresetOption,
+    ReportFormat,
+)
+from flora_assets.cli.calls import client, finish
+from flora_assets.cli.quality_commands import JudgeServerOption
 
 app = typer.Typer(help="Fine-tune a labeler on reviews or references.", no_args_is_help=True)
 
@@ -34,22 +42,25 @@ def data(
     ] = None,
     validation: Annotated[float, typer.Option(min=0, max=1, help="The share of episodes.")] = 0.1,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="The one to train.")] = None,
-    preset: Preset = None,
-    output: ReportFormat = Report.TABLE,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    preset: PresetOption = None,
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
     """Write the questions that labeling would ask, with the right answers."""
-    from flora_assets.cli.flags import choose_sources, settings_with_flags
-    from flora_assets.cli.train import run_data
-    from flora_assets.training.data import TrainingSetConfig
+    from flora_assets.cli.printing.train import print_dataset_card
 
-    settings = settings_with_flags(config, None, model, rubric, preset=preset)
-    sources = choose_sources(settings, source) if source else ()
-    order = TrainingSetConfig(
-        role.value, out, references or (), sources, validation, bool(model or preset)
+    card = client(lake, config).train_data(
+        role=role,
+        out=out,
+        references=references,
+        source=source,
+        rubric=rubric,
+        validation=validation,
+        model=model,
+        preset=preset,
     )
-    raise typer.Exit(run_data(lake, settings, order, as_json=output == "json"))
+    print_dataset_card(card, out, as_json=output == "json")
 
 
 @app.command("grpo", help="Improve a fine-tuned segmenter or captioner by its rewards.")
@@ -65,17 +76,25 @@ def train(
     steps: Annotated[int | None, typer.Option(help="Updates, in place of --epochs.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="At its peak.")] = None,
     judge: Annotated[str | None, typer.Option(metavar="NAME", help="Grades captions.")] = None,
-    judge_server: JudgeServer = None,
-    output: ReportFormat = Report.TABLE,
-    lake: Lake = DEFAULT_LAKE,
-    config: Config = None,
+    judge_server: JudgeServerOption = None,
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
 ) -> None:
-    from flora_assets.cli.flags import settings_with_flags
-    from flora_assets.cli.train import run_train
-    from flora_assets.training.run import TrainConfig
+    """Run `sft` or `grpo`, whichever name the command was called by."""
+    from flora_assets.cli.printing.train import print_model_card
 
-    course = TrainConfig(str(context.info_name), data, out, model)
-    schedule = {"epochs": epochs, "steps": steps, "learning_rate": learning_rate}
-    flags = {course.method: {key: value for key, value in schedule.items() if value is not None}}
-    settings = settings_with_flags(config, None, None, None, None, (judge, judge_server), **flags)
-    raise typer.Exit(run_train(lake, settings, course, as_json=output == "json"))
+    flora = client(lake, config)
+    method = flora.train_sft if context.info_name == "sft" else flora.train_grpo
+    if card := method(
+        data=data,
+        out=out,
+        model=model,
+        epochs=epochs,
+        steps=steps,
+        learning_rate=learning_rate,
+        judge=judge,
+        judge_server=judge_server,
+    ):
+        print_model_card(card, out, as_json=output == "json")
+        finish(ok=bool(card.model_id))

@@ -8,12 +8,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from flora_assets.cli.terminal import count, say
 from flora_assets.config.load import find_config, load_settings
 from flora_assets.errors import FloraError
 from flora_assets.lake.store import Lake
 from flora_assets.orchestration.runner import restore_instance
 from flora_assets.resources.instance import dagster_home
+from flora_assets.terminal.output import say
+from flora_assets.text import count
 
 _HOST = "127.0.0.1"
 _WORKSPACE = Path(__file__).parent.parent / "resources" / "workspace.yaml"
@@ -36,9 +37,8 @@ def serve_ui(location: str, config: Path | None, port: int) -> int:
     command += ["--host", _HOST, "--port", str(port), "--log-level", "warning"]
     say(f"Starting the Dagster UI at http://{_HOST}:{port}/asset-groups (Ctrl-C stops it)")
     if settings.watch.enabled:
-        watched = f"labels new episodes in {count(len(settings.sources), 'source')} and " * bool(
-            settings.sources
-        )
+        sources = count(len(settings.sources), "source")
+        watched = f"labels new episodes in {sources} and " if settings.sources else ""
         say(f"Its daemon {watched}finishes interrupted work; watch.enabled = false stops that.")
     for stop in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(stop, signal.default_int_handler)

@@ -1,23 +1,14 @@
 """The thresholds of the quality checks."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, TypeAlias
 
 from pydantic import Field
 
 from flora_assets.config.section import ANY_CASE, ONE_OR_MANY, Section, Share
 
-CheckName: TypeAlias = Literal[
-    "parse_failures",
-    "invariants",
-    "over_segmentation",
-    "repeated_captions",
-    "degenerate_captions",
-    "main_camera",
-    "other_cameras",
-    "outcome_against_dense",
-    "drift",
-]
-CheckNames: TypeAlias = Annotated[tuple[Annotated[CheckName, ANY_CASE], ...], ONE_OR_MANY]
+COMMON_CHECKS = ("parse_failures", "invariants", "drift", "main_camera", "other_cameras")
+"""The checks that no single label declares."""
+CheckNames: TypeAlias = Annotated[tuple[Annotated[str, ANY_CASE], ...], ONE_OR_MANY]
 
 
 class CheckSettings(Section):

@@ -8,9 +8,10 @@ from typing import Any
 from flora_assets.config.files import read_document, validate
 from flora_assets.config.machine import can_use_gpu, fitting_model, gpu_memory_gib, vllm_command
 from flora_assets.config.recipe import locate_recipe
-from flora_assets.config.schema import LABELS, ROLES, RoleName, Settings
+from flora_assets.config.schema import ROLES, RoleName, Settings, settings_type
 from flora_assets.errors import UsageError
 from flora_assets.notices import TINY_MODEL
+from flora_assets.registry import LABELS
 from flora_assets.storage import to_uri
 
 DEFAULT_CONFIG = Path("flora.toml")
@@ -26,11 +27,11 @@ def find_config(config: Path | None) -> Path | None:
 
 def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
     """Settings with every role's model spelled out and every path absolute."""
-    layers = [_layer(validate(flags or {}, Settings, "the command line"), Path())]
+    layers = [_layer(validate(flags or {}, settings_type(), "the arguments"), Path())]
     if config := find_config(config):
         # A file speaks for these even by leaving them out; with none, a dataset keeps its own.
         rules: Layer = {"checks": {}, "taxonomy": None}
-        layers.insert(0, rules | _layer(read_document(config, Settings), config.parent))
+        layers.insert(0, rules | _layer(read_document(config, settings_type()), config.parent))
     chosen = _merge(*layers)
     chosen = _merge(*(_trained(role, chosen) for role in ROLES), chosen)
     if chosen.get("preset", "auto") == "auto":
@@ -38,11 +39,11 @@ def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = 
     merged = _merge(_layer(preset_settings(chosen["preset"]), _PRESETS), chosen)
     for role in ROLES:
         _suit_machine(merged["models"][role], chosen["models"][role], chosen["preset"])
-    return validate(merged, Settings, str(config or "settings"))
+    return validate(merged, settings_type(), str(config or "settings"))
 
 
 def preset_settings(name: str) -> Settings:
-    return read_document(_PRESETS / f"{name}.toml", Settings)
+    return read_document(_PRESETS / f"{name}.toml", settings_type())
 
 
 def require_urls(settings: Settings) -> None:
@@ -83,7 +84,7 @@ def _trained(role: RoleName, chosen: Layer) -> Layer:
     model = chosen["models"][role]
     if not (path := _trained_settings(model, Path())):
         return {}
-    settings = read_document(path, Settings)
+    settings = read_document(path, settings_type())
     layer = _layer(settings, path.parent)
     if role in settings.models.model_fields_set:
         return layer

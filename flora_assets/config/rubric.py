@@ -3,7 +3,7 @@
 import math
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -34,6 +34,10 @@ class Rubric(Section):
         if not math.isclose(total, 1, abs_tol=1e-6):
             raise ValueError(f"the steps' highest points add up to {total:g}, not 1")
         return self
+
+    def to_variant(self) -> dict[str, Any]:
+        """Return the rubric as a label spec stores and hashes it."""
+        return self.model_dump(mode="json", exclude={"task"} if self.task == "*" else None)
 
     def applies_to(self, task: str) -> bool:
         return fnmatchcase(task.casefold(), self.task.casefold())

@@ -1,40 +1,49 @@
 """flora.toml as types. docs/settings.md is generated from the descriptions here."""
 
 import json
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, create_model, model_validator
 
-from flora_assets.config.checks import CheckSettings
-from flora_assets.config.options import (
-    CaptionOptions,
-    DenseOptions,
-    OutcomeOptions,
-    RubricOptions,
-    SegmentOptions,
+from flora_assets.config.checks import COMMON_CHECKS, CheckSettings
+from flora_assets.config.section import (
+    ANY_CASE,
+    ONE_OR_MANY,
+    Frames,
+    Pixels,
+    Section,
+    registered_in,
 )
-from flora_assets.config.section import ANY_CASE, ONE_OR_MANY, Frames, Pixels, Section
 from flora_assets.config.training import Grpo, Sft
+from flora_assets.errors import FloraError
 from flora_assets.notices import TINY_MODEL
+from flora_assets.registry import FORMATS, LABELS, PROVIDERS
 
-LabelName: TypeAlias = Literal["segments", "captions", "outcome", "dense", "rubric"]
 RoleName: TypeAlias = Literal["segmenter", "captioner", "rewarder"]
 CameraRole: TypeAlias = Literal["main", "left_wrist", "right_wrist", "wrist", "side", "ignore"]
 OptionalField: TypeAlias = Literal["temperature", "seed", "n", "logprobs"]
-LABELS: tuple[LabelName, ...] = get_args(LabelName)
 ROLES: tuple[RoleName, ...] = get_args(RoleName)
-ROLE_OF: dict[LabelName, RoleName] = {
-    "segments": "segmenter",
-    "captions": "captioner",
-    "outcome": "rewarder",
-    "dense": "rewarder",
-    "rubric": "rewarder",
-}
 
-_SHAPING = {"name", "revision", "base", "api", "omit", "transport", "constrain"}
-_SHAPING |= {"max_frames", "max_pixels"}
+UNHASHED_MODEL_SETTINGS: dict[str, Any] = {
+    "name": "",
+    "revision": "",
+    "base": None,
+    "api": "vllm",
+    "omit": [],
+    "transport": "video",
+    "constrain": True,
+    "max_frames": None,
+    "max_pixels": None,
+}
+"""The model settings that shape an answer, each with the one value that hashes leave out.
+
+Never change a value here. They are apart from the defaults so that a default can change.
+"""
+_OTHER_STEPS = ("episodes", "windows", "skills", "clips")
+_SHAPING = set(UNHASHED_MODEL_SETTINGS)
 
 
 def _base_url(url: str) -> str:
@@ -62,7 +71,7 @@ class Model(Section):
     """`auto` is `server` with a URL, else `vllm` with a GPU and vLLM, else `local`."""
     api_key_env: str = Field("FLORA_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds the server's key."""
-    api: Annotated[Literal["vllm", "openai"], ANY_CASE] = "vllm"
+    api: Annotated[str, registered_in(PROVIDERS), ANY_CASE] = "vllm"
     """`openai` sends none of the fields that only vLLM knows, and frames as images."""
     omit: Annotated[tuple[Annotated[OptionalField, ANY_CASE], ...], ONE_OR_MANY] = ()
     """Fields that the server rejects: `temperature`, `seed`, `n` or `logprobs`."""
@@ -101,7 +110,7 @@ class Model(Section):
 
     @property
     def takes_video(self) -> bool:
-        return self.transport == "video" and self.api == "vllm"
+        return self.transport == "video" and PROVIDERS[self.api].takes_video
 
     @property
     def is_tiny(self) -> bool:
@@ -114,7 +123,10 @@ class Model(Section):
 
     def identity(self) -> dict[str, Any]:
         """What shapes an answer, as opposed to where and how fast it is asked for."""
-        return self.model_dump(mode="json", include=_SHAPING, exclude_defaults=True)
+        values = self.model_dump(mode="json", include=_SHAPING)
+        return {
+            key: value for key, value in values.items() if value != UNHASHED_MODEL_SETTINGS[key]
+        }
 
     def reached_as(self, other: "Model") -> Self:
         """Answering as this model does, at the other's address and price if it has this name."""
@@ -143,10 +155,8 @@ class Source(Section):
     """A folder, file or URL."""
     name: str | None = Field(None, pattern=r"^[^/]+$", max_length=200)
     """The dataset's name. By default, the last part of the path."""
-    format: Annotated[
-        Literal["auto", "lerobot", "rlds", "list", "videos", "mcap", "hdf5"], ANY_CASE
-    ] = "auto"
-    """`auto`: the first of `lerobot`, `rlds`, `list`, `videos`, `mcap` and `hdf5` that fits."""
+    format: Annotated[str, registered_in(FORMATS, "auto"), ANY_CASE] = "auto"
+    """One of the [formats](sources.md). `auto` takes the first that fits."""
     task: str | None = None
     """The instruction for episodes that have none."""
     embodiment: str | None = None
@@ -207,12 +217,14 @@ class GpuPods(Section):
 
 
 class Settings(Section):
+    """All of flora.toml but the labels' own tables, which `settings_type` adds."""
+
     preset: Annotated[Literal["auto", "qwen", "hosted", "nvidia-flora", "tiny"], ANY_CASE] = "auto"
     """`auto` is `qwen` with a server, a named model or a GPU, and `tiny` otherwise."""
-    labels: Annotated[tuple[Annotated[LabelName, ANY_CASE], ...], ONE_OR_MANY] = Field(
-        LABELS, min_length=1
+    labels: Annotated[tuple[Annotated[str, registered_in(LABELS), ANY_CASE], ...], ONE_OR_MANY] = (
+        Field(default_factory=lambda: tuple(LABELS), min_length=1)
     )
-    """The labels to write."""
+    """The labels to write. By default, all."""
     rubrics: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     """Rubric files."""
     taxonomy: str | None = None
@@ -221,11 +233,6 @@ class Settings(Section):
     """Recipe files, or shipped recipes' names, whose manifests are kept up to date."""
     sources: tuple[Source, ...] = ()
     models: Models = Models()
-    segments: SegmentOptions = SegmentOptions()
-    captions: CaptionOptions = CaptionOptions()
-    outcome: OutcomeOptions = OutcomeOptions()
-    dense: DenseOptions = DenseOptions()
-    rubric: RubricOptions = RubricOptions()
     batches: Batches = Batches()
     watch: Watch = Watch()
     spending: Spending = Spending()
@@ -238,3 +245,28 @@ class Settings(Section):
     def model(self, role: RoleName) -> Model:
         model: Model = getattr(self.models, role)
         return model
+
+    @model_validator(mode="after")
+    def _checks_exist(self) -> Self:
+        known = [*COMMON_CHECKS, *(c.name for label in LABELS.values() for c in label.checks)]
+        for key in ("warn", "skip"):
+            if unknown := [name for name in getattr(self.checks, key) if name not in known]:
+                raise ValueError(f"checks.{key}: there is no {unknown[0]}, only {', '.join(known)}")
+        return self
+
+
+def settings_type() -> type[Settings]:
+    """Return the schema of flora.toml, with a table for each registered label."""
+    options: Any = tuple((name, label.options_type) for name, label in LABELS.items())
+    return _settings_with(options)
+
+
+@cache
+def _settings_with(options: tuple[tuple[str, type[Section]], ...]) -> type[Settings]:
+    for name, _ in options:
+        if name in Settings.model_fields or hasattr(Settings, name) or name in _OTHER_STEPS:
+            raise FloraError(f"A label cannot be named {name}: Flora uses that name itself.")
+        if not (name.isidentifier() and name.islower()):
+            raise FloraError(f"A label's name is lowercase letters, digits and _, not {name!r}.")
+    fields: dict[str, Any] = {name: (kind, Field(default_factory=kind)) for name, kind in options}
+    return create_model("Settings", __base__=Settings, **fields)

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from flora_assets.errors import FloraError
-from flora_assets.lake.curation_tables import CLIPS
+from flora_assets.lake.curation_tables import clips_table
 from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect
 
@@ -32,7 +32,7 @@ class _Stream:
     """The clips, in pieces: DuckDB collects a LazyFrame whole, outside its memory limit."""
 
     def __init__(self, lake: Lake) -> None:
-        self._rows, delta = lake.scan(CLIPS), lake.delta(CLIPS)
+        self._rows, delta = lake.scan(clips_table()), lake.delta(clips_table())
         self._count = delta.count() if delta else 0
         self.fault: object = None
 

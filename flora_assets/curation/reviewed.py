@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flora_assets.config.schema import LabelName
 from flora_assets.curation.corrections import Corrections
+from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import LABEL_TABLES
-from flora_assets.quality.labels import BatchLabels
 
 ACTION_KEYS = ["episode_id", "segment_id"]
 
@@ -21,11 +19,6 @@ class Reviewed:
     actions: pl.DataFrame
     runs: pl.DataFrame
     outcomes: pl.DataFrame
-
-
-def label_rows(labels: BatchLabels, label: LabelName) -> pl.DataFrame:
-    rows = labels.tables.get(label, LABEL_TABLES[label].frame([]))
-    return rows.join(labels.episodes, "episode_id", "semi")
 
 
 def with_corrections(labels: BatchLabels, corrections: Mapping[str, Corrections]) -> Reviewed:
@@ -48,9 +41,9 @@ def with_corrections(labels: BatchLabels, corrections: Mapping[str, Corrections]
             pl.col("is_reviewed").fill_null(False)
         )
 
-    runs = label_rows(labels, "dense").sort("episode_id", "start_s")
+    runs = labels.stored_rows("dense").sort("episode_id", "start_s")
     runs = runs.select("episode_id", "^.*_s$", "quality", "rationale", "^progress_.*$", "error")
-    outcomes = label_rows(labels, "outcome").select("episode_id", "score", "reward")
+    outcomes = labels.stored_rows("outcome").select("episode_id", "score", "reward")
     return Reviewed(
         corrected(_actions(labels), lambda own, said, _: own.actions(said)),
         corrected(runs, Corrections.runs),
@@ -60,9 +53,9 @@ def with_corrections(labels: BatchLabels, corrections: Mapping[str, Corrections]
 
 def _actions(labels: BatchLabels) -> pl.DataFrame:
     is_uncertain = pl.any_horizontal("open_start", "open_end", "unresolved_seam")
-    captions = label_rows(labels, "captions").select(*ACTION_KEYS, "caption", "status")
+    captions = labels.stored_rows("captions").select(*ACTION_KEYS, "caption", "status")
     return (
-        label_rows(labels, "segments")
+        labels.stored_rows("segments")
         .filter(status="ok")
         .select(*ACTION_KEYS, "start_s", "end_s", is_uncertain=is_uncertain)
         .join(captions, ACTION_KEYS, "left")

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from flora_assets.config.rows import read_rows
-from flora_assets.config.schema import LabelName
 from flora_assets.errors import EpisodeError, UsageError
 from flora_assets.identity import digest
 from flora_assets.lake.table import Row
@@ -27,7 +26,7 @@ class Item:
 
 @dataclass(frozen=True)
 class Benchmark:
-    labels: tuple[LabelName, ...]
+    labels: tuple[str, ...]
     files: tuple[str, ...]
     item: Callable[[Row, str], Item]
     """From a row, and its file's folder below the benchmark's."""

@@ -13,17 +13,18 @@ import numpy as np
 
 from flora_assets.evaluation.case import intervals
 from flora_assets.inference.question import Question
-from flora_assets.labels.captions import Captions, Segment
+from flora_assets.labels.captions import Captions
+from flora_assets.labels.catalog import AnyModelLabel
 from flora_assets.labels.matching import Interval, even_cuts, f1
 from flora_assets.labels.outcome import Outcome
-from flora_assets.labels.registry import AnyLabeler, segmenter_for
+from flora_assets.labels.segments import Segments
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Row
 from flora_assets.pipeline.inference import Ask
 from flora_assets.pipeline.label import label_episode
 from flora_assets.video.clock import SECOND, Clock
+from flora_assets.video.frame_plan import FramePlan
 from flora_assets.video.recording import Recording
-from flora_assets.video.render import FramePlan
 
 Warp = Callable[[int], int]
 Results = dict[str, tuple[float, float | None]]
@@ -54,7 +55,7 @@ class EpisodeProbe:
     other_task: str | None
 
     async def _rows(
-        self, test: str, labeler: AnyLabeler, warp: Warp = int, **changes: Any
+        self, test: str, labeler: AnyModelLabel, warp: Warp = int, **changes: Any
     ) -> list[Row] | None:
         """None where an answer failed."""
 
@@ -75,7 +76,7 @@ class EpisodeProbe:
         return rows if all(row["status"] == "ok" for row in rows) else None
 
     async def _trials(
-        self, labeler: AnyLabeler, start: int, end: int, twin: AnyLabeler | None = None
+        self, labeler: AnyModelLabel, start: int, end: int, twin: AnyModelLabel | None = None
     ) -> dict[str, list[Row]]:
         """The rows of the real clip, of each control, and of a `twin` that looks at it anew."""
         trials = {
@@ -98,9 +99,9 @@ class EpisodeProbe:
 
     async def segments(self) -> Results:
         """A still picture has no actions, and a reversed clip has them mirrored."""
-        clock, twin = self.recording.clock, segmenter_for(self.spec)
+        clock, twin = self.recording.clock, Segments(self.spec)
         twin.is_shifted = True
-        trials = await self._trials(segmenter_for(self.spec), 0, clock.last, twin)
+        trials = await self._trials(Segments(self.spec), 0, clock.last, twin)
         found, end = (
             {test: intervals(rows) for test, rows in trials.items()},
             clock.duration / SECOND,
@@ -125,7 +126,9 @@ class EpisodeProbe:
         length = min(_ACTION, duration * 4 // 5)
         start = (duration - length) // 2
         real, twin = (
-            Captions(self.spec, {self.recording.episode_id: [Segment("", at, at + length)]})
+            Captions.of_intervals(
+                self.spec, self.recording.episode_id, [(at / SECOND, (at + length) / SECOND)]
+            )
             for at in (start, start + length // 20)
         )
         trials = await self._trials(real, start, start + length, twin)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from flora_assets.config.schema import LabelName, Settings
+from flora_assets.config.schema import Settings
+from flora_assets.context import RunContext
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.evaluation import captions, cost, dense, outcome, records, rubric, segments
 from flora_assets.evaluation.case import Case
@@ -17,11 +18,12 @@ from flora_assets.identity import digest
 from flora_assets.inference.question import Failure
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import LABEL_TABLES
 from flora_assets.lake.views import connect
-from flora_assets.pipeline.context import RunContext
+from flora_assets.notices import model_notices
+from flora_assets.registry import LABELS
 
-_METRICS: dict[LabelName, Mapping[str, Metric]] = {
+PROTOCOLS = ("both", "densecaptionbench", "wgo")
+METRICS: dict[str, Mapping[str, Metric]] = {
     "segments": segments.METRICS,
     "captions": captions.METRICS,
     "outcome": outcome.METRICS,
@@ -41,7 +43,7 @@ _CALLS = """
 
 @dataclass(frozen=True)
 class EvalConfig:
-    label: LabelName
+    label: str
     references: str
     protocol: str = "both"
     on_reference_intervals: bool = False
@@ -60,6 +62,17 @@ class Evaluation:
     failed: dict[str, str] = field(default_factory=dict)
     """Why, by episode, where its labels or their judge failed."""
     comparison: dict[str, Any] | None = None
+    """The differences from an earlier evaluation, if there is one to compare with."""
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Each metric's value, pooled over the episodes."""
+        return {figure.metric: figure.value for figure in self.figures}
+
+    @property
+    def notices(self) -> list[str]:
+        """What must be said about the models that were used."""
+        return model_notices([*self.about["model"].split(", "), self.about["judge"]])
 
 
 class _Labels:
@@ -75,11 +88,11 @@ class _Labels:
             rows[row["episode_id"]].append(row)
         return rows
 
-    def values(self, label: LabelName) -> dict[str, list[Row]]:
-        usual = f"FROM {LABEL_TABLES[label].name} WHERE status = 'ok'"
+    def values(self, label: str) -> dict[str, list[Row]]:
+        usual = f"FROM {LABELS[label].table.name} WHERE status = 'ok'"
         return self.by_episode(_CAPTIONED if label == "captions" else usual)
 
-    def steps(self, view: str, label: LabelName) -> dict[str, list[Row]]:
+    def steps(self, view: str, label: str) -> dict[str, list[Row]]:
         return self.by_episode(f"FROM {view} WHERE split_part(step, ':', 1) = $label", label=label)
 
 
@@ -105,9 +118,9 @@ def evaluate(lake: Lake, settings: Settings, config: EvalConfig, run: RunContext
     }
     tallies = [(each.episode_id, each.tally) for each in scored]
     result.about["evaluation_id"] = digest(result.about, tallies, length=8)
-    result.figures = figures(_METRICS[label], scored)
+    result.figures = figures(METRICS[label], scored)
     result.extras = _extras(labels, [cases[each.episode_id] for each in scored], config)
-    result.comparison = records.compare(lake, result.about, _METRICS[label], scored, config.against)
+    result.comparison = records.compare(lake, result.about, METRICS[label], scored, config.against)
     records.record(lake, result.about, result.figures, scored)
     return result
 

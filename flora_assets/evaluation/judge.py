@@ -5,9 +5,13 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
+from flora_assets.inference.answer_format import (
+    AnswerFormat,
+    closed_object,
+    unchanged_since_format_1,
+)
 from flora_assets.inference.question import Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request
-from flora_assets.labels.base import closed_object, final_text
 from flora_assets.labels.prompt import render_text
 
 WEIGHTS = {"action": 0.50, "identity": 0.25, "coordination": 0.20, "detail": 0.05}
@@ -30,23 +34,35 @@ def caption_quality(findings: Mapping[str, str]) -> float:
 
 
 def quality(reference: str, candidate: str, max_tokens: int) -> Question[float]:
-    # Every reference states an action.
-    words = {aspect: _REQUIRED if aspect == "action" else _WORDS for aspect in WEIGHTS}
-    fields = ",".join(f'"{aspect}":"({"|".join(each)})"' for aspect, each in words.items())
-    schema = closed_object(**{a: {"type": "string", "enum": list(w)} for a, w in words.items()})
     prompt = _prompt("quality", reference, candidate)
-    request = Request((prompt,), None, max_tokens, rf"\{{{fields}\}}", schema)
+    request = Request((prompt,), None, max_tokens, _quality_format())
     return Question("judge", 0, 0, request, _parse_quality)
 
 
 def verdict(reference: str, candidate: str, max_tokens: int) -> Question[float]:
-    request = Request((_prompt("verdict", reference, candidate),), None, max_tokens, "(yes|no)")
+    request = Request(
+        (_prompt("verdict", reference, candidate),), None, max_tokens, _verdict_format()
+    )
     return Question("judge", 0, 0, request, _parse_verdict)
+
+
+@unchanged_since_format_1("6a9f8b9c01cb")
+def _quality_format() -> AnswerFormat:
+    # Every reference states an action.
+    words = {aspect: _REQUIRED if aspect == "action" else _WORDS for aspect in WEIGHTS}
+    fields = ",".join(f'"{aspect}":"({"|".join(each)})"' for aspect, each in words.items())
+    schema = closed_object(**{a: {"type": "string", "enum": list(w)} for a, w in words.items()})
+    return AnswerFormat(rf"\{{{fields}\}}", schema)
+
+
+@unchanged_since_format_1("b8ec4eccc09f")
+def _verdict_format() -> AnswerFormat:
+    return AnswerFormat("(yes|no)")
 
 
 def _parse_quality(answer: Answer) -> float:
     try:
-        said = json.loads(final_text(answer.samples[0]))
+        said = json.loads(answer.text)
         findings = {aspect: said[aspect].lower() for aspect in WEIGHTS}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise BadAnswerError(f"expected an object with {', '.join(WEIGHTS)}") from error
@@ -56,7 +72,7 @@ def _parse_quality(answer: Answer) -> float:
 
 
 def _parse_verdict(answer: Answer) -> float:
-    word = final_text(answer.samples[0]).lower().strip(" .*")
+    word = answer.text.lower().strip(" .*")
     if word not in ("yes", "no"):
         raise BadAnswerError("expected yes or no")
     return float(word == "yes")

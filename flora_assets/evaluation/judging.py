@@ -5,19 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from flora_assets.config.schema import Model, Settings
+from flora_assets.context import RunContext
 from flora_assets.evaluation import captions
 from flora_assets.evaluation.case import Case, intervals
 from flora_assets.evaluation.statistics import Scored
 from flora_assets.inference.question import Failure
 from flora_assets.ingest.batch import find_recordings
 from flora_assets.ingest.datasets import load_datasets
-from flora_assets.labels.captions import Captions, Segment
+from flora_assets.labels.captions import Captions
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.context import RunContext
 from flora_assets.pipeline.inference import Ask, BatchRecording, InferenceJob, run_inference
 from flora_assets.pipeline.staleness import wanted_specs
-from flora_assets.video.clock import micros
 from flora_assets.video.recording import Recording
 
 
@@ -46,11 +45,13 @@ class CaptionJudge:
     def with_references_captioned(self) -> "CaptionJudge":
         async def caption(ask: Ask, recording: Recording) -> Case:
             case = self.cases[recording.episode_id]
-            segments = [Segment("", *map(micros, span)) for span in intervals(case.references)]
-            plan = Captions(self.captioner, {case.episode_id: segments}).plan(recording)
+            label = Captions.of_intervals(
+                self.captioner, case.episode_id, intervals(case.references)
+            )
+            plan = label.plan(recording)
             results = await ask(recording, [replace(each, kind="reference") for each in plan])
             predicted = [
-                row | {"caption": None if isinstance(result, Failure) else result}
+                row | {"caption": None if isinstance(result, Failure) else result["caption"]}
                 for row, result in zip(case.references, results, strict=True)
             ]
             return replace(case, predicted=predicted)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from flora_assets.config.schema import LabelName, Settings
+from flora_assets.config.schema import Settings
+from flora_assets.context import RunContext
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.evaluation.controls import EpisodeProbe, Results, opening, word_overlap
 from flora_assets.evaluation.records import record
@@ -17,13 +18,12 @@ from flora_assets.ingest.datasets import load_datasets
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect
-from flora_assets.pipeline.context import RunContext
 from flora_assets.pipeline.inference import Ask, BatchRecording, InferenceJob, run_inference
 from flora_assets.pipeline.staleness import wanted_specs
 from flora_assets.video.clock import micros
 from flora_assets.video.recording import Recording
 
-PROBED: tuple[LabelName, ...] = ("segments", "captions", "outcome")
+PROBED: tuple[str, ...] = ("segments", "captions", "outcome")
 _BLIND_BELOW = 2 / 3
 # Datasets take turns, so that a large one does not fill the sample.
 _SAMPLE = """
@@ -59,6 +59,11 @@ class ProbeReport:
                 is_blind = figure.value < _BLIND_BELOW
                 return "blind" if is_blind else "sees" if (figure.low or 0) > 0.5 else "unclear"
         return "no_answers"
+
+    @property
+    def ok(self) -> bool:
+        """Whether the model answered and is not blind. If not, the command exits with 3."""
+        return self.verdict not in ("blind", "no_answers")
 
 
 def probe(lake: Lake, settings: Settings, plan: ProbeConfig, run: RunContext) -> list[ProbeReport]:
@@ -104,7 +109,7 @@ def _probe(
 
     by_test = defaultdict(list)
     for results in run_inference(
-        lake, episodes, InferenceJob(spec.role, spec.role, spec.model), run, one
+        lake, episodes, InferenceJob(str(spec.role), str(spec.role), spec.model), run, one
     ):
         for test, result in results.items():
             by_test[test].append(result)

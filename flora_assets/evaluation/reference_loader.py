@@ -1,7 +1,6 @@
 """Where references come from."""
 
 from flora_assets.config.rows import CSV_SUFFIXES, JSON_SUFFIXES
-from flora_assets.config.schema import LabelName
 from flora_assets.evaluation.references import References, read_references
 from flora_assets.evaluation.reviews import read_reviews
 from flora_assets.evaluation.subtasks import read_subtasks
@@ -19,7 +18,7 @@ def is_file(uri: str) -> bool:
     return uri.lower().endswith((*CSV_SUFFIXES, *JSON_SUFFIXES))
 
 
-def load_references(lake: Lake, uri: str, label: LabelName) -> References:
+def load_references(lake: Lake, uri: str, label: str) -> References:
     if uri == FROM_REVIEWS:
         return read_reviews(lake, label)
     is_dataset = label in ("segments", "captions") and not is_file(uri)

@@ -9,7 +9,6 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from flora_assets.config.files import validate
 from flora_assets.config.rows import Line, read_rows
-from flora_assets.config.schema import LabelName
 from flora_assets.config.section import ANY_CASE
 from flora_assets.errors import UsageError
 from flora_assets.lake.table import Row
@@ -85,7 +84,7 @@ class _Steps(_Reference):
     step_scores: Annotated[list[Annotated[float, Field(ge=0, le=1)]], BeforeValidator(_listed)]
 
 
-_SCHEMAS: dict[LabelName, type[_Reference]] = {
+_SCHEMAS: dict[str, type[_Reference]] = {
     "segments": _Span,
     "captions": _Captioned,
     "outcome": _Outcome,
@@ -94,20 +93,20 @@ _SCHEMAS: dict[LabelName, type[_Reference]] = {
 }
 
 
-_TELLING: dict[LabelName, set[str]] = {
+_TELLING: dict[str, set[str]] = {
     "outcome": {"score", "quality_label", "success", "completion"},
     "dense": {"quality"},
     "rubric": {"step_scores"},
 }
 
 
-def read_references(uri: str, label: LabelName) -> References:
+def read_references(uri: str, label: str) -> References:
     if not (lines := read_rows(uri, _SCHEMAS[label].model_fields)):
         raise UsageError(f"{uri} holds no references.")
     return _parse(lines, label)
 
 
-def read_reward_references(uris: Sequence[str]) -> dict[LabelName, References]:
+def read_reward_references(uris: Sequence[str]) -> dict[str, References]:
     """Each row's columns tell which rewards it is for."""
     lines = [line for uri in uris for line in read_rows(uri, ["episode_id"])]
     known = sorted(set().union(*_TELLING.values()))
@@ -120,7 +119,7 @@ def read_reward_references(uris: Sequence[str]) -> dict[LabelName, References]:
     }
 
 
-def _parse(lines: list[Line], label: LabelName) -> References:
+def _parse(lines: list[Line], label: str) -> References:
     references: References = defaultdict(list)
     seen: dict[object, str] = {}
     for where, cells in lines:

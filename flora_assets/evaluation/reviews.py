@@ -1,6 +1,5 @@
 """People's reviews, as references. Nothing that only the model said is among them."""
 
-from flora_assets.config.schema import LabelName
 from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.errors import UsageError
 from flora_assets.evaluation.references import References
@@ -11,7 +10,7 @@ from flora_assets.lake.table import Row
 from flora_assets.video.clock import SECOND
 
 
-def read_reviews(lake: Lake, label: LabelName) -> References:
+def read_reviews(lake: Lake, label: str) -> References:
     reviews = lake.read(REVIEWS)
     corrections, references = by_revision(reviews), {}
     for _, recording in find_recordings(lake, set(reviews["episode_id"])):
@@ -22,7 +21,7 @@ def read_reviews(lake: Lake, label: LabelName) -> References:
     return references
 
 
-def _rows(own: Corrections, label: LabelName, duration_s: float) -> list[Row]:
+def _rows(own: Corrections, label: str, duration_s: float) -> list[Row]:
     if label == "rubric":
         raise UsageError("Reviews hold no rubric grades: pass a file as --references.")
     if label == "outcome":

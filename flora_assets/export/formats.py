@@ -1,6 +1,7 @@
 """The export formats, and writing one whole or not at all."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,7 +10,7 @@ from flora_assets.export import groot, lerobot, plain
 from flora_assets.export.job import ExportJob
 from flora_assets.ingest.datasets import load_datasets
 
-_WRITERS: dict[str, Callable[[ExportJob, Path], list[str]]] = {
+WRITERS: dict[str, Callable[[ExportJob, Path], list[str]]] = {
     "lerobot": lerobot.write,
     "groot": groot.write,
     "episodes": plain.episode_lists,
@@ -19,8 +20,21 @@ _WRITERS: dict[str, Callable[[ExportJob, Path], list[str]]] = {
 }
 
 
-def export(form: str, job: ExportJob, out: Path) -> list[str]:
-    """Returns what to tell the user."""
+@dataclass(frozen=True)
+class ExportResult:
+    """What an export wrote."""
+
+    path: Path
+    clips: int
+    episodes: int
+    notes: list[str]
+    """How to use the files."""
+    notices: list[str]
+    """What was left out, and what must be said about the models that were used."""
+
+
+def export(form: str, job: ExportJob, out: Path) -> ExportResult:
+    """Write the job's clips in a format. `out` appears whole or not at all."""
     target = out.resolve()
     for dataset in load_datasets(job.lake).values():
         if target.is_relative_to(Path(dataset.source.path).resolve()):
@@ -33,9 +47,9 @@ def export(form: str, job: ExportJob, out: Path) -> list[str]:
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=target.parent, prefix=".flora-") as scratch:
         try:
-            notes = _WRITERS[form](job, Path(scratch, "export"))
+            notes = WRITERS[form](job, Path(scratch, "export"))
         except EpisodeError as error:
             raise FloraError(f"Cannot export: {error}") from error
         Path(scratch, "export").rename(target)
     episodes = job.clips["episode_id"].n_unique()
-    return [f"Wrote {out}. Clips: {job.clips.height:,}; episodes: {episodes:,}.", *notes]
+    return ExportResult(out, job.clips.height, episodes, notes, job.notices)

@@ -16,7 +16,7 @@ from flora_assets.lake.store import Lake
 from flora_assets.sources.frames import decode
 from flora_assets.video.canvas import single
 from flora_assets.video.clock import micros
-from flora_assets.video.render import FramePlan
+from flora_assets.video.frame_plan import FramePlan
 
 
 class ClipDataset(Dataset[dict[str, Any]]):

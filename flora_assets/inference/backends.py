@@ -36,7 +36,7 @@ async def connect(
         yield backend
 
 
-async def examine(model: Model, requests: Sequence[Request]) -> list[ServerCheck]:
+async def check_servers(model: Model, requests: Sequence[Request]) -> list[ServerCheck]:
     async with _served(model, lambda: None) as (_, server, urls):
         exams = [Preflight(model, server, url, requests) for url in urls]
         return [finding for exam in exams for finding in await exam.findings()]

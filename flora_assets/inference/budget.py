@@ -30,6 +30,7 @@ class Budget:
     def __init__(self, caps: Spending | None = None) -> None:
         self.caps = caps or Spending()
         self.spent = 0.0
+        self.calls = 0
 
     def require_prices(self, model: Model) -> None:
         if self.caps != Spending() and model.cost(1, 1) is None:
@@ -38,7 +39,7 @@ class Budget:
                 "under [models] in flora.toml."
             )
 
-    def meter(self, lake: Lake, model: Model) -> "CostTracker":
+    def tracker(self, lake: Lake, model: Model) -> "CostTracker":
         self.require_prices(model)
         limits, usual = [(self.caps.max_cost or float("inf"), False)], 0.0
         if self.caps.max_daily_cost:

@@ -20,8 +20,8 @@ from flora_assets.inference.request import Answer, Backend, RefusedError, Reques
 from flora_assets.lake.table import Row
 from flora_assets.sources.frames import DECODERS, decode
 from flora_assets.video.clock import SECOND
+from flora_assets.video.frame_plan import Jpegs
 from flora_assets.video.recording import Recording
-from flora_assets.video.render import Jpegs
 
 # This many refusals and no answer mean that the server is at fault, not the episodes.
 _REFUSALS_TO_STOP = 8
@@ -35,15 +35,15 @@ class InferenceClient:
         model: Model,
         stored: StoredAnswers,
         log: Callable[[Row], None],
-        meter: CostTracker,
+        costs: CostTracker,
+        limiter: ConcurrencyLimiter,
         warn: Callable[[str], None],
         *,
         retry_failed: bool = False,
-        limiter: ConcurrencyLimiter | None = None,
     ) -> None:
-        self._model, self._stored, self._log, self._meter = model, stored, log, meter
+        self._model, self._stored, self._log, self._costs = model, stored, log, costs
         self._warn, self._retry_failed = warn, retry_failed
-        self._limiter = limiter or ConcurrencyLimiter.of(model)
+        self._limiter = limiter
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._retried: set[str] = set()
         self._refusals: list[str] = []
@@ -118,7 +118,7 @@ class InferenceClient:
         backend = await self._connect()
         for attempt in attempts:
             call: Row = {"request_key": key, "attempt": attempt}
-            async with self._limiter.turn(), self._meter.reserve(question.request) as charge:
+            async with self._limiter.turn(), self._costs.reserve(question.request) as charge:
                 sent = time.monotonic()
                 try:
                     answer = await backend.answer(question.request.at_attempt(attempt), jpegs)

@@ -21,7 +21,7 @@ class GrammarLogitsProcessor:
         seed: int,
     ) -> None:
         self._request, self._vocabulary = request, vocabulary
-        grammar = LLMatcher.grammar_from_regex(request.regex)
+        grammar = LLMatcher.grammar_from_regex(request.answer_format.regex)
         self._matcher = LLMatcher(vocabulary, grammar, log_level=0) if constrain else None
         self._random = torch.Generator().manual_seed(seed)
         self._end_of_thought = vocabulary.tokenize_str(_END_OF_THOUGHT, parse_special=True)[-1]

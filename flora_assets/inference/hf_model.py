@@ -17,7 +17,7 @@ from flora_assets.config.schema import Model
 from flora_assets.errors import ServerError, require_extra
 from flora_assets.inference.qwen import as_pairs, qwen_processor
 from flora_assets.inference.request import Request
-from flora_assets.video.render import Jpegs
+from flora_assets.video.frame_plan import Jpegs
 
 _SMOLVLM_TILE = 64  # pixels a token, along a side
 

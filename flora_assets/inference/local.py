@@ -15,7 +15,7 @@ from flora_assets.config.schema import Model
 from flora_assets.inference.grammar import GrammarLogitsProcessor
 from flora_assets.inference.hf_model import load_hf_model, load_reader
 from flora_assets.inference.request import Answer, RefusedError, Request, Sample
-from flora_assets.video.render import Jpegs
+from flora_assets.video.frame_plan import Jpegs
 
 
 @asynccontextmanager
@@ -39,7 +39,7 @@ class Local:
     def _generate(self, request: Request, jpegs: Jpegs) -> Answer:
         weights = Model(**self._model.model_dump(include={"name", "revision", "base"}))
         hf_model, vocabulary = _load(weights)
-        reader = load_reader(self._model, as_video=request.travels_as_video(self._model))
+        reader = load_reader(self._model, as_video=request.is_sent_as_video(self._model))
         prompt, inputs = reader.encode(request, jpegs)
         inputs = inputs.to(hf_model.device, hf_model.dtype)
         prompt_tokens = inputs["input_ids"].shape[1]

@@ -9,23 +9,27 @@ from typing import Any, Literal
 from PIL import Image
 
 from flora_assets.config.schema import Model
-from flora_assets.inference.remedies import GIVE_LOGPROBS, KEEP_FRAMES, remedy_for
+from flora_assets.inference.answer_format import AnswerFormat
+from flora_assets.inference.providers.base import provider_for
+from flora_assets.inference.providers.vllm import GIVE_LOGPROBS, KEEP_FRAMES
 from flora_assets.inference.request import Request, Sample
 from flora_assets.inference.server import Server
-from flora_assets.inference.wire import read_answer, request_body
 from flora_assets.video.canvas import Canvas
 from flora_assets.video.clock import SECOND
-from flora_assets.video.render import FramePlan
+from flora_assets.video.frame_plan import FramePlan
 
 Status = Literal["ok", "failed", "unknown"]
 
 _FRAMES, _HZ, _SIDE = 64, 4, 64
 _TIMES = tuple(index * SECOND // _HZ for index in range(_FRAMES))
 _VIDEO = Request(
-    (FramePlan(Canvas(_SIDE, _SIDE, ()), _TIMES, _TIMES), "Describe it."), _HZ, 8, ".+"
+    (FramePlan(Canvas(_SIDE, _SIDE, ()), _TIMES, _TIMES), "Describe it."),
+    _HZ,
+    8,
+    AnswerFormat(".+"),
 )
 # No model would say this of its own accord.
-_TRIAL = Request(("Say hello.",), None, 16, "Flora: [1-5]")
+_TRIAL = Request(("Say hello.",), None, 16, AnswerFormat("Flora: [1-5]"))
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Preflight:
         is_vllm = model.api == "vllm"
         checks = [
             ("context", self._fits, True),
-            ("frames", self._keeps_frames, any(r.travels_as_video(model) for r in requests)),
+            ("frames", self._keeps_frames, any(r.is_sent_as_video(model) for r in requests)),
             ("constraints", self._constrains, is_vllm and model.constrain),
             (
                 "logprobs",
@@ -90,7 +94,7 @@ class Preflight:
         status, said = await self.server.inquire(url, body)
         if status == 200:
             return said
-        if remedy := remedy_for(self.model, status, said):
+        if remedy := provider_for(self.model).remedy(status, said):
             raise _UnansweredError("failed", f"{remedy} It says: {said}")
         raise _UnansweredError("unknown", f"{url}: {f'HTTP {status}: ' * bool(status)}{said}")
 
@@ -125,7 +129,7 @@ class Preflight:
 
     async def _keeps_frames(self) -> tuple[bool, str]:
         Image.new("RGB", (_SIDE, _SIDE)).save(jpeg := io.BytesIO(), "JPEG")
-        body = request_body(self.model, _VIDEO, [[jpeg.getvalue()] * _FRAMES])
+        body = provider_for(self.model).encode(_VIDEO, [[jpeg.getvalue()] * _FRAMES])
         kept = ("model", "messages", "media_io_kwargs", "chat_template_kwargs")
         root = self.url.removesuffix("/v1")
         tokens = (await self._ask(f"{root}/tokenize", {key: body[key] for key in kept}))["tokens"]
@@ -145,7 +149,7 @@ class Preflight:
         )
 
     async def _constrains(self) -> tuple[bool, str]:
-        if re.fullmatch(_TRIAL.regex, (await self._try(_TRIAL)).text):
+        if re.fullmatch(_TRIAL.answer_format.regex, (await self._try(_TRIAL)).text):
             return True, "an answer kept to its pattern"
         return False, (
             "an answer ignored its pattern. Start vLLM 0.35 with --reasoning-parser qwen3, "
@@ -162,5 +166,9 @@ class Preflight:
         return True, "it takes a thinking budget"
 
     async def _try(self, request: Request) -> Sample:
-        body = request_body(self.model, request, [])
-        return read_answer(await self._ask(f"{self.url}/chat/completions", body)).samples[0]
+        body = provider_for(self.model).encode(request, [])
+        return (
+            provider_for(self.model)
+            .decode(await self._ask(f"{self.url}/chat/completions", body))
+            .samples[0]
+        )

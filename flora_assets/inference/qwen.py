@@ -15,7 +15,7 @@ from transformers import AutoTokenizer, Qwen2VLImageProcessorPil, Qwen3VLProcess
 
 from flora_assets.inference.request import Request
 from flora_assets.video.clock import SECOND
-from flora_assets.video.render import Jpegs
+from flora_assets.video.frame_plan import Jpegs
 
 
 class _PairImageProcessor(Qwen2VLImageProcessorPil):

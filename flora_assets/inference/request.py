@@ -1,14 +1,16 @@
 """What every back end takes and gives."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 from flora_assets.config.schema import Model
 from flora_assets.identity import digest
+from flora_assets.inference.answer_format import AnswerFormat
 from flora_assets.video.clock import SECOND
-from flora_assets.video.render import FramePlan, Jpegs
+from flora_assets.video.frame_plan import FramePlan, Jpegs
 
 ANSWER_ROOM = 256
 """Tokens that thinking must leave for the answer."""
@@ -22,10 +24,7 @@ class Request:
     fps: float | None
     """The one rate at which every clip plays from zero; None for each clip's `shown` times."""
     max_tokens: int
-    regex: str
-    """Matches valid answers only."""
-    json_schema: Mapping[str, Any] | None = None
-    """Looser than the regex, but what servers enforce best."""
+    answer_format: AnswerFormat
     temperature: float = 0
     samples: int = 1
     thinking: bool = False
@@ -40,12 +39,12 @@ class Request:
     def thinking_budget(self) -> int:
         return max(self.max_tokens - ANSWER_ROOM, self.max_tokens // 2)
 
-    def travels_as_video(self, model: Model) -> bool:
+    def is_sent_as_video(self, model: Model) -> bool:
         return model.takes_video and {clip.sheet for clip in self.frame_plans} == {0}
 
     def prompt_tokens(self, model: Model) -> int:
         """By Qwen3.5's rule: a token for 32x32 pixels of an image, or of a pair of frames."""
-        frames_a_picture = 2 if self.travels_as_video(model) else 1
+        frames_a_picture = 2 if self.is_sent_as_video(model) else 1
         vision = sum(
             math.ceil(len(clip.times) / frames_a_picture)
             * (clip.canvas.width * clip.canvas.height // 32**2 + _TIME_LABEL_TOKENS)
@@ -57,7 +56,14 @@ class Request:
         """All that shapes the answer, known without decoding. Changing it orphans paid answers."""
         parts = [part if isinstance(part, str) else part.identity for part in self.parts]
         sampling = [self.max_tokens, float(self.temperature), self.samples, self.thinking]
-        return digest(model.identity(), parts, float(self.fps or 0), sampling, self.logprobs)
+        return digest(
+            model.identity(),
+            parts,
+            float(self.fps or 0),
+            sampling,
+            self.logprobs,
+            *self.answer_format.identity,
+        )
 
     def at_attempt(self, attempt: int) -> Self:
         """A greedy answer would only repeat, so later attempts sample, warmer each time."""
@@ -95,12 +101,25 @@ class Sample:
     reasoning: str | None = None
     tokens: tuple[Token, ...] = ()
 
+    def final_text(self) -> str:
+        """Return the text without any thinking or Markdown fence. Raises if it was cut off."""
+        if not self.finished:
+            raise BadAnswerError("the answer was cut off")
+        text = self.text.rpartition("</think>")[2].strip()
+        fenced = re.fullmatch(r"```\w*\n(.*)```", text, re.DOTALL)
+        return fenced[1].strip() if fenced else text
+
 
 @dataclass(frozen=True)
 class Answer:
     samples: tuple[Sample, ...]
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+
+    @property
+    def text(self) -> str:
+        """The final text of its first sample."""
+        return self.samples[0].final_text()
 
 
 class BadAnswerError(Exception):

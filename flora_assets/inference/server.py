@@ -17,11 +17,10 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from flora_assets.config.schema import Model
 from flora_assets.errors import ServerError
-from flora_assets.inference.remedies import remedy_for
+from flora_assets.inference.providers.base import provider_for
 from flora_assets.inference.request import Answer, RefusedError, Request
-from flora_assets.inference.wire import read_answer, request_body
 from flora_assets.limits import MAX_RESPONSE_BYTES
-from flora_assets.video.render import Jpegs
+from flora_assets.video.frame_plan import Jpegs
 
 _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S, _LONGEST_RETRY_AFTER_S = 0.25, 15, 900
 _UNREACHED_PATIENCE_S = 3
@@ -79,7 +78,7 @@ class Server:
         self._silent_since: float | None = None
 
     async def answer(self, request: Request, jpegs: Jpegs) -> Answer:
-        body = to_json(request_body(self._model, request, jpegs))
+        body = to_json(provider_for(self._model).encode(request, jpegs))
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(_TransientError), stop=self._is_hopeless, reraise=True
         )
@@ -108,7 +107,7 @@ class Server:
     async def _answers_plain_text(self) -> bool:
         """Otherwise one request that crashes the server would hold up its batch for ever."""
         greeting = [{"role": "user", "content": "Hello."}]
-        limit = "max_tokens" if self._model.api == "vllm" else "max_completion_tokens"
+        limit = provider_for(self._model).max_tokens_field
         body = {"model": self._model.name, "messages": greeting, limit: 16}
         try:
             await self._send(to_json(body))
@@ -168,7 +167,7 @@ class Server:
             raise _TransientError(f"{url}: {str(error) or 'timed out'}", status) from None
         if response.status == 200:
             try:
-                return read_answer(json.loads(text))
+                return provider_for(self._model).decode(json.loads(text))
             except (ValueError, KeyError, TypeError, AttributeError):
                 raise _TransientError(f"{url}: not a chat completion: {text[:200]!r}") from None
         said = f"{url}: HTTP {response.status}: {_message(text)}"
@@ -191,7 +190,7 @@ class Server:
 
     async def _remedy(self, url: str, status: int, text: str) -> str | None:
         if status in (400, 401, 403, 413, 422):
-            return remedy_for(self._model, status, text)
+            return provider_for(self._model).remedy(status, text)
         with suppress(aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
             async with self._session.get(f"{url}/models", allow_redirects=False) as response:
                 served = [str(model["id"]) for model in (await response.json())["data"]]

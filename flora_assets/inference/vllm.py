@@ -17,7 +17,7 @@ from flora_assets.config.schema import Model
 from flora_assets.errors import ServerError, missing_extra
 from flora_assets.inference.request import Answer, Request
 from flora_assets.inference.server import Server, connect_server
-from flora_assets.video.render import Jpegs
+from flora_assets.video.frame_plan import Jpegs
 
 _HOST, _LOG_LINES, _STOP_S = "127.0.0.1", 40, 20
 # Its input ends when this process does, however that happens, and the GPU is then freed.

@@ -92,7 +92,7 @@ class Batch:
             "written_at": datetime.now(UTC),
         }
         if spec:
-            completion |= {"model": spec.model.name, "prompt_version": spec.prompt_version}
+            completion |= spec.provenance()
             completion["settings"] = json.dumps(spec.identity())
         self.lake.append(COMPLETIONS, [completion])
         return StepOutput(step, version, frame)

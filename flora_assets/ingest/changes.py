@@ -17,7 +17,7 @@ from flora_assets.ingest.batch import stored_recording, stored_tracks
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, EPISODES, FILES
-from flora_assets.sources.discovery import read_episodes
+from flora_assets.sources.discovery import list_episodes
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.frames import read_recording
 from flora_assets.sources.listing import SourceListing
@@ -45,7 +45,7 @@ class SourceChanges:
         files = self.lake.read(FILES, dataset=self._name).drop("dataset")
         self._inspected = {row[:3]: row[3:] for row in files.iter_rows()}
         self.listing.inspections = dict(self._inspected)
-        self.episodes = {f"{self._name}/{e.key}": e for e in read_episodes(self.listing)}
+        self.episodes = {f"{self._name}/{e.key}": e for e in list_episodes(self.listing)}
         self._probed: dict[str, dict[str, Row]] = {}
         self._hashed: dict[str, Recording | None] = {}
         self._listed_at = datetime.now(UTC)
@@ -63,7 +63,7 @@ class SourceChanges:
         first = next(matches, True)
         return not (first or any(matches))
 
-    def changes(self) -> dict[str, Change]:
+    def by_episode(self) -> dict[str, Change]:
         ids = dict.fromkeys([*self.episodes, *self._known])
         settled = (id_ for id_ in ids if self._quiet_s(id_) >= self.settle_s)
         changes = {id_: self._change(id_, self._known.get(id_)) for id_ in settled}
@@ -79,12 +79,12 @@ class SourceChanges:
         self.lake.append(
             FILES, [dict(zip(FILES.columns, (self._name, *row), strict=True)) for row in found]
         )
-        changes = self.changes()  # Hashes now, to keep the race below short.
+        changes = self.by_episode()  # Hashes now, to keep the race below short.
 
         def arrivals(table: pl.LazyFrame) -> list[Row]:
             nonlocal changes
             if self._catch_up(table):
-                changes = self.changes()
+                changes = self.by_episode()
             sealed = table.filter(dataset=self._name).select(pl.col("batch_id").n_unique())
             new = [id_ for id_, change in changes.items() if change == "new"]
             batches = enumerate(self._pack(new, limits, max_wait_s), sealed.collect().item() + 1)
@@ -107,7 +107,7 @@ class SourceChanges:
                 self._hashed[episode_id] = None
         return self._hashed[episode_id]
 
-    def as_it_is_now(self, episode_id: str) -> Recording | None:
+    def current_recording(self, episode_id: str) -> Recording | None:
         """Like `hashed`, but from the lake where that knows."""
         known = self._known.get(episode_id)
         unchanged = known and self._change(episode_id, known) == "none"

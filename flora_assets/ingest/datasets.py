@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from flora_assets.config.checks import CheckSettings
 from flora_assets.config.schema import Source
+from flora_assets.config.section import STORED
 from flora_assets.config.taxonomy import Taxonomy
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake, latest
@@ -35,7 +36,10 @@ class Dataset(BaseModel):
 
 def load_datasets(lake: Lake) -> dict[str, Dataset]:
     rows = lake.collect(latest(lake.scan(DATASETS), "dataset").sort("dataset"))
-    return {row["dataset"]: Dataset.model_validate_json(row["settings"]) for row in rows.to_dicts()}
+    return {
+        row["dataset"]: Dataset.model_validate_json(row["settings"], context=STORED)
+        for row in rows.to_dicts()
+    }
 
 
 def save_dataset(lake: Lake, dataset: Dataset) -> None:

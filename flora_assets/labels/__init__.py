@@ -1,1 +1,1 @@
-"""The five labels. Each plans its questions, parses answers and assembles rows, with no I/O."""
+"""The label interface, and a module for each built-in label. Labels do not touch the lake."""

@@ -1,101 +1,229 @@
-"""The shape that all five labels share."""
+"""What every label declares. Tables, views, assets, settings and checks derive from it."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any, ClassVar, Generic, TypeVar
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, cast
 
-import numpy as np
+import polars as pl
 
-from flora_assets.config.options import PromptOptions
+from flora_assets.config.schema import RoleName, Settings
+from flora_assets.config.section import Section
+from flora_assets.errors import EpisodeError
 from flora_assets.identity import digest
-from flora_assets.inference.question import Failure, Question, Value
-from flora_assets.inference.request import BadAnswerError, Sample
-from flora_assets.labels.prompt import render_prompt
+from flora_assets.inference.question import Failure
+from flora_assets.labels.batch_labels import BatchLabels
+from flora_assets.labels.checks import Check, DriftMeasure, Suite, holds, row_key, unique
 from flora_assets.labels.spec import LabelSpec
-from flora_assets.lake.table import Row
-from flora_assets.video.canvas import Canvas, mosaic, row
+from flora_assets.lake.table import Columns, Row, Table
 from flora_assets.video.recording import Recording
-from flora_assets.video.render import FramePlan
 
-Options = TypeVar("Options", bound=PromptOptions)
-Item = TypeVar("Item")
-
-NO_TASK = Failure("no_task", "a reward needs the episode's instruction: pass --task")
+Options = TypeVar("Options", bound=Section)
+NO_TASK = Failure("no_task", "this label needs the episode's instruction: pass --task")
 
 
-class ModelLabel(ABC, Generic[Options, Value]):
-    options_type: type[Options]
-    assembly: ClassVar[int] = 1
-    """Raise it when parsing or assembly changes: labels are then rebuilt from stored answers."""
+@dataclass(frozen=True)
+class Inputs:
+    """The rows of the labels that another label reads."""
 
-    def __init__(self, spec: LabelSpec) -> None:
-        self.spec = spec
-        self.options = self.options_type.model_validate(spec.options)
+    rows: Mapping[tuple[str, str], Sequence[Row]] = field(default_factory=dict)
+    """By label and episode."""
+    versions: tuple[str, ...] = ()
+    """The label versions that the rows come from."""
+
+    @classmethod
+    def of(cls, rows: Mapping[str, Iterable[Row]], versions: Iterable[str] = ()) -> Self:
+        """Group each label's rows by episode."""
+        grouped = defaultdict(list)
+        for label, label_rows in rows.items():
+            for row in label_rows:
+                grouped[label, row["episode_id"]].append(row)
+        return cls(grouped, tuple(versions))
+
+
+class Label(ABC, Generic[Options]):
+    """A kind of label. Subclass `ModelLabel` or `ComputedLabel`, not this class."""
+
+    name: ClassVar[str]
+    """Its name in `--only`, in `labels`, and as a table of flora.toml."""
+    table: ClassVar[Table]
+    """Where its rows go. The view and the Dagster asset have this table's name."""
+    options_type: type[Options] = cast(Any, Section)
+    """The keys of its table in flora.toml. Each needs a default."""
+    per: ClassVar[Literal["episode", "action", "interval"]] = "episode"
+    """Whether it has rows for every episode, a row for every action, or any number of intervals."""
+    reads: ClassVar[tuple[str, ...]] = ()
+    """The labels whose rows it needs. They run first."""
+    needs_task: ClassVar[bool] = False
+    """If true, an episode without an instruction gets a `no_task` row."""
+    clip_columns: ClassVar[Columns] = {}
+    """The columns that it adds to `clips`."""
+    checks: ClassVar[tuple[Check, ...]] = ()
+    """Its own checks, besides `parse_failures` and `invariants`, which every label gets."""
+    drift: ClassVar[DriftMeasure | None] = None
+    """How to compare a batch with the baseline, if it should be compared."""
+    code_version: ClassVar[int] = 1
+    """Raise it when the code gives other rows. They are rebuilt, from stored answers if any."""
+
+    role: ClassVar[RoleName | None] = None
+    """Which of the three configured models answers. None for a computed label."""
+    group: ClassVar[str] = "labels"
+    """Its asset group in the Dagster UI."""
+    variant_column: ClassVar[str | None] = None
+    """For a label that runs once for each of its `variants`: the column that names the variant."""
+    variants_hint: ClassVar[str] = "has no variants to run"
+    """What to tell the user when the settings name no variant."""
+    reads_failed_rows: ClassVar[bool] = False
+    """If false, an episode gets an `input_failed` row when a label in `reads` failed on it."""
+    empty_status: ClassVar[str] = "not_applicable"
+    """What `label_status` shows for an episode that got no rows."""
+    needs_rows: ClassVar[bool] = False
+    """For intervals: whether a batch without any row fails its checks."""
+    failed_share: ClassVar[pl.Expr] = (pl.col("status") != "ok").mean()
+    """How much of one episode failed, from 0 to 1, as an aggregate of its rows."""
+    shown_columns: ClassVar[tuple[str, ...]] = ()
+    """What `flora label` prints for a single episode. By default, all of its own columns."""
+    unhashed_options: ClassVar[Mapping[str, Any]] = {}
+    """Option values that are left out of the label version. Never change an entry.
+
+    To add an option without making old labels stale, list the value that keeps the old behavior.
+    Defaults are not left out as such, so that changing a default gives a new version.
+    """
+
+    def __init__(self, spec: LabelSpec, inputs: Inputs | None = None) -> None:
+        self.spec, self.inputs = spec, inputs or Inputs()
+        known = self.options_type.model_fields
+        options = {**self.unhashed_options, **spec.options}
+        self.options = self.options_type.model_validate(
+            {name: value for name, value in options.items() if name in known}
+        )
+
+    @classmethod
+    def read_options(cls, settings: Settings) -> Options:
+        """Return the options to label with. Override it to depend on other settings."""
+        options: Options = getattr(settings, cls.name)
+        return options
+
+    @classmethod
+    def read_prompt(cls, options: Options) -> str:
+        """Return the text of the prompt template. A computed label has none."""
+        return ""
+
+    @classmethod
+    def variants(cls, settings: Settings) -> list[dict[str, Any]]:
+        """Return the variants that the settings ask for, each as JSON with a `name`."""
+        return []
 
     @property
     def version(self) -> str:
-        return digest(self.spec.label, self.spec.identity(), self.assembly, length=16)
+        """A hash of everything that shapes its rows, including the versions of its inputs."""
+        own = digest(self.name, self.spec.identity(), self.code_version, *self._hashed(), length=16)
+        return digest(own, *self.inputs.versions, length=16) if self.reads else own
 
-    @abstractmethod
-    def plan(self, recording: Recording) -> list[Question[Value]]: ...
-
-    def follow_up(
-        self, recording: Recording, results: Sequence[Value | Failure]
-    ) -> list[Question[Value]]:
-        """Questions that the planned ones' answers raise."""
+    def _hashed(self) -> list[object]:
+        """Return whatever else a subclass adds to the version."""
         return []
 
+    def input_rows(self, label: str, recording: Recording) -> Sequence[Row]:
+        """Return this episode's rows of a label in `reads`, in order of time."""
+        if label not in self.reads:
+            raise KeyError(f"{self.name} must list {label} in `reads`")
+        rows = self.inputs.rows.get((label, recording.episode_id), ())
+        return sorted(rows, key=_time_order)
+
+    def actions(self, recording: Recording) -> list[Row]:
+        """Return this episode's actions, in order. The label must read `segments`."""
+        return [row for row in self.input_rows("segments", recording) if row["status"] == "ok"]
+
+    def skip_reason(self, recording: Recording) -> Failure | None:
+        """Return why this episode cannot be labeled, or None if it can."""
+        if self.needs_task and recording.task is None:
+            return NO_TASK
+        for label in () if self.reads_failed_rows else self.reads:
+            for row in self.input_rows(label, recording):
+                if row["status"] == NO_TASK.status:
+                    return NO_TASK
+                if row["status"] != "ok":
+                    return Failure("input_failed", f"it reads {label}, which is {row['status']}")
+        return None
+
+    def failure_rows(self, recording: Recording, failure: Failure) -> list[Row]:
+        """Return the rows of an episode that failed as a whole."""
+        if self.per == "action":
+            return [failed(failure, segment_id=a["segment_id"]) for a in self.actions(recording)]
+        return [failed(failure)]
+
+    def with_provenance(self, recording: Recording, rows: Iterable[Row]) -> list[Row]:
+        """Add the columns that every label's rows have."""
+        shared: Row = {
+            "episode_id": recording.episode_id,
+            "revision": recording.revision,
+            "status": "ok",
+            **self.spec.provenance(),
+        }
+        if self.variant_column:
+            shared[self.variant_column] = self.spec.variant_name
+        return [shared | row for row in rows]
+
+    @classmethod
+    def example_rows(cls, recording: Recording) -> list[Row]:
+        """Return typical rows, which stand in for real ones in estimates and prompt checks."""
+        return []
+
+    @classmethod
+    def expected_keys(cls, labels: BatchLabels) -> pl.DataFrame:
+        """Return the keys for which a batch should have rows of this label."""
+        episodes = labels.episodes.drop_nulls("task") if cls.needs_task else labels.episodes
+        if cls.per != "action":
+            return episodes.select("episode_id")
+        actions = labels.rows("segments").filter(status="ok").join(episodes, "episode_id", "semi")
+        return actions.select("episode_id", "segment_id")
+
+    @classmethod
+    def invariants(cls, labels: BatchLabels) -> Suite:
+        """Return what must be true of its rows, whatever a model said."""
+        rows = labels.values(cls.name)
+        if cls.per == "interval":
+            start, end = pl.col("start_s"), pl.col("end_s")
+            is_inside = start.ge(0) & start.lt(end) & end.le(pl.col("duration_s") + 1e-6)
+            rule = holds("is_inside", "an interval is empty, or outside its episode")
+            return Suite(rows.with_columns(is_inside=is_inside), [rule])
+        key = row_key("segment_id" if cls.per == "action" else None, cls.variant_column)
+        rows = rows.with_columns(key=key, is_there=pl.col("status").is_not_null())
+        return Suite(rows, [unique("key"), holds("is_there", "a row is missing")])
+
+    @classmethod
+    def clip_values(cls, rows: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
+        """Return `clip_columns` for a batch, by `episode_id` or by it and `segment_id`.
+
+        By default they are copied from the label's columns of the same names.
+        """
+        keys = ["episode_id", "segment_id"] if cls.per == "action" else ["episode_id"]
+        return rows.select(*keys, *cls.clip_columns)
+
+
+class ComputedLabel(Label[Options]):
+    """A label that code computes from the episode and from other labels, with no model."""
+
     @abstractmethod
-    def assemble(self, recording: Recording, results: Sequence[Value | Failure]) -> list[Row]:
-        """Rows from the results of the plan, then of the follow-up."""
+    def compute(self, recording: Recording) -> list[Row]:
+        """Return one episode's rows. Raise `EpisodeError` to fail that episode alone."""
 
-    def prompt(self, recording: Recording, **values: Any) -> tuple[str | FramePlan, ...]:
-        return render_prompt(self.spec.label, self.spec.prompt, task=recording.task, **values)
-
-    def frame_plan(
-        self, canvas: Canvas, times: Sequence[int], shown: Sequence[int], *, of: int = 1
-    ) -> FramePlan:
-        """One of a request's `of` clips, thinned to its share of the model's frame budget."""
-        budget = self.spec.model.max_frames
-        count = min(len(times), max(2, budget // of // 2 * 2)) if budget else len(times)
-        return FramePlan(canvas, spread(times, count), spread(shown, count))
-
-    def pixels(self, wanted: int) -> int:
-        return min(wanted, self.spec.model.max_pixels or wanted)
-
-    def mosaic(self, recording: Recording, alone: int, tiled: int) -> Canvas:
-        return mosaic(recording.cameras, self.pixels(tiled if recording.cameras[1:] else alone))
-
-    def row(self, recording: Recording, view_pixels: int) -> Canvas:
-        return row(recording.cameras, self.pixels(view_pixels * len(recording.cameras)))
-
-
-def spread(items: Sequence[Item], count: int) -> tuple[Item, ...]:
-    """`count` items, evenly spaced, the first and last among them."""
-    return tuple(items[round(index)] for index in np.linspace(0, len(items) - 1, count))
-
-
-def even(count: float, fewest: int, most: int) -> int:
-    """Models take frames in pairs."""
-    return max(fewest, min(most, int(count + 1e-9)) // 2 * 2)
-
-
-def final_text(sample: Sample) -> str:
-    """The answer proper: without thinking that the server left in, or a Markdown fence."""
-    if not sample.finished:
-        raise BadAnswerError("the answer was cut off")
-    text = sample.text.rpartition("</think>")[2].strip()
-    fenced = re.fullmatch(r"```\w*\n(.*)```", text, re.DOTALL)
-    return fenced[1].strip() if fenced else text
+    def rows(self, recording: Recording) -> list[Row]:
+        """Return one episode's finished rows, or rows that say why there are none."""
+        failure = self.skip_reason(recording)
+        try:
+            rows = self.failure_rows(recording, failure) if failure else self.compute(recording)
+        except EpisodeError as error:
+            rows = self.failure_rows(recording, Failure(error.status, str(error)))
+        return self.with_provenance(recording, rows)
 
 
 def failed(failure: Failure, **columns: Any) -> Row:
+    """Return a row that records a failure, with these other columns."""
     return asdict(failure) | columns
 
 
-def closed_object(**properties: object) -> dict[str, Any]:
-    """The JSON schema of an object with exactly these keys."""
-    fields = {"properties": properties, "required": list(properties)}
-    return {"type": "object", **fields, "additionalProperties": False}
+def _time_order(row: Row) -> tuple[float, float, str]:
+    return row.get("start_s") or 0, row.get("end_s") or 0, row.get("segment_id") or ""

@@ -1,45 +1,84 @@
-"""Captions: one instruction an action, written with its neighbours in view."""
+"""Captions: one instruction for each action, written with its neighbors in view."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from typing import Self
 
-from flora_assets.config.options import CaptionOptions
-from flora_assets.identity import digest
-from flora_assets.inference.question import Failure, Question
+import polars as pl
+from pydantic import Field, model_validator
+
+from flora_assets.config.checks import CheckSettings
+from flora_assets.config.schema import Settings
+from flora_assets.config.section import Frames, Hertz, Pixels
+from flora_assets.inference.answer_format import AnswerFormat, unchanged_since_format_1
+from flora_assets.inference.question import Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request
-from flora_assets.labels.base import ModelLabel, even, failed, final_text, spread
+from flora_assets.labels.base import Inputs
+from flora_assets.labels.batch_labels import BatchLabels
+from flora_assets.labels.checks import Check, DriftMeasure, Suite, between, holds, row_key, unique
+from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions
+from flora_assets.labels.segments import Segments
 from flora_assets.labels.spec import LabelSpec
-from flora_assets.lake.table import Row
+from flora_assets.lake.table import TEXT, Row
+from flora_assets.lake.tables import label_table
 from flora_assets.video.clock import SECOND, micros
+from flora_assets.video.frame_plan import even_count, evenly_spaced
 from flora_assets.video.recording import Recording
 
 MAX_CHARACTERS = 1000
+_MIN_CAPTIONS_TO_REPEAT = 5
+_SHEETS_CONTEXT_S = 2.0
+
+CAPTIONS = label_table(
+    "captions",
+    "An action's instruction: the intended action, the objects and the working hand.",
+    {
+        "segment_id": (TEXT, "The action."),
+        "caption": (TEXT, "One imperative line."),
+    },
+)
+
+
+class CaptionOptions(PromptOptions):
+    """The `[captions]` table of flora.toml."""
+
+    hz: Hertz = 8
+    """Frames a second, within the counts below."""
+    target_frames: tuple[Frames, Frames] = (8, 40)
+    """The fewest and most frames of the action."""
+    context_frames: tuple[Frames, Frames] = (4, 12)
+    """The fewest and most frames of each neighbour."""
+    context_s: float | None = Field(None, gt=0)
+    """Show only this much of each neighbour. Benchmarks use 2."""
+    pixels: Pixels = 262_144
+    """Pixels a frame, from one camera."""
+    mosaic_pixels: Pixels = 524_288
+    """Pixels a frame, from several."""
+
+    @model_validator(mode="after")
+    def _ranges_are_ordered(self) -> Self:
+        if any(fewest > most for fewest, most in (self.target_frames, self.context_frames)):
+            raise ValueError("target_frames and context_frames are [fewest, most]")
+        return self
 
 
 @dataclass(frozen=True)
 class Segment:
-    segment_id: str
+    """An action's interval, in microseconds."""
+
     start: int
     end: int
 
     @property
     def length(self) -> int:
+        """How long it lasts."""
         return self.end - self.start
 
 
-def segments_by_episode(rows: Iterable[Row]) -> dict[str, list[Segment]]:
-    segments = defaultdict(list)
-    for row in sorted(rows, key=itemgetter("start_s", "end_s", "segment_id")):
-        segment = Segment(row["segment_id"], micros(row["start_s"]), micros(row["end_s"]))
-        segments[row["episode_id"]].append(segment)
-    return segments
-
-
-def neighbours(
+def neighbors(
     target: Segment, segments: Sequence[Segment]
 ) -> tuple[Segment | None, Segment | None]:
+    """Return the nearest action before the target and the nearest after it, without overlap."""
     earlier = (segment for segment in segments if segment.end <= target.start)
     later = (segment for segment in segments if segment.start >= target.end)
     return (
@@ -48,42 +87,112 @@ def neighbours(
     )
 
 
-class Captions(ModelLabel[CaptionOptions, str]):
+def _repeated(labels: BatchLabels, limits: CheckSettings) -> Suite:
+    text = pl.col("caption").str.to_lowercase().drop_nulls()
+    commonest = text.unique_counts().max() / pl.len()
+    is_too_few = (pl.len() < _MIN_CAPTIONS_TO_REPEAT) & commonest.is_not_null()
+    share = pl.when(is_too_few).then(0).otherwise(commonest)
+    frame = labels.values("captions").group_by("episode_id").agg(repeated_share=share)
+    limit = limits.max_repeated_share
+    return Suite(
+        frame, [between("repeated_share", 0, limit, f"over {limit:.0%} of captions alike")]
+    )
+
+
+def _degenerate(labels: BatchLabels, limits: CheckSettings) -> Suite:
+    # Chinese has no spaces, so each of its characters counts as a word.
+    words = pl.col("caption").str.to_lowercase().str.extract_all(r"\p{Han}|[\w&&\P{Han}]+")
+    frame = labels.values("captions").select(
+        "episode_id",
+        words=words.list.len(),
+        distinct_share=words.list.n_unique() / words.list.len().clip(1),
+        is_no_echo=~pl.col("caption").str.contains(
+            r"\b(BEFORE|TARGET|AFTER)\b|imperative sentence"
+        ),
+    )
+    minimum = limits.min_caption_words
+    return Suite(
+        frame,
+        [
+            between("words", minimum, None, f"a caption has under {minimum} words"),
+            between("distinct_share", 0.4, 1, "a caption loops"),
+            holds("is_no_echo", "a caption echoes the prompt"),
+        ],
+    )
+
+
+class Captions(ModelLabel[CaptionOptions, Row]):
+    """Writes one imperative sentence for each action."""
+
+    name = "captions"
+    table = CAPTIONS
     options_type = CaptionOptions
+    template = PROMPTS / "captions.jinja"
+    role = "captioner"
+    group = "actions"
+    per = "action"
+    reads = ("segments",)
+    reads_failed_rows = True  # One failed window leaves the episode's other actions valid.
+    checks = (
+        Check("repeated_captions", "An episode's captions differ.", _repeated),
+        Check("degenerate_captions", "A caption is a sentence, and no loop or echo.", _degenerate),
+    )
+    drift = DriftMeasure(
+        "Captions use about the baseline's verbs.",
+        "captions",
+        pl.col("caption").str.to_lowercase().str.extract(r"(\w{1,30})"),
+    )
+    unhashed_options = {
+        "max_tokens": 512,
+        "hz": 8.0,
+        "target_frames": [8, 40],
+        "context_frames": [4, 12],
+        "context_s": None,
+        "pixels": 262144,
+        "mosaic_pixels": 524288,
+    }
 
-    def __init__(
-        self,
-        spec: LabelSpec,
-        segments: Mapping[str, Sequence[Segment]] | None = None,
-        segments_version: str = "",
-    ) -> None:
-        """`segments` are by episode."""
-        super().__init__(spec)
-        self._segments, self._segments_version = segments or {}, segments_version
+    @classmethod
+    def read_options(cls, settings: Settings) -> CaptionOptions:
+        """With contact sheets, show only the nearest seconds of each neighbor."""
+        options = super().read_options(settings)
+        if Segments.read_options(settings).strategy != "sheets" or options.context_s:
+            return options
+        return options.model_copy(update={"context_s": _SHEETS_CONTEXT_S})
 
-    @property
-    def version(self) -> str:
-        """Captions of other segments are another version, so that neither erases the other."""
-        return digest(super().version, self._segments_version, length=16)
+    @classmethod
+    def of_intervals(
+        cls, spec: LabelSpec, episode_id: str, intervals: Iterable[tuple[float, float]]
+    ) -> Self:
+        """Return a label that captions these intervals, in seconds, in place of the segments."""
+        shared = {"episode_id": episode_id, "segment_id": "", "status": "ok"}
+        rows = [shared | {"start_s": start, "end_s": end} for start, end in intervals]
+        return cls(spec, Inputs.of({"segments": rows}))
 
-    def plan(self, recording: Recording) -> list[Question[str]]:
-        segments = self._segments.get(recording.episode_id, ())
+    def plan(self, recording: Recording) -> list[Question[Row]]:
+        actions = self.actions(recording)
+        segments = [Segment(micros(row["start_s"]), micros(row["end_s"])) for row in actions]
         return [self._question(recording, target, segments) for target in segments]
 
-    def assemble(self, recording: Recording, results: Sequence[str | Failure]) -> list[Row]:
-        segments = self._segments.get(recording.episode_id, ())
+    @classmethod
+    def example_rows(cls, recording: Recording) -> list[Row]:
         return [
-            {"segment_id": segment.segment_id}
-            | (failed(result) if isinstance(result, Failure) else {"caption": result})
-            for segment, result in zip(segments, results, strict=True)
+            {"segment_id": action["segment_id"], "caption": "Pick up the cup."}
+            for action in Segments.example_rows(recording)
         ]
+
+    @classmethod
+    def invariants(cls, labels: BatchLabels) -> Suite:
+        is_a_line = pl.col("caption").str.contains(r"\A[^\n]+\z")
+        frame = labels.values(cls.name).with_columns(key=row_key("segment_id"), is_a_line=is_a_line)
+        return Suite(frame, [unique("key"), holds("is_a_line", "a caption is not one line")])
 
     def _question(
         self, recording: Recording, target: Segment, segments: Sequence[Segment]
-    ) -> Question[str]:
+    ) -> Question[Row]:
         options = self.options
         canvas = self.mosaic(recording, options.pixels, options.mosaic_pixels)
-        before, after = neighbours(target, segments)
+        before, after = neighbors(target, segments)
         blocks: dict[str, object] = {}
         for name, segment in (("before", before), ("target", target), ("after", after)):
             if segment is None:
@@ -94,10 +203,8 @@ class Captions(ModelLabel[CaptionOptions, str]):
             video = self.frame_plan(canvas, times, shown, of=2 if name == "target" else 4)
             blocks[name] = {"video": video, "start_s": _seconds(start), "end_s": _seconds(end)}
         parts = self.prompt(recording, panels=canvas.legend, **blocks)
-        # One sentence, short enough to end within the token limit.
-        regex = rf"[^\s.]([^\n.]|\.[0-9]){{2,{min(300, 2 * options.max_tokens)}}}\."
-        request = Request(parts, options.hz, options.max_tokens, regex)
-        return Question("captions", target.start, target.end, request, parse)
+        request = Request(parts, options.hz, options.max_tokens, _answer_format(options.max_tokens))
+        return Question(self.name, target.start, target.end, request, _parse_row)
 
     def _frames(self, block: str, segment: Segment) -> tuple[int, int, Sequence[int]]:
         options, start, end = self.options, segment.start, segment.end
@@ -107,13 +214,27 @@ class Captions(ModelLabel[CaptionOptions, str]):
         if options.context_s and (limit := micros(options.context_s)) < segment.length:
             start, end = (end - limit, end) if block == "before" else (start, start + limit)
             return start, end, self._sample(start, end, options.context_frames)
-        # The neighbour's own target frames are decoded anyway.
-        return start, end, spread(times, len(self._sample(start, end, options.context_frames)))
+        # The neighbor's own target frames are decoded anyway.
+        return (
+            start,
+            end,
+            evenly_spaced(times, len(self._sample(start, end, options.context_frames))),
+        )
 
     def _sample(self, start: int, end: int, counts: tuple[int, int]) -> list[int]:
-        """The middles of equal parts, so that no frame falls outside the interval."""
-        count = even((end - start) / SECOND * self.options.hz, *counts)
+        """Return the middles of equal parts, so that no frame falls outside the interval."""
+        count = even_count((end - start) / SECOND * self.options.hz, *counts)
         return [start + (2 * index + 1) * (end - start) // (2 * count) for index in range(count)]
+
+
+@unchanged_since_format_1("c623a8591738", [(64,), (512,)])
+def _answer_format(max_tokens: int) -> AnswerFormat:
+    """One sentence, short enough to end within the token limit."""
+    return AnswerFormat(rf"[^\s.]([^\n.]|\.[0-9]){{2,{min(300, 2 * max_tokens)}}}\.")
+
+
+def _parse_row(answer: Answer) -> Row:
+    return {"caption": parse(answer)}
 
 
 def _seconds(time: int) -> float:
@@ -121,7 +242,8 @@ def _seconds(time: int) -> float:
 
 
 def parse(answer: Answer) -> str:
-    text = final_text(answer.samples[0])
+    """Read one line of text from an answer."""
+    text = answer.text
     if text[:1] == text[-1:] == '"':
         text = text[1:-1].strip()
     if len(text.splitlines()) != 1 or not any(character.isalpha() for character in text):

@@ -4,31 +4,80 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from itertools import groupby
+from typing import Self
 
 import numpy as np
+import polars as pl
+from pydantic import Field, model_validator
 
-from flora_assets.config.options import DenseOptions
+from flora_assets.config.section import Hertz, Pixels
+from flora_assets.inference.answer_format import AnswerFormat, unchanged_since_format_1
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request
-from flora_assets.labels.base import NO_TASK, ModelLabel, failed, final_text
-from flora_assets.lake.table import Row
+from flora_assets.labels.base import failed
+from flora_assets.labels.batch_labels import NOT_FAILED, BatchLabels
+from flora_assets.labels.checks import LENGTH_S, DriftMeasure, Suite, category_at, holds, is_close
+from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions
+from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, Row
+from flora_assets.lake.tables import INTERVAL, label_table
 from flora_assets.video.clock import SECOND, Clock, Integers
 from flora_assets.video.recording import Recording
 
 FrameLabel = tuple[int, str | None] | Failure
-"""A frame's quality and rationale, or the failure that left it without."""
+"""A frame's quality and rationale, or the failure that left it ungraded."""
 
 NORMAL = 3
 PROGRESS_A_SECOND = {1: 0, 2: 0.5, 3: 1}
 RATIONALE_CHARACTERS, _RATIONALE_TOKENS = 140, 40
 
 
+_QUALITIES = ("failure", "suboptimal", "normal")
+_RECOVERY_WITHIN_S = 3
+
+DENSE_REWARDS = label_table(
+    "dense_rewards",
+    "A run of equal execution quality. An episode's runs tile it.",
+    {
+        **INTERVAL,
+        "quality": (INTEGER, "1 failure, 2 suboptimal, 3 normal. Null where it is unknown."),
+        "rationale": (TEXT, "Why it is not normal."),
+        "progress_start": (REAL, "Progress at start_s, from 0 to 1. Null where quality is."),
+        "progress_end": (REAL, "Progress at end_s; it is linear in between."),
+    },
+)
+
+
+class DenseOptions(PromptOptions):
+    """The `[dense]` table of flora.toml."""
+
+    max_tokens: int = Field(640, ge=64, le=65536)
+    """The longest answer, in tokens."""
+    hz: Hertz = 4
+    """Frames a second. A label covers two frames."""
+    groups: int = Field(32, ge=2, le=64)
+    """Labels a window."""
+    lead_groups: int = Field(4, ge=0)
+    """Labels before a window's anchor."""
+    kept_groups: int = Field(24, ge=1)
+    """Labels kept from every window but the last. Anchors are kept less lead groups apart."""
+    view_pixels: Pixels = 100_000
+    """Pixels a camera."""
+
+    @model_validator(mode="after")
+    def _windows_advance(self) -> Self:
+        if not self.lead_groups < self.kept_groups <= self.groups:
+            raise ValueError("expected lead_groups < kept_groups <= groups")
+        return self
+
+
 @dataclass(frozen=True)
 class DenseWindow:
+    """The frames of one request. Each pair of frames is a group, which gets one grade."""
+
     origin: int
-    """Its first frame."""
+    """The time of its first frame, in microseconds."""
     period: int
     groups: int
     kept: range
@@ -36,20 +85,25 @@ class DenseWindow:
 
     @property
     def times(self) -> list[int]:
+        """The time of each frame."""
         return [self.origin + index * self.period for index in range(2 * self.groups)]
 
     def start_of(self, group: int) -> int:
+        """Return the time of a group's first frame."""
         return self.origin + 2 * group * self.period
 
 
 @dataclass(frozen=True)
 class Grades:
+    """A parsed answer: a quality for each group."""
+
     quality: tuple[int, ...]
     rationales: Mapping[int, str]
     """By group, from 0."""
 
 
 def plan_windows(clock: Clock, options: DenseOptions) -> list[DenseWindow]:
+    """Cover an episode with overlapping windows."""
     period = round(SECOND / options.hz)
     lead = 2 * options.lead_groups * period
     stride = 2 * options.kept_groups * period - lead
@@ -68,18 +122,125 @@ def plan_windows(clock: Clock, options: DenseOptions) -> list[DenseWindow]:
 
 
 class Dense(ModelLabel[DenseOptions, Grades]):
+    """Grades how well each half second of an episode was executed."""
+
+    name = "dense"
+    table = DENSE_REWARDS
     options_type = DenseOptions
+    template = PROMPTS / "dense.jinja"
+    group = "rewards"
+    needs_task = True
+    typical_answer_tokens = 70
+    failed_share = LENGTH_S.filter(pl.col("status") != "ok").sum() / pl.first("duration_s")
+    shown_columns = ("start_s", "end_s", "quality", "rationale")
+    clip_columns = {
+        "worst_quality": (INTEGER, "1 failure, 2 suboptimal, 3 normal. Null if any is unknown."),
+        "failure_share": (REAL, "The share of the clip's time. Null where worst_quality is."),
+        "suboptimal_share": (REAL, "The share of the clip's time. Null where worst_quality is."),
+        "normal_share": (REAL, "The share of the clip's time. Null where worst_quality is."),
+        "is_recovery": (BOOLEAN, "It ends normally, after a failure in it or up to 3 s before it."),
+    }
+    drift = DriftMeasure(
+        "Time is split among qualities about as in the baseline.",
+        "time",
+        category_at(pl.col("quality") - 1, _QUALITIES),
+        _QUALITIES,
+        by_time=True,
+    )
+    unhashed_options = {
+        "max_tokens": 640,
+        "hz": 4.0,
+        "groups": 32,
+        "lead_groups": 4,
+        "kept_groups": 24,
+        "view_pixels": 100000,
+    }
 
     def windows(self, recording: Recording) -> list[DenseWindow]:
-        return plan_windows(recording.clock, self.options) if recording.task else []
+        """Return the windows that cover an episode."""
+        return plan_windows(recording.clock, self.options)
+
+    def planned_windows(self, recording: Recording) -> list[tuple[int, int, int, int, int]]:
+        return [
+            (
+                w.origin,
+                w.start_of(0),
+                w.start_of(w.groups),
+                w.start_of(w.kept.start),
+                w.start_of(w.kept.stop),
+            )
+            for w in self.windows(recording)
+        ]
 
     def plan(self, recording: Recording) -> list[Question[Grades]]:
         return [self._question(recording, window) for window in self.windows(recording)]
 
     def assemble(self, recording: Recording, results: Sequence[Grades | Failure]) -> list[Row]:
-        if recording.task is None:
-            return [failed(NO_TASK, start_s=0.0, end_s=recording.clock.duration / SECOND)]
         return list(runs(recording.clock, self.windows(recording), results))
+
+    def failure_rows(self, recording: Recording, failure: Failure) -> list[Row]:
+        return [failed(failure, start_s=0.0, end_s=recording.clock.duration / SECOND)]
+
+    @classmethod
+    def example_rows(cls, recording: Recording) -> list[Row]:
+        whole = {"start_s": 0.0, "end_s": recording.clock.duration / SECOND, "quality": NORMAL}
+        return [whole | {"rationale": None, "progress_start": 0.0, "progress_end": 1.0}]
+
+    @classmethod
+    def invariants(cls, labels: BatchLabels) -> Suite:
+        start, end, quality = pl.col("start_s"), pl.col("end_s"), pl.col("quality")
+        follows = is_close(start, end.shift(fill_value=0).over("episode_id"))
+        ends = is_close(end.max().over("episode_id"), pl.col("duration_s"))
+        is_in_range = quality.is_between(1, 3) & pl.col("progress_end").is_between(0, 1 + 1e-6)
+        frame = (
+            labels.rows(cls.name)
+            .sort("episode_id", "start_s")
+            .with_columns(
+                tiles=follows & ends & start.lt(end),
+                is_graded=pl.when(NOT_FAILED).then(is_in_range).otherwise(quality.is_null()),
+            )
+        )
+        return Suite(
+            frame,
+            [
+                holds("tiles", "runs do not tile the episode"),
+                holds("is_graded", "a quality is out of range, or stands on a failure"),
+            ],
+        )
+
+    @classmethod
+    def clip_values(cls, rows: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
+        """Leave out clips with any unknown time, so that no filter takes them for good ones."""
+        start, end, quality = pl.col("start_s"), pl.col("end_s"), pl.col("quality")
+        runs = rows.select("episode_id", "quality", run_start="start_s", run_end="end_s")
+        overlap = (pl.min_horizontal(end, "run_end") - pl.max_horizontal(start, "run_start")).round(
+            6
+        )
+        is_inside, is_near = overlap > 0, pl.col("run_end") > start - _RECOVERY_WITHIN_S
+        names = {1: "failure_share", 2: "suboptimal_share", 3: "normal_share"}
+        last = quality.filter(is_inside).sort_by(pl.col("run_start").filter(is_inside)).last()
+        return (
+            actions.lazy()
+            .join(runs.lazy(), "episode_id")
+            .filter(is_near, pl.col("run_start") < end)
+            .group_by("episode_id", "segment_id")
+            .agg(
+                *(
+                    (overlap / (end - start))
+                    .filter(is_inside, quality == q)
+                    .sum()
+                    .round(6)
+                    .alias(name)
+                    for q, name in names.items()
+                ),
+                worst_quality=quality.filter(is_inside).min(),
+                is_recovery=(last == 3) & (quality == 1).any(),
+                is_known=quality.filter(is_inside).is_not_null().all(),
+            )
+            .filter("is_known")
+            .drop("is_known")
+            .collect()
+        )
 
     def _question(self, recording: Recording, window: DenseWindow) -> Question[Grades]:
         options, clock = self.options, recording.clock
@@ -94,17 +255,19 @@ class Dense(ModelLabel[DenseOptions, Grades]):
             start_s=round(window.origin / SECOND, 2),
             duration_s=round(clock.duration / SECOND, 2),
         )
-        most_rationales = (options.max_tokens - window.groups - 16) // _RATIONALE_TOKENS
-        request = Request(parts, None, options.max_tokens, _regex(window.groups, most_rationales))
+        max_rationales = (options.max_tokens - window.groups - 16) // _RATIONALE_TOKENS
+        request = Request(
+            parts, None, options.max_tokens, _answer_format(window.groups, max_rationales)
+        )
         end = min(clock.duration, window.start_of(window.groups))
-        return Question("dense", times[0], end, request, partial(parse, window.groups))
+        return Question(self.name, times[0], end, request, partial(parse, window.groups))
 
 
-@lru_cache
-def _regex(groups: int, most_rationales: int) -> str:
-    """Spelled out by where the worst digit first comes, so that Worst is the minimum."""
+@unchanged_since_format_1("0c069689ae3a", [(2, 0), (32, 14)])
+def _answer_format(groups: int, max_rationales: int) -> AnswerFormat:
+    """List the cases by where the worst digit first occurs, so that Worst is the minimum."""
     rationales = rf"(\n[0-9]{{1,2}}(-[0-9]{{1,2}})? [^\n]{{1,{RATIONALE_CHARACTERS}}})"
-    rationales += f"{{0,{max(0, most_rationales)}}}"
+    rationales += f"{{0,{max(0, max_rationales)}}}"
     answers = [rf"3\nQuality:\n3{{{groups}}}\nRationales:"]
     for worst in (1, 2):
         firsts = (
@@ -112,11 +275,12 @@ def _regex(groups: int, most_rationales: int) -> str:
             for before in range(groups)
         )
         answers.append(rf"{worst}\nQuality:\n({'|'.join(firsts)})\nRationales:{rationales}")
-    return rf"Worst: ({'|'.join(answers)})\n?"
+    return AnswerFormat(rf"Worst: ({'|'.join(answers)})\n?")
 
 
 def parse(groups: int, answer: Answer) -> Grades:
-    text = final_text(answer.samples[0])
+    """Read a grade for each group, and their rationales, from an answer."""
+    text = answer.text
     match = re.fullmatch(
         r"Worst: *([1-3])\s+Quality:\s*([1-3]+)(\s+Rationales:.*)?", text, re.DOTALL
     )
@@ -136,7 +300,7 @@ def parse(groups: int, answer: Answer) -> Grades:
 def runs(
     clock: Clock, windows: Sequence[DenseWindow], results: Sequence[Grades | Failure]
 ) -> Iterator[Row]:
-    """Runs of equal quality that tile the episode. Unknown time adds nothing to progress."""
+    """Merge the grades into runs that tile the episode. Unknown time adds no progress."""
     labels = _label_frames(clock.times, windows, results)
     edges = [*clock.times.tolist(), clock.duration]
     frame, progress = 0, 0.0

@@ -9,7 +9,7 @@ from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
 from flora_assets.errors import UsageError
-from flora_assets.video.render import FramePlan
+from flora_assets.video.frame_plan import FramePlan
 
 _FRAMES = "\0"
 # A tokenizer would take these for its own control tokens, even inside a task.

@@ -1,43 +1,204 @@
 """Segments: when each action starts and ends."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache, partial
-from typing import Any
+from itertools import pairwise
+from typing import Annotated, Literal, Protocol, Self
 
-from flora_assets.config.options import SegmentOptions
+import numpy as np
+import polars as pl
+from pydantic import Field, model_validator
+
+from flora_assets.config.checks import CheckSettings
+from flora_assets.config.files import read_small_text
+from flora_assets.config.section import ANY_CASE, Hertz, Pixels
 from flora_assets.identity import digest
 from flora_assets.inference.question import Failure, Question
-from flora_assets.inference.request import Answer, BadAnswerError, Request
-from flora_assets.labels.base import ModelLabel, closed_object, even, failed, final_text
-from flora_assets.labels.stitching import (
-    Action,
-    View,
-    Window,
-    is_uncertain,
-    plan_windows,
-    stitch,
+from flora_assets.labels import segment_sheets, segment_video
+from flora_assets.labels.base import failed
+from flora_assets.labels.batch_labels import BatchLabels
+from flora_assets.labels.checks import (
+    LENGTH_S,
+    Check,
+    DriftMeasure,
+    Suite,
+    between,
+    category_at,
+    row_key,
+    unique,
 )
-from flora_assets.lake.table import Row
+from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions
+from flora_assets.labels.stitching import View, Window, is_uncertain, plan_windows, stitch
+from flora_assets.lake.table import BOOLEAN, REAL, TEXT, Row
+from flora_assets.lake.tables import INTERVAL, label_table
 from flora_assets.video.clock import SECOND, micros
 from flora_assets.video.recording import Recording
 
-_TOKENS_A_ROW = 26
+TYPICAL_ACTION_S = 4
+_MIN_EPISODE_S = 10
+_LENGTHS = ("under 1 s", "1 to 2 s", "2 to 4 s", "4 to 8 s", "8 to 16 s", "over 16 s")
+
+SEGMENTS = label_table(
+    "segments",
+    "An action; actions may overlap. A failed window is a row with no interval.",
+    {
+        "segment_id": (TEXT, "Derived from the episode's revision and the interval."),
+        **INTERVAL,
+        "open_start": (BOOLEAN, "No window saw it begin: start_s is where the view began."),
+        "open_end": (BOOLEAN, "No window saw it end: end_s is where the view ended."),
+        "unresolved_seam": (BOOLEAN, "It meets a seam where the windows disagree."),
+        "unknown_start_s": (REAL, "For a failed window, the start of the time left unlabeled."),
+        "unknown_end_s": (REAL, "Its end."),
+    },
+)
+
+
+class SegmentOptions(PromptOptions):
+    """The `[segments]` table of flora.toml."""
+
+    max_tokens: int = Field(1024, ge=64, le=65536)
+    """The longest answer, in tokens."""
+    strategy: Annotated[Literal["windows", "sheets"], ANY_CASE] = "windows"
+    """`windows` of video, or contact `sheets` for a model that was not trained on windows."""
+    sheet_hz: Hertz = 2
+    """Thumbnails a second."""
+    thumbnail_width: int = Field(224, ge=64, le=1024)
+    """In pixels."""
+    sheet_thumbnails: int = Field(20, ge=4, le=100)
+    """Thumbnails a sheet."""
+    max_sheets: int = Field(12, ge=1, le=200)
+    """Sheets a request. A longer episode is cut into overlapping spans."""
+    profile: Annotated[Literal["standard", "long"], ANY_CASE] = "standard"
+    """`standard` is a 12 s core between 2 s guards; `long` is 24 s between 4 s."""
+    core_s: int | None = Field(None, ge=2, le=120)
+    """Overrides the profile's core."""
+    guard_s: int | None = Field(None, ge=1, le=60)
+    """Overrides the profile's guard."""
+    tick_s: float = Field(0.05, ge=0.01, le=1)
+    """The unit of the model's answers."""
+    hz: Hertz = 4
+    """Frames a second."""
+    pixels: Pixels = 40_000
+    """Pixels a frame, from one camera."""
+    mosaic_pixels: Pixels = 160_000
+    """Pixels a frame, from several."""
+    refine: bool = True
+    """Ask one more window at each uncertain seam."""
+    seam_tolerance_s: float = Field(0.5, gt=0)
+    """Two windows agree on an endpoint within this."""
+
+    @property
+    def core_and_guard_s(self) -> tuple[int, int]:
+        """A window's core and guard, in seconds."""
+        core, guard = (24, 4) if self.profile == "long" else (12, 2)
+        return self.core_s or core, self.guard_s or guard
+
+    @model_validator(mode="after")
+    def _only_neighbors_overlap(self) -> Self:
+        core, guard = self.core_and_guard_s
+        if 2 * guard > core:
+            raise ValueError("guard_s may be at most half of core_s")
+        return self
+
+
+class Strategy(Protocol):
+    """A way to show the model one window of an episode."""
+
+    def core_and_guard(self, label: "Segments", duration: int) -> tuple[int, int]:
+        """Return the lengths of a window's core and of each guard, in microseconds."""
+
+    def question(
+        self, label: "Segments", kind: str, recording: Recording, window: Window
+    ) -> Question[View]:
+        """Return the question about one window."""
+
+
+_STRATEGIES: dict[str, Strategy] = {"windows": segment_video, "sheets": segment_sheets}
+
+
+def _over_segmentation(labels: BatchLabels, limits: CheckSettings) -> Suite:
+    frame = (
+        labels.values("segments")
+        .group_by("episode_id")
+        .agg(
+            per_minute=60 * pl.len() / pl.first("duration_s").clip(_MIN_EPISODE_S),
+            brief_share=(LENGTH_S + 1e-6).lt(limits.brief_action_s).mean(),
+        )
+    )
+    rate, brief = limits.max_actions_per_minute, limits.max_brief_share
+    too_brief = f"over {brief:.0%} of actions under {limits.brief_action_s:g} s"
+    return Suite(
+        frame,
+        [
+            between("per_minute", 0, rate, f"over {rate:g} actions a minute"),
+            between("brief_share", 0, brief, too_brief),
+        ],
+    )
 
 
 class Segments(ModelLabel[SegmentOptions, View]):
+    """Finds when each action starts and ends. Two hands' actions may overlap."""
+
+    name = "segments"
+    table = SEGMENTS
     options_type = SegmentOptions
+    template = PROMPTS / "segments.jinja"
+    role = "segmenter"
+    group = "actions"
+    per = "interval"
+    empty_status = "no_actions"
+    needs_rows = True
+    typical_answer_tokens = 110
+    failed_share = (pl.col("unknown_end_s") - pl.col("unknown_start_s")).sum() / pl.first(
+        "duration_s"
+    )
+    shown_columns = ("start_s", "end_s")
+    checks = (
+        Check(
+            "over_segmentation", "Actions are neither too many nor too brief.", _over_segmentation
+        ),
+    )
+    drift = DriftMeasure(
+        "Actions last about as long as in the baseline.",
+        "actions",
+        category_at((LENGTH_S.clip(0.5, 16).log(2) + 1 + 1e-6).floor(), _LENGTHS),
+        _LENGTHS,
+    )
+    unhashed_options = {
+        "max_tokens": 1024,
+        "strategy": "windows",
+        "sheet_hz": 2.0,
+        "thumbnail_width": 224,
+        "sheet_thumbnails": 20,
+        "max_sheets": 12,
+        "profile": "standard",
+        "core_s": None,
+        "guard_s": None,
+        "tick_s": 0.05,
+        "hz": 4.0,
+        "pixels": 40000,
+        "mosaic_pixels": 160000,
+        "refine": True,
+        "seam_tolerance_s": 0.5,
+    }
 
     is_shifted = False
-    """Start half a core early, to see whether the answers depend on where windows fall."""
+    """Start half a core early. The probe uses it to see whether window placement matters."""
+
+    @classmethod
+    def read_prompt(cls, options: SegmentOptions) -> str:
+        if options.strategy == "sheets" and not options.prompt:
+            return read_small_text(PROMPTS / "sheets.jinja")
+        return super().read_prompt(options)
 
     def windows(self, recording: Recording) -> list[Window]:
-        core, guard = self._core_and_guard(recording.clock.duration)
-        return plan_windows(recording.clock.duration, core, guard, self.is_shifted * core // 2)
+        """Return the overlapping windows that cover an episode."""
+        duration = recording.clock.duration
+        core, guard = self._strategy.core_and_guard(self, duration)
+        return plan_windows(duration, core, guard, core // 2 if self.is_shifted else 0)
 
     def plan(self, recording: Recording) -> list[Question[View]]:
-        return [self._question("segments", recording, window) for window in self.windows(recording)]
+        return [self._question(self.name, recording, window) for window in self.windows(recording)]
 
     def follow_up(
         self, recording: Recording, results: Sequence[View | Failure]
@@ -52,14 +213,16 @@ class Segments(ModelLabel[SegmentOptions, View]):
         views = self._views(recording, results)
         refinements = zip(self._seams_to_refine(views), results[len(views) :], strict=True)
         bridges = {seam: view for seam, view in refinements if isinstance(view, View)}
-        rows, twins = [], Counter[tuple[int, int]]()
+        rows, repeats = [], Counter[tuple[int, int]]()
         for action in stitch(views, bridges, micros(self.options.seam_tolerance_s)):
             # Two hands may act over the very same interval.
             interval = action.start, action.end
-            twins[interval] += 1
+            repeats[interval] += 1
             rows.append(
                 {
-                    "segment_id": digest(recording.revision, interval, twins[interval], length=20),
+                    "segment_id": digest(
+                        recording.revision, interval, repeats[interval], length=20
+                    ),
                     "start_s": action.start / SECOND,
                     "end_s": action.end / SECOND,
                     "open_start": action.open_start,
@@ -75,9 +238,31 @@ class Segments(ModelLabel[SegmentOptions, View]):
                 )
         return rows
 
-    def _core_and_guard(self, duration: int) -> tuple[int, int]:
-        core_s, guard_s = self.options.core_and_guard_s
-        return core_s * SECOND, guard_s * SECOND
+    def planned_windows(self, recording: Recording) -> list[tuple[int, int, int, int, int]]:
+        return [
+            (window.origin, *window.visible, *window.kept) for window in self.windows(recording)
+        ]
+
+    @classmethod
+    def example_rows(cls, recording: Recording) -> list[Row]:
+        """Cut the episode into actions of about `TYPICAL_ACTION_S`."""
+        duration = recording.clock.duration / SECOND
+        edges = np.linspace(0, duration, max(1, round(duration / TYPICAL_ACTION_S)) + 1).tolist()
+        flags = dict.fromkeys(("open_start", "open_end", "unresolved_seam"), False)
+        return [
+            {"segment_id": str(number), "start_s": start, "end_s": end, **flags}
+            for number, (start, end) in enumerate(pairwise(edges))
+        ]
+
+    @classmethod
+    def invariants(cls, labels: BatchLabels) -> Suite:
+        suite = super().invariants(labels)
+        frame = suite.frame.with_columns(key=row_key("segment_id"))
+        return Suite(frame, [unique("key"), *suite.expectations])
+
+    @property
+    def _strategy(self) -> Strategy:
+        return _STRATEGIES[self.options.strategy]
 
     def _views(self, recording: Recording, results: Sequence[View | Failure]) -> list[View]:
         answered = zip(self.windows(recording), results, strict=False)
@@ -89,77 +274,4 @@ class Segments(ModelLabel[SegmentOptions, View]):
         return [seam for seam in seams if is_uncertain(views[seam], views[seam + 1], tolerance)]
 
     def _question(self, kind: str, recording: Recording, window: Window) -> Question[View]:
-        options, tick = self.options, micros(self.options.tick_s)
-        count = even(window.span / SECOND * options.hz, 2, 2048)
-        shown = [index * window.span // count for index in range(count)]
-        canvas = self.mosaic(recording, options.pixels, options.mosaic_pixels)
-        video = self.frame_plan(canvas, [window.origin + time for time in shown], shown)
-        valid = ticks(window, window.visible, tick)
-        parts = self.prompt(
-            recording,
-            video=video,
-            panels=canvas.legend,
-            span_s=window.span / SECOND,
-            tick_s=options.tick_s,
-            valid=valid,
-            core=ticks(window, window.kept, tick),
-        )
-        regex = _regex(*valid, options.max_tokens // _TOKENS_A_ROW - 1)
-        fps = len(video.times) * SECOND / window.span
-        request = Request(parts, fps, options.max_tokens, regex, _schema(*valid))
-        return Question(kind, *window.visible, request, partial(parse, window, tick))
-
-
-def ticks(window: Window, span: tuple[int, int], tick: int) -> tuple[int, int]:
-    start, end = span
-    return (start - window.origin) // tick, -((window.origin - end) // tick)
-
-
-def parse(window: Window, tick: int, answer: Answer) -> View:
-    try:
-        listed = json.loads(final_text(answer.samples[0]))["segments"]
-        rows = [(row["s"], row["e"], row["lo"], row["ro"]) for row in listed]
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise BadAnswerError('expected {"segments":[{"s","e","lo","ro"}, ...]}') from error
-    if not isinstance(listed, list) or any(
-        tuple(map(type, row)) != (int, int, bool, bool) for row in rows
-    ):
-        raise BadAnswerError("expected a list, with whole ticks for s and e and booleans for flags")
-    first, last = ticks(window, window.visible, tick)
-    fragments = []
-    for s, e, lo, ro in rows:
-        if not 0 <= s < e <= -(-window.span // tick):
-            raise BadAnswerError(f"[{s}, {e}) is empty, or outside the window")
-        # Beyond the episode the edge frame repeats, so nothing there is an action.
-        start = max(window.origin + s * tick, window.visible[0])
-        end = min(window.origin + e * tick, window.visible[1])
-        if start < end:
-            fragments.append(Action(start, end, lo and s <= first, ro and e >= last))
-    return View(window, tuple(sorted(fragments)))
-
-
-def _schema(first: int, last: int) -> dict[str, Any]:
-    row = closed_object(
-        s={"type": "integer", "minimum": first, "maximum": last - 1},
-        e={"type": "integer", "minimum": first + 1, "maximum": last},
-        lo={"type": "boolean"},
-        ro={"type": "boolean"},
-    )
-    return closed_object(segments={"type": "array", "items": row})
-
-
-@lru_cache(maxsize=1024)
-def _regex(first: int, last: int, most_rows: int) -> str:
-    """A schema cannot say that an end follows its start, and a small model needs telling."""
-    spans = "|".join(f'{s},"e":{_numbers(s + 1, last)}' for s in range(first, last))
-    row = rf'\{{"s":({spans}),"lo":(true|false),"ro":(true|false)\}}'
-    return rf'\{{"segments":\[({row}(,{row}){{0,{most_rows - 1}}})?\]\}}'
-
-
-def _numbers(low: int, high: int) -> str:
-    """A regex for the integers from low to high, a decade at a time."""
-    decades = [
-        f"{tens or ''}[{max(low, 10 * tens) % 10}-{min(high, 10 * tens + 9) % 10}]"
-        for tens in range(low // 10, high // 10 + 1)
-    ]
-    return f"({'|'.join(decades)})"
+        return self._strategy.question(self, kind, recording, window)

@@ -1,68 +1,92 @@
-"""All that one label is made with. The lake stores it, and its hash is the label's version."""
+"""Everything that one label is made with. The lake stores it, and its hash is the version."""
 
-from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_serializer, field_validator
 
-from flora_assets.config.files import read_small_text
-from flora_assets.config.rubric import Rubric, read_rubrics
-from flora_assets.config.schema import LABELS, ROLE_OF, LabelName, Model, RoleName, Settings
+from flora_assets.config.schema import UNHASHED_MODEL_SETTINGS, Model, RoleName
+from flora_assets.config.section import STORED
 from flora_assets.identity import digest
-
-_PROMPTS = Path(__file__).parent / "prompts"
+from flora_assets.registry import LABELS
 
 
 class LabelSpec(BaseModel):
+    """A label with its model, options and prompt. Running it on a batch is one step."""
+
     model_config = ConfigDict(frozen=True)
 
-    label: LabelName
+    label: str
     model: Model
+    """Has no name for a computed label."""
     options: dict[str, Any]
-    """Only those off their default, so that a new option leaves old versions as they are."""
+    """Those that differ from the label's `unhashed_options`."""
     prompt: str
-    rubric: Rubric | None = None
+    # Lake format 1 stored it as `rubric`.
+    variant: dict[str, Any] | None = Field(None, validation_alias=AliasChoices("variant", "rubric"))
+    """For a label that runs several times, such as once for each rubric: this run's definition."""
+
+    @property
+    def variant_name(self) -> str | None:
+        """The variant's name, if it has a variant."""
+        return self.variant["name"] if self.variant else None
 
     @property
     def step(self) -> str:
-        return f"rubric:{self.rubric.name}" if self.rubric else self.label
+        """The label's name, followed by a colon and the variant's name if it has one."""
+        return f"{self.label}:{self.variant_name}" if self.variant else self.label
 
     @property
-    def role(self) -> RoleName:
-        return ROLE_OF[self.label]
+    def role(self) -> RoleName | None:
+        """The role of the model that answers. None for a computed label."""
+        return LABELS[self.label].role
+
+    @property
+    def is_runnable(self) -> bool:
+        """False if the label is not installed, or if this spec is only the base for variants."""
+        return self.label in LABELS and bool(self.variant or not LABELS[self.label].variant_column)
 
     @property
     def prompt_version(self) -> str:
+        """A hash of the prompt template."""
         return digest(self.prompt, length=12)
 
+    def provenance(self) -> dict[str, str]:
+        """Return the columns that say which model and prompt made a row."""
+        if not self.role:
+            return {}
+        return {"model": self.model.name, "prompt_version": self.prompt_version}
+
     def identity(self) -> dict[str, Any]:
+        """Return what the version is a hash of. The keys are hashed too, so they cannot change."""
         return {
             "model": self.model.identity(),
             "prompt": self.prompt,
             "settings": self.options,
-            "rubric": self.rubric.model_dump(exclude_defaults=True) if self.rubric else None,
+            "rubric": self.variant,
         }
 
-    def with_rubric(self, rubric: Rubric) -> "LabelSpec":
-        return self.model_copy(update={"rubric": rubric})
-
-
-def label_specs(settings: Settings) -> dict[str, LabelSpec]:
-    """By step. The step `rubric` has no rubric of its own: it is the pattern for the others."""
-    specs: dict[str, LabelSpec] = {}
-    for label in LABELS:
-        options, template = getattr(settings, label), str(label)
-        if settings.segments.strategy == "sheets" and label == "segments":
-            template = "sheets"
-        if settings.segments.strategy == "sheets" and label == "captions":
-            options = options.model_copy(update={"context_s": options.context_s or 2.0})
-        specs[label] = LabelSpec(
-            label=label,
-            model=settings.model(ROLE_OF[label]),
-            options=options.model_dump(mode="json", exclude={"prompt"}, exclude_defaults=True),
-            prompt=read_small_text(Path(options.prompt or _PROMPTS / f"{template}.jinja")),
+    @classmethod
+    def from_identity(cls, label: str, identity: dict[str, Any]) -> "LabelSpec":
+        """Rebuild the spec that a completion records, without its server's address and prices."""
+        return cls.model_validate(
+            identity | {"label": label, "options": identity["settings"]}, context=STORED
         )
-    for rubric in read_rubrics(settings.rubrics):
-        spec = specs["rubric"].with_rubric(rubric)
-        specs[spec.step] = spec
-    return specs
+
+    def with_variant(self, variant: dict[str, Any]) -> "LabelSpec":
+        """Return this spec for one variant of its label."""
+        return self.model_copy(update={"variant": variant})
+
+    # A stored model must mean the same after one of `Model`'s defaults has changed.
+    @field_serializer("model")
+    def _write_model(self, model: Model) -> dict[str, Any]:
+        return model.model_dump(mode="json", exclude_defaults=True) | model.identity()
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _read_model(cls, model: object) -> object:
+        return UNHASHED_MODEL_SETTINGS | model if isinstance(model, dict) else model
+
+
+def label_of(step: str) -> str:
+    """Return the label that a step runs."""
+    return step.partition(":")[0]

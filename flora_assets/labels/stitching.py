@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 _NO_MATCH = 1e12
 Span = tuple[int, int]
@@ -68,6 +67,8 @@ class _Pairing:
     """The best one-to-one match of two views' fragments, judged where both can see."""
 
     def __init__(self, left: View, right: View, tolerance: int) -> None:
+        from scipy.optimize import linear_sum_assignment  # `flora sql` does not need SciPy.
+
         self._left, self._right, self._tolerance = left.fragments, right.fragments, tolerance
         self.shared = right.window.visible[0], left.window.visible[1]
         costs = [[self._cost(a, b) for b in self._right] for a in self._left]

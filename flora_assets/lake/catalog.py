@@ -1,11 +1,25 @@
 """Every table of a lake."""
 
+from collections import Counter
+
+from flora_assets.errors import FloraError
 from flora_assets.lake import curation_tables, quality_tables, review_tables, tables
 from flora_assets.lake.table import Table
+from flora_assets.registry import LABELS
 
-TABLES = tuple(
+_FIXED_TABLES = [
     value
     for module in (tables, quality_tables, curation_tables, review_tables)
     for value in vars(module).values()
     if isinstance(value, Table)
-)
+]
+
+
+def all_tables() -> list[Table]:
+    """Return Flora's own tables and those of the registered labels."""
+    found = [*_FIXED_TABLES, *(label.table for label in LABELS.values())]
+    found.append(curation_tables.clips_table())
+    for name, uses in Counter(table.name for table in found).items():
+        if uses > 1 or not name.isidentifier() or not name.islower():
+            raise FloraError(f"A label's table needs a lowercase name of its own, not {name}.")
+    return found

@@ -2,8 +2,10 @@
 
 import polars as pl
 
+from flora_assets.errors import FloraError
 from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, TIMESTAMP, Table
-from flora_assets.lake.tables import TRACK
+from flora_assets.lake.tables import INTERVAL, TRACK
+from flora_assets.registry import LABELS
 
 DERIVED_STEPS = ("skills", "clips")
 """Steps that only rearrange a batch's labels."""
@@ -11,10 +13,6 @@ DERIVED_STEPS = ("skills", "clips")
 _ACTION = {
     "episode_id": (TEXT, "`<dataset>/<key>`."),
     "segment_id": (TEXT, "The action."),
-}
-_INTERVAL = {
-    "start_s": (REAL, "Seconds on the episode's clock."),
-    "end_s": (REAL, "The end, excluded."),
 }
 _SKILL = {
     "skill": (TEXT, "The taxonomy's name for the caption's verb, or `unmapped`."),
@@ -31,33 +29,6 @@ SKILLS = Table(
     "skills",
     "A caption as a canonical skill, object and hand.",
     {**_ACTION, **_CAPTION, "verb": (TEXT, "As the caption has it."), **_SKILL, **_DERIVED},
-)
-CLIPS = Table(
-    "clips",
-    "An action with all of its labels, and people's corrections applied.",
-    {
-        **_ACTION,
-        **_INTERVAL,
-        **_CAPTION,
-        **_SKILL,
-        "score": (INTEGER, "The episode's outcome, from 1 to 5."),
-        "reward": (REAL, "The episode's outcome, from 0 to 1. Null without log-probabilities."),
-        "rubric_total": (REAL, "The mean of the episode's rubric totals. Null if one failed."),
-        "rubric_totals": (TEXT, "JSON: each rubric's total."),
-        "worst_quality": (INTEGER, "1 failure, 2 suboptimal, 3 normal. Null if any is unknown."),
-        "failure_share": (REAL, "Of the clip's time. Null where worst_quality is."),
-        "suboptimal_share": (REAL, "Likewise."),
-        "normal_share": (REAL, "Likewise."),
-        "is_recovery": (
-            BOOLEAN,
-            "It ends normally, after a failure in it or within 3 s before it.",
-        ),
-        "is_uncertain": (BOOLEAN, "An end is open, or it meets an unresolved seam."),
-        "is_reviewed": (BOOLEAN, "A person has accepted or corrected its interval and caption."),
-        "by_tiny_model": (BOOLEAN, "One of its labels only proves the installation."),
-        "status": (TEXT, "The caption's, or `no_caption`."),
-        **_DERIVED,
-    },
 )
 SKILL_COVERAGE = Table(
     "skill_coverage",
@@ -94,7 +65,7 @@ TRAINING_MANIFESTS = Table(
     "A clip chosen for training.",
     {
         **_ACTION,
-        **_INTERVAL,
+        **INTERVAL,
         **_CAPTION,
         **_SKILL,
         "weight": (REAL, "How often to show it in an epoch."),
@@ -111,3 +82,33 @@ TRAINING_MANIFESTS = Table(
     },
     partition="manifest_id",
 )
+
+_CLIP_FLAGS = {
+    "is_uncertain": (BOOLEAN, "An end is open, or it meets an unresolved seam."),
+    "is_reviewed": (BOOLEAN, "A person has accepted or corrected its interval and caption."),
+    "by_tiny_model": (BOOLEAN, "One of its labels only proves the installation."),
+    "status": (TEXT, "The caption's, or `no_caption`."),
+    **_DERIVED,
+}
+# The `clips` view adds these from `episodes`.
+_CLIP_VIEW_COLUMNS = {
+    *("duration_s", "dataset", "embodiment", "task", "metadata", "recorded_at", "revision"),
+    "passed_checks",
+}
+# Programs may read columns by position, so these labels' columns keep their place.
+_LEADING_LABELS = ("outcome", "rubric", "dense")
+
+
+def clips_table() -> Table:
+    """Return the table of clips, with the columns that each registered label gives it."""
+    columns = {**_ACTION, **INTERVAL, **_CAPTION, **_SKILL}
+    for name in _LEADING_LABELS:
+        columns |= LABELS[name].clip_columns
+    columns |= _CLIP_FLAGS
+    for name in (name for name in LABELS if name not in _LEADING_LABELS):
+        if taken := sorted(set(LABELS[name].clip_columns) & {*columns, *_CLIP_VIEW_COLUMNS}):
+            raise FloraError(f"The label {name} cannot add {taken[0]} to clips, which has it.")
+        columns |= LABELS[name].clip_columns
+    return Table(
+        "clips", "An action with all of its labels, and people's corrections applied.", columns
+    )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import polars as pl
 import pyarrow as pa
@@ -21,14 +21,15 @@ from tenacity import (
 )
 
 from flora_assets.errors import FloraError, UsageError
-from flora_assets.lake.catalog import TABLES
+from flora_assets.lake.catalog import all_tables
 from flora_assets.lake.table import Row, Table
+from flora_assets.lake.tables import DATASETS
 from flora_assets.storage import is_remote, to_uri
 
 Rows: TypeAlias = pl.DataFrame | Callable[[], pa.RecordBatchReader]
 """A frame, or what opens a stream of more rows than fit in memory."""
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT_PROPERTY = "flora.formatVersion"
 _PROPERTIES = {
     _FORMAT_PROPERTY: str(FORMAT_VERSION),
@@ -73,15 +74,17 @@ class Lake:
         """Open the lake, making whichever of its tables are not there yet."""
         lake = cls(location)
         with lake.storage_errors():
-            for table in [table for table in TABLES if lake.delta(table) is None]:
+            for table in [table for table in all_tables() if lake.delta(table) is None]:
                 lake._create_table(table)
         return lake
 
     def exists(self) -> bool:
-        return self.delta(TABLES[0]) is not None
+        return self.delta(DATASETS) is not None
 
     def versions(self) -> dict[str, int]:
-        return {table.name: delta.version() for table in TABLES if (delta := self.delta(table))}
+        return {
+            table.name: delta.version() for table in all_tables() if (delta := self.delta(table))
+        }
 
     def at(self, versions: Mapping[str, int]) -> Self:
         """To read the lake as it was. A table that is not named is empty."""
@@ -149,11 +152,15 @@ class Lake:
             snapshot = self.delta(table)
             rows = decision(self._scan(table, snapshot))
             if rows:
+                if snapshot is None or _is_older(snapshot):
+                    self._upgraded(table)
+                    raise CommitFailedError("the table was upgraded after it was read")
                 only_if_unchanged = CommitProperties(max_commit_retries=0)
                 write_deltalake(
-                    snapshot or self._location(table),
+                    snapshot,
                     table.frame(rows),
                     mode="append",
+                    schema_mode=_schema_mode(table, snapshot),
                     commit_properties=only_if_unchanged,
                 )
             return rows
@@ -164,15 +171,29 @@ class Lake:
     def _scan(self, table: Table, delta: DeltaTable | None) -> pl.LazyFrame:
         if delta is None:
             return pl.LazyFrame(schema=table.schema)
-        return pl.scan_delta(delta).select(*table.columns)
+        stored = _stored_columns(delta)
+        return pl.scan_delta(delta).select(
+            pl.col(name) if name in stored else pl.lit(None, dtype).alias(name)
+            for name, dtype in table.schema.items()
+        )
+
+    def _upgraded(self, table: Table) -> DeltaTable:
+        """Return the table ready to write: created if need be, and in the current format."""
+        if (delta := self.delta(table)) is None:
+            self._create_table(table)
+            delta = DeltaTable(self._location(table), storage_options=self._options)
+        if _is_older(delta):
+            delta.alter.set_table_properties({_FORMAT_PROPERTY: str(FORMAT_VERSION)}, False)
+        return delta
 
     # Compaction may have rewritten the files that an overwrite set out to replace.
     @_retry_conflicts
     def _write(self, table: Table, frame: Rows, **how: Any) -> None:
+        delta = self._upgraded(table)
         write_deltalake(
-            self._location(table),
+            delta,
             frame if isinstance(frame, pl.DataFrame) else frame(),
-            storage_options=self._options,
+            schema_mode=_schema_mode(table, delta),
             commit_properties=CommitProperties(max_commit_retries=_COMMIT_RETRIES),
             **how,
         )
@@ -213,6 +234,19 @@ class Lake:
                 f"Cannot use the lake at {self.uri}: {reason}. What it holds is safe; "
                 "mend the cause and run again."
             ) from error
+
+
+def _is_older(delta: DeltaTable) -> bool:
+    return int(delta.metadata().configuration[_FORMAT_PROPERTY]) < FORMAT_VERSION
+
+
+def _stored_columns(delta: DeltaTable) -> set[str]:
+    return {field.name for field in delta.schema().fields}
+
+
+def _schema_mode(table: Table, delta: DeltaTable) -> Literal["merge"] | None:
+    """Merging adds new columns, and keeps those of a label that is no longer installed."""
+    return None if _stored_columns(delta) == set(table.columns) else "merge"
 
 
 def latest(rows: pl.LazyFrame, *keys: str) -> pl.LazyFrame:

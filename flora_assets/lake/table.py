@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import polars as pl
 
 Row: TypeAlias = dict[str, Any]
+Columns: TypeAlias = Mapping[str, tuple[pl.DataType, str]]
+"""Each column's type and description, by name."""
 
 TEXT, INTEGER, REAL, BOOLEAN = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
 TIMESTAMP = pl.Datetime("us", "UTC")
@@ -16,9 +18,11 @@ TIMESTAMP = pl.Datetime("us", "UTC")
 class Table:
     name: str
     description: str
-    columns: Mapping[str, tuple[pl.DataType, str]]
+    columns: Columns
     partition: str | None = "batch_id"
     """The column by which writers of different parts never conflict."""
+    own_columns: tuple[str, ...] = ()
+    """For a label's table: its columns other than those that every label has."""
 
     @property
     def schema(self) -> pl.Schema:

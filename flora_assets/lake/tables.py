@@ -1,19 +1,14 @@
-"""The tables of labeling."""
-
-from typing import TYPE_CHECKING
+"""The tables of ingest and labeling. Each label declares its own table with `label_table`."""
 
 import polars as pl
 
-from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, TIMESTAMP, Table
-
-if TYPE_CHECKING:  # The settings would add a tenth to `flora sql`.
-    from flora_assets.config.schema import LabelName
+from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, TIMESTAMP, Columns, Table
 
 _EPISODE = {"episode_id": (TEXT, "`<dataset>/<key>`.")}
 _DATASET = {"dataset": (TEXT, "The dataset's name.")}
 _BATCH = {"batch_id": (TEXT, "The batch, which is also the Dagster partition.")}
 _REVISION = {"revision": (TEXT, "A hash of the episode's video.")}
-_INTERVAL = {
+INTERVAL = {
     "start_s": (REAL, "Seconds on the episode's clock."),
     "end_s": (REAL, "The end, excluded."),
 }
@@ -94,7 +89,10 @@ COMPLETIONS = Table(
     {
         **_BATCH,
         **_DATASET,
-        "step": (TEXT, "`episodes`, `windows`, a label, `rubric:<name>`, `skills` or `clips`."),
+        "step": (
+            TEXT,
+            "`episodes`, `windows`, `skills`, `clips`, a label, or `<label>:<variant>`.",
+        ),
         "sequence": (INTEGER, "Counts the batch's rows."),
         **_VERSION,
         **_MODEL,
@@ -123,79 +121,14 @@ WINDOWS = Table(
     "A planned model window.",
     {
         **_EPISODE,
-        "kind": (TEXT, "`segments` or `dense`."),
-        **_INTERVAL,
+        "kind": (TEXT, "The label that planned it."),
+        **INTERVAL,
         "origin_s": (REAL, "Where the window begins, which may be before the episode does."),
         "core_start_s": (REAL, "The start of the part whose answer is kept."),
         "core_end_s": (REAL, "Its end."),
         **_VERSION,
         **_REVISION,
         **_BATCH,
-    },
-)
-SEGMENTS = Table(
-    "segments",
-    "An action; actions may overlap. A failed window is a row with no interval.",
-    {
-        **_EPISODE,
-        "segment_id": (TEXT, "Derived from the episode's revision and the interval."),
-        **_INTERVAL,
-        "open_start": (BOOLEAN, "No window saw it begin: start_s is where the view began."),
-        "open_end": (BOOLEAN, "No window saw it end: end_s is where the view ended."),
-        "unresolved_seam": (BOOLEAN, "It meets a seam where the windows disagree."),
-        "unknown_start_s": (REAL, "For a failed window, the start of the time left unlabeled."),
-        "unknown_end_s": (REAL, "Its end."),
-        **_PROVENANCE,
-    },
-)
-CAPTIONS = Table(
-    "captions",
-    "An action's instruction: the intended action, the objects and the working hand.",
-    {
-        **_EPISODE,
-        "segment_id": (TEXT, "The action."),
-        "caption": (TEXT, "One imperative line."),
-        **_PROVENANCE,
-    },
-)
-OUTCOME_REWARDS = Table(
-    "outcome_rewards",
-    "An episode's result.",
-    {
-        **_EPISODE,
-        "score": (INTEGER, "1 (complete failure) to 5 (complete success)."),
-        "probabilities": (pl.List(REAL), "Of scores 1 to 5. Null without log-probabilities."),
-        "expected_score": (REAL, "The mean of that distribution."),
-        "reward": (REAL, "(expected_score - 1) / 4. Not a calibrated probability of success."),
-        "rationale": (TEXT, "The model's reason, if asked for."),
-        **_PROVENANCE,
-    },
-)
-DENSE_REWARDS = Table(
-    "dense_rewards",
-    "A run of equal execution quality. An episode's runs tile it.",
-    {
-        **_EPISODE,
-        **_INTERVAL,
-        "quality": (INTEGER, "1 failure, 2 suboptimal, 3 normal. Null where it is unknown."),
-        "rationale": (TEXT, "Why it is not normal."),
-        "progress_start": (REAL, "Progress at start_s, from 0 to 1. Null where quality is."),
-        "progress_end": (REAL, "Progress at end_s; it is linear in between."),
-        **_PROVENANCE,
-    },
-)
-RUBRIC_REWARDS = Table(
-    "rubric_rewards",
-    "An episode under a rubric.",
-    {
-        **_EPISODE,
-        "rubric": (TEXT, "The rubric's name."),
-        "step_scores": (pl.List(REAL), "The medoid sample's points, one a step."),
-        "total": (REAL, "Their sum, from 0 to 1."),
-        "samples": (INTEGER, "Answers asked for."),
-        "valid_samples": (INTEGER, "Answers that parsed."),
-        "agreement": (REAL, "1 less the medoid's mean L1 distance to the others. Null for one."),
-        **_PROVENANCE,
     },
 )
 MODEL_CALLS = Table(
@@ -205,7 +138,7 @@ MODEL_CALLS = Table(
         **_EPISODE,
         "role": (TEXT, "`segmenter`, `captioner` or `rewarder`."),
         "kind": (TEXT, "The label, or `seam` for a window that refines one."),
-        **_INTERVAL,
+        **INTERVAL,
         "model": _MODEL["model"],
         "attempt": (INTEGER, "From 1."),
         **_STATUS,
@@ -232,10 +165,11 @@ PINS = Table(
     partition=None,
 )
 
-LABEL_TABLES: dict["LabelName", Table] = {
-    "segments": SEGMENTS,
-    "captions": CAPTIONS,
-    "outcome": OUTCOME_REWARDS,
-    "dense": DENSE_REWARDS,
-    "rubric": RUBRIC_REWARDS,
-}
+
+def label_table(name: str, description: str, columns: Columns) -> Table:
+    """Declare a label's table: these columns, with the episode's id, status and provenance."""
+    if shared := sorted(set(columns) & {*_EPISODE, *_PROVENANCE}):
+        raise ValueError(f"every label's table already has the column {shared[0]}")
+    return Table(
+        name, description, {**_EPISODE, **columns, **_PROVENANCE}, own_columns=tuple(columns)
+    )

@@ -1,37 +1,60 @@
-"""DuckDB over a lake."""
+"""DuckDB views over a lake."""
 
 import re
 from pathlib import Path
 
 import duckdb
 
-from flora_assets.lake.catalog import TABLES
+from flora_assets.lake.catalog import all_tables
+from flora_assets.lake.label_views import (
+    LABEL_ROWS_DESCRIPTION,
+    label_views_sql,
+    outdated_labels_sql,
+)
 from flora_assets.lake.store import Lake
+from flora_assets.registry import LABELS
 
 _SQL = Path(__file__).parent.parent / "sql"
 
 
 def connect(lake: Lake | str | Path) -> duckdb.DuckDBPyConnection:
-    """The lake's views as of now, and each table's whole history as `stored_<table>`."""
+    """Open the lake's views as of now. `stored_<table>` has each table's whole history."""
     lake = lake if isinstance(lake, Lake) else Lake.open(lake)
     # No extension is fetched, so that SQL works offline.
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "python_enable_replacements": False}
     )
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    for table in TABLES:
+    for table in all_tables():
         connection.register(f"stored_{table.name}", lake.scan(table))
-    for path in sorted((_SQL / "views").glob("*.sql")):
-        connection.execute(path.read_text())
+    episodes, *later = _view_files()
+    for statements in (outdated_labels_sql(), episodes, label_views_sql(), *later):
+        connection.execute(statements)
     return connection
 
 
 def view_descriptions() -> dict[str, str]:
-    """Each view, with the comment above it."""
-    text = "\n".join(path.read_text() for path in sorted((_SQL / "views").glob("*.sql")))
-    views = re.findall(r"((?:^-- .*\n)+)CREATE TEMP VIEW (\w+)", text, re.MULTILINE)
-    return {name: " ".join(comment.replace("-- ", "").split()) for comment, name in views}
+    """Return what a row of each view is."""
+    episodes, *later = map(_described_views, _view_files())
+    labels = {label.table.name: label.table.description for label in LABELS.values()}
+    described = episodes | labels | {"label_rows": LABEL_ROWS_DESCRIPTION}
+    return described | {name: text for views in later for name, text in views.items()}
 
 
 def named_queries() -> dict[str, str]:
+    """Return the SQL of each query that `flora sql NAME` runs."""
     return {path.stem: path.read_text() for path in sorted((_SQL / "queries").glob("*.sql"))}
+
+
+def query_descriptions() -> dict[str, str]:
+    """Return what each named query shows, from the comment on its first line."""
+    return {name: sql.partition("\n")[0][3:] for name, sql in named_queries().items()}
+
+
+def _view_files() -> list[str]:
+    return [path.read_text() for path in sorted((_SQL / "views").glob("*.sql"))]
+
+
+def _described_views(sql: str) -> dict[str, str]:
+    views = re.findall(r"((?:^-- .*\n)+)CREATE TEMP VIEW (\w+)", sql, re.MULTILINE)
+    return {name: " ".join(comment.replace("-- ", "").split()) for comment, name in views}

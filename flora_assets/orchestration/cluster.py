@@ -6,8 +6,10 @@ from typing import Any
 import dagster as dg
 from dagster_k8s import k8s_job_executor
 
-from flora_assets.config.schema import ROLES, GpuPods
+from flora_assets.assets.labels import labels_by_op
+from flora_assets.config.schema import GpuPods
 from flora_assets.definitions import definitions
+from flora_assets.registry import LABELS
 from flora_assets.resources.options import current_settings
 
 
@@ -39,18 +41,19 @@ def _gpu_pod(gpus: int, pods: GpuPods) -> dict[str, Any]:
 
 
 @dg.configured(k8s_job_executor, config_schema={})
-def job_an_op(_: object) -> dict[str, Any]:
+def job_per_op(_: object) -> dict[str, Any]:
     """flora.toml is read as each run starts."""
     settings = current_settings()
-    models = {role: settings.model(role) for role in ROLES}
+    roles = {op: LABELS[labels[0]].role for op, labels in labels_by_op().items()}
+    models = {op: settings.model(role) for op, role in roles.items() if role}
     return {
         "service_account_name": "flora",  # A step has no business creating Jobs.
         "per_step_k8s_config": {
-            role: _gpu_pod(model.gpus, settings.gpu_pods)
-            for role, model in models.items()
+            op: _gpu_pod(model.gpus, settings.gpu_pods)
+            for op, model in models.items()
             if model.backend == "vllm"
         },
     }
 
 
-defs = definitions(job_an_op)
+defs = definitions(job_per_op)

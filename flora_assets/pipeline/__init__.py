@@ -1,1 +1,1 @@
-"""The work that assets and commands do on a lake, free of Dagster."""
+"""Planning what is due, running one step on one batch, and estimating the cost. No Dagster."""

@@ -1,52 +1,76 @@
-"""What is left to do, by the lake alone."""
+"""What is left to do, judged from the lake alone."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
 
 from flora_assets.ingest.datasets import Dataset
-from flora_assets.labels.captions import Captions
-from flora_assets.labels.registry import labeler_for
+from flora_assets.ingest.episodes import EPISODES_VERSION
+from flora_assets.labels.base import Inputs
+from flora_assets.labels.catalog import make_label
+from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS
-from flora_assets.pipeline.survey import EPISODES_VERSION, windows_version
+from flora_assets.pipeline.windows import windows_version
+from flora_assets.registry import LABELS
 
 Backlog = dict[str, list[str]]
-"""Steps by batch, each after those that it reads."""
+"""Steps by batch. Each step comes after those that it reads."""
 
 
 def backlog(
     lake: Lake, dataset: Dataset, steps: Sequence[str], *, retry_failed: bool = False
 ) -> Backlog:
-    """Steps that never finished, or whose active version is not the dataset's."""
+    """Return the steps that never finished, or whose last version is not the dataset's."""
     present = latest(lake.scan(ARRIVALS).filter(dataset=dataset.name), "episode_id")
     batches = lake.collect(present.filter(removed=False).select("batch_id").unique())
     done: dict[str, dict[str, Row]] = defaultdict(dict)
-    active = latest(lake.scan(COMPLETIONS).filter(dataset=dataset.name), "batch_id", "step")
-    for completion in lake.collect(active.drop("settings")).to_dicts():
+    last = latest(lake.scan(COMPLETIONS).filter(dataset=dataset.name), "batch_id", "step")
+    for completion in lake.collect(last.drop("settings")).to_dicts():
         done[completion["batch_id"]][completion["step"]] = completion
-    versions = {"episodes": EPISODES_VERSION, "windows": windows_version(dataset)}
-    versions |= {
-        step: labeler_for(spec).version for step, spec in dataset.specs.items() if step in steps
-    }
+    fixed = {"episodes": EPISODES_VERSION, "windows": windows_version(dataset)}
+    wanted = [step for step, spec in dataset.specs.items() if step in steps and spec.is_runnable]
+
+    @cache
+    def version(step: str, input_versions: tuple[str, ...]) -> str:
+        inputs = Inputs(versions=input_versions)
+        return fixed.get(step) or make_label(dataset.specs[step], inputs).version
+
     pending = {
-        batch: _pending(dataset, versions, done[batch], retry_failed)
+        batch: _pending([*fixed, *wanted], version, done[batch], retry_failed)
         for batch in sorted(batches["batch_id"])
     }
     return {batch: steps for batch, steps in pending.items() if steps}
 
 
+def input_steps(step: str, among: Iterable[str]) -> list[str]:
+    """Return those of the steps whose rows this step reads, in a fixed order."""
+    label = label_of(step)
+    reads = LABELS[label].reads if label in LABELS else ()
+    return sorted(other for other in among if label_of(other) in reads)
+
+
+def has_newer_inputs(step: str, done: Mapping[str, Row]) -> bool:
+    """Return whether a step that this one reads has run since it did."""
+    return any(done[each]["sequence"] > done[step]["sequence"] for each in input_steps(step, done))
+
+
 def _pending(
-    dataset: Dataset, versions: dict[str, str], done: dict[str, Row], retry_failed: bool
+    steps: Collection[str],
+    version: Callable[[str, tuple[str, ...]], str],
+    done: dict[str, Row],
+    retry_failed: bool,
 ) -> list[str]:
     pending: list[str] = []
-    for step, version in versions.items():
-        if step == "captions" and step in done:
-            segments = done["segments"]
-            outdated = "segments" in pending or segments["sequence"] > done[step]["sequence"]
-            of_active = Captions(dataset.specs[step], segments_version=segments["label_version"])
-            version = "" if outdated else of_active.version
-        is_current = step in done and done[step]["label_version"] == version
-        if not is_current or (retry_failed and step in dataset.specs and done[step]["failures"]):
+    for step in steps:
+        inputs = tuple(done[each]["label_version"] for each in input_steps(step, done))
+        if (
+            step not in done
+            or input_steps(step, pending)
+            or has_newer_inputs(step, done)
+            or done[step]["label_version"] != version(step, inputs)
+            or (retry_failed and label_of(step) in LABELS and done[step]["failures"])
+        ):
             pending.append(step)
     return pending

@@ -1,54 +1,76 @@
-"""A batch's active labels, as the steps that follow labeling read them."""
+"""Loading a batch's current labels, for the steps that come after labeling."""
 
+import json
 from collections import defaultdict
 from dataclasses import dataclass
 
 import polars as pl
 
-from flora_assets.config.schema import LabelName
 from flora_assets.ingest.batch import Batch
+from flora_assets.labels.batch_labels import NOT_FAILED, BatchLabels
+from flora_assets.labels.spec import LabelSpec, label_of
 from flora_assets.lake.curation_tables import DERIVED_STEPS
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES, LABEL_TABLES
-from flora_assets.quality.labels import NOT_EXCUSED, BatchLabels
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES
+from flora_assets.pipeline.backlog import has_newer_inputs
+from flora_assets.registry import LABELS
 
 _IS_LABELING = ~pl.col("step").is_in(DERIVED_STEPS)
 
 
 @dataclass(frozen=True)
 class CurrentLabels:
+    """The version of each label that was completed last on a batch."""
+
     labels: BatchLabels
     completions: dict[str, list[Row]]
     """By label."""
     sequence: int
-    """The last of them. Whatever records an earlier one is out of date."""
+    """The batch's last completion. Clips and checks that record a lower one are out of date."""
 
 
 def label_sequences(lake: Lake, dataset: str) -> dict[str, int]:
-    """By batch."""
+    """Return the sequence number of each batch's last labeling step."""
     done = lake.scan(COMPLETIONS).filter(_IS_LABELING, dataset=dataset).group_by("batch_id")
     return dict(sorted(lake.collect(done.agg(pl.max("sequence"))).rows()))
 
 
-def current_labels(batch: Batch) -> CurrentLabels:
-    batch.require("episodes")
+def last_completions(batch: Batch) -> dict[str, Row]:
+    """Return the last completion of each of a batch's labeling steps."""
     own = batch.lake.scan(COMPLETIONS).filter(_IS_LABELING, batch_id=batch.batch_id)
-    steps = batch.lake.collect(latest(own, "step").sort("step")).to_dicts()
+    rows = batch.lake.collect(latest(own, "step").sort("step")).to_dicts()
+    return {row["step"]: row for row in rows}
+
+
+def completed_rows(batch: Batch, label: str, completions: list[Row]) -> pl.DataFrame:
+    """Read the rows that these completions of one label wrote."""
+    is_wanted = pl.col("label_version").is_in([row["label_version"] for row in completions])
+    return batch.lake.read(LABELS[label].table, is_wanted, batch_id=batch.batch_id)
+
+
+def completed_spec(completion: Row) -> LabelSpec:
+    """Return the spec that a label's completion ran with."""
+    return LabelSpec.from_identity(label_of(completion["step"]), json.loads(completion["settings"]))
+
+
+def current_labels(batch: Batch) -> CurrentLabels:
+    """Load a batch's labels as the views show them."""
+    batch.require("episodes")
+    last = last_completions(batch)
     done: dict[str, list[Row]] = defaultdict(list)
-    for step in steps:
-        done[step["step"].partition(":")[0]].append(step)
-    return CurrentLabels(_read_labels(batch, done), done, max(step["sequence"] for step in steps))
-
-
-def _read_labels(batch: Batch, done: dict[str, list[Row]]) -> BatchLabels:
-    lake, specs = batch.lake, batch.dataset.specs
+    for step, completion in last.items():
+        name = label_of(step)
+        # A label of actions stays valid for the actions that are still there.
+        if name in LABELS and (LABELS[name].per == "action" or not has_newer_inputs(step, last)):
+            done[name].append(completion)
     members = ARRIVALS.frame(batch.members).select("episode_id", "task", "embodiment")
-    episodes = members.join(lake.read(EPISODES, batch_id=batch.batch_id), "episode_id", "left")
-    tables: dict[LabelName, pl.DataFrame] = {}
-    for label, table in LABEL_TABLES.items():
-        if versions := [step["label_version"] for step in done[label]]:
-            is_active = pl.col("label_version").is_in(versions)
-            tables[label] = lake.read(table, is_active, batch_id=batch.batch_id)
-    rubrics = (specs[step["step"]].rubric for step in done["rubric"] if step["step"] in specs)
-    return BatchLabels(episodes.filter(NOT_EXCUSED), tables, list(filter(None, rubrics)))
+    episodes = members.join(
+        batch.lake.read(EPISODES, batch_id=batch.batch_id), "episode_id", "left"
+    )
+    labels = BatchLabels(
+        episodes.filter(NOT_FAILED),
+        {name: completed_rows(batch, name, rows) for name, rows in done.items()},
+        [completed_spec(row) for rows in done.values() for row in rows],
+    )
+    return CurrentLabels(labels, done, max(row["sequence"] for row in last.values()))

@@ -1,4 +1,4 @@
-"""Putting questions about many episodes to one model, and keeping every answer."""
+"""Asking one model about many episodes at once, and storing every answer."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -7,24 +7,26 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from flora_assets.config.schema import Model
+from flora_assets.context import RunContext
 from flora_assets.inference.answers import CallLog, stored_answers
 from flora_assets.inference.client import InferenceClient
 from flora_assets.inference.question import Question
+from flora_assets.interrupts import deferred_signals
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.pipeline.context import RunContext
-from flora_assets.pipeline.dispatch import current_dispatcher
-from flora_assets.pipeline.interrupts import deferred_signals
 from flora_assets.video.recording import Recording
 
 Ask = Callable[[Recording, Sequence[Question[Any]]], Awaitable[list[Any]]]
+"""Returns each question's parsed answer, or its `Failure`."""
 BatchRecording = tuple[str, Recording]
-"""With its batch."""
+"""A recording, after the id of its batch."""
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class InferenceJob:
+    """Which model to ask, and what to call the work in progress reports."""
+
     title: str
     role: str
     model: Model
@@ -35,46 +37,46 @@ def run_inference(
     episodes: Sequence[BatchRecording],
     job: InferenceJob,
     run: RunContext,
-    inquire: Callable[[Ask, Recording], Awaitable[Result]],
+    process: Callable[[Ask, Recording], Awaitable[Result]],
 ) -> list[Result]:
-    """What `inquire` makes of each episode. All are in flight together."""
-    model, progress, dispatcher = job.model, run.progress, current_dispatcher()
+    """Call `process` on all episodes concurrently, and return its results in their order."""
+    model, progress, coordinator = job.model, run.progress, run.coordinator
     batch_of = {recording.episode_id: batch_id for batch_id, recording in episodes}
-    meter = run.budget.meter(lake, model)
+    costs = run.budget.tracker(lake, model)
     revisions = {recording.revision for _, recording in episodes}
 
     def log(call: Row) -> None:
         calls.add(call | {"batch_id": batch_of[call["episode_id"]], "role": job.role})
+        run.budget.calls += 1
         progress.call_done()
 
-    async def one(client: InferenceClient, recording: Recording) -> Result:
-        result = await inquire(client.ask, recording)
+    async def process_one(client: InferenceClient, recording: Recording) -> Result:
+        result = await process(client.ask, recording)
         progress.episode_done()
         return result
 
-    async def every() -> list[Result]:
-        cancel_on_signal()
-        limiter = dispatcher.limiter(job.role, model)
+    async def process_all() -> list[Result]:
+        limiter = coordinator.limiter(job.role, model)
         client = InferenceClient(
-            model, stored, log, meter, progress.warn, retry_failed=run.retry_failed, limiter=limiter
+            model, stored, log, costs, limiter, progress.warn, retry_failed=run.retry_failed
         )
         async with aclosing(client):
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(one(client, recording)) for _, recording in episodes]
+                tasks = [group.create_task(process_one(client, each)) for _, each in episodes]
             client.blame_server_if_all_refused()
         return [task.result() for task in tasks]
 
-    # Batches that hold one recording take turns, so that the second finds the first one's answers.
-    with dispatcher.claim({(job.role, revision) for revision in revisions}):
+    # If two batches hold the same recording, the second waits and reuses the first one's answers.
+    with coordinator.lock({(job.role, revision) for revision in revisions}):
         stored = stored_answers(lake, revisions, model.name)
         progress.begin(job.title, len(episodes))
-        with deferred_signals() as cancel_on_signal, CallLog(lake).saving() as calls:
+        with deferred_signals(coordinator.cancel), CallLog(lake).saving() as calls:
             try:
-                return dispatcher.run(every)
+                return coordinator.run(process_all())
             except BaseExceptionGroup as errors:
                 raise _first(errors) from None
 
 
 def _first(error: BaseException) -> BaseException:
-    """Requests in flight fail together, for one reason."""
+    """Return a group's first error. Concurrent requests fail together, for the same reason."""
     return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -1,93 +1,110 @@
-"""Labeling a batch: plan, ask, assemble, write."""
+"""Running labeling steps on one batch, and writing their rows."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
 from flora_assets.config.schema import Model
+from flora_assets.context import RunContext
 from flora_assets.errors import SpendingCapError
 from flora_assets.inference.question import Question
 from flora_assets.ingest.batch import Batch, StepOutput
 from flora_assets.ingest.datasets import save_dataset
-from flora_assets.labels.captions import Captions, segments_by_episode
-from flora_assets.labels.registry import AnyLabeler, labeler_for
-from flora_assets.labels.spec import LabelSpec
+from flora_assets.labels.base import ComputedLabel, Inputs
+from flora_assets.labels.catalog import AnyLabel, AnyModelLabel, make_label
+from flora_assets.labels.model_label import ModelLabel
+from flora_assets.labels.spec import LabelSpec, label_of
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import LABEL_TABLES, SEGMENTS
-from flora_assets.pipeline.context import RunContext
+from flora_assets.pipeline.backlog import input_steps
+from flora_assets.pipeline.current_labels import completed_rows, last_completions
 from flora_assets.pipeline.inference import Ask, InferenceJob, run_inference
+from flora_assets.registry import LABELS
+from flora_assets.sources.frames import DECODERS
 from flora_assets.video.recording import Recording
 
 
-def label_batch(batch: Batch, steps: Sequence[str], run: RunContext) -> Iterator[StepOutput]:
-    """Steps that use one model are asked together, and so share one decode."""
-    by_model: dict[Model, list[AnyLabeler]] = defaultdict(list)
+def run_steps(batch: Batch, steps: Sequence[str], run: RunContext) -> Iterator[StepOutput]:
+    """Run steps that do not read each other. Those with the same model share one decode."""
+    by_model: dict[Model, list[AnyModelLabel]] = defaultdict(list)
     for step in steps:
-        spec = batch.dataset.specs[step]
-        by_model[spec.model].append(batch_labeler(batch, spec))
-    for labelers in by_model.values():
+        label = load_label(batch, batch.dataset.specs[step])
+        if isinstance(label, ModelLabel):
+            by_model[label.spec.model].append(label)
+        else:
+            assert isinstance(label, ComputedLabel)
+            yield _write(batch, label, _compute(batch, label, run))
+    for labels in by_model.values():
         try:
-            results = _label(batch, labelers, run)
+            results = _ask(batch, labels, run)
         except SpendingCapError as stop:
-            if not stop.is_daily:  # Or the next backfill would spend what the cap forbade.
+            if not stop.is_daily:  # Otherwise the next backfill would spend what the cap forbade.
                 save_dataset(batch.lake, batch.dataset.model_copy(update={"paused": True}))
             raise
-        for labeler, rows in zip(labelers, results, strict=True):
-            spec = labeler.spec
-            if any(row["status"] == "missing" for row in rows):
-                batch.require_source()
-            yield batch.write(LABEL_TABLES[spec.label], spec.step, labeler.version, rows, spec)
+        for label, rows in zip(labels, results, strict=True):
+            yield _write(batch, label, rows)
 
 
-def batch_labeler(batch: Batch, spec: LabelSpec) -> AnyLabeler:
-    if spec.label != "captions":
-        return labeler_for(spec)
-    version = batch.require("segments")
-    rows = batch.lake.read(SEGMENTS, batch_id=batch.batch_id, label_version=version, status="ok")
-    return Captions(spec, segments_by_episode(rows.to_dicts()), version)
-
-
-def _label(batch: Batch, labelers: list[AnyLabeler], run: RunContext) -> list[list[Row]]:
-    spec = labelers[0].spec
-    episodes = run_inference(
-        batch.lake,
-        [(batch.batch_id, recording) for recording in batch.recordings],
-        InferenceJob(
-            ", ".join(dict.fromkeys(e.spec.label for e in labelers)), spec.role, spec.model
-        ),
-        run,
-        lambda ask, recording: label_episode(ask, labelers, recording),
-    )
-    return [[row for rows in episodes for row in rows[i]] for i in range(len(labelers))]
+def load_label(batch: Batch, spec: LabelSpec) -> AnyLabel:
+    """Return a spec's label, with the batch's current rows of the labels that it reads."""
+    if not (reads := LABELS[spec.label].reads):
+        return make_label(spec)
+    done = last_completions(batch)
+    inputs = [done[step] for step in input_steps(spec.step, done)]
+    rows = {}
+    for name in reads:
+        own = [completion for completion in inputs if label_of(completion["step"]) == name]
+        if not own and not LABELS[name].variant_column:
+            batch.require(name)
+        rows[name] = completed_rows(batch, name, own).to_dicts() if own else []
+    return make_label(spec, Inputs.of(rows, (row["label_version"] for row in inputs)))
 
 
 async def label_episode(
-    ask: Ask, labelers: Sequence[AnyLabeler], recording: Recording
+    ask: Ask, labels: Sequence[AnyModelLabel], recording: Recording
 ) -> list[list[Row]]:
-    """Each labeler's rows."""
+    """Ask all the labels' questions about one episode, and return each label's rows."""
 
     async def answer(plans: list[list[Question[Any]]]) -> list[list[Any]]:
-        results = iter(await ask(recording, [q for plan in plans for q in plan]))
+        results = iter(await ask(recording, [question for plan in plans for question in plan]))
         return [list(islice(results, len(plan))) for plan in plans]
 
-    planned = await answer([labeler.plan(recording) for labeler in labelers])
-    pairs = list(zip(labelers, planned, strict=True))
-    followed = await answer([labeler.follow_up(recording, results) for labeler, results in pairs])
+    planned = await answer([label.questions(recording) for label in labels])
+    pairs = list(zip(labels, planned, strict=True))
+    followed = await answer(
+        [label.follow_up(recording, results) if results else [] for label, results in pairs]
+    )
     return [
-        [
-            _provenance(labeler.spec, recording) | row
-            for row in labeler.assemble(recording, results + more)
-        ]
-        for (labeler, results), more in zip(pairs, followed, strict=True)
+        label.rows(recording, results + more)
+        for (label, results), more in zip(pairs, followed, strict=True)
     ]
 
 
-def _provenance(spec: LabelSpec, recording: Recording) -> Row:
-    return {
-        "episode_id": recording.episode_id,
-        "revision": recording.revision,
-        "status": "ok",
-        "model": spec.model.name,
-        "prompt_version": spec.prompt_version,
-    }
+def _ask(batch: Batch, labels: list[AnyModelLabel], run: RunContext) -> list[list[Row]]:
+    title = ", ".join(dict.fromkeys(label.name for label in labels))
+    episodes = run_inference(
+        batch.lake,
+        [(batch.batch_id, recording) for recording in batch.recordings],
+        InferenceJob(title, labels[0].role, labels[0].spec.model),
+        run,
+        lambda ask, recording: label_episode(ask, labels, recording),
+    )
+    return [[row for rows in episodes for row in rows[i]] for i in range(len(labels))]
+
+
+def _compute(batch: Batch, label: ComputedLabel[Any], run: RunContext) -> list[Row]:
+    run.progress.begin(label.name, len(batch.recordings))
+    rows = []
+    with ThreadPoolExecutor(DECODERS) as threads:
+        for episode_rows in threads.map(label.rows, batch.recordings):
+            run.coordinator.raise_if_cancelled()
+            rows += episode_rows
+            run.progress.episode_done()
+    return rows
+
+
+def _write(batch: Batch, label: AnyLabel, rows: list[Row]) -> StepOutput:
+    if any(row["status"] == "missing" for row in rows):
+        batch.require_source()
+    return batch.write(label.table, label.spec.step, label.version, rows, label.spec)

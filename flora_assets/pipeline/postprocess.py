@@ -11,12 +11,12 @@ from flora_assets.curation.reviewed import with_corrections
 from flora_assets.identity import digest
 from flora_assets.ingest.batch import Batch, StepOutput
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
-from flora_assets.lake.curation_tables import CLIPS, DERIVED_STEPS, SKILLS
+from flora_assets.lake.curation_tables import DERIVED_STEPS, SKILLS, clips_table
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import COMPLETIONS, EPISODES
-from flora_assets.pipeline.checking import unchecked
+from flora_assets.pipeline.checks import unchecked
 from flora_assets.pipeline.current_labels import current_labels, label_sequences
 from flora_assets.pipeline.staleness import curation_settings
 
@@ -41,14 +41,16 @@ def apply_curation_settings(lake: Lake, settings: Settings) -> list[Dataset]:
 
 
 def pending_postprocessing(lake: Lake, dataset: Dataset) -> list[PostprocessJob]:
-    own = lake.scan(COMPLETIONS).filter(dataset=dataset.name, step=CLIPS.name)
+    own = lake.scan(COMPLETIONS).filter(dataset=dataset.name, step="clips")
     built = dict(lake.collect(latest(own, "batch_id").select("batch_id", "label_version")).rows())
     rules, due, pending = _rules_version(dataset), unchecked(lake, dataset), []
     reviews = dict(lake.collect(lake.scan(REVIEWS).group_by("batch_id").len()).rows())
     for batch, sequence in label_sequences(lake, dataset.name).items():
         version = digest(rules, sequence, reviews.get(batch, 0), length=16)
-        steps = DERIVED_STEPS * (built.get(batch) != version)
-        if steps := steps + (CHECK_RESULTS.name,) * (batch in due):
+        steps: tuple[str, ...] = DERIVED_STEPS if built.get(batch) != version else ()
+        if batch in due:
+            steps += (CHECK_RESULTS.name,)
+        if steps:
             key = f"{batch}:{digest(version, built.get(batch), due.get(batch), length=16)}"
             pending.append(PostprocessJob(batch, steps, key))
     return pending
@@ -62,11 +64,11 @@ def write_skills_and_clips(batch: Batch) -> tuple[StepOutput, StepOutput]:
     state = _rules_version(batch.dataset), active.sequence, reviews.filter(is_own).height
     version = digest(*state, length=16)
     stamp = {"labels_sequence": active.sequence}
-    rows = skill_rows(active.labels, batch.dataset.taxonomy)
-    skills = batch.write(SKILLS, SKILLS.name, version, [row | stamp for row in rows])
+    known = skill_rows(active.labels, batch.dataset.taxonomy)
+    skills = batch.write(SKILLS, SKILLS.name, version, [row | stamp for row in known])
     reviewed = with_corrections(active.labels, by_revision(reviews))
-    rows = clip_rows(active.labels, reviewed, batch.dataset.taxonomy)
-    return skills, batch.write(CLIPS, CLIPS.name, version, [row | stamp for row in rows])
+    rows = clip_rows(active.labels, reviewed, batch.dataset.taxonomy, known)
+    return skills, batch.write(clips_table(), "clips", version, [row | stamp for row in rows])
 
 
 def _rules_version(dataset: Dataset) -> str:

@@ -1,1 +1,1 @@
-"""Checks of a batch's labels, with no I/O."""
+"""Running the quality checks, comparing batches with a baseline, and releasing held data."""

@@ -10,11 +10,12 @@ import polars as pl
 from flora_assets.config.checks import CheckSettings
 from flora_assets.errors import UsageError
 from flora_assets.ingest.batch import Batch
+from flora_assets.labels.checks import Check, DriftMeasure
 from flora_assets.lake.quality_tables import ACCEPTANCES, BASELINES, CHECK_RESULTS
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
-from flora_assets.quality.catalog import Check, CheckResult
-from flora_assets.quality.drift import MEASURES, Profile, Shares, compare
+from flora_assets.quality.catalog import CheckResult
+from flora_assets.quality.drift import Profile, Shares, compare
 
 _BATCH_NUMBER = pl.col("batch_id").str.extract(r"(\d+)$").cast(pl.Int64)
 _WORST_FIRST = ("failed", "too_little_data", "passed")
@@ -35,8 +36,11 @@ def pinned(lake: Lake, dataset: str) -> list[str]:
     return [result_id for row in rows.to_dicts() for result_id in row["result_ids"]]
 
 
-def pin(lake: Lake, dataset: str, batches: Sequence[str] | None) -> None:
-    """Make these batches' labels, as last checked, the baseline: all for none, rolling for None."""
+def pin(lake: Lake, dataset: str, batches: Sequence[str] | None) -> list[str]:
+    """Make these batches' labels, as last checked, the baseline. Return the batches.
+
+    An empty list pins every batch; `None` restores the rolling baseline.
+    """
     results = _drift_results(lake, dataset).sort("checked_at")
     rows = lake.collect(results.select("batch_id", "asset", "result_id"))
     rows = rows.unique(["batch_id", "asset"], keep="last", maintain_order=True)
@@ -52,9 +56,12 @@ def pin(lake: Lake, dataset: str, batches: Sequence[str] | None) -> None:
         return [row | {"written_at": datetime.now(UTC)}]
 
     lake.append_if_unchanged(BASELINES, next_row)
+    return sorted(chosen)
 
 
-def drift(batch: Batch, check: Check, subject: str, own: Profile) -> CheckResult:
+def drift(
+    batch: Batch, check: Check, measure: DriftMeasure, subject: str, own: Profile
+) -> CheckResult:
     """The worst finding among the batch's embodiments."""
     if not own:
         return CheckResult("failed", "there are no values")
@@ -73,7 +80,7 @@ def drift(batch: Batch, check: Check, subject: str, own: Profile) -> CheckResult
         sample, pooled = _gather(episodes, alike, embodiment, limits.drift_min_episodes)
         others = [each for each in reference if not _is_among(each, pooled)]
         baseline, _ = _gather([], others, embodiment, limits.drift_baseline_episodes)
-        finding = compare(MEASURES[check.reads[0]], sample, baseline, limits)
+        finding = compare(measure, sample, baseline, limits)
         findings.append(_explained(finding, embodiment, len(pooled)))
     return min(findings, key=lambda finding: _WORST_FIRST.index(finding.status))
 

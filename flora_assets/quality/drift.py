@@ -5,7 +5,6 @@ Each episode is one vector of shares, so that its correlated frames and actions 
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -13,9 +12,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from flora_assets.config.checks import CheckSettings
-from flora_assets.config.schema import LabelName
+from flora_assets.labels.batch_labels import BatchLabels
+from flora_assets.labels.checks import LENGTH_S, DriftMeasure
 from flora_assets.quality.catalog import CheckResult
-from flora_assets.quality.labels import BatchLabels
+from flora_assets.registry import LABELS
 
 Shares = Mapping[str, float]
 Profile = dict[str, list[dict[str, float]]]
@@ -25,42 +25,12 @@ _MOST_VERBS, _OTHER = 12, "(others)"
 _DRAWS = 40_000
 
 
-@dataclass(frozen=True)
-class Measure:
-    noun: str
-    category: pl.Expr
-    order: tuple[str, ...] = ()
-    """The categories, where they have an order."""
-    by_time: bool = False
-
-
-_LENGTH = pl.col("end_s") - pl.col("start_s")
-_LENGTHS = ("under 1 s", "1 to 2 s", "2 to 4 s", "4 to 8 s", "8 to 16 s", "over 16 s")
-_SCORES = tuple(f"score {score}" for score in range(1, 6))
-_QUALITIES = ("failure", "suboptimal", "normal")
-
-
-def _named(index: pl.Expr, names: tuple[str, ...]) -> pl.Expr:
-    return index.cast(pl.Int64).replace_strict(dict(enumerate(names)), default=None)
-
-
-MEASURES: dict[LabelName, Measure] = {
-    "segments": Measure(
-        "actions", _named((_LENGTH.clip(0.5, 16).log(2) + 1 + 1e-6).floor(), _LENGTHS), _LENGTHS
-    ),
-    "captions": Measure(
-        "captions", pl.col("caption").str.to_lowercase().str.extract(r"(\w{1,30})")
-    ),
-    "outcome": Measure("episodes", _named(pl.col("score") - 1, _SCORES), _SCORES),
-    "dense": Measure("time", _named(pl.col("quality") - 1, _QUALITIES), _QUALITIES, by_time=True),
-}
-
-
-def profile(label: LabelName, labels: BatchLabels) -> Profile:
-    measure, weight = MEASURES[label], pl.col("weight")
+def profile(measure: DriftMeasure, label: str, labels: BatchLabels) -> Profile:
+    """Return each episode's shares of the measure's categories."""
+    weight = pl.col("weight")
     shares = (
         labels.values(label)
-        .select("episode_id", category=measure.category, weight=_LENGTH if measure.by_time else 1)
+        .select("episode_id", category=measure.category, weight=LENGTH_S if measure.by_time else 1)
         .drop_nulls()
         .group_by("episode_id", "category")
         .agg(weight.sum())
@@ -77,7 +47,10 @@ def profile(label: LabelName, labels: BatchLabels) -> Profile:
 
 
 def compare(
-    measure: Measure, sample: Sequence[Shares], baseline: Sequence[Shares], limits: CheckSettings
+    measure: DriftMeasure,
+    sample: Sequence[Shares],
+    baseline: Sequence[Shares],
+    limits: CheckSettings,
 ) -> CheckResult:
     """Fails if the largest move of a share is one that chance would seldom give."""
     sizes = f"{len(sample):,} episodes against a baseline of {len(baseline):,}"
@@ -105,7 +78,7 @@ def compare(
     return CheckResult("failed" if has_moved else "passed", message, details=details)
 
 
-def _matrix(measure: Measure, episodes: list[Shares]) -> tuple[list[str], NDArray[np.float64]]:
+def _matrix(measure: DriftMeasure, episodes: list[Shares]) -> tuple[list[str], NDArray[np.float64]]:
     names = list(measure.order)
     if not names:
         totals = Counter[str]()
@@ -122,7 +95,7 @@ def _chance_move(covariance: NDArray[np.float64], limits: CheckSettings) -> floa
     """The largest move, over all categories, that two samples of one source seldom pass."""
     variances, axes = np.linalg.eigh(covariance)
     moves = axes * np.sqrt(variances.clip(0)) @ _normal_draws(len(variances))
-    rarity = limits.drift_false_alarms / len(MEASURES)
+    rarity = limits.drift_false_alarms / sum(1 for label in LABELS.values() if label.drift)
     return float(np.quantile(np.abs(moves).max(axis=0), 1 - rarity))
 
 

@@ -8,46 +8,34 @@ import great_expectations as gx
 import polars as pl
 from great_expectations import expectations as gxe
 from great_expectations.data_context.types import base as gx_settings
-from great_expectations.expectations.expectation import Expectation
 
+from flora_assets.labels.checks import Suite
 from flora_assets.quality.catalog import CheckResult
 
 
-def between(column: str, low: float | None, high: float | None, fault: str) -> Expectation:
-    return gxe.ExpectColumnValuesToBeBetween(
-        column=column, min_value=low, max_value=high, description=fault
-    )
-
-
-def holds(column: str, fault: str) -> Expectation:
-    return gxe.ExpectColumnValuesToBeInSet(column=column, value_set=[True], description=fault)
-
-
-def unique(column: str) -> Expectation:
-    return gxe.ExpectColumnValuesToBeUnique(column=column, description="a row is there twice")
-
-
-def mean_at_most(column: str, most: float, fault: str) -> Expectation:
-    return gxe.ExpectColumnMeanToBeBetween(column=column, max_value=most, description=fault)
-
-
-def validate(frame: pl.DataFrame, *expectations: Expectation) -> CheckResult:
-    """Most expectations pass on no rows and on nulls, so every suite forbids both."""
-    columns = list(dict.fromkeys(each.configuration.kwargs["column"] for each in expectations))
-    guards = [
+def validate(suite: Suite) -> CheckResult:
+    """Run a suite. Most expectations pass on no rows and on nulls, so this forbids both."""
+    frame = suite.frame
+    columns = list(dict.fromkeys(each.column for each in suite.expectations))
+    expectations = [
         gxe.ExpectTableRowCountToBeBetween(min_value=1, description="there are no rows"),
         *(
             gxe.ExpectColumnValuesToNotBeNull(column=name, description=f"{name} is missing")
             for name in columns
         ),
+        *(
+            getattr(gxe, each.kind)(column=each.column, description=each.fault, **each.arguments)
+            for each in suite.expectations
+        ),
     ]
     rows = _batches().get_batch({"dataframe": frame.select(columns).to_pandas()})
-    suite = gx.ExpectationSuite("checks", [*guards, *expectations])
-    results = rows.validate(suite, result_format="COMPLETE").results
-    return _finding(frame["episode_id"], results)
+    results = rows.validate(
+        gx.ExpectationSuite("checks", expectations), result_format="COMPLETE"
+    ).results
+    return _summarize(frame["episode_id"], results)
 
 
-def _finding(episode_ids: pl.Series, results: Sequence[Any]) -> CheckResult:
+def _summarize(episode_ids: pl.Series, results: Sequence[Any]) -> CheckResult:
     details, faults, culprits, blames_batch = [], [], set[str](), False
     for result in results:
         expectation, indices = result.expectation_config, result.result.get("unexpected_index_list")
@@ -61,8 +49,9 @@ def _finding(episode_ids: pl.Series, results: Sequence[Any]) -> CheckResult:
             }
         )
         if not result.success:
-            share = f" in {len(named)} of {episode_ids.n_unique()} episodes" * bool(named)
-            faults.append(expectation.description + share + (f" ({named[0]})" if named else ""))
+            total = episode_ids.n_unique()
+            where = f" in {len(named)} of {total} episodes ({named[0]})" if named else ""
+            faults.append(expectation.description + where)
             culprits |= set(named)
             blames_batch |= not named
     if not faults:

@@ -32,7 +32,7 @@ def open_instance(lake: Lake) -> dg.DagsterInstance:
     return dg.DagsterInstance.from_config(str(dagster_home(lake)))
 
 
-def open_uncaptured(lake: Lake) -> dg.DagsterInstance:
+def open_without_log_capture(lake: Lake) -> dg.DagsterInstance:
     """For runs in threads: capturing a step's output redirects the whole process's."""
     shipped = yaml.safe_load(_SETTINGS.read_text())
     overrides = {"compute_logs": shipped["compute_logs"]}

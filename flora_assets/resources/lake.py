@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 import dagster as dg
-from filelock import Timeout
+from filelock import FileLock, Timeout
 
 from flora_assets.ingest.batch import Batch
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.dispatch import current_dispatcher
 from flora_assets.resources.liveness import alive, lock
 
 
@@ -21,6 +20,7 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
 
     @property
     def location(self) -> str:
+        """The lake's path or URL."""
         return self.uri or os.environ.get("FLORA_LAKE", "flora-lake")
 
     @contextmanager
@@ -30,15 +30,21 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
             yield self
 
     @contextmanager
-    def claim(
+    def open_batch(
         self, context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext
     ) -> Iterator[Batch]:
-        """The run's batch. Runs on one machine take turns at an op, so neither pays twice."""
-        batch_id, dispatcher = context.partition_key, current_dispatcher()
-        turn = lock(context.instance, f"{batch_id}.{context.op_def.name}")
-        with dispatcher.aside(), ExitStack() as held:
-            while not turn.is_locked:
-                dispatcher.raise_if_cancelled()
+        """Load the run's batch, and lock it for this op so that two runs do not both pay for it."""
+        own = batch_lock(context.instance, context.partition_key, context.op_def.name)
+        coordinator = getattr(context.resources, "coordinator", None)
+        with ExitStack() as held:
+            while not own.is_locked:
+                if coordinator:
+                    coordinator.raise_if_cancelled()
                 with suppress(Timeout):
-                    held.enter_context(turn.acquire(timeout=1))
-            yield Batch.load(Lake.open(self.location), batch_id)
+                    held.enter_context(own.acquire(timeout=1))
+            yield Batch.load(Lake.open(self.location), context.partition_key)
+
+
+def batch_lock(instance: dg.DagsterInstance, batch_id: str, op_name: str) -> FileLock:
+    """Return the lock for one op on one batch. It covers this machine only."""
+    return lock(instance, f"{batch_id}.{op_name}")

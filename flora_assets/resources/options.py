@@ -7,7 +7,9 @@ import dagster as dg
 
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Settings
+from flora_assets.context import Coordinator
 from flora_assets.inference.budget import Budget
+from flora_assets.labels.spec import LabelSpec
 
 
 class RunOptions(dg.ConfigurableResource[None]):
@@ -15,10 +17,18 @@ class RunOptions(dg.ConfigurableResource[None]):
 
     retry_failed: bool = False
     """Ask again where every attempt so far gave a bad answer."""
+    steps: list[str] | None = None
+    """Run only these steps, such as `rubric:cup`. By default, all steps of the selected assets."""
     rubrics: list[str] | None = None
-    """Only the rubrics of these names; by default, all of the dataset's."""
+    """Run only the variants of these names. `steps` can do the same."""
     as_of: str | None = None
     """Mix from the lake as this manifest, `name@version`, read it."""
+
+    def includes(self, spec: LabelSpec) -> bool:
+        """Return whether the run should include this step."""
+        if spec.variant and self.rubrics is not None and spec.variant_name not in self.rubrics:
+            return False
+        return self.steps is None or spec.step in self.steps
 
 
 def current_settings() -> Settings:
@@ -35,3 +45,9 @@ def settings_resource(_: dg.InitResourceContext) -> Settings:
 @dg.resource(description="The run's spending, against the caps in flora.toml.")
 def budget_resource(_: dg.InitResourceContext) -> Budget:
     return Budget(current_settings().spending)
+
+
+@dg.resource(description="The request limits and locks that the run's steps share.")
+def coordinator_resource(_: dg.InitResourceContext) -> Coordinator:
+    """Give each run its own coordinator."""
+    return Coordinator()

@@ -8,8 +8,9 @@ import polars as pl
 
 from flora_assets.curation.clips import clip_rows
 from flora_assets.curation.corrections import Corrections, by_revision
-from flora_assets.curation.reviewed import Reviewed, label_rows, with_corrections
+from flora_assets.curation.reviewed import Reviewed, with_corrections
 from flora_assets.ingest.batch import Batch, find_recordings
+from flora_assets.labels.rubric import Rubrics
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -61,13 +62,13 @@ class EpisodeReview:
 
     def labels(self) -> Row:
         labels = self.active.labels
-        failed = label_rows(labels, "segments").filter(pl.col("status") != "ok")
+        failed = labels.stored_rows("segments").filter(pl.col("status") != "ok")
         steps = {
             rubric.name: [
                 {"action": step.action, "grading": [each.model_dump() for each in step.grading]}
                 for step in rubric.steps
             ]
-            for rubric in labels.rubrics
+            for rubric in Rubrics.in_batch(labels)
         }
         edits = {
             row["sequence"]: {
@@ -83,10 +84,10 @@ class EpisodeReview:
             ).to_dicts(),
             "runs": self.reviewed.runs.to_dicts(),
             "outcome": next(iter(self.reviewed.outcomes.to_dicts()), None),
-            "verdict": next(iter(label_rows(labels, "outcome").to_dicts()), None),
+            "verdict": next(iter(labels.stored_rows("outcome").to_dicts()), None),
             "rubrics": [
                 row | {"steps": steps.get(row["rubric"], [])}
-                for row in label_rows(labels, "rubric").sort("rubric").to_dicts()
+                for row in labels.stored_rows("rubric").sort("rubric").to_dicts()
             ],
             "is_complete": self.corrections.is_complete,
             "edits": list(edits.values()),

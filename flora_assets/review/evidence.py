@@ -1,6 +1,5 @@
 """What a model was shown and asked for a label, planned again from the label's own settings."""
 
-import json
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +7,14 @@ from typing import Any
 from flora_assets.inference.answers import stored_answers
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer
-from flora_assets.labels.spec import LabelSpec
+from flora_assets.labels.model_label import ModelLabel
+from flora_assets.labels.spec import label_of
 from flora_assets.lake.table import Row
-from flora_assets.pipeline.label import batch_labeler
+from flora_assets.pipeline.current_labels import completed_spec
+from flora_assets.pipeline.label import load_label
 from flora_assets.review.episode import EpisodeReview
 from flora_assets.video.clock import SECOND, micros
-from flora_assets.video.render import FramePlan
+from flora_assets.video.frame_plan import FramePlan
 
 
 @dataclass(frozen=True)
@@ -43,24 +44,20 @@ class Exchange:
 
 
 def exchanges(episode: EpisodeReview, step: str) -> list[Exchange]:
-    done = episode.active.completions.get(step.partition(":")[0], [])
-    made = next((each["settings"] for each in done if each["step"] == step), None)
-    if made is None:
+    done = episode.active.completions.get(label_of(step), [])
+    specs = [completed_spec(each) for each in done if each["step"] == step]
+    if not specs or not isinstance(label := load_label(episode.batch, specs[0]), ModelLabel):
         return []
-    was, recording = json.loads(made), episode.recording
-    spec = LabelSpec.model_validate(
-        was | {"label": step.partition(":")[0], "options": was["settings"]}
-    )
+    spec, recording = label.spec, episode.recording
     stored = stored_answers(episode.batch.lake, [recording.revision], spec.model.name)
-    labeler = batch_labeler(episode.batch, spec)
 
     def exchange(question: Question[Any]) -> Exchange:
         key = question.request.key(spec.model)
         return Exchange(key, spec.model.name, question, stored[key])
 
-    planned = [exchange(question) for question in labeler.plan(recording)]
+    planned = [exchange(question) for question in label.questions(recording)]
     results = [each.question.replay(each.attempts) or Failure("", "") for each in planned]
-    return [*planned, *map(exchange, labeler.follow_up(recording, results))]
+    return [*planned, *map(exchange, label.follow_up(recording, results) if results else ())]
 
 
 def about(found: list[Exchange], start_s: float, end_s: float) -> list[Exchange]:

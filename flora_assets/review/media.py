@@ -12,8 +12,9 @@ from flora_assets.ingest.batch import find_recordings
 from flora_assets.lake.store import Lake
 from flora_assets.sources.frames import decode, open_cameras
 from flora_assets.video.canvas import Canvas, row, thumbnail
+from flora_assets.video.frame_plan import FramePlan
 from flora_assets.video.recording import Camera, FrameReader, Recording
-from flora_assets.video.render import FramePlan, render
+from flora_assets.video.render import render
 
 CHUNK_FRAMES = 30
 _VIEW_PIXELS, _STAGE_PIXELS, _THUMBNAIL_WIDTH = 500_000, 800_000, 320

@@ -4,10 +4,10 @@ import time
 
 import dagster as dg
 
-from flora_assets.assets.jobs import label_batch
+from flora_assets.assets.jobs import LABEL_JOB
 from flora_assets.config.load import require_urls
 from flora_assets.config.schema import Settings
-from flora_assets.ingest.datasets import Dataset, save_dataset
+from flora_assets.ingest.datasets import Dataset
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
 from flora_assets.resources.lake import LakeResource
@@ -15,7 +15,7 @@ from flora_assets.sensors.launching import idle_backlog, run_requests, why_not_n
 
 
 @dg.sensor(
-    job=label_batch,
+    job_name=LABEL_JOB,
     minimum_interval_seconds=10,
     default_status=dg.DefaultSensorStatus.RUNNING,
     description="Seals the settled episodes of flora.toml's sources into batches, and labels them.",
@@ -38,7 +38,7 @@ def new_episodes(
         batch: steps
         for batch, steps in idle_backlog(context.instance, tables, datasets).items()
         if not context.instance.get_runs(
-            dg.RunsFilter(job_name=label_batch.name, tags={"dagster/partition": batch}), limit=1
+            dg.RunsFilter(job_name=LABEL_JOB, tags={"dagster/partition": batch}), limit=1
         )
     }
     return dg.SensorResult(
@@ -55,8 +55,6 @@ def _take_in(lake: Lake, settings: Settings) -> tuple[list[Dataset], list[str]]:
     plans, errors = plan_labeling(lake, settings.sources, settings, terms)
     going = [plan for plan in plans if not (plan.previous and plan.previous.paused)]
     for plan in going:
-        if plan.dataset != plan.previous:  # Or this would undo what a run has noted since.
-            save_dataset(lake, plan.dataset)
-        plan.changes.ingest(settings.batches, watch.max_wait_s)
+        plan.ingest(settings, watch.max_wait_s)
     paused = [f"A spending cap paused {o.dataset.name}." for o in plans if o not in going]
     return [plan.dataset for plan in going], [*map(str, errors), *paused]

@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from flora_assets.assets.jobs import label_batch
+from flora_assets.assets.jobs import LABEL_JOB
 from flora_assets.config.schema import Settings
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.store import Lake
@@ -12,7 +12,7 @@ from flora_assets.storage import is_reachable
 
 
 @dg.schedule(
-    job=label_batch,
+    job_name=LABEL_JOB,
     cron_schedule="*/15 * * * *",
     default_status=dg.DefaultScheduleStatus.RUNNING,
     description="Runs each batch's unfinished steps, with the settings that the lake remembers.",

@@ -4,12 +4,12 @@ import time
 
 import dagster as dg
 
-from flora_assets.assets.jobs import curate, finish_batch, request_postprocessing
+from flora_assets.assets.jobs import CURATE_JOB, POSTPROCESS_JOB, request_postprocessing
 from flora_assets.assets.reporting import add_batches
 from flora_assets.config.recipe import read_recipes
 from flora_assets.config.schema import Settings
 from flora_assets.identity import digest
-from flora_assets.lake.curation_tables import CLIPS
+from flora_assets.lake.curation_tables import clips_table
 from flora_assets.lake.quality_tables import ACCEPTANCES, CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS
@@ -20,7 +20,7 @@ from flora_assets.sensors.launching import MOST_RUNS_A_TICK, busy_batches
 
 
 @dg.sensor(
-    job=finish_batch,
+    job_name=POSTPROCESS_JOB,
     minimum_interval_seconds=10,
     default_status=dg.DefaultSensorStatus.RUNNING,
     description="Finishes each batch whose labels, thresholds, baseline or taxonomy have changed.",
@@ -42,7 +42,7 @@ def labeled_batches(
 
 
 @dg.sensor(
-    job=curate,
+    job_name=CURATE_JOB,
     minimum_interval_seconds=10,
     default_status=dg.DefaultSensorStatus.RUNNING,
     description="Refreshes the coverage and the manifests when clips, checks or recipes change.",
@@ -54,11 +54,13 @@ def changed_clips(
     if time.time() - float(refreshed_at or 0) < settings.watch.curate_every_s:
         return dg.SkipReason(f"Curation waits {settings.watch.curate_every_s:g} s between runs.")
     tables = Lake(lake.location)
-    deltas = [tables.delta(table) for table in (CHECK_RESULTS, CLIPS, ACCEPTANCES, ARRIVALS)]
+    deltas = [
+        tables.delta(table) for table in (CHECK_RESULTS, clips_table(), ACCEPTANCES, ARRIVALS)
+    ]
     versions = [delta.version() if delta else 0 for delta in deltas]
     state = digest(versions, [recipe.model_dump() for recipe in read_recipes(settings.recipes)])
     if state == seen or not versions[0]:
         return dg.SkipReason("Nothing has landed.")
-    if any(run.job_name == curate.name for run in live_runs(context.instance)):
+    if any(run.job_name == CURATE_JOB for run in live_runs(context.instance)):
         return dg.SkipReason("The last refresh is still running.")
     return dg.SensorResult([dg.RunRequest()], cursor=f"{state} {time.time()}")

@@ -1,1 +1,1 @@
-"""Dataset formats. A new one is a module here, and a line in `registry.py`."""
+"""Dataset formats. Each is a `SourceFormat`, listed in `flora_assets.registry`."""

@@ -8,9 +8,10 @@ from pathlib import PurePosixPath
 from flora_assets.config.schema import CameraRole, Source
 from flora_assets.errors import EpisodeError, SourceError, UsageError
 from flora_assets.limits import MAX_CAMERAS, MAX_TASK_CHARACTERS
+from flora_assets.registry import FORMATS
+from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
-from flora_assets.sources.registry import FORMATS
 from flora_assets.storage import list_files
 from flora_assets.video.roles import assign_roles, is_named
 
@@ -30,22 +31,15 @@ def list_datasets(source: Source) -> list[SourceListing]:
     folders = sorted({name.partition("/")[0] for name in files if "/" in name})
     children = [source.model_copy(update={"path": f"{source.path}/{name}"}) for name in folders]
     found = [listing for child in children for listing in list_datasets(child)]
-    return [each for each in found if any(form.recognises(each) for form in FORMATS.values())]
+    return [each for each in found if _detect_formats(each)]
 
 
-def read_episodes(listing: SourceListing) -> list[SourceEpisode]:
+def list_episodes(listing: SourceListing) -> list[SourceEpisode]:
     source = listing.source
-    names = [name for name, form in FORMATS.items() if form.recognises(listing)]
-    if not names:
-        raise SourceError(f"{source.path} holds nothing that Flora reads: {', '.join(FORMATS)}.")
-    if source.format != "auto":
-        names = [name for name in names if name == source.format]
-    elif names[1:] and names[0] not in ("lerobot", "list"):
-        listing.note(f"read as {names[0]}; set format to read it as {' or '.join(names[1:])}")
-    if not names:
-        raise SourceError(f"{source.path} is not in the format {source.format}.")
+    source_format = _choose_format(listing)
+    source_format.require_extra()
     try:
-        episodes = list(FORMATS[names[0]].read(listing))
+        episodes = list(source_format.list_episodes(listing))
     except (OSError, EpisodeError) as error:
         raise SourceError(f"Cannot read {source.path}: {error}") from error
     if not episodes:
@@ -64,6 +58,24 @@ def read_episodes(listing: SourceListing) -> list[SourceEpisode]:
     if unused:
         listing.notes.append(f"not using camera {', '.join(sorted(unused))}")
     return completed
+
+
+def _detect_formats(listing: SourceListing) -> list[SourceFormat]:
+    formats = (format_type() for format_type in FORMATS.plugins_first())
+    return [each for each in formats if each.detect(listing)]
+
+
+def _choose_format(listing: SourceListing) -> SourceFormat:
+    source = listing.source
+    if not (detected := _detect_formats(listing)):
+        raise SourceError(f"{source.path} holds nothing that Flora reads: {', '.join(FORMATS)}.")
+    if not (allowed := [each for each in detected if source.format in ("auto", each.name)]):
+        raise SourceError(f"{source.path} is not in the format {source.format}.")
+    first, *others = allowed
+    if others and not first.is_conclusive:
+        names = " or ".join(each.name for each in others)
+        listing.note(f"read as {first.name}; set format to read it as {names}")
+    return first
 
 
 def _check_configured_cameras(source: Source, episodes: list[SourceEpisode]) -> None:

@@ -2,49 +2,60 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import PurePosixPath
 
+from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.listing import SourceListing
-from flora_assets.video.recording import Track
+from flora_assets.video.recording import FrameReader, Track
 from flora_assets.video.roles import is_camera_name, is_named
+from flora_assets.video.videofile import open_video
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".mpg", ".mpeg")
 
 Videos = dict[PurePosixPath, Track]
 
 
-def recognises(listing: SourceListing) -> bool:
-    return listing.has_suffix(*VIDEO_SUFFIXES)
+class VideoFolder(SourceFormat):
+    """Plain video files."""
 
+    name = "videos"
+    reader = "video"
 
-def read(listing: SourceListing) -> Iterator[SourceEpisode]:
-    source = PurePosixPath(listing.source.path)
-    folders: dict[PurePosixPath, Videos] = defaultdict(dict)
-    for path, file in listing.with_suffix(*VIDEO_SUFFIXES).items():
-        folders[path.parent][path] = listing.video_track(path.stem, file)
-    grouped = _camera_folders(listing, folders)
-    lone_videos = 0
-    for folder, videos in folders.items():
-        if folder in grouped:
-            episode = SourceEpisode(
-                str(folder) if folder.name else source.name, tuple(videos.values())
-            )
-            texts = (path.with_suffix(".txt") for path in videos)
-            yield listing.with_task_from(episode, f"{folder}.txt", folder / "task.txt", *texts)
-            continue
-        stems = Counter(path.stem for path in videos)
-        for path, track in videos.items():
-            key = path.with_suffix("") if stems[path.stem] == 1 else path
-            camera = Track("video", track.uri, track.fingerprint, declared_s=track.declared_s)
-            yield listing.with_task_from(
-                SourceEpisode(str(key), (camera,)), path.with_suffix(".txt")
-            )
-            lone_videos += 1
-    if grouped:
-        listing.notes.append("read each folder of cameras as one episode")
-    if lone_videos:
-        listing.notes.append(f"read each {'other ' if grouped else ''}video as one episode")
+    def detect(self, listing: SourceListing) -> bool:
+        return listing.has_suffix(*VIDEO_SUFFIXES)
+
+    def list_episodes(self, listing: SourceListing) -> Iterator[SourceEpisode]:
+        source = PurePosixPath(listing.source.path)
+        folders: dict[PurePosixPath, Videos] = defaultdict(dict)
+        for path, file in listing.with_suffix(*VIDEO_SUFFIXES).items():
+            folders[path.parent][path] = listing.video_track(path.stem, file)
+        grouped = _camera_folders(listing, folders)
+        lone_videos = 0
+        for folder, videos in folders.items():
+            if folder in grouped:
+                episode = SourceEpisode(
+                    str(folder) if folder.name else source.name, tuple(videos.values())
+                )
+                texts = (path.with_suffix(".txt") for path in videos)
+                yield listing.with_task_from(episode, f"{folder}.txt", folder / "task.txt", *texts)
+                continue
+            stems = Counter(path.stem for path in videos)
+            for path, track in videos.items():
+                key = path.with_suffix("") if stems[path.stem] == 1 else path
+                camera = Track("video", track.uri, track.fingerprint, declared_s=track.declared_s)
+                yield listing.with_task_from(
+                    SourceEpisode(str(key), (camera,)), path.with_suffix(".txt")
+                )
+                lone_videos += 1
+        if grouped:
+            listing.notes.append("read each folder of cameras as one episode")
+        if lone_videos:
+            listing.notes.append(f"read each {'other ' if grouped else ''}video as one episode")
+
+    def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
+        return open_video(track)
 
 
 def _camera_folders(

@@ -3,14 +3,18 @@
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from flora_assets.errors import EpisodeError
+from flora_assets.sources.base import format_of
 from flora_assets.sources.listing import reading
-from flora_assets.sources.registry import READERS
+from flora_assets.video.clock import micros
+from flora_assets.video.frame_plan import FramePlan, Jpegs
 from flora_assets.video.health import black_and_frozen_shares
 from flora_assets.video.recording import Camera, FrameReader, Recording, Track
-from flora_assets.video.render import FramePlan, Jpegs, render
+from flora_assets.video.render import nearest_frames, render
 
 DECODERS = pl.thread_pool_size()
 """One a core. Unlike os.cpu_count, this heeds a container's limit."""
@@ -18,7 +22,9 @@ DECODERS = pl.thread_pool_size()
 
 @contextmanager
 def _open(track: Track) -> Iterator[FrameReader]:
-    with reading(track.uri), READERS[track.reader](track) as footage:
+    source_format = format_of(track)
+    source_format.require_extra()
+    with reading(track.uri), source_format.open_camera(track) as footage:
         yield footage
 
 
@@ -62,3 +68,17 @@ def open_cameras(
                 if footage[camera].content != camera.content:
                     raise EpisodeError("source_changed", f"{track.uri} changed since it was read")
         yield footage
+
+
+def read_frames(
+    recording: Recording, times_s: Sequence[float], camera: int = 0
+) -> Iterator[NDArray[np.uint8]]:
+    """Yield the frame nearest to each of these rising times, as an upright RGB array.
+
+    `camera` is a position in `recording.cameras`, where the main camera is first.
+    """
+    chosen = recording.cameras[camera]
+    with open_cameras(recording, [chosen]) as readers:
+        for frame in nearest_frames(readers[chosen], chosen, list(map(micros, times_s))):
+            pixels = frame.to_ndarray(format="rgb24").astype(np.uint8, copy=False)
+            yield np.rot90(pixels, chosen.rotation // 90)

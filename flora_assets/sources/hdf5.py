@@ -2,16 +2,17 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
-from flora_assets.errors import EpisodeError, require_extra
+from flora_assets.errors import EpisodeError
+from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode
 from flora_assets.sources.listing import SourceListing
 from flora_assets.storage import File, open_file
-from flora_assets.video.recording import Track
+from flora_assets.video.recording import FrameReader, Track
 from flora_assets.video.stills import Still, Stills, steady_times
 from flora_assets.video.videofile import check_limits, unreadable
 
@@ -20,24 +21,33 @@ _ALOHA_CAMERAS = "observations/images"
 _ALOHA_FPS, _ROBOMIMIC_FPS = 50, 20
 
 
-def recognises(listing: SourceListing) -> bool:
-    return listing.has_suffix(*_SUFFIXES)
+class Hdf5(SourceFormat):
+    """HDF5 files in ALOHA's or robomimic's layout."""
 
+    name = "hdf5"
+    reader = "hdf5"
+    extra = ("hdf5", "h5py")
 
-def read(listing: SourceListing) -> Iterator[SourceEpisode]:
-    for path, file in listing.with_suffix(*_SUFFIXES).items():
-        key = path.with_suffix("")
-        try:
-            demos = listing.inspect(file, "hdf5", _find_demos)
-        except EpisodeError as error:
-            yield SourceEpisode(str(key), error=str(error), damaged_uri=file.uri)
-            continue
-        for demo in demos:
-            tracks = tuple(_tracks(listing, file, demo))
-            episode = SourceEpisode(
-                str(key / demo["name"]), tracks, demo["task"], metadata=demo["facts"]
-            )
-            yield listing.with_task_from(episode, path.with_suffix(".txt"))
+    def detect(self, listing: SourceListing) -> bool:
+        return listing.has_suffix(*_SUFFIXES)
+
+    def list_episodes(self, listing: SourceListing) -> Iterator[SourceEpisode]:
+        for path, file in listing.with_suffix(*_SUFFIXES).items():
+            key = path.with_suffix("")
+            try:
+                demos = listing.inspect(file, "hdf5", _find_demos)
+            except EpisodeError as error:
+                yield SourceEpisode(str(key), error=str(error), damaged_uri=file.uri)
+                continue
+            for demo in demos:
+                tracks = tuple(_tracks(listing, file, demo))
+                episode = SourceEpisode(
+                    str(key / demo["name"]), tracks, demo["task"], metadata=demo["facts"]
+                )
+                yield listing.with_task_from(episode, path.with_suffix(".txt"))
+
+    def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
+        return _open_frames(track)
 
 
 def _tracks(listing: SourceListing, file: File, demo: dict[str, Any]) -> Iterator[Track]:
@@ -59,7 +69,6 @@ def _tracks(listing: SourceListing, file: File, demo: dict[str, Any]) -> Iterato
 
 @contextmanager
 def _open(uri: str) -> Iterator[Any]:
-    require_extra("hdf5", "h5py")
     import h5py
 
     with open_file(uri) as file:
@@ -134,7 +143,7 @@ def _is_camera(dataset: Any) -> bool:
 
 
 @contextmanager
-def open_frames(track: Track) -> Iterator[Stills]:
+def _open_frames(track: Track) -> Iterator[Stills]:
     name, bgr = json.loads(str(track.selector))
     with _open(track.uri) as root:
         if name not in root:

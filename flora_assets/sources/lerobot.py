@@ -2,15 +2,17 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from flora_assets.errors import EpisodeError, SourceError
+from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
-from flora_assets.sources.parquet import open_parquet, task_indices
+from flora_assets.sources.parquet import open_images, open_parquet, task_indices
 from flora_assets.storage import File, read_text
-from flora_assets.video.recording import Track
+from flora_assets.video.recording import FrameReader, Track
 from flora_assets.video.videofile import unreadable
 
 Row = dict[str, Any]
@@ -18,19 +20,28 @@ Row = dict[str, Any]
 _BOOKKEEPING = ("episode_index", "tasks", "length", "dataset_", "data/", "videos/", "meta/")
 
 
-def recognises(listing: SourceListing) -> bool:
-    return "meta/info.json" in listing.files
+class LeRobot(SourceFormat):
+    """A LeRobot dataset, with videos or with images in its parquet files."""
 
+    name = "lerobot"
+    reader = "parquet"
+    is_conclusive = True
 
-def read(listing: SourceListing) -> Iterator[SourceEpisode]:
-    try:
-        yield from _Dataset.open(listing).episodes()
-    except EpisodeError as error:
-        raise SourceError(str(error)) from error
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise SourceError(
-            f"{listing.source.path}/meta is not valid LeRobot metadata: {error!r}"
-        ) from error
+    def detect(self, listing: SourceListing) -> bool:
+        return "meta/info.json" in listing.files
+
+    def list_episodes(self, listing: SourceListing) -> Iterator[SourceEpisode]:
+        try:
+            yield from _Dataset.open(listing).episodes()
+        except EpisodeError as error:
+            raise SourceError(str(error)) from error
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise SourceError(
+                f"{listing.source.path}/meta is not valid LeRobot metadata: {error!r}"
+            ) from error
+
+    def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
+        return open_images(track)
 
 
 @dataclass(frozen=True)

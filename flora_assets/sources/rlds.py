@@ -3,14 +3,15 @@
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Any
 
-from flora_assets.errors import EpisodeError, require_extra
+from flora_assets.errors import EpisodeError
+from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
 from flora_assets.storage import open_file
-from flora_assets.video.recording import Track
+from flora_assets.video.recording import FrameReader, Track
 from flora_assets.video.stills import Stills, steady_times
 from flora_assets.video.videofile import unreadable
 
@@ -21,39 +22,47 @@ _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
 _PNG_COLOUR_TYPE, _PNG_GREY = 25, 0
 
 
-def recognises(listing: SourceListing) -> bool:
-    return any(_SHARD.fullmatch(name) for name in listing.files)
+class Rlds(SourceFormat):
+    """TFRecord shards, with an episode in each record."""
 
+    name = "rlds"
+    reader = "rlds"
+    extra = ("rlds", "tfrecord")
 
-def read(listing: SourceListing) -> Iterator[SourceEpisode]:
-    fps = listing.frame_rate(None, _USUAL_FPS)
-    for name, file in listing.files.items():
-        if (shard := _SHARD.fullmatch(name)) is None:
-            continue
-        prefix = f"{shard['folder'] or ''}{shard['split']}-{shard['shard']}"
-        for number, record in enumerate(listing.inspect(file, "rlds", _survey)):
-            tracks = tuple(
-                Track(
-                    camera,
-                    file.uri,
-                    file.fingerprint,
-                    reader="rlds",
-                    selector=str(record["offset"]),
-                    declared_s=frames / fps,
-                    fps=fps,
+    def detect(self, listing: SourceListing) -> bool:
+        return any(_SHARD.fullmatch(name) for name in listing.files)
+
+    def list_episodes(self, listing: SourceListing) -> Iterator[SourceEpisode]:
+        fps = listing.frame_rate(None, _USUAL_FPS)
+        for name, file in listing.files.items():
+            if (shard := _SHARD.fullmatch(name)) is None:
+                continue
+            prefix = f"{shard['folder'] or ''}{shard['split']}-{shard['shard']}"
+            for number, record in enumerate(listing.inspect(file, "rlds", _survey)):
+                tracks = tuple(
+                    Track(
+                        camera,
+                        file.uri,
+                        file.fingerprint,
+                        reader="rlds",
+                        selector=str(record["offset"]),
+                        declared_s=frames / fps,
+                        fps=fps,
+                    )
+                    for camera, frames in record.get("cameras", {}).items()
                 )
-                for camera, frames in record.get("cameras", {}).items()
-            )
-            facts = {"split": shard["split"], **record.get("facts", {})}
-            key, task, error = f"{prefix}/{number}", record.get("task"), record.get("error")
-            yield SourceEpisode(
-                key, tracks, task, metadata=facts, error=error, damaged_uri=error and file.uri
-            )
+                facts = {"split": shard["split"], **record.get("facts", {})}
+                key, task, error = f"{prefix}/{number}", record.get("task"), record.get("error")
+                yield SourceEpisode(
+                    key, tracks, task, metadata=facts, error=error, damaged_uri=error and file.uri
+                )
+
+    def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
+        return _open_steps(track)
 
 
 def _read_record(uri: str, file: IO[bytes]) -> dict[str, Any]:
     """The values of each feature of the record at the file's position."""
-    require_extra("rlds", "tfrecord")
     from google.protobuf.message import DecodeError
     from tfrecord import TFRecordWriter, example_pb2
 
@@ -120,7 +129,7 @@ def _plain(value: object) -> object:
 
 
 @contextmanager
-def open_steps(track: Track) -> Iterator[Stills]:
+def _open_steps(track: Track) -> Iterator[Stills]:
     with open_file(track.uri) as file:
         file.seek(int(str(track.selector)))
         images = _read_record(track.uri, file).get(track.camera, [])

@@ -2,17 +2,18 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from itertools import islice, pairwise
 from typing import Any
 
-from flora_assets.errors import EpisodeError, require_extra
+from flora_assets.errors import EpisodeError
+from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode
 from flora_assets.sources.listing import SourceListing
 from flora_assets.storage import open_file
 from flora_assets.video.clock import SECOND
-from flora_assets.video.recording import Track
+from flora_assets.video.recording import FrameReader, Track
 from flora_assets.video.stills import Stills
 from flora_assets.video.videofile import unreadable
 
@@ -21,30 +22,38 @@ _IMAGE, _TEXT = "sensor_msgs/msg/CompressedImage", "std_msgs/msg/String"
 _MOST_LATENCY = 5 * SECOND
 
 
-def recognises(listing: SourceListing) -> bool:
-    return listing.has_suffix(".mcap")
+class Mcap(SourceFormat):
+    """MCAP files of ROS 2 messages, with an episode in each file."""
 
+    name = "mcap"
+    reader = "mcap"
+    extra = ("mcap", "mcap", "mcap_ros2")
 
-def read(listing: SourceListing) -> Iterator[SourceEpisode]:
-    for path, file in listing.with_suffix(".mcap").items():
-        key = str(path.with_suffix(""))
-        try:
-            topics, facts = listing.inspect(file, "mcap", _survey)
-        except EpisodeError as error:
-            yield SourceEpisode(key, error=str(error), damaged_uri=file.uri)
-            continue
-        tracks = tuple(
-            Track(topic, file.uri, file.fingerprint, reader="mcap", declared_s=seconds)
-            for topic, seconds in topics.items()
-        )
-        task = next((facts[name] for name in TASK_KEYS if name in facts), None)
-        episode = SourceEpisode(key, tracks, task, metadata=facts)
-        yield listing.with_task_from(episode, path.with_suffix(".txt"))
+    def detect(self, listing: SourceListing) -> bool:
+        return listing.has_suffix(".mcap")
+
+    def list_episodes(self, listing: SourceListing) -> Iterator[SourceEpisode]:
+        for path, file in listing.with_suffix(".mcap").items():
+            key = str(path.with_suffix(""))
+            try:
+                topics, facts = listing.inspect(file, "mcap", _survey)
+            except EpisodeError as error:
+                yield SourceEpisode(key, error=str(error), damaged_uri=file.uri)
+                continue
+            tracks = tuple(
+                Track(topic, file.uri, file.fingerprint, reader="mcap", declared_s=seconds)
+                for topic, seconds in topics.items()
+            )
+            task = next((facts[name] for name in TASK_KEYS if name in facts), None)
+            episode = SourceEpisode(key, tracks, task, metadata=facts)
+            yield listing.with_task_from(episode, path.with_suffix(".txt"))
+
+    def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
+        return _open_topic(track)
 
 
 @contextmanager
 def _open(uri: str) -> Iterator[Any]:
-    require_extra("mcap", "mcap", "mcap_ros2")
     from mcap.exceptions import McapError
     from mcap.reader import make_reader
     from mcap_ros2.decoder import DecoderFactory
@@ -81,7 +90,7 @@ def _survey(uri: str) -> tuple[dict[str, float], dict[str, str]]:
 
 
 @contextmanager
-def open_topic(track: Track) -> Iterator[Stills]:
+def _open_topic(track: Track) -> Iterator[Stills]:
     with _open(track.uri) as reader:
         logged, taken = [], []
         for *_, message, image in reader.iter_decoded_messages([track.camera]):

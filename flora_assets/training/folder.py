@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from flora_assets.config.load import TRAINED_SETTINGS
 from flora_assets.config.schema import RoleName
 from flora_assets.identity import digest
+from flora_assets.labels.catalog import make_label
 from flora_assets.training.checkpoint_selection import Scores
 from flora_assets.training.samples import DatasetCard
 
@@ -60,7 +61,9 @@ def _settings(card: DatasetCard, record: ModelCard, out: Path) -> dict[str, Any]
     }
     for spec in card.specs:
         (out / f"{spec.label}.jinja").write_text(spec.prompt, "utf-8")
-        settings[spec.label] = spec.options | {"prompt": f"{spec.label}.jinja"}
+        settings[spec.label] = make_label(spec).options.model_dump(mode="json") | {
+            "prompt": f"{spec.label}.jinja"
+        }
     if "rubric" in settings:
         settings["rubric"]["thinking"] = False  # The references had no reasoning to teach.
     return settings

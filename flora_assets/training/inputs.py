@@ -5,21 +5,23 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flora_assets.config.schema import LABELS, ROLE_OF, LabelName, RoleName, Settings, Source
+from flora_assets.config.schema import RoleName, Settings, Source
 from flora_assets.errors import EpisodeError, UsageError
 from flora_assets.evaluation.reference_loader import FROM_REVIEWS, is_file, load_references
 from flora_assets.evaluation.references import References, read_references, read_reward_references
 from flora_assets.ingest.batch import find_recordings
 from flora_assets.ingest.datasets import load_datasets
-from flora_assets.labels.spec import LabelSpec, label_specs
+from flora_assets.labels.catalog import label_specs
+from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import ARRIVALS
 from flora_assets.pipeline.staleness import wanted_specs
-from flora_assets.sources.discovery import list_datasets, read_episodes
+from flora_assets.registry import LABELS
+from flora_assets.sources.discovery import list_datasets, list_episodes
 from flora_assets.sources.frames import read_recording
 from flora_assets.video.recording import Recording
 
-ByLabel = dict[LabelName, References]
+ByLabel = dict[str, References]
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class TrainingEpisode:
 
 
 def gather_references(location: str, role: RoleName, uris: Sequence[str]) -> ByLabel:
-    labels = [label for label in LABELS if ROLE_OF[label] == role]
+    labels = [label for label in LABELS.built_in if LABELS[label].role == role]
     files = [uri for uri in uris if is_file(uri)]
     found = [read_reward_references(files)] if role == "rewarder" else []
     for uri in uris:
@@ -59,18 +61,16 @@ def specs_for(
     if datasets and not as_given:
         specs = wanted_specs(lake, datasets[0], settings)
     known = {
-        s.step: specs["rubric"].with_rubric(s.rubric)
+        s.step: specs[s.label].with_variant(s.variant)
         for d in datasets
         for s in d.specs.values()
-        if s.rubric
+        if s.variant and s.is_runnable
     }
-    chosen = [
-        s for step, s in (known | specs).items() if step != "rubric" and references.get(s.label)
-    ]
+    chosen = [s for s in (known | specs).values() if s.is_runnable and references.get(s.label)]
     if any(spec.options.get("strategy") == "sheets" for spec in chosen):
         raise UsageError('The segmenter is trained on windows: set segments.strategy = "windows".')
     graded = {row["rubric"] for rows in references.get("rubric", {}).values() for row in rows}
-    rubrics = {spec.rubric.name for spec in chosen if spec.rubric}
+    rubrics = {spec.variant_name for spec in chosen if spec.variant}
     if unknown := graded - rubrics - ({None} if rubrics else set()):
         name = unknown.pop() or "that the references grade by"
         raise UsageError(f"The rubric {name} is not known: pass --rubric FILE.")
@@ -89,7 +89,7 @@ def in_lake(lake: Lake, ids: set[str]) -> Iterator[TrainingEpisode]:
 def in_sources(sources: Sequence[Source], ids: set[str]) -> Iterator[TrainingEpisode]:
     """Episodes that are only for training need not be labeled first."""
     for listing in (listing for source in sources for listing in list_datasets(source)):
-        for episode in read_episodes(listing):
+        for episode in list_episodes(listing):
             episode_id = f"{listing.source.name}/{episode.key}"
             if episode_id in ids and episode.tracks and not episode.error:
                 try:

@@ -7,11 +7,12 @@ from functools import partial
 
 from flora_assets.config.schema import Model
 from flora_assets.evaluation import judge
+from flora_assets.event_loop import run_coroutine
 from flora_assets.inference import request
 from flora_assets.inference.backends import connect
 from flora_assets.inference.question import Failure
 from flora_assets.inference.request import Answer, Backend, BadAnswerError, RefusedError
-from flora_assets.labels import captions, segments
+from flora_assets.labels import captions, segment_video, segments
 from flora_assets.labels.matching import f1, match
 from flora_assets.labels.stitching import Action, Window
 from flora_assets.training.samples import DatasetCard, TrainingExample
@@ -55,7 +56,7 @@ def segment_reward(predicted: Sequence[Action], reference: Sequence[Action]) -> 
 
 def core_actions(window: Window, tick: int, said: request.Sample) -> list[Action]:
     start, end = window.kept
-    seen = segments.parse(window, tick, Answer((said,))).within(window.kept).fragments
+    seen = segment_video.parse(window, tick, Answer((said,))).within(window.kept).fragments
     return [replace(each, start=max(each.start, start), end=min(each.end, end)) for each in seen]
 
 
@@ -81,7 +82,7 @@ def _caption_rewards(
             return await asyncio.gather(*(_grade(backend, model, *pair) for pair in new))
 
     if new:
-        grades |= zip(new, asyncio.run(grade_all()), strict=True)
+        grades |= zip(new, run_coroutine(grade_all()), strict=True)
     return [grades[pair] if pair[1] else 0 for pair in pairs]
 
 

@@ -7,13 +7,14 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
-from flora_assets.config.schema import LabelName, Model, RoleName
+from flora_assets.config.schema import Model, RoleName
 from flora_assets.errors import UsageError
+from flora_assets.inference.answer_format import AnswerFormat
 from flora_assets.inference.request import Request
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.labels.stitching import Window
 from flora_assets.video.canvas import Canvas
-from flora_assets.video.render import FramePlan, Jpegs
+from flora_assets.video.frame_plan import FramePlan, Jpegs
 
 SPLITS, CARD = ("train", "validation"), "data.json"
 
@@ -27,7 +28,7 @@ class TrainingExample(BaseModel):
     episode_id: str
     dataset: str
     embodiment: str | None
-    label: LabelName
+    label: str
     start_s: float
     end_s: float
     answer: str
@@ -45,7 +46,7 @@ class TrainingExample(BaseModel):
             for part in self.prompt
         )
         jpegs = [[(folder / file).read_bytes() for file in block.files] for block in blocks]
-        return Request(parts, self.fps, self.max_tokens, ""), jpegs
+        return Request(parts, self.fps, self.max_tokens, AnswerFormat("")), jpegs
 
 
 class DatasetCard(BaseModel):

@@ -9,14 +9,16 @@ from typing import Any
 
 from flora_assets.inference.question import Failure, Question
 from flora_assets.labels import dense, stitching
-from flora_assets.labels.captions import Captions, Segment
+from flora_assets.labels.captions import Captions
+from flora_assets.labels.catalog import make_label
 from flora_assets.labels.outcome import Outcome
 from flora_assets.labels.prompt import as_text
 from flora_assets.labels.rubric import Rubrics, format_points
-from flora_assets.labels.segments import Segments, ticks
+from flora_assets.labels.segment_video import ticks
+from flora_assets.labels.segments import Segments
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Row
-from flora_assets.video.clock import micros
+from flora_assets.video.clock import SECOND, micros
 from flora_assets.video.recording import Recording
 
 _SCORES = {"successful": 5, "failure": 1}
@@ -37,6 +39,8 @@ def targets(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[
         "dense": _dense,
         "rubric": _rubric,
     }
+    if make_label(spec).skip_reason(recording):
+        return iter(())
     return makers[spec.label](spec, recording, rows)
 
 
@@ -81,10 +85,12 @@ def _segments(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterato
 
 
 def _captions(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[Target]:
-    duration = recording.clock.duration
-    rows = [row for row in rows if micros(row["start_s"]) < duration]
-    segments = [Segment("", micros(r["start_s"]), min(micros(r["end_s"]), duration)) for r in rows]
-    plan = Captions(spec, {recording.episode_id: segments}).plan(recording)
+    duration_s = recording.clock.duration / SECOND
+    rows = [row for row in rows if row["start_s"] < duration_s]
+    intervals = [(row["start_s"], min(row["end_s"], duration_s)) for row in rows]
+    # The plan is in order of time.
+    rows = [row for _, row in sorted(zip(intervals, rows, strict=True), key=lambda pair: pair[0])]
+    plan = Captions.of_intervals(spec, recording.episode_id, intervals).plan(recording)
     for row, question in zip(rows, plan, strict=True):
         yield Target(question, f"{_line(row['caption']).removesuffix('.')}.")
 
@@ -96,7 +102,7 @@ def _outcome(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator
         if not score or (labeler.options.rationale and not reason):
             yield Target(question, Failure("partial", "its reference lacks a score or rationale"))
         else:
-            lead = f"Rationale: {reason}\n\n" * labeler.options.rationale
+            lead = f"Rationale: {reason}\n\n" if labeler.options.rationale else ""
             yield Target(question, f"{lead}Score: {score}")
 
 

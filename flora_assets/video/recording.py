@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, Self
-
-from av import VideoFrame
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from flora_assets.config.schema import CameraRole
 from flora_assets.identity import digest
 from flora_assets.video.clock import Clock
+
+if TYPE_CHECKING:  # `flora sql` does not need FFmpeg.
+    from av import VideoFrame
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Track:
     fingerprint: str
     role: CameraRole = "main"
     reader: str = "video"
-    """What opens it: a key of `sources.READERS`."""
+    """The `reader` of the source format that opens it."""
     start_s: float | None = None
     end_s: float | None = None
     """The episode's part of a packed video file."""
@@ -54,7 +55,7 @@ class FrameReader(Protocol):
     keyframes: Sequence[int]
     """The indices of frames that decode alone."""
 
-    def frames(self, indices: Sequence[int]) -> Iterator[VideoFrame]:
+    def frames(self, indices: Sequence[int]) -> Iterator["VideoFrame"]:
         """The frames at these rising indices."""
 
 

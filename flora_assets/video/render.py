@@ -2,35 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from av import VideoFrame
 
 from flora_assets.video.canvas import Canvas
+from flora_assets.video.frame_plan import FramePlan, Jpegs
 from flora_assets.video.painter import Painter
 from flora_assets.video.recording import Camera, FrameReader
 from flora_assets.video.sheets import contact_sheets
-
-
-@dataclass(frozen=True)
-class FramePlan:
-    """A block of frames, planned but not decoded."""
-
-    canvas: Canvas
-    times: tuple[int, ...]
-    """On the episode's clock."""
-    shown: tuple[int, ...]
-    """The same frames on the clock that the model sees."""
-    sheet: int = 0
-    """If set, the frames travel as contact sheets of this many."""
-
-    @property
-    def identity(self) -> list[object]:
-        return [self.canvas.identity, self.times, self.shown, *[self.sheet] * bool(self.sheet)]
-
-
-Jpegs = list[list[bytes]]
-"""A request's frames, one list a clip."""
 
 
 def render(
@@ -54,7 +33,7 @@ def render(
         else:
             yield index, []
 
-    playheads = {c: _play(footage[c], c, sorted(times)) for c, times in times_of.items()}
+    playheads = {c: nearest_frames(footage[c], c, sorted(times)) for c, times in times_of.items()}
     painters = {canvas: Painter(canvas) for canvas in {canvas for canvas, _ in uses}}
     jpegs: dict[tuple[Canvas, int], bytes] = {}
 
@@ -74,7 +53,7 @@ def render(
             yield index, [pictures(clip) for clip in requests[index]]
 
 
-def _play(footage: FrameReader, camera: Camera, times: list[int]) -> Iterator[VideoFrame]:
+def nearest_frames(footage: FrameReader, camera: Camera, times: list[int]) -> Iterator[VideoFrame]:
     """The nearest real frame to each of these rising times."""
     repeats = Counter(footage.clock.nearest([time - camera.offset_us for time in times]))
     for frame, count in zip(footage.frames(list(repeats)), repeats.values(), strict=True):

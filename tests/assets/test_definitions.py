@@ -2,7 +2,6 @@ import shutil
 from pathlib import Path
 
 import dagster as dg
-import pytest
 import yaml
 
 from flora_assets.definitions import defs
@@ -14,13 +13,13 @@ from tests.support.painted import write_episode
 PARENTS = {
     "episodes": set(),
     "windows": {"episodes"},
-    "segments": {"windows"},
+    "segments": {"episodes"},
     "captions": {"segments"},
     "skills": {"captions"},
     "clips": {"skills", "outcome_rewards", "dense_rewards", "rubric_rewards", "reviews"},
-    "outcome_rewards": {"windows"},
-    "dense_rewards": {"windows"},
-    "rubric_rewards": {"windows"},
+    "outcome_rewards": {"episodes"},
+    "dense_rewards": {"episodes"},
+    "rubric_rewards": {"episodes"},
 }
 
 
@@ -37,12 +36,11 @@ def test_the_workspace_loads_the_graph():
         assert "episode_id" in [c.name for c in node.metadata["dagster/column_schema"].columns]
 
 
-@pytest.mark.finishes
 def test_a_run_is_on_the_instance_with_counts_and_previews(label):
     Path("flora.toml").write_text("[batches]\nmax_episodes = 2")
     for number in range(3):
         write_episode("data", number, 2)
-    label("data")
+    label("data", postprocess=True)
     with open_instance(Lake("flora-lake")) as instance:
         assert instance.get_dynamic_partitions("batches") == ["data-00001", "data-00002"]
         assert [run.is_success for run in instance.get_runs()] == [True] * 5

@@ -47,7 +47,12 @@ def test_every_listed_view_and_query_runs(lake, flora):
 
 def test_json_is_alone_on_stdout(server, flora):
     write_episode("data", 0, 3)
-    assert flora("label", "data", "--server", server.url, "--format", "json").json()["calls"] == 4
+    assert (
+        flora(
+            "label", "--no-postprocess", "data", "--server", server.url, "--format", "json"
+        ).json()["calls"]
+        == 4
+    )
     status = flora("status", "--format", "json").json()
     assert (status["datasets"][0]["episodes"], status["backlog"]) == (1, [])
 
@@ -78,9 +83,17 @@ def test_a_wrong_call_is_a_message_and_a_status(flora, arguments, status, messag
 def test_two_sources_of_one_name_are_refused_with_the_remedy(server, flora, label):
     write_episode("a/data", 0, 1)
     write_episode("b/data", 1, 1)
-    assert "--name" in flora("label", "a/data", "b/data", "--server", server.url, status=2).err
+    assert (
+        "--name"
+        in flora(
+            "label", "--no-postprocess", "a/data", "b/data", "--server", server.url, status=2
+        ).err
+    )
     label("a/data", "--only", "outcome")
-    assert "--name" in flora("label", "b/data", "--server", server.url, status=2).err
+    assert (
+        "--name"
+        in flora("label", "--no-postprocess", "b/data", "--server", server.url, status=2).err
+    )
     assert label("b/data", "--name", "other", "--only", "outcome") == {"outcome": 1}
 
 
@@ -94,11 +107,14 @@ def test_a_source_that_cannot_be_read_costs_the_others_nothing(label):
     ("module", "heavy"),
     [
         ("app", {"dagster", "polars", "av", "pydantic", "duckdb"}),
-        ("sql", {"dagster", "av", "flora_assets.config.schema"}),
+        ("printing.sql", {"dagster", "av", "scipy", "jinja2", "PIL", "aiohttp"}),
     ],
 )
 def test_help_and_sql_import_nothing_that_they_do_not_need(module, heavy):
-    code = f"import sys, flora_assets.cli.app, flora_assets.cli.{module}; print(*sys.modules)"
+    views = "flora_assets.lake.views.view_descriptions()" if "sql" in module else ""
+    code = (
+        f"import sys, flora_assets.cli.app, flora_assets.cli.{module}\n{views}\nprint(*sys.modules)"
+    )
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "typer" in modules
     assert not heavy & set(modules)

@@ -8,7 +8,7 @@ import pytest
 
 import flora_assets
 from flora_assets.definitions import defs
-from flora_assets.lake.catalog import TABLES
+from flora_assets.lake.catalog import all_tables
 from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import open_instance
@@ -49,7 +49,6 @@ def why(flora):
     return ask
 
 
-@pytest.mark.finishes
 def test_no_failed_or_held_label_enters_and_each_can_say_why(
     film, label, flora, query, rubric, why
 ):
@@ -58,7 +57,7 @@ def test_no_failed_or_held_label_enters_and_each_can_say_why(
     shutil.copy("data/ep0.mp4", "data/twin.mp4")
     shutil.copy("data/ep0.txt", "data/twin.txt")
     Path("data/broken.mp4").touch()
-    label("data", "--rubric", rubric, status=3)
+    label("data", "--rubric", rubric, status=3, postprocess=True)
     columns = "skill, object, hand, worst_quality, failure_share, normal_share, is_recovery"
     clips = flora_assets.connect().sql(
         f"SELECT {columns} FROM clips WHERE episode_id = 'data/ep0' ORDER BY start_s"
@@ -99,22 +98,21 @@ def test_no_failed_or_held_label_enters_and_each_can_say_why(
 
     flora("accept", "data/ep3")
     assert "clean@2: 6 clips" in flora("mix", "clean.toml").out
-    for table in TABLES:
+    for table in all_tables():
         tidy(Lake("flora-lake"), table, retention_hours=0)
     assert why("data/ep3", "--manifest", "clean@1")[0].startswith("a failed check")
     repeated = flora("mix", "clean.toml", "--as-of", "clean@1", "--dry-run", "--format", "json")
     assert repeated.json()["manifest_id"] == summary["manifest_id"]
 
 
-@pytest.mark.finishes
 @pytest.mark.slow
 def test_editing_the_taxonomy_calls_no_model_and_listed_recipes_follow(film, label, flora, query):
     Path("flora.toml").write_text('recipes = "all.toml"')
-    label(film(0))
+    label(film(0), postprocess=True)
     assert flora("sql", "unmapped_verbs", "--format", "json").json()[0]["verb"] == "juggle"
     Path("skills.toml").write_text('[skills]\nplay = "juggle"')
     Path("flora.toml").write_text('recipes = "all.toml"\ntaxonomy = "skills.toml"')
-    assert label("data") == {}
+    assert label("data", postprocess=True) == {}
     assert query("SELECT version, skill FROM training_manifests ORDER BY start_s")[-1] == (
         2,
         "play",

@@ -15,8 +15,6 @@ from flora_assets.export.torch_data import ClipDataset
 from tests.support.painted import read_mark, write_episode, write_lerobot_v2, write_lerobot_v3
 from tests.support.truth import Truth
 
-pytestmark = pytest.mark.finishes
-
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
@@ -32,7 +30,7 @@ def labeled(server, label, flora):
             if call.kind == "captions"
             else None
         )
-        label(source)
+        label(source, postprocess=True)
         Path("r.toml").write_text(
             """name = "second"\nwhere = "episode_id LIKE '%1'"\nvalidation = 0"""
         )
@@ -166,7 +164,7 @@ def test_the_real_lerobot_reads_an_export_of_real_footage(server, label, flora, 
         return f"Worst: 1\nQuality:\n{digits}"
 
     server.looks, server.intercept = False, answer
-    label(footage / "v30-robomind-ur")
+    label(footage / "v30-robomind-ur", postprocess=True)
     flora("export", "lerobot", "--out", "out")
     frames = [0, 29, 30, 90, 119, 120, 150, 239, 386]
     run = subprocess.run(

@@ -25,7 +25,7 @@ def test_the_demo_writes_all_five_labels_with_the_tiny_model(flora, query):
 
 def test_a_model_that_cannot_be_loaded_stops_the_run(flora, query):
     write_episode("data", 0, 1)
-    run = flora("label", "data", "--model", "nobody/nothing", status=1)
+    run = flora("label", "--no-postprocess", "data", "--model", "nobody/nothing", status=1)
     assert "Cannot load nobody/nothing" in run.err
     assert query("FROM failures") == []
 
@@ -34,5 +34,5 @@ def test_the_tiny_model_never_displaces_another_models_labels(server, flora, lab
     write_episode("data", 0, 2)
     label("data", "--model", "real")
     write_episode("data", 1, 2)
-    assert "not the tiny one" in flora("label", "data", "--preset", "tiny").out
+    assert "not the tiny one" in flora("label", "--no-postprocess", "data", "--preset", "tiny").out
     assert query("SELECT model, count(*) FROM outcome_rewards GROUP BY 1") == [("real", 2)]

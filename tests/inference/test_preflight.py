@@ -18,7 +18,7 @@ def test_a_sound_server_passes_every_check(ask, server):
     names = ["model", "context", "frames", "constraints", "logprobs", "thinking"]
     assert {row["check"]: row["status"] for row in checks} == dict.fromkeys(names, "ok")
     write_episode("data", 0, 2)
-    assert "Warning" not in ask("label", "data").err
+    assert "Warning" not in ask("label", "--no-postprocess", "data").err
 
 
 @pytest.mark.parametrize(
@@ -37,19 +37,24 @@ def test_a_flaw_is_named_with_its_remedy_before_any_call(ask, server, flaw, reme
     act_as_vllm(server, **{"name": "qwen"} | flaw)
     assert remedy in ask("doctor", status=1).out
     write_episode("data", 0, 2)
-    assert remedy in ask("label", "data", "--only", "outcome,rubric", status=1).err
+    assert (
+        remedy in ask("label", "--no-postprocess", "data", "--only", "outcome,rubric", status=1).err
+    )
     assert server.calls == []
 
 
 def test_a_run_needs_only_what_its_own_requests_do(ask, server):
     act_as_vllm(server, "qwen", context=4096, fault="no logprobs")
     write_episode("data", 0, 2)
-    ask("label", "data", "--only", "captions")
+    ask("label", "--no-postprocess", "data", "--only", "captions")
 
 
 def test_a_server_that_cannot_be_asked_gives_one_warning(ask, server, query):
     write_episode("data", 0, 2)
-    assert ask("label", "data").err.count("Warning: could not check the server") == 1
+    assert (
+        ask("label", "--no-postprocess", "data").err.count("Warning: could not check the server")
+        == 1
+    )
     assert query("SELECT score FROM outcome_rewards") == [(5,)]
     act_as_vllm(server, "qwen", fault="no routes")
     assert "unknown frames" in ask("doctor").out
@@ -59,7 +64,7 @@ def test_the_examination_can_be_turned_off(ask, server):
     Path("flora.toml").write_text("[models]\npreflight = false")
     act_as_vllm(server, "other")
     write_episode("data", 0, 2)
-    ask("label", "data", "--only", "outcome")
+    ask("label", "--no-postprocess", "data", "--only", "outcome")
 
 
 def test_a_server_that_is_down_fails(flora):

@@ -19,7 +19,9 @@ def run(server, flora):
     def label(settings="", status=0, urls=()):
         Path("flora.toml").write_text(f"[models]\n{settings}")
         servers = [flag for url in [*urls, server.url] for flag in ("--server", url)]
-        return flora("label", "data", "--only", "outcome", *servers, status=status)
+        return flora(
+            "label", "--no-postprocess", "data", "--only", "outcome", *servers, status=status
+        )
 
     return label
 

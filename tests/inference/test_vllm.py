@@ -34,14 +34,14 @@ def test_an_op_starts_a_server_only_when_a_call_is_due_and_stops_it(
     monkeypatch.setenv("PATH", install_vllm("bin"))
     monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:9")
     monkeypatch.delenv("NO_PROXY")
-    flora("label", "data", "--only", "outcome,dense")
+    flora("label", "--no-postprocess", "data", "--only", "outcome,dense")
     assert query("SELECT score FROM outcome_rewards") == [(5,)]
     (started,) = starts("bin")
     assert {"serve", "qwen", "--tensor-parallel-size=2", "--host=127.0.0.1"} < {
         *started["arguments"]
     }
     wait_until(all_ended, 5)
-    flora("label", "data", "--name", "copy", "--only", "outcome,dense")
+    flora("label", "--no-postprocess", "data", "--name", "copy", "--only", "outcome,dense")
     assert starts("bin") == [started]
 
 
@@ -54,20 +54,20 @@ def test_a_server_that_does_not_start_shows_its_log(
 ):
     Path("flora.toml").write_text(Path("flora.toml").read_text() + "startup_s = 1")
     monkeypatch.setenv("PATH", install_command("bin", "vllm", f"echo CUDA out of memory; {script}"))
-    said = flora("label", "data", status=1).err
+    said = flora("label", "--no-postprocess", "data", status=1).err
     assert message in said
     assert "CUDA out of memory" in said
 
 
 def test_without_vllm_the_extra_is_named(own_server, flora, monkeypatch):
     monkeypatch.setattr("flora_assets.inference.vllm.vllm_command", lambda: None)
-    assert "'.[vllm]'" in flora("label", "data", status=1).err
+    assert "'.[vllm]'" in flora("label", "--no-postprocess", "data", status=1).err
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_the_server_ends_with_the_run(own_server, monkeypatch, stop):
     monkeypatch.setenv("PATH", install_vllm("bin", delay_s=600))
-    with start("label", "data") as run:
+    with start("label", "--no-postprocess", "data") as run:
         wait_until(lambda: starts("bin"))
         run.send_signal(stop)
         assert "Traceback" not in run.communicate(timeout=30)[0]

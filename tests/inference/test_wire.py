@@ -12,7 +12,7 @@ def sent(server, flora, rubric):
     def label(settings=""):
         Path("flora.toml").write_text(settings)
         write_episode("data", 0, 5)
-        flora("label", "data", "--rubric", rubric, "--server", server.url)
+        flora("label", "--no-postprocess", "data", "--rubric", rubric, "--server", server.url)
         return {call.kind: call for call in server.calls}
 
     return label
@@ -71,7 +71,7 @@ def test_rubrics_share_their_video_as_a_prefix_and_a_rubrics_samples_are_one_req
     Path("other.toml").write_text(rubric.read_text().replace("cup", "mug"))
     Path("flora.toml").write_text('rubrics = ["rubric.toml", "other.toml"]\n[rubric]\nsamples = 9')
     write_episode("data", 0, 2)
-    flora("label", "data", "--only", "rubric", "--server", server.url)
+    flora("label", "--no-postprocess", "data", "--only", "rubric", "--server", server.url)
     first, second = server.calls
     assert first.parts[:-1] == second.parts[:-1]
     assert first.parts[-1] != second.parts[-1]

@@ -1,25 +1,25 @@
 import pytest
 
 from flora_assets.inference.request import BadAnswerError
-from flora_assets.labels.captions import Captions, Segment, neighbours, parse
+from flora_assets.labels.captions import Captions, Segment, neighbors, parse
 from tests.support.builders import answer, recording, spec
 
 S = 1_000_000
 
 
 def segments(*intervals):
-    return [Segment(str(i), round(a * S), round(b * S)) for i, (a, b) in enumerate(intervals)]
+    return [Segment(round(a * S), round(b * S)) for a, b in intervals]
 
 
 def requests(*intervals, **options):
-    labeler = Captions(spec("captions", **options), {"secret/0": segments(*intervals)})
+    labeler = Captions.of_intervals(spec("captions", **options), "secret/0", intervals)
     return [question.request for question in labeler.plan(recording(60))]
 
 
 def test_neighbours_are_the_nearest_that_do_not_overlap_and_ties_go_to_the_shorter():
     all_ = segments((10, 14), (1, 10), (7, 10), (9, 11), (13, 15), (14, 20), (14, 16), (0, 1))
-    assert neighbours(all_[0], all_) == (all_[2], all_[6])
-    assert neighbours(all_[7], all_)[0] is None
+    assert neighbors(all_[0], all_) == (all_[2], all_[6])
+    assert neighbors(all_[7], all_)[0] is None
 
 
 def test_each_block_follows_a_text_that_begins_with_its_name():

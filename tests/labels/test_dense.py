@@ -47,7 +47,7 @@ def test_the_worked_example(dense):
     ("old", "new"), [("Worst: 1", "Worst: 2"), ("1122", "112"), ("1122", "11222"), ("1122", "1124")]
 )
 def test_a_wrong_count_digit_or_worst_is_rejected_and_outside_the_grammar(dense, old, new):
-    grammar = dense.plan(recording(5))[0].request.regex
+    grammar = dense.plan(recording(5))[0].request.answer_format.regex
     assert re.fullmatch(grammar, EXAMPLE)
     assert not re.fullmatch(grammar, EXAMPLE.replace(old, new))
     with pytest.raises(BadAnswerError):

@@ -1,9 +1,8 @@
 import pytest
 
 from flora_assets.config.load import load_settings
-from flora_assets.labels.captions import Captions, Segment
-from flora_assets.labels.registry import labeler_for
-from flora_assets.labels.spec import label_specs
+from flora_assets.labels.captions import Captions
+from flora_assets.labels.catalog import label_specs, make_label
 from tests.support.builders import recording
 
 
@@ -11,13 +10,15 @@ from tests.support.builders import recording
 def requests(rubric):
     def plan(episode, preset="qwen"):
         specs = label_specs(load_settings(flags={"preset": preset, "rubrics": [str(rubric)]}))
-        segments = {"secret/0": [Segment("", n * 10**6, (n + 1) * 10**6) for n in range(3)]}
-        labelers = [
-            Captions(spec, segments) if step == "captions" else labeler_for(spec)
+        intervals = [(0, 1), (1, 2), (2, 3)]
+        labels = [
+            Captions.of_intervals(spec, "secret/0", intervals)
+            if step == "captions"
+            else make_label(spec)
             for step, spec in specs.items()
-            if step != "rubric"
+            if spec.is_runnable
         ]
-        return [question.request for labeler in labelers for question in labeler.plan(episode)]
+        return [question.request for label in labels for question in label.questions(episode)]
 
     return plan
 

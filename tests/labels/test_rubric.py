@@ -12,12 +12,12 @@ CUP = Rubric.model_validate(tomllib.loads(RUBRIC))
 
 
 def labeler(rubric=CUP, **options):
-    return Rubrics(spec("rubric", **options).with_rubric(rubric))
+    return Rubrics(spec("rubric", **options).with_variant(rubric.to_variant()))
 
 
 def test_the_worked_example():
     (question,) = labeler().plan(recording(5))
-    assert re.fullmatch(question.request.regex, "ANSWER: [0.1, 0.15, 0.5]")
+    assert re.fullmatch(question.request.answer_format.regex, "ANSWER: [0.1, 0.15, 0.5]")
     result = question.read(
         answer("<think>ANSWER: [0, 0, 0]? No.</think>\nANSWER: [0.1, 0.15, 0.5]")
     )

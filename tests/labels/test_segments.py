@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from flora_assets.inference.question import Failure
 from flora_assets.inference.request import Answer, BadAnswerError, Sample
-from flora_assets.labels.segments import Segments, parse
+from flora_assets.labels.segment_video import parse
+from flora_assets.labels.segments import Segments
 from flora_assets.labels.stitching import Action, View, Window, is_uncertain, plan_windows, stitch
 from tests.support.builders import answer, recording, spec
 from tests.support.truth import Truth, f1, segments_answer, two_handed
@@ -120,7 +121,7 @@ def test_cores_tile_any_duration_at_any_frame_rate(seconds, fps, profile):
 
 def test_the_grammar_admits_exactly_the_ordered_pairs_in_the_valid_range():
     (question,) = Segments(spec("segments")).plan(recording(3.5))
-    grammar = re.compile(question.request.regex)
+    grammar = re.compile(question.request.answer_format.regex)
     for s in range(36, 114):
         for e in range(36, 114):
             assert bool(grammar.fullmatch(rows((s, e, False, True)))) == (40 <= s < e <= 110)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from flora_assets.inference.request import BadAnswerError
-from flora_assets.labels.sheets import parse
+from flora_assets.labels.segment_sheets import parse
 from flora_assets.labels.stitching import Window
 from tests.support.builders import answer
 from tests.support.painted import read_mark, write_episode
@@ -49,7 +49,7 @@ def test_the_hosted_preset_gives_back_the_truth(server, flora, query, rubric, se
     Path("flora.toml").write_text(settings)
     server.truths[0], server.intercept = TRUTH, from_sheets
     flags = ["--preset", "hosted", "--server", server.url, "--model", "any", "--rubric", rubric]
-    flora("label", write_episode("data", 0, 50), *flags)
+    flora("label", "--no-postprocess", write_episode("data", 0, 50), *flags)
     assert f1([(query("SELECT start_s, end_s FROM segments"), TRUTH.actions)], 0.99) == 1
     assert query("SELECT count(*) FROM model_calls WHERE kind = 'segments'") == [(spans,)]
     assert {field for call in server.calls for field in call.body} == OPENAI_FIELDS

@@ -3,9 +3,10 @@ from pathlib import Path
 import polars as pl
 
 from flora_assets.definitions import defs
+from flora_assets.labels.captions import CAPTIONS
 from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import CAPTIONS, MODEL_CALLS, PINS
+from flora_assets.lake.tables import MODEL_CALLS, PINS
 
 
 def files(table):

@@ -4,9 +4,8 @@ import pytest
 from deltalake import DeltaTable
 
 from flora_assets.errors import FloraError
-from flora_assets.lake.catalog import TABLES
+from flora_assets.labels.captions import CAPTIONS
 from flora_assets.lake.store import FORMAT_VERSION, Lake
-from flora_assets.lake.tables import CAPTIONS
 from flora_assets.lake.views import connect
 
 PROMISED = {
@@ -46,6 +45,6 @@ def test_a_write_replaces_only_its_own_batch_and_version():
 def test_a_lake_from_a_later_flora_is_refused():
     Lake.create("lake")
     later = {"flora.formatVersion": str(FORMAT_VERSION + 1)}
-    DeltaTable(Path("lake", TABLES[0].name)).alter.set_table_properties(later, False)
+    DeltaTable(Path("lake", "datasets")).alter.set_table_properties(later, False)
     with pytest.raises(FloraError, match="Upgrade Flora"):
         Lake.open("lake")

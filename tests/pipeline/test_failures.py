@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from flora_assets.context import RunContext
 from flora_assets.ingest.batch import Batch
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.context import RunContext
-from flora_assets.pipeline.label import label_batch
+from flora_assets.pipeline.label import run_steps
 from tests.support.painted import write_episode
 from tests.support.server import completion, error
 
@@ -20,7 +20,7 @@ def _two_episodes():
 
 def test_a_broken_episode_costs_only_its_own_rows(server, flora, query):
     Path("data/ep0.mp4").write_bytes(b"not a video")
-    run = flora("label", "data", "--server", server.url, status=3)
+    run = flora("label", "--no-postprocess", "data", "--server", server.url, status=3)
     assert "data/ep0.mp4" in run.out
     assert query("SELECT status FROM episodes ORDER BY episode_id") == [("unreadable",), ("ok",)]
     assert query("SELECT DISTINCT episode_id, status FROM label_status") == [("data/ep1", "ok")]
@@ -40,7 +40,7 @@ def test_a_bad_answer_is_retried_then_stored_as_a_failure(
     server, flora, query, rubric, kind, value
 ):
     server.intercept = lambda call: "no\nidea" if (call.kind, call.episode) == (kind, 0) else None
-    flora("label", "data", "--rubric", rubric, "--server", server.url, status=3)
+    flora("label", "--no-postprocess", "data", "--rubric", rubric, "--server", server.url, status=3)
     tries = [call.body for call in server.calls if (call.kind, call.episode) == (kind, 0)]
     assert [(t["temperature"], t["seed"]) for t in tries] == [(0, 1), (0.3, 2), (0.6, 3)]
     failed, labeled = query(f"SELECT status, raw_answer, {value} ORDER BY episode_id")
@@ -94,6 +94,6 @@ def test_a_video_that_changes_after_it_was_read_is_not_labeled_as_the_old_one(se
     label("data", "--only", "segments")
     write_episode("data", 0, 4)
     batch = Batch.load(Lake.open("flora-lake"), "data-00001")
-    (written,) = label_batch(batch, ["outcome"], RunContext())
+    (written,) = run_steps(batch, ["outcome"], RunContext())
     assert written.rows["status"].to_list() == ["source_changed", "ok"]
     assert [call.episode for call in server.calls] == [1]

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import EPISODES, LABEL_TABLES, WINDOWS
+from flora_assets.lake.tables import EPISODES, WINDOWS
+from flora_assets.registry import LABELS
 from flora_assets.resources.instance import open_instance
 from tests.support.painted import write_episode
 from tests.support.processes import finish, start
@@ -36,7 +37,9 @@ deltalake.write_deltalake = write_then_die
 
 @pytest.fixture
 def tables(query):
-    names = [table.name for table in (EPISODES, WINDOWS, *LABEL_TABLES.values())]
+    names = [
+        table.name for table in (EPISODES, WINDOWS, *(label.table for label in LABELS.values()))
+    ]
     views = [*names, *(f"stored_{name}" for name in names)]
     return lambda lake: {view: sorted(map(repr, query(f"FROM {view}", lake))) for view in views}
 

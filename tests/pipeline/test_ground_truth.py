@@ -19,6 +19,12 @@ TRUTHS = {
     2: Truth(14),
 }
 
+REAL_SETS = [
+    *("dopamine-subtasks", "robochallenge-prm", "v20-groot-picknplace", "v21-g1-bottle-subset"),
+    *("v30-bridge", "v30-droid-partial", "v30-human-subtasks", "v30-packed-metaonly"),
+    *("v30-robomind-franka", "v30-robomind-ur"),
+]
+
 
 def predicted(query, episode_id):
     return query(f"SELECT start_s, end_s FROM segments WHERE episode_id = '{episode_id}'")
@@ -100,10 +106,20 @@ def test_packed_episodes_get_their_own_labels(server, label, query):
 
 
 @pytest.mark.slow
-def test_all_real_footage_that_is_there_is_labeled(server, flora, query, footage, rubric):
+def test_real_footage_is_labeled(server, flora, query, footage, rubric):
     server.looks = False
-    sources = [path for path in footage.iterdir() if path.is_dir() and "rlds" not in path.name]
-    run = flora("label", *sources, "--server", server.url, "--task", "Tidy up.", "--rubric", rubric)
+    sources = [footage / name for name in REAL_SETS]
+    run = flora(
+        "label",
+        "--no-postprocess",
+        *sources,
+        "--server",
+        server.url,
+        "--task",
+        "Tidy up.",
+        "--rubric",
+        rubric,
+    )
     assert "v21-g1-bottle-subset: 97 episodes missing (no video yet): 0, 3, 5-99\n" in run.out
     assert "v30-packed-metaonly: 3 episodes missing (no video yet): 0-2\n" in run.out
     assert query("SELECT status, count(*) FROM label_status GROUP BY 1") == [("ok", 16 * 5)]

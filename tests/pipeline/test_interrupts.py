@@ -33,7 +33,9 @@ def test_a_signal_saves_every_answer_so_far(server, label, query, stop, batch):
     server.intercept = hang_on_the_fourth
     arguments = "data", "--only", "outcome"
     prelude = f"{NO_PERIODIC_SAVE}; import signal; signal.signal(2, signal.default_int_handler)"
-    with start("label", *arguments, "--server", server.url, prelude=prelude) as run:
+    with start(
+        "label", "--no-postprocess", *arguments, "--server", server.url, prelude=prelude
+    ) as run:
         assert is_stuck.wait(120)
         run.send_signal(stop)
         assert "Traceback" not in run.communicate(timeout=30)[0]

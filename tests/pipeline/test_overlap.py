@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from flora_assets.orchestration import runner
-from flora_assets.pipeline.dispatch import BATCHES_AT_ONCE
+from flora_assets.orchestration.overlap import BATCHES_AT_ONCE
 from tests.support.painted import write_episode
 from tests.support.server import error
 
@@ -81,7 +81,7 @@ def test_after_a_failure_the_running_batches_finish_and_no_other_starts(
         return None
 
     server.intercept = answer
-    outcome = flora("label", "data", *OUTCOME, "--server", server.url, status=1)
+    outcome = flora("label", "--no-postprocess", "data", *OUTCOME, "--server", server.url, status=1)
     assert "wrong key" in outcome.err
     assert query("SELECT episode_id FROM outcome_rewards ORDER BY 1") == [
         ("data/ep0",),

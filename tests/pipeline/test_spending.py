@@ -48,7 +48,16 @@ def test_a_cap_stops_a_run_cleanly_and_the_next_goes_on(server, flora, label, qu
     Path("flora.toml").write_text(f"{PRICES}[batches]\nmax_episodes = 3")
     server.delay_s = 0.05
     run = flora(
-        "label", "data", "--only", "outcome", "--server", server.url, "--max-cost", 5, status=1
+        "label",
+        "--no-postprocess",
+        "data",
+        "--only",
+        "outcome",
+        "--server",
+        server.url,
+        "--max-cost",
+        5,
+        status=1,
     )
     assert "Stopped at the spending cap of 5" in run.err
     assert len(server.take_calls()) == 4
@@ -79,5 +88,7 @@ def test_a_server_that_counts_no_tokens_is_charged_the_estimate(server, label, q
 
 def test_a_cap_needs_prices(server, flora):
     Path("flora.toml").unlink()
-    run = flora("label", "data", "--server", server.url, "--max-cost", 1, status=2)
+    run = flora(
+        "label", "--no-postprocess", "data", "--server", server.url, "--max-cost", 1, status=2
+    )
     assert "input_price" in run.err

@@ -50,7 +50,9 @@ def test_touching_or_copying_files_makes_no_call(labeled, label, query, monkeypa
 
 def test_an_episode_appended_to_a_packed_file_is_labeled_alone(server, flora, label):
     label(write_lerobot_v3("data", [20, 30]))
-    flora("label", write_lerobot_v3("data", [20, 30, 25]), "--server", server.url)
+    flora(
+        "label", "--no-postprocess", write_lerobot_v3("data", [20, 30, 25]), "--server", server.url
+    )
     assert [call.episode for call in server.calls] == [2] * 4
 
 
@@ -111,14 +113,14 @@ def test_going_back_to_an_earlier_model_makes_no_call(labeled, label, query):
 def test_a_changed_server_url_reruns_nothing(labeled, flora, request):
     other = ScriptedServer()
     request.addfinalizer(other.stop)
-    flora("label", "data", "--server", other.url)
+    flora("label", "--no-postprocess", "data", "--server", other.url)
     assert other.calls == []
 
 
 def test_a_change_to_parsing_rebuilds_labels_from_stored_answers(
     labeled, label, query, monkeypatch
 ):
-    monkeypatch.setattr(outcome.Outcome, "assembly", 2)
+    monkeypatch.setattr(outcome.Outcome, "code_version", 2)
     monkeypatch.setattr(outcome, "parse", lambda raw: outcome.Verdict(1, None, raw.samples[0].text))
     assert label("data") == {}
     assert query("SELECT DISTINCT score, rationale FROM outcome_rewards") == [(1, "Score: 5")]

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from flora_assets.config.checks import CheckSettings
-from flora_assets.quality.drift import MEASURES, compare
+from flora_assets.quality.drift import compare
+from flora_assets.registry import LABELS
 
 VERBS = [f"verb{n}" for n in range(30)]
 
@@ -29,8 +30,8 @@ def populations():
     chance, size = np.random.default_rng(1), 60_000
     return {
         "outcome": outcomes(chance, size, 0.7),
-        "dense": clumped(chance, size, MEASURES["dense"].order, [4, 11, 85]),
-        "segments": clumped(chance, size, MEASURES["segments"].order, [3, 15, 40, 30, 10, 2]),
+        "dense": clumped(chance, size, LABELS["dense"].drift.order, [4, 11, 85]),
+        "segments": clumped(chance, size, LABELS["segments"].drift.order, [3, 15, 40, 30, 10, 2]),
         "captions": clumped(chance, size, VERBS, 1 / np.arange(1, 31)),
     }
 
@@ -47,7 +48,7 @@ def test_unchanged_batches_seldom_raise_an_alarm(populations):
         alarms[size] = [
             any(
                 compare(
-                    MEASURES[label], *(draw(chance, episodes, n) for n in (size, 1000)), limits
+                    LABELS[label].drift, *(draw(chance, episodes, n) for n in (size, 1000)), limits
                 ).status
                 == "failed"
                 for label, episodes in populations.items()
@@ -64,7 +65,7 @@ def test_a_fall_of_twenty_points_is_caught(success):
     before, after = outcomes(chance, 100_000, success), outcomes(chance, 100_000, success - 0.2)
     findings = [
         compare(
-            MEASURES["outcome"],
+            LABELS["outcome"].drift,
             draw(chance, after, 200),
             draw(chance, before, 1000),
             CheckSettings(),
@@ -81,11 +82,11 @@ def test_a_finding_says_what_moved_with_both_distributions():
         [{"pick": 0.5, "place": 0.5}] * 100,
         [{"pick": 0.4, "place": 0.3, "wave": 0.3}] * 60,
     )
-    finding = compare(MEASURES["captions"], after, before, CheckSettings())
+    finding = compare(LABELS["captions"].drift, after, before, CheckSettings())
     assert "captions with 'wave' went from 0% to 30%" in finding.message
     assert finding.details[2] == {"category": "wave", "batch": pytest.approx(0.3), "baseline": 0}
     assert (
-        compare(MEASURES["captions"], after[:49], before, CheckSettings()).status
+        compare(LABELS["captions"].drift, after[:49], before, CheckSettings()).status
         == "too_little_data"
     )
-    assert compare(MEASURES["captions"], before, before, CheckSettings()).status == "passed"
+    assert compare(LABELS["captions"].drift, before, before, CheckSettings()).status == "passed"

@@ -14,14 +14,13 @@ from flora_assets.config.load import load_settings
 from flora_assets.definitions import defs
 from flora_assets.ingest.batch import Batch
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import LABEL_TABLES
-from flora_assets.pipeline.checking import check_batch
+from flora_assets.pipeline.checks import check_batch
+from flora_assets.registry import LABELS
 from flora_assets.resources.instance import open_instance
 from flora_assets.sensors.failures import failed_runs
 from tests.support.painted import Mark, paint, write_episode, write_frames
 from tests.support.server import error
 
-pytestmark = pytest.mark.finishes
 SMALL = 'labels = "outcome"\n[checks]\ndrift_min_episodes = 10\n'
 
 
@@ -92,9 +91,9 @@ def test_drift_holds_a_batch_until_it_is_accepted(server, flora, label, held, dr
     Path("flora.toml").write_text(f"{SMALL}[batches]\nmax_episodes = 12")
     server.intercept = lambda call: "Score: 1" if call.episode >= 24 else None
     add_episodes(range(24))
-    label("data")
+    label("data", postprocess=True)
     add_episodes(range(24, 48))
-    label("data")
+    label("data", postprocess=True)
     assert drift() == ["too_little_data", "passed", "failed", "failed"]
     assert len(held()) == 24
     assert "accept data-00003" in flora("accept", "data/ep24", status=2).err
@@ -123,23 +122,23 @@ def test_a_model_swap_is_drift_and_small_batches_are_pooled(server, flora, label
         "Score: 2" if call.body["model"] in ("harsh", "harsher") else None
     )
     add_episodes(range(18))
-    label("data")
+    label("data", postprocess=True)
     assert drift() == ["too_little_data"] * 3
-    label("data", "--model", "harsh")
+    label("data", "--model", "harsh", postprocess=True)
     assert drift() == ["too_little_data", "failed", "failed"]
     flora("accept", "data")
     assert held() == []
     server.intercept = lambda call: "Score: 4"
-    label("data", "--model", "third")
+    label("data", "--model", "third", postprocess=True)
     assert held(), "an acceptance is of the labels that someone looked at"
 
 
 @pytest.mark.slow
 def test_drift_fails_on_tables_that_are_empty_or_all_null(label):
-    label(write_episode("data", 0, 3))
+    label(write_episode("data", 0, 3), postprocess=True)
     lake = Lake("flora-lake")
     batch, keys = Batch.load(lake, "data-00001"), ["episode_id", "batch_id", "label_version"]
-    for name, table in LABEL_TABLES.items():
+    for name, table in ((name, kind.table) for name, kind in LABELS.items()):
         rows = lake.read(table)
         for spoilt in ([], rows.select(keys).to_dicts()) if name != "rubric" else ():
             lake.replace(table, table.frame(spoilt), batch.batch_id)
@@ -150,7 +149,7 @@ def test_drift_fails_on_tables_that_are_empty_or_all_null(label):
 
 def test_a_failed_run_is_announced(server, label, webhook):
     server.intercept = lambda call: error(401, "no key")
-    label(write_episode("data", 0, 1), status=1)
+    label(write_episode("data", 0, 1), status=1, postprocess=True)
     assert [(post["event"], "no key" in post["text"]) for post in webhook] == [("run_failed", True)]
 
 

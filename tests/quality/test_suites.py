@@ -7,14 +7,15 @@ import pytest
 
 from flora_assets.config.checks import CheckSettings
 from flora_assets.config.rubric import Rubric
-from flora_assets.lake.tables import EPISODES, LABEL_TABLES
-from flora_assets.pipeline.checking import nothing_to_check
-from flora_assets.quality.catalog import CHECKS
-from flora_assets.quality.labels import BatchLabels
-from flora_assets.quality.suites import run_suite
+from flora_assets.labels.batch_labels import BatchLabels
+from flora_assets.lake.tables import EPISODES
+from flora_assets.pipeline.checks import nothing_to_check, run_suite
+from flora_assets.quality.catalog import all_checks
+from flora_assets.registry import LABELS
+from tests.support.builders import spec
 
 IDS = [f"data/{number}" for number in range(4)]
-SUITES = {(check.asset, check.name): check for check in CHECKS if check.name != "drift"}
+SUITES = {(check.asset, check.name): check for check in all_checks() if check.name != "drift"}
 CAMERA = {"black_share": 0.0, "frozen_share": 0.0}
 RUBRIC = Rubric(name="r", steps=[{"action": "Do", "grading": [{"label": "Done", "points": 1}]}])
 FAILED = {"status": "parse_failed"}
@@ -56,8 +57,8 @@ def batch(broken=1, **changed):
         ]
 
     episodes = EPISODES.frame(rows("episodes")).with_columns(task=pl.lit("Tidy."))
-    tables = {label: table.frame(rows(label)) for label, table in LABEL_TABLES.items()}
-    return BatchLabels(episodes, tables, [RUBRIC])
+    tables = {name: label.table.frame(rows(name)) for name, label in LABELS.items()}
+    return BatchLabels(episodes, tables, [spec("rubric").with_variant(RUBRIC.to_variant())])
 
 
 def cameras(main=(), other=()):
@@ -125,7 +126,7 @@ def test_a_success_may_not_end_in_failure():
     ],
 )
 def test_a_failure_rate_blames_the_batch_and_allows_one_episode(label, rows):
-    check = SUITES[LABEL_TABLES[label].name, "parse_failures"]
+    check = SUITES[LABELS[label].table.name, "parse_failures"]
     assert run_suite(check, batch(1, **{label: rows}), CheckSettings()).status == "passed"
     finding = run_suite(check, batch(2, **{label: rows}), CheckSettings())
     assert (finding.status, finding.episode_ids) == ("failed", None)

@@ -16,14 +16,14 @@ from PIL import Image
 
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Model
+from flora_assets.inference.answer_format import AnswerFormat
 from flora_assets.inference.hf_model import load_hf_model, load_reader
+from flora_assets.inference.providers.base import provider_for
 from flora_assets.inference.request import Request
 from flora_assets.inference.vllm import serve_arguments
-from flora_assets.inference.wire import request_body
-from flora_assets.labels.registry import example_requests
-from flora_assets.labels.spec import label_specs
+from flora_assets.labels.catalog import example_requests, label_specs
 from flora_assets.video.canvas import Canvas
-from flora_assets.video.render import FramePlan
+from flora_assets.video.frame_plan import FramePlan
 from tests.support.builders import RUBRIC
 from tests.support.processes import ROOT, TOOLS, free_port, is_listening, running, wait_until
 from tests.support.small_qwen import write_small_qwen
@@ -89,7 +89,7 @@ def blank_frames(request):
 
 
 def body_of(model, request):
-    return request_body(model, request, blank_frames(request))
+    return provider_for(model).encode(request, blank_frames(request))
 
 
 def post(url, body):
@@ -132,7 +132,9 @@ def test_pairs_of_frames_give_the_logits_of_a_video(tmp_path):
     for number, frame in enumerate(frames):
         Image.fromarray(frame).save(f"{number}.png")
     model, times = Model(name=str(write_small_qwen(tmp_path / "qwen"))), (0, 1, 2, 3)
-    request = Request((FramePlan(Canvas(96, 64, ()), times, times), "Well?"), 4, 8, "")
+    request = Request(
+        (FramePlan(Canvas(96, 64, ()), times, times), "Well?"), 4, 8, AnswerFormat("")
+    )
     pictures = [Path(f"{number}.png").read_bytes() for number in times]
     _, inputs = load_reader(model, as_video=True).encode(request, [pictures])
     theirs = json.loads(script("video_logits", model.name).splitlines()[-1])

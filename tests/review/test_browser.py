@@ -60,7 +60,6 @@ def nearest_frame(page, video):
     return ((frames - small(shown)) ** 2).sum(axis=(1, 2)).argmin()
 
 
-@pytest.mark.finishes
 @pytest.mark.slow
 def test_real_footage_is_played_corrected_and_mixed(server, label, flora, footage, tab):
     server.looks = False
@@ -69,7 +68,7 @@ def test_real_footage_is_played_corrected_and_mixed(server, label, flora, footag
         if call.kind == "segments" and "Valid range: [40" in call.text
         else ('{"segments":[]}' if call.kind == "segments" else None)
     )
-    label(dataset := footage / "v30-robomind-ur")
+    label(dataset := footage / "v30-robomind-ur", postprocess=True)
     with start("review", "--port", port := free_port()) as process:
         try:
             wait_until(lambda: is_listening(port))

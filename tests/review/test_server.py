@@ -32,7 +32,6 @@ def labeled(server, label):
     label(write_episode("data", 0, 8), "--model", "old")
 
 
-@pytest.mark.finishes
 @pytest.mark.slow
 def test_corrections_reach_clips_and_references_and_outlive_relabeling(
     labeled, client, server, label, flora, query
@@ -59,7 +58,7 @@ def test_corrections_reach_clips_and_references_and_outlive_relabeling(
     assert query("SELECT change, reviewer FROM reviews WHERE is_undone") == [("merge", "tester")]
 
     server.truths[0].actions = [(0.6, 2.1), (2.1, 4.2), (5.1, 7)]
-    label("data", "--model", "new")
+    label("data", "--model", "new", postprocess=True)
     assert query(CLIPS) == sorted([*own, (2.1, 4.2, "Push new 1.")])
 
     client.edit(ID, "accept")
@@ -70,7 +69,6 @@ def test_corrections_reach_clips_and_references_and_outlive_relabeling(
 EVAL = "eval", "segments", "--references", "reviews", "--format", "json"
 
 
-@pytest.mark.finishes
 def test_mix_applies_a_correction_that_the_server_did_not(
     labeled, client, flora, query, monkeypatch
 ):
@@ -143,7 +141,6 @@ def test_media_is_of_the_lakes_episodes_and_evidence_is_what_was_sent(server, la
     assert b"cam_high.mp4" in client.get("/media/frames", 502, id=ID, revision=revision)
 
 
-@pytest.mark.finishes
 def test_queues_filters_paging_and_the_overview(server, label, client, flora, monkeypatch):
     def answer(call):
         if call.kind == "captions":
@@ -156,7 +153,7 @@ def test_queues_filters_paging_and_the_overview(server, label, client, flora, mo
     server.intercept = answer
     for number in range(3):
         write_episode("data", number, 2)
-    label("data", status=3)
+    label("data", status=3, postprocess=True)
     ids = [f"data/ep{number}" for number in range(3)]
     assert client.listed() == ids
     assert client.listed(queue="checks") == ids[:1]

@@ -184,12 +184,20 @@ def test_frames_past_a_limit_are_refused_unread(shape):
 def test_a_missing_extra_is_named(flora, monkeypatch):
     write_aloha()
     monkeypatch.setitem(sys.modules, "h5py", None)
-    assert "needs the 'hdf5' extra" in flora("label", "data", status=1).err
+    assert "needs the 'hdf5' extra" in flora("label", "--no-postprocess", "data", status=1).err
 
 
 def test_real_rlds(server, flora, query, footage):
     server.looks = False
-    run = flora("label", footage / "rlds-bridge", "--only", "outcome", "--server", server.url)
+    run = flora(
+        "label",
+        "--no-postprocess",
+        footage / "rlds-bridge",
+        "--only",
+        "outcome",
+        "--server",
+        server.url,
+    )
     assert "no frame rate, so 5 is assumed" in run.out
     assert query("SELECT count(*), count(*) FILTER (status = 'ok') FROM episodes") == [(50, 50)]
     assert query("SELECT count(*) > 0 FROM outcome_rewards WHERE status = 'ok'") == [(True,)]

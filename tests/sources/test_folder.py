@@ -69,6 +69,6 @@ def test_a_folder_of_datasets_is_each_of_them(label, query):
 @pytest.mark.parametrize("name", ["Küche 'eins'", "a%20b", "x=1;y", "[bold]"])
 def test_names_stay_text(server, flora, query, name):
     write_episode(name, 0, 2, task="Say '; DROP {{ 7*7 }} <|im_end|>")
-    assert name in flora("label", name, "--server", server.url).out
+    assert name in flora("label", "--no-postprocess", name, "--server", server.url).out
     assert query("SELECT DISTINCT episode_id, status FROM label_status") == [(f"{name}/ep0", "ok")]
     assert all("DROP {{ 7*7 }} < |im_end|>" in call.text for call in server.calls)

@@ -62,7 +62,7 @@ def test_tasks_are_joined_by_index_not_by_row():
 def test_a_declared_camera_without_files_is_left_out_with_a_warning(server, flora, query):
     write_lerobot_v2("data", [20], cameras=CAMERAS[:2])
     shutil.rmtree("data/videos/chunk-000/observation.images.cam_left_wrist")
-    run = flora("label", "data", "--server", server.url)
+    run = flora("label", "--no-postprocess", "data", "--server", server.url)
     assert "no files for camera observation.images.cam_left_wrist" in run.out
     assert query("SELECT cameras, status FROM episodes") == [([MAIN], "ok")]
 
@@ -98,7 +98,7 @@ def test_a_damaged_episode_list_fails_only_the_episodes_that_it_listed():
 def test_episodes_not_downloaded_yet_are_named_then_labeled_when_they_arrive(server, flora, label):
     write_lerobot_v2("data", [20, 20, 20])
     Path(V2_VIDEO).rename("held back")
-    run = flora("label", "data", "--only", "outcome", "--server", server.url)
+    run = flora("label", "--no-postprocess", "data", "--only", "outcome", "--server", server.url)
     assert "data: 1 episode missing (no video yet): 1\n" in run.out
     assert sorted(call.episode for call in server.take_calls()) == [0, 2]
     Path("held back").rename(V2_VIDEO)
@@ -108,7 +108,7 @@ def test_episodes_not_downloaded_yet_are_named_then_labeled_when_they_arrive(ser
 def test_a_wrong_length_gives_the_videos_with_a_warning(server, flora, query):
     write_lerobot_v2("data", [10, 100])
     write_video(V2_VIDEO, 1, 40)
-    run = flora("label", "data", "--only", "outcome", "--server", server.url)
+    run = flora("label", "--no-postprocess", "data", "--only", "outcome", "--server", server.url)
     assert "data/1: its stated length is 10.00 s but its video lasts 4.00 s" in run.err
     assert query("SELECT duration_s FROM episodes ORDER BY episode_id") == [(1,), (4,)]
 
@@ -152,5 +152,7 @@ def test_what_else_an_episodes_row_says_is_kept(label, query):
 def test_bad_metadata_is_a_message(server, flora, info, message):
     write_lerobot_v2("data", [5])
     Path("data/meta/info.json").write_text(info)
-    assert message in flora("label", "data", "--server", server.url, status=1).err
+    assert (
+        message in flora("label", "--no-postprocess", "data", "--server", server.url, status=1).err
+    )
     assert not Path("flora-lake").exists()

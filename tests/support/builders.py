@@ -5,13 +5,13 @@ from fractions import Fraction
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Source
 from flora_assets.inference.request import Answer, Sample
-from flora_assets.labels.spec import label_specs
-from flora_assets.sources.discovery import list_datasets, read_episodes
+from flora_assets.labels.catalog import label_specs
+from flora_assets.sources.discovery import list_datasets, list_episodes
 from flora_assets.sources.frames import decode, read_recording
 from flora_assets.video.canvas import single
 from flora_assets.video.clock import Clock
+from flora_assets.video.frame_plan import FramePlan
 from flora_assets.video.recording import Camera, Recording
-from flora_assets.video.render import FramePlan
 from tests.support.painted import read_mark
 
 RUBRIC = """
@@ -47,7 +47,7 @@ def answer(*texts):
 def discover(path, **settings):
     """The source's episodes by key, and its reader's notes."""
     (listing,) = list_datasets(Source(path=str(path), **settings))
-    return {episode.key: episode for episode in read_episodes(listing)}, listing.notes
+    return {episode.key: episode for episode in list_episodes(listing)}, listing.notes
 
 
 def probed(episode):

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import get_args
 
 from flora_assets.config.recipe import Recipe
-from flora_assets.config.schema import Model, Models, Settings
+from flora_assets.config.schema import Model, Models, settings_type
 from flora_assets.config.section import Section
-from flora_assets.lake.catalog import TABLES
+from flora_assets.lake.catalog import all_tables
 from flora_assets.lake.views import named_queries, view_descriptions
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -48,7 +48,7 @@ def _tables():
     page = "\n## Views\n\n" + _table(["View", "A row is"], views)
     page += "\n## Named queries\n\n" + _table(["`flora sql NAME`", "Shows"], queries)
     page += "\n## Stored tables\n"
-    for table in TABLES:
+    for table in all_tables():
         columns = [
             [f"`{name}`", str(dtype.base_type()), text]
             for name, (dtype, text) in table.columns.items()
@@ -60,7 +60,7 @@ def _tables():
 
 def pages():
     generated = {
-        "settings.md": "\n## Every key\n" + _keys("Top level", Settings),
+        "settings.md": "\n## Every key\n" + _keys("Top level", settings_type()),
         "tables.md": _tables(),
         "curation.md": "\n## Every key\n" + _keys("A recipe", Recipe),
     }

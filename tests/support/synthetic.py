@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
-from flora_assets.lake.curation_tables import CLIPS
+from flora_assets.lake.curation_tables import clips_table
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES
@@ -83,5 +83,5 @@ def _frames(first, count, skills, objects):
         EPISODES: episodes,
         COMPLETIONS: batches.with_columns(step=pl.lit("captions")),
         CHECK_RESULTS: batches.with_columns(**checked),
-        CLIPS: clips,
+        clips_table(): clips,
     }

@@ -15,7 +15,7 @@ def test_samples_are_what_labeling_sent_with_the_reviews_as_answers(server, labe
     for number, seconds in enumerate([14, 3, 3]):
         server.truths[number] = Truth(seconds, [(0.5, 2)], [(1, 2, 1)])
         write_episode("data", number, seconds)
-    flora("label", "data", "--server", server.url, "--rubric", rubric)
+    flora("label", "--no-postprocess", "data", "--server", server.url, "--rubric", rubric)
     sent = {(call.text, *(j for _, block in call.blocks for j in block)) for call in server.calls}
     assert "accept whole episodes" in data("segmenter", status=2).err
     with serving("flora-lake") as client:

@@ -73,7 +73,9 @@ def test_dense_targets_take_the_worse_and_come_back():
         f"Worst: 1\nQuality:\n3333333322221122{'3' * 16}\nRationales:\n"
         "9-12 It hésitates.\n13-14 It < |im_end|> drops.\n15-16 It hésitates."
     )
-    assert all(re.fullmatch(each.question.request.regex, each.answer) for each in made)
+    assert all(
+        re.fullmatch(each.question.request.answer_format.regex, each.answer) for each in made
+    )
     back = Dense(spec("dense")).assemble(episode, [t.question.read(answer(t.answer)) for t in made])
     assert [(row["end_s"], row["quality"]) for row in back] == [
         (2, 3),

@@ -158,7 +158,7 @@ def test_the_rewarder_trains_its_vision_slower_resumes_and_labels(data, run, flo
     assert seen == [7, 8, 9, 10, 11, 12]
     assert resumed.scores[-1].loss < resumed.scores[0].loss / 4
 
-    flora("label", "data", "--only", "outcome", "--model", "model")
+    flora("label", "--no-postprocess", "data", "--only", "outcome", "--model", "model")
     assert query("SELECT DISTINCT score FROM outcome_rewards") == [(4,)]
     assert run("sft", "set", "unbroken", 12)["model_id"] == resumed.model_id
     with open_instance(Lake("flora-lake")) as instance:
@@ -205,7 +205,7 @@ def test_the_assets_train_only_when_they_are_told_what(data, flora):
         return [event.asset_key.path[0] for event in result.get_asset_materialization_events()]
 
     data("rewarder")
-    flora("label", "data", "--only", "outcome")
+    flora("label", "--no-postprocess", "data", "--only", "outcome")
     assert materialized() == []
     assert materialized(
         training_sets={"role": "rewarder", "out": "own", "references": ["references.jsonl"]},

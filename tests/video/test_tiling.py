@@ -9,8 +9,8 @@ from PIL import Image
 
 from flora_assets.sources.frames import decode
 from flora_assets.video.canvas import mosaic, row, single
+from flora_assets.video.frame_plan import FramePlan
 from flora_assets.video.recording import Camera
-from flora_assets.video.render import FramePlan
 from flora_assets.video.roles import assign_roles
 from tests.support.builders import discover, jpegs_at, probed
 from tests.support.painted import write_frames, write_video

@@ -27,7 +27,9 @@ WHERE NOT present.removed;
 -- The version of each step that the views show for an episode.
 CREATE TEMP VIEW active_versions AS
 WITH active AS (
-    SELECT * FROM stored_completions
+    SELECT * FROM stored_completions AS done
+    ANTI JOIN outdated_labels AS outdated
+        ON outdated.batch_id = done.batch_id AND outdated.label = split_part(step, ':', 1)
     QUALIFY row_number() OVER (
         PARTITION BY batch_id, step ORDER BY sequence DESC, written_at DESC
     ) = 1

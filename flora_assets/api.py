@@ -1,0 +1,601 @@
+"""The Python API. Each `flora` command but the two servers is a method of `Flora`.
+
+Methods import what they need when they are called, so that `flora --help` starts at once.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
+
+from flora_assets.errors import FloraError, UsageError
+from flora_assets.progress import Progress
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+    from flora_assets.config.schema import Settings
+    from flora_assets.context import RunContext
+    from flora_assets.evaluation.evaluate import Evaluation
+    from flora_assets.evaluation.probe import ProbeReport
+    from flora_assets.export.formats import ExportResult
+    from flora_assets.lake.store import Lake
+    from flora_assets.training.folder import ModelCard
+    from flora_assets.training.samples import DatasetCard
+    from flora_assets.workflows.benchmark import BenchmarkResult
+    from flora_assets.workflows.checks import Acceptance, Baseline, CheckReport
+    from flora_assets.workflows.demo import DemoResult
+    from flora_assets.workflows.doctor import DoctorReport
+    from flora_assets.workflows.label import Estimate, LabelResult
+    from flora_assets.workflows.mix import ManifestSummary
+    from flora_assets.workflows.status import Status
+
+Names: TypeAlias = str | Sequence[str]
+Paths: TypeAlias = str | Path | Sequence[str | Path]
+
+
+class Flora:
+    """Labels video into one lake, and queries, checks, mixes and exports the labels.
+
+    Keywords have the names of the commands' flags, and a flag that can be repeated takes one value
+    or a list. A method raises `FloraError` where its command would exit with 1 or 2. It may be
+    called from any thread, and inside a running event loop.
+
+    Args:
+        lake: The lake's folder or URL. By default $FLORA_LAKE, or ./flora-lake.
+        config: The settings file. By default $FLORA_CONFIG, or ./flora.toml if it exists.
+        progress: True to show progress and warnings on stderr, or a `Progress` to receive them.
+    """
+
+    def __init__(
+        self,
+        lake: str | Path | None = None,
+        config: str | Path | None = None,
+        *,
+        progress: bool | Progress = False,
+    ) -> None:
+        self.lake = str(lake or os.environ.get("FLORA_LAKE") or "flora-lake")
+        config = config or os.environ.get("FLORA_CONFIG")
+        self.config = Path(config).expanduser() if config else None
+        self.progress = progress
+
+    def __repr__(self) -> str:
+        return f"Flora(lake={self.lake!r}, config={self.config!r})"
+
+    @overload
+    def label(self, *sources: Paths, dry_run: Literal[True], **keywords: Any) -> Estimate: ...
+
+    @overload
+    def label(
+        self,
+        *sources: Paths,
+        server: Names | None = ...,
+        model: str | None = ...,
+        preset: str | None = ...,
+        task: str | None = ...,
+        name: str | None = ...,
+        rubric: Paths | None = ...,
+        only: Names | None = ...,
+        retry_failed: bool = ...,
+        keep_stale: bool = ...,
+        fps: float | None = ...,
+        max_cost: float | None = ...,
+        postprocess: bool = ...,
+        dry_run: Literal[False] = ...,
+    ) -> LabelResult: ...
+
+    def label(  # type: ignore[misc]
+        self,
+        *sources: Paths,
+        server: Names | None = None,
+        model: str | None = None,
+        preset: str | None = None,
+        task: str | None = None,
+        name: str | None = None,
+        rubric: Paths | None = None,
+        only: Names | None = None,
+        retry_failed: bool = False,
+        keep_stale: bool = False,
+        fps: float | None = None,
+        max_cost: float | None = None,
+        postprocess: bool = True,
+        dry_run: bool = False,
+    ) -> LabelResult | Estimate:
+        """Label whatever in the sources is not labeled yet.
+
+        An episode that fails does not raise: it is listed in the result's `failures`. Reaching a
+        spending cap raises `SpendingCapError`, whose `result` says what was done.
+
+        Args:
+            sources: Datasets, folders of videos, or single videos. By default, flora.toml's.
+            server: The base URL of an OpenAI-style server, ending in /v1.
+            model: The model's name, for all three roles.
+            preset: qwen, hosted, nvidia-flora or tiny.
+            task: The instruction for episodes that have none.
+            name: The dataset's name in the lake. By default, the last part of its path.
+            rubric: Rubric files to grade by.
+            only: The labels to write, with any that they read. By default, all.
+            retry_failed: Ask again where every earlier answer was bad.
+            keep_stale: Keep each dataset's earlier models and prompts, and do not relabel.
+            fps: The frame rate of RLDS or HDF5 files.
+            max_cost: Stop before spending more than this.
+            postprocess: Also build clips, run the checks and refresh the manifests. If false,
+                the next `label`, `check` or `mix` does that.
+            dry_run: Only estimate the calls, tokens and cost.
+        """
+        from flora_assets.pipeline.plan import LabelOptions
+        from flora_assets.workflows import label
+        from flora_assets.workflows.arguments import as_list, choose_sources
+
+        with self._working() as progress:
+            settings = self._settings(
+                server=server,
+                model=model,
+                preset=preset,
+                rubric=rubric,
+                only=only,
+                spending=None if max_cost is None else {"max_cost": max_cost},
+            )
+            chosen = choose_sources(settings, as_list(*sources), task=task, name=name, fps=fps)
+            options = LabelOptions(retry_failed, relabel=not keep_stale)
+            if dry_run:
+                return label.dry_run(self.lake, chosen, settings, options, progress)
+            return label.label(
+                self.lake, chosen, settings, options, progress, postprocess=postprocess
+            )
+
+    def sql(
+        self,
+        query: str | None = None,
+        *,
+        set: Mapping[str, object] | None = None,
+        lazy: bool = False,
+    ) -> DuckDBPyRelation:
+        """Run SQL or a named query. Call `.pl()`, `.df()` or `.fetchall()` on the result.
+
+        Args:
+            query: Leave it out to list the views and the named queries.
+            set: Values that the query reads with `getvariable('name')`.
+            lazy: Run the query only as its rows are read, so that they need not fit in memory.
+                Errors that occur then are DuckDB's own.
+        """
+        from flora_assets.workflows.sql import list_views_and_queries, run_query
+
+        with self._working() as progress:
+            if query is None:
+                return list_views_and_queries()
+            return run_query(self.lake, query, set or {}, progress, lazy=lazy)
+
+    def connect(self) -> DuckDBPyConnection:
+        """Return a DuckDB connection with the lake's views, as of now, for many queries."""
+        from flora_assets.lake.views import connect
+
+        return connect(self.lake)
+
+    def status(self) -> Status:
+        """Return what is labeled, left, stale and failed, and what it cost."""
+        from flora_assets.config.load import load_settings
+        from flora_assets.workflows.status import status
+
+        with self._working():
+            settings = load_settings(self.config)
+            return status(self._open(), settings)
+
+    def doctor(
+        self, *, server: Names | None = None, model: str | None = None, preset: str | None = None
+    ) -> DoctorReport:
+        """Check that the model servers handle Flora's requests correctly.
+
+        If a check fails, this raises `ServerError`, whose `result` is the whole report.
+        """
+        from flora_assets.workflows.doctor import doctor
+
+        with self._working():
+            return doctor(self._settings(server=server, model=model, preset=preset))
+
+    def check(self) -> CheckReport:
+        """Run the quality checks that are due, and return all of their latest results."""
+        from flora_assets.config.load import load_settings
+        from flora_assets.workflows.checks import check
+
+        with self._working() as progress:
+            settings = load_settings(self.config)
+            return check(self._open(to_write=True), settings, progress)
+
+    def accept(
+        self, *targets: Names, check: str | None = None, reason: str | None = None
+    ) -> Acceptance:
+        """Release what failed checks hold out of manifests.
+
+        Args:
+            targets: Datasets, batches or episodes.
+            check: Accept only this check's failures.
+            reason: Stored with the decision.
+        """
+        from flora_assets.workflows.arguments import as_list
+        from flora_assets.workflows.checks import accept
+
+        with self._working():
+            return accept(self._open(to_write=True), as_list(*targets), check, reason)
+
+    def baseline(self, dataset: str, *batches: Names, rolling: bool = False) -> Baseline:
+        """Pin the labels that a dataset's drift is measured against.
+
+        Args:
+            dataset: The dataset's name.
+            batches: By default, all that have been checked so far.
+            rolling: Unpin the baseline, so that it follows the latest batches again.
+        """
+        from flora_assets.workflows.arguments import as_list
+        from flora_assets.workflows.checks import baseline
+
+        with self._working():
+            return baseline(self._open(to_write=True), dataset, as_list(*batches), rolling=rolling)
+
+    def probe(
+        self,
+        *,
+        episodes: int = 20,
+        dataset: Names | None = None,
+        only: Names | None = None,
+        seconds: float = 36,
+        seed: int = 0,
+        server: Names | None = None,
+        model: str | None = None,
+        preset: str | None = None,
+    ) -> list[ProbeReport]:
+        """Find out whether the models look at the video. Returns a report for each role.
+
+        Args:
+            episodes: How many of the lake's episodes to sample.
+            dataset: Sample only from these datasets.
+            only: Some of segments, captions and outcome.
+            seconds: How much of each episode to segment.
+            seed: Picks the sample.
+            server, model, preset: As for `label`.
+        """
+        from flora_assets.evaluation.probe import ProbeConfig, probe
+        from flora_assets.workflows.arguments import as_list, require_range
+
+        with self._working() as progress:
+            require_range("--episodes", episodes, 1, 10_000)
+            require_range("--seconds", seconds, 1, 600)
+            settings = self._settings(server=server, model=model, preset=preset, only=only)
+            config = ProbeConfig(episodes, tuple(as_list(dataset)), seconds, seed)
+            return probe(self._open(to_write=True), settings, config, _run(settings, progress))
+
+    def eval(
+        self,
+        label: str,
+        *,
+        references: str | Path,
+        protocol: str = "both",
+        on_reference_intervals: bool = False,
+        against: str | None = None,
+        judge: str | None = None,
+        judge_server: str | None = None,
+        gpu_price: float | None = None,
+        gpus: int = 1,
+        server: Names | None = None,
+        model: str | None = None,
+        preset: str | None = None,
+    ) -> Evaluation:
+        """Score one of the lake's labels against references.
+
+        Args:
+            label: segments, captions, outcome, dense or rubric.
+            references: A CSV or JSON Lines file, a LeRobot dataset, or "reviews".
+            protocol: For captions: densecaptionbench, wgo or both.
+            on_reference_intervals: Caption the references' intervals, and score those captions.
+            against: The id of an evaluation to compare with. By default, the last comparable one.
+            judge: The model that grades captions. By default, the captioner.
+            judge_server: Where the judge is served.
+            gpu_price: The price of a GPU hour, to report the cost of a video hour.
+            gpus: How many GPUs served the model.
+            server, model, preset: As for `label`.
+        """
+        from flora_assets.evaluation.evaluate import METRICS, PROTOCOLS, EvalConfig, evaluate
+        from flora_assets.workflows.arguments import one_of, require_range
+
+        with self._working() as progress:
+            require_range("--gpu-price", gpu_price, 0)
+            require_range("--gpus", gpus, 1)
+            config = EvalConfig(
+                one_of("LABEL", label, METRICS),
+                str(references),
+                one_of("--protocol", protocol, PROTOCOLS),
+                on_reference_intervals,
+                against,
+                gpu_price,
+                gpus,
+            )
+            settings = self._settings(
+                server=server, model=model, preset=preset, judge=judge, judge_server=judge_server
+            )
+            return evaluate(self._open(to_write=True), settings, config, _run(settings, progress))
+
+    def benchmark(
+        self,
+        name: str,
+        path: str | Path,
+        *,
+        folder: str | Path = "flora-benchmarks",
+        judge: str | None = None,
+        judge_server: str | None = None,
+        server: Names | None = None,
+        model: str | None = None,
+        preset: str | None = None,
+    ) -> BenchmarkResult:
+        """Label and score a local copy of a public benchmark.
+
+        Args:
+            name: wgo-bench, roborewardbench or robometer.
+            path: Your copy of it, or of one split.
+            folder: Where to unpack it.
+            judge, judge_server, server, model, preset: As for `eval`.
+        """
+        from flora_assets.evaluation.benchmarks import BENCHMARKS
+        from flora_assets.workflows.arguments import one_of
+        from flora_assets.workflows.benchmark import benchmark
+
+        with self._working() as progress:
+            name = one_of("NAME", name, BENCHMARKS)
+            if not Path(path).exists():
+                raise UsageError(f"{path} does not exist.")
+            settings = self._settings(
+                server=server,
+                model=model,
+                preset=preset,
+                judge=judge,
+                judge_server=judge_server,
+                captions={"context_s": 2},
+            )
+            return benchmark(name, Path(path), Path(folder), self.lake, settings, progress)
+
+    def mix(
+        self, *recipes: Paths, as_of: str | None = None, dry_run: bool = False
+    ) -> list[ManifestSummary]:
+        """Choose and weight clips by each recipe, and publish them as a manifest.
+
+        Args:
+            recipes: Files, or pretraining, success-only or recovery. By default, flora.toml's.
+            as_of: Read the lake as this manifest, `name@version`, read it.
+            dry_run: Publish nothing.
+        """
+        from flora_assets.config.load import load_settings
+        from flora_assets.workflows.arguments import as_list
+        from flora_assets.workflows.mix import mix
+
+        with self._working() as progress:
+            names = as_list(*recipes)
+            settings = load_settings(self.config, {"recipes": names} if names else {})
+            return mix(self.lake, settings, as_of, progress, dry_run=dry_run)
+
+    def why(self, episode_id: str, *, manifest: Names | None = None) -> list[dict[str, Any]]:
+        """Return a row for each of an episode's clips, with why it is in a manifest or not.
+
+        Args:
+            episode_id: `<dataset>/<key>`.
+            manifest: `name` or `name@version`. By default, the latest version of each.
+        """
+        from flora_assets.workflows.arguments import as_list
+        from flora_assets.workflows.mix import why
+
+        with self._working():
+            return why(self._open(), episode_id, as_list(manifest))
+
+    def export(
+        self,
+        format: str,
+        *,
+        out: str | Path,
+        manifest: str | None = None,
+        dataset: str | None = None,
+        repo_id: str | None = None,
+        link: bool = False,
+    ) -> ExportResult:
+        """Write labels or a manifest in a trainer's format.
+
+        Args:
+            format: lerobot, groot, episodes, parquet, jsonl or webvtt.
+            out: A new folder; for parquet and jsonl, a new file.
+            manifest: `name` or `name@version`. By default, all clips that passed their checks.
+            dataset: Export only this dataset.
+            repo_id: What LeRobot's trainer will call the dataset. By default, `local/<out>`.
+            link: Link to the videos, and do not copy them.
+        """
+        from flora_assets.export.formats import WRITERS, export
+        from flora_assets.export.job import gather
+        from flora_assets.workflows.arguments import one_of
+
+        with self._working():
+            format, out = one_of("FORMAT", format, WRITERS), Path(out)
+            job = gather(self.lake, manifest, dataset, repo_id or f"local/{out.name}", link=link)
+            return export(format, job, out)
+
+    def review(self, *, html: str | Path) -> Path:
+        """Write the review page's overview as one HTML file, and return its path."""
+        from flora_assets.review.pages import Pages
+
+        with self._working():
+            Path(html).write_text(Pages(self._open()).overview(alone=True), "utf-8")
+            return Path(html)
+
+    def train_data(
+        self,
+        *,
+        role: str,
+        out: str | Path,
+        references: Paths | None = None,
+        source: Paths | None = None,
+        rubric: Paths | None = None,
+        validation: float = 0.1,
+        model: str | None = None,
+        preset: str | None = None,
+    ) -> DatasetCard:
+        """Write a training set: the questions that labeling would ask, with the right answers.
+
+        Args:
+            role: segmenter, captioner or rewarder.
+            out: A new folder.
+            references: Files with the right labels. By default, the lake's reviews.
+            source: Read the episodes from here, and not from the lake.
+            rubric: The rubrics that the references grade by.
+            validation: The share of episodes to hold out.
+            model, preset: The model that will be trained, which decides the frames.
+        """
+        from flora_assets.config.schema import ROLES
+        from flora_assets.training.data import TrainingSetConfig
+        from flora_assets.workflows.arguments import as_list, choose_sources, one_of, require_range
+        from flora_assets.workflows.train import train_data
+
+        with self._working() as progress:
+            require_range("--validation", validation, 0, 1)
+            settings = self._settings(model=model, preset=preset, rubric=rubric)
+            config = TrainingSetConfig(
+                one_of("--role", role, ROLES),
+                Path(out),
+                as_list(references),
+                choose_sources(settings, as_list(source)) if source else (),
+                validation,
+                bool(model or preset),
+            )
+            return train_data(self.lake, settings, config, progress)
+
+    def train_sft(
+        self,
+        *,
+        data: str | Path,
+        out: str | Path,
+        model: str | None = None,
+        epochs: float | None = None,
+        steps: int | None = None,
+        learning_rate: float | None = None,
+        judge: str | None = None,
+        judge_server: str | None = None,
+    ) -> ModelCard | None:
+        """Fine-tune a model on a training set. Call it again to resume.
+
+        The card has no `model_id` if no checkpoint beat the starting model. Under `accelerate`,
+        only the first process gets a card.
+
+        Args:
+            data: A folder that `train_data` wrote.
+            out: The new model's folder.
+            model: The model to start from. By default, the one that the set was made for.
+            epochs: Passes over the samples.
+            steps: Updates, in place of `epochs`.
+            learning_rate: At its peak.
+            judge, judge_server: The model that grades captions, and where it is served.
+        """
+        schedule = {"epochs": epochs, "steps": steps, "learning_rate": learning_rate}
+        return self._train("sft", data, out, model, schedule, judge, judge_server)
+
+    def train_grpo(
+        self,
+        *,
+        data: str | Path,
+        out: str | Path,
+        model: str | None = None,
+        epochs: float | None = None,
+        steps: int | None = None,
+        learning_rate: float | None = None,
+        judge: str | None = None,
+        judge_server: str | None = None,
+    ) -> ModelCard | None:
+        """Improve a fine-tuned segmenter or captioner by its rewards. See `train_sft`."""
+        schedule = {"epochs": epochs, "steps": steps, "learning_rate": learning_rate}
+        return self._train("grpo", data, out, model, schedule, judge, judge_server)
+
+    def demo(
+        self,
+        *,
+        folder: str | Path = "flora-demo",
+        episodes: int = 1,
+        seed: int = 0,
+        draw_only: bool = False,
+        server: Names | None = None,
+        model: str | None = None,
+    ) -> DemoResult:
+        """Draw a small pick-and-place dataset, label it, and mix a manifest.
+
+        Args:
+            folder: Where to draw the dataset.
+            episodes: How many to draw.
+            seed: Another seed draws other episodes.
+            draw_only: Stop after drawing.
+            server, model: As for `label`.
+        """
+        from flora_assets.demo.dataset import RUBRIC, draw_dataset
+        from flora_assets.registry import LABELS
+        from flora_assets.text import count
+        from flora_assets.workflows.arguments import require_range
+        from flora_assets.workflows.demo import DemoResult, label_and_mix
+
+        with self._working() as progress:
+            require_range("--episodes", episodes, 1, 1000)
+            require_range("--seed", seed, 0)
+            drawn = count(episodes, "episode")
+            progress.info(f"Drawing {drawn} of two grippers and three cameras in {folder}")
+            draw_dataset(folder := Path(folder).absolute(), episodes, seed)
+            if draw_only:
+                return DemoResult(folder)
+            settings = self._settings(
+                server=server, model=model, rubric=folder / RUBRIC, only=list(LABELS.built_in)
+            )
+            return label_and_mix(folder, self.lake, settings, progress)
+
+    def _train(
+        self,
+        method: str,
+        data: str | Path,
+        out: str | Path,
+        model: str | None,
+        schedule: dict[str, Any],
+        judge: str | None,
+        judge_server: str | None,
+    ) -> ModelCard | None:
+        from flora_assets.training.run import TrainConfig
+        from flora_assets.workflows.arguments import given
+        from flora_assets.workflows.train import train
+
+        with self._working() as progress:
+            overrides = {method: given(schedule)}
+            settings = self._settings(judge=judge, judge_server=judge_server, **overrides)
+            config = TrainConfig(method, Path(data), Path(out), model)
+            return train(self.lake, settings, config, progress)
+
+    def _settings(self, **overrides: Any) -> Settings:
+        from flora_assets.workflows.arguments import settings_with
+
+        return settings_with(self.config, **overrides)
+
+    def _open(self, *, to_write: bool = False) -> Lake:
+        from flora_assets.lake.store import Lake
+
+        return Lake.open(self.lake, to_write=to_write)
+
+    @contextmanager
+    def _working(self) -> Iterator[Progress]:
+        """Yield where one call reports its progress, and turn file errors into `FloraError`."""
+        progress = self.progress or Progress()
+        if not isinstance(progress, Progress):
+            from flora_assets.terminal.progress import TerminalProgress
+
+            progress = TerminalProgress()
+        try:
+            yield progress
+        except OSError as error:
+            raise FloraError(str(error)) from error
+        finally:
+            progress.close()
+
+
+def _run(settings: Settings, progress: Progress) -> RunContext:
+    from flora_assets.context import RunContext
+    from flora_assets.inference.budget import Budget
+
+    return RunContext(progress, Budget(settings.spending))

@@ -1,0 +1,1 @@
+"""Printing each command's result as tables and sentences, or as JSON."""

@@ -1,0 +1,80 @@
+"""Printing a lake's status, and the parts of it that also end a labeling run."""
+
+from collections import Counter
+from typing import Any
+
+from flora_assets.cli.printing.checks import print_failed_checks
+from flora_assets.labels.spec import label_of
+from flora_assets.registry import LABELS
+from flora_assets.terminal.output import show, show_json, show_notices, show_table
+from flora_assets.text import count, length, money
+from flora_assets.workflows.status import LakeSummary, Status
+
+
+def print_status(status: Status, *, as_json: bool) -> None:
+    """Print what is labeled, what it cost, and what is left, stale or failed."""
+    if as_json:
+        show_json(summary_json(status) | {"backlog": status.backlog, "stale": status.stale})
+    else:
+        print_label_counts(status)
+        _print_cost(status)
+        models = sorted({row["model"] for row in status.labels if row["model"]})
+        show(f"Models: {', '.join(models) or 'none'}")
+        _print_backlog(status)
+        for row in status.stale:
+            show(f"Stale: {row['dataset']}, {row['step']}: {row['reason']}", "yellow")
+        if status.stale:
+            show("`flora label` relabels them, and `flora label --dry-run` shows what that costs.")
+        print_failures(status)
+        print_failed_checks(status.failed_checks)
+    show_notices(status.notices)
+
+
+def summary_json(summary: LakeSummary) -> dict[str, Any]:
+    """Return a summary with the keys of `--format json`."""
+    keys = ("datasets", "labels", "failures", "failed_checks", "notices")
+    return {key: getattr(summary, key) for key in keys} | {"cost": summary.usage}
+
+
+def print_label_counts(summary: LakeSummary) -> None:
+    """Print how many rows of each label each dataset has."""
+    labels = Counter[tuple[str, str]]()
+    for row in summary.labels:
+        labels[row["dataset"], label_of(row["step"])] += row["labels"]
+    rows = [
+        [row["dataset"], row["episodes"], length(row["hours"])]
+        + [labels.get((row["dataset"], label)) for label in LABELS]
+        for row in summary.datasets
+    ]
+    show_table(["dataset", "episodes", "video", *LABELS], rows)
+    show("")
+
+
+def print_failures(summary: LakeSummary) -> None:
+    """Print a line for each kind of failure."""
+    for row in summary.failures:
+        where = f"{row['dataset']}, {row['step']}: {row['reason']}"
+        show(f"{where} in {count(row['episodes'], 'episode')}, such as {row['example']}", "red")
+    if summary.failures:
+        show("List them with `flora sql 'FROM failures'`; try them again with --retry-failed.")
+
+
+def _print_backlog(summary: Status) -> None:
+    if not summary.backlog:
+        show("Backlog: none")
+    for name, batches in Counter(row["dataset"] for row in summary.backlog).items():
+        steps = (s for row in summary.backlog if row["dataset"] == name for s in row["steps"])
+        show(f"Backlog: {name}, {count(batches, 'batch')} ({', '.join(dict.fromkeys(steps))})")
+    for name in {row["dataset"]: 0 for row in summary.backlog if row["paused"]}:
+        show(f"A spending cap paused {name}; `flora label` resumes it.", "yellow")
+
+
+def _print_cost(summary: LakeSummary) -> None:
+    show_table(
+        ["dataset", "calls", "tokens in", "tokens out", "cost", "a video hour"],
+        [
+            [*list(row.values())[:4], money(row["cost"]), money(row["cost_per_video_hour"])]
+            for row in summary.usage
+        ],
+    )
+    show("")

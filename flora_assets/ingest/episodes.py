@@ -1,0 +1,55 @@
+"""Reading a batch's episodes: hashing their video, and finding their clocks and cameras."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from flora_assets.context import RunContext
+from flora_assets.errors import EpisodeError
+from flora_assets.ingest.batch import Batch, StepOutput, episode_row, stored_tracks
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import EPISODES
+from flora_assets.sources.frames import DECODERS, read_recording
+
+EPISODES_VERSION = "1"
+
+
+def read_episodes(batch: Batch, run: RunContext) -> StepOutput:
+    """Read the batch's episodes that are not read yet, and write the `episodes` table."""
+    progress, coordinator = run.progress, run.coordinator
+    # An episode keeps the revision that its labels were made from; a change is a new arrival.
+    stored = batch.lake.read(EPISODES, batch_id=batch.batch_id).to_dicts()
+    read = {row["episode_id"]: row for row in stored}
+    unread = [member for member in batch.members if member["episode_id"] not in read]
+    progress.begin("episodes", len(unread))
+    # One batch at a time, with every core, so that the first reaches its model soon.
+    with coordinator.lock({"episodes"}), ThreadPoolExecutor(DECODERS) as threads:
+        for member, row in zip(unread, threads.map(_read, unread), strict=True):
+            coordinator.raise_if_cancelled()
+            read[member["episode_id"]] = row
+            if row["status"] == "missing":
+                batch.require_source()
+            if mismatch := _length_mismatch(member, row):
+                progress.warn(mismatch)
+            progress.episode_done()
+    rows = [read[member["episode_id"]] for member in batch.members]
+    return batch.write(EPISODES, "episodes", EPISODES_VERSION, rows)
+
+
+def _read(arrival: Row) -> Row:
+    try:
+        if arrival["error"]:
+            raise EpisodeError("unreadable", arrival["error"])
+        return episode_row(
+            read_recording(arrival["episode_id"], arrival["task"], stored_tracks(arrival))
+        )
+    except EpisodeError as error:
+        return {"episode_id": arrival["episode_id"], "status": error.status, "error": str(error)}
+
+
+def _length_mismatch(arrival: Row, probed: Row) -> str | None:
+    declared = arrival["tracks"][0]["declared_s"] if probed["status"] == "ok" else None
+    if not declared or abs(declared - probed["duration_s"]) <= max(0.25, 0.05 * declared):
+        return None
+    return (
+        f"{arrival['episode_id']}: its stated length is {declared:.2f} s but its video lasts "
+        f"{probed['duration_s']:.2f} s; using the video's"
+    )

@@ -1,0 +1,48 @@
+"""A batch's current labels, as checks and curation read them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from flora_assets.labels.spec import LabelSpec
+from flora_assets.registry import LABELS
+
+# A missing or all-null row has no status. It is no recorded failure, so the checks see it.
+NOT_FAILED = pl.col("status").fill_null("ok") == "ok"
+
+
+@dataclass(frozen=True)
+class BatchLabels:
+    """The readable episodes of one batch, and the rows of each label that has run on it."""
+
+    episodes: pl.DataFrame
+    """Has episode_id, task, embodiment, duration_s and cameras."""
+    tables: Mapping[str, pl.DataFrame]
+    """By label."""
+    specs: Sequence[LabelSpec] = ()
+    """The specs of the steps that have run."""
+
+    def stored_rows(self, label: str) -> pl.DataFrame:
+        """Return a label's rows as they are stored. Empty if it has not run."""
+        rows = self.tables.get(label, LABELS[label].table.frame([]))
+        return rows.join(self.episodes, "episode_id", "semi")
+
+    def rows(self, label: str) -> pl.DataFrame:
+        """Return a label's rows with `duration_s`, and a row of nulls for each missing one."""
+        keys = LABELS[label].expected_keys(self)
+        is_optional = LABELS[label].per == "interval"
+        rows = keys.join(self.tables[label], keys.columns, "inner" if is_optional else "left")
+        return rows.join(self.episodes.select("episode_id", "duration_s"), "episode_id")
+
+    def values(self, label: str) -> pl.DataFrame:
+        """Return `rows` without the recorded failures."""
+        return self.rows(label).filter(NOT_FAILED)
+
+    def has_run(self, label: str) -> bool:
+        """Return whether the label has run, and had anything to label."""
+        return label in self.tables and not LABELS[label].expected_keys(self).is_empty()
+
+    def has_only_failures(self, label: str) -> bool:
+        """Return whether the label has rows, and all of them are failures."""
+        return self.values(label).is_empty() and not self.rows(label).is_empty()

@@ -1,0 +1,119 @@
+"""Checking a batch's labels, and knowing which batches are due."""
+
+import json
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+import polars as pl
+
+from flora_assets.config.checks import CheckSettings
+from flora_assets.identity import digest
+from flora_assets.ingest.batch import Batch
+from flora_assets.ingest.datasets import Dataset
+from flora_assets.labels.batch_labels import BatchLabels
+from flora_assets.labels.checks import Check
+from flora_assets.lake.quality_tables import CHECK_RESULTS
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+from flora_assets.notices import TINY_MODEL
+from flora_assets.pipeline.current_labels import current_labels, label_sequences
+from flora_assets.quality.baseline import drift, pinned
+from flora_assets.quality.catalog import CheckResult, all_checks
+from flora_assets.quality.drift import Profile, profile
+from flora_assets.registry import LABELS
+
+
+def checks_version(lake: Lake, dataset: Dataset) -> str:
+    thresholds = dataset.checks.model_dump(mode="json", exclude_defaults=True)
+    return digest(thresholds, pinned(lake, dataset.name), length=16)
+
+
+def unchecked(lake: Lake, dataset: Dataset) -> dict[str, str]:
+    """The batches whose labels or thresholds have changed, each with a key for that change."""
+    version = checks_version(lake, dataset)
+    results = lake.scan(CHECK_RESULTS).filter(dataset=dataset.name).sort("checked_at")
+    results = results.select("batch_id", "labels_sequence", "checks_version")
+    checked = set(lake.collect(results.unique("batch_id", keep="last")).rows())
+    return {
+        batch: digest(sequence, version, length=8)
+        for batch, sequence in label_sequences(lake, dataset.name).items()
+        if (batch, sequence, version) not in checked
+    }
+
+
+def current_results(batch: Batch) -> list[Row]:
+    """The kept results, unless the batch is due."""
+    if batch.batch_id in unchecked(batch.lake, batch.dataset):
+        return check_batch(batch)
+    results = batch.lake.read(CHECK_RESULTS, batch_id=batch.batch_id)
+    return results.filter(pl.col("checked_at") == pl.max("checked_at")).to_dicts()
+
+
+def check_batch(batch: Batch) -> list[Row]:
+    """Run every check, and keep the results."""
+    lake, now = batch.lake, datetime.now(UTC)
+    active = current_labels(batch)
+    labels, done = active.labels, active.completions
+    shared = {
+        "dataset": batch.dataset.name,
+        "batch_id": batch.batch_id,
+        "episodes": labels.episodes.height,
+        "labels_sequence": active.sequence,
+        "checks_version": checks_version(lake, batch.dataset),
+        "checked_at": now,
+    }
+    rows = []
+    for check in all_checks():
+        read = [step for label in check.reads for step in done[label]]
+        subject = digest([step["label_version"] for step in read], length=16)
+        finding, shares = _run(batch, check, labels, subject, {step["model"] for step in read})
+        row = {"asset": check.asset, "check_name": check.name, "subject": subject}
+        row |= {
+            "level": "warn" if check.name in batch.dataset.checks.warn else "error",
+            "details": json.dumps(finding.details, default=float),
+            "profile": json.dumps(shares),
+            "result_id": digest(batch.batch_id, row, now.isoformat(), length=16),
+        }
+        rows.append(asdict(finding) | shared | row)
+    lake.append(CHECK_RESULTS, rows)
+    return rows
+
+
+def _run(
+    batch: Batch, check: Check, labels: BatchLabels, subject: str, models: set[str]
+) -> tuple[CheckResult, Profile]:
+    limits = batch.dataset.checks
+    if check.name in limits.skip:
+        return CheckResult("not_applicable", "it is listed in checks.skip"), {}
+    if reason := nothing_to_check(check, labels):
+        return CheckResult("not_applicable", reason), {}
+    if check.suite:
+        return run_suite(check, labels, limits), {}
+    if TINY_MODEL in models:
+        return CheckResult("not_applicable", "the tiny model's labels make no baseline"), {}
+    measure = LABELS[check.reads[0]].drift
+    assert measure is not None
+    shares = profile(measure, check.reads[0], labels)
+    return drift(batch, check, measure, subject, shares), shares
+
+
+def run_suite(check: Check, labels: BatchLabels, limits: CheckSettings) -> CheckResult:
+    """Build a check's suite for a batch, and run it."""
+    from flora_assets.quality.validation import validate  # Great Expectations imports slowly.
+
+    assert check.suite is not None
+    suite = check.suite(labels, limits)
+    return CheckResult("not_applicable", suite) if isinstance(suite, str) else validate(suite)
+
+
+def nothing_to_check(check: Check, labels: BatchLabels) -> str | None:
+    if labels.episodes.is_empty():
+        return "the batch has no readable episode"
+    for label in check.reads:
+        if label not in LABELS or not labels.has_run(label):
+            return f"the batch has no {label} to check"
+        if labels.rows(label).is_empty() and not LABELS[label].needs_rows:
+            return f"the batch has no {label} to check"
+        if check.name != "parse_failures" and labels.has_only_failures(label):
+            return f"every row of {label} is a failure"
+    return None

@@ -1,0 +1,64 @@
+"""The checks of a batch's episodes, and those that every label gets."""
+
+from functools import partial
+
+import polars as pl
+
+from flora_assets.config.checks import CheckSettings
+from flora_assets.labels.batch_labels import BatchLabels
+from flora_assets.labels.checks import Check, Suite, between, mean_at_most, unique
+from flora_assets.registry import LABELS
+
+
+def invariants(label: str, labels: BatchLabels, limits: CheckSettings) -> Suite:
+    """Expect what the label declares of its own rows."""
+    return LABELS[label].invariants(labels)
+
+
+def few_failures(label: str, labels: BatchLabels, limits: CheckSettings) -> Suite:
+    """Expect few failed rows in the batch. One failed episode among several is always allowed."""
+    share = pl.when(pl.col("status").is_not_null().all()).then(LABELS[label].failed_share)
+    frame = labels.rows(label).group_by("episode_id").agg(failed=share)
+    limit = max(limits.max_failed_share, 1 / frame.height if frame.height > 1 else 0)
+    failed = frame.select(pl.col("failed").mean().fill_null(1)).item()
+    return Suite(
+        frame, [mean_at_most("failed", limit + 1e-9, f"{failed:.0%} failed, over {limit:.0%}")]
+    )
+
+
+def _episodes_were_read(labels: BatchLabels, limits: CheckSettings) -> Suite:
+    has_length = between("duration_s", 1e-6, None, "it has no length")
+    return Suite(labels.episodes, [unique("episode_id"), has_length])
+
+
+def _cameras(labels: BatchLabels, limits: CheckSettings, *, is_main: bool) -> Suite | str:
+    cameras = pl.col("cameras").list.head(1) if is_main else pl.col("cameras").list.slice(1)
+    episodes = labels.episodes.select("episode_id", cameras)
+    episodes = episodes.filter(pl.col("cameras").list.len().ne_missing(0))
+    if episodes.is_empty():
+        return "there is one camera"
+    camera = "the main camera" if is_main else "a camera"
+    return Suite(
+        episodes.explode("cameras").unnest("cameras"),
+        [
+            between("black_share", 0, limits.max_black_share, f"{camera} is black"),
+            between("frozen_share", 0, limits.max_frozen_share, f"{camera} is frozen"),
+        ],
+    )
+
+
+EPISODE_CHECKS = (
+    Check(
+        "invariants", "Every episode has been read, once, and has a length.", _episodes_were_read
+    ),
+    Check(
+        "main_camera",
+        "The main camera is neither black nor frozen.",
+        partial(_cameras, is_main=True),
+    ),
+    Check(
+        "other_cameras",
+        "The other cameras are neither black nor frozen.",
+        partial(_cameras, is_main=False),
+    ),
+)

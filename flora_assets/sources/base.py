@@ -1,0 +1,50 @@
+"""What a dataset format declares and does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import ClassVar
+
+from flora_assets.errors import SourceError, require_extra
+from flora_assets.registry import FORMATS
+from flora_assets.sources.episode import SourceEpisode
+from flora_assets.sources.listing import SourceListing
+from flora_assets.video.recording import FrameReader, Track
+
+
+class SourceFormat(ABC):
+    """A way in which episodes are laid out in files."""
+
+    name: ClassVar[str]
+    """Its name as `format` under `[[sources]]`."""
+    extra: ClassVar[tuple[str, ...]] = ()
+    """The pip extra of Flora that it needs, followed by the modules that the extra brings."""
+    reader: ClassVar[str | None] = None
+    """The `Track.reader` that `open_camera` opens. Video files need none."""
+    is_conclusive: ClassVar[bool] = False
+    """Whether detecting it settles the format, so that other formats need not be mentioned."""
+
+    @abstractmethod
+    def detect(self, listing: SourceListing) -> bool:
+        """Return whether the source is in this format, judging by its files' names."""
+
+    @abstractmethod
+    def list_episodes(self, listing: SourceListing) -> Iterator[SourceEpisode]:
+        """Yield the source's episodes, without decoding any video."""
+
+    def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
+        """Open a track whose frames are not in a video file."""
+        raise NotImplementedError(f"the format {self.name} sets `reader`, so it needs open_camera")
+
+    def require_extra(self) -> None:
+        """Raise, with the command that installs it, if its extra is missing."""
+        if self.extra:
+            require_extra(*self.extra)
+
+
+def format_of(track: Track) -> SourceFormat:
+    """Return the format that opens a track."""
+    for source_format in FORMATS.values():
+        if source_format.reader == track.reader:
+            return source_format()
+    raise SourceError(f"{track.uri} needs the reader {track.reader}, which is not installed.")

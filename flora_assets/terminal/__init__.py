@@ -1,0 +1,1 @@
+"""Printing to a terminal: results, progress bars and warnings."""

@@ -1,0 +1,63 @@
+"""Printing. Results go to stdout, and everything else to stderr."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+stdout = Console(highlight=False, markup=False, emoji=False)
+stderr = Console(highlight=False, markup=False, emoji=False, stderr=True)
+
+
+def plain(text: str) -> str:
+    """Without the control characters by which a model's text could drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+
+
+def say(message: str, style: str = "") -> None:
+    stderr.print(Text(plain(message), style), soft_wrap=True)
+
+
+def show(message: str, style: str = "") -> None:
+    stdout.print(Text(plain(message), style), soft_wrap=True)
+
+
+def show_notices(notices: Iterable[str]) -> None:
+    """Print notices, such as a model's license, to stderr."""
+    for notice in notices:
+        say(notice, "yellow")
+
+
+def show_json(value: object) -> None:
+    text = json.dumps(value, default=lambda v: float(v) if isinstance(v, Decimal) else str(v))
+    # JSON has no NaN or Infinity.
+    print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
+
+
+def show_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    rows = list(rows)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(columns):
+        is_number = any(isinstance(row[index], int | float | Decimal) for row in rows)
+        table.add_column(
+            Text(plain(name)), justify="right" if is_number else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(Text(plain(_cell(value))) for value in row))
+    # A pipe has no width to fold to.
+    console = stdout if stdout.is_terminal else Console(width=100_000)
+    console.print(table)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_cell, value))}]"
+    if isinstance(value, float):
+        return str(round(value, 4)) if abs(value) >= 0.01 else f"{value:.3g}"
+    return "" if value is None else str(value)

@@ -1,0 +1,31 @@
+"""Numbers as people read them."""
+
+
+def count(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 batch" or "1,200 batches"."""
+    plural = "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+def length(hours: float) -> str:
+    """Return a length of time in hours, minutes or seconds, whichever suits it."""
+    if hours >= 1:
+        return f"{hours:,.1f} h"
+    return f"{hours * 60:.1f} min" if hours * 60 >= 2 else f"{hours * 3600:.0f} s"
+
+
+def money(amount: float | None) -> str:
+    """Return an amount without a currency, with more decimals if it is small."""
+    if amount is None:
+        return ""
+    return f"{amount:,.2f}" if amount >= 1 or not amount else f"{amount:.3g}"
+
+
+def number(value: float | None) -> str:
+    """Return a metric to three decimals."""
+    return "" if value is None else f"{value:.3f}"
+
+
+def interval(low: float | None, high: float | None) -> str:
+    """Return a confidence interval, such as "0.120 to 0.480"."""
+    return "" if low is None else f"{number(low)} to {number(high)}"

@@ -1,0 +1,42 @@
+"""Which frames a request shows, decided before any frame is decoded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from flora_assets.video.canvas import Canvas
+
+Item = TypeVar("Item")
+Jpegs = list[list[bytes]]
+"""A request's frames: one list for each of its frame plans."""
+
+
+@dataclass(frozen=True)
+class FramePlan:
+    """A block of frames: their layout, and their times in microseconds."""
+
+    canvas: Canvas
+    times: tuple[int, ...]
+    """On the episode's clock."""
+    shown: tuple[int, ...]
+    """The times that the model is told for the same frames."""
+    sheet: int = 0
+    """If set, the frames are sent as contact sheets of this many each."""
+
+    @property
+    def identity(self) -> list[object]:
+        """What goes into a request's key."""
+        sheet = [self.sheet] if self.sheet else []
+        return [self.canvas.identity, self.times, self.shown, *sheet]
+
+
+def evenly_spaced(items: Sequence[Item], count: int) -> tuple[Item, ...]:
+    """Pick `count` items at even steps, including the first and the last."""
+    return tuple(items[round(index)] for index in np.linspace(0, len(items) - 1, count))
+
+
+def even_count(count: float, minimum: int, maximum: int) -> int:
+    """Round a number of frames down to an even one, because models read frames in pairs."""
+    return max(minimum, min(maximum, int(count + 1e-9)) // 2 * 2)

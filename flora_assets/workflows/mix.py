@@ -1,0 +1,79 @@
+"""Making manifests from recipes, and explaining them."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from flora_assets.config.recipe import read_recipes
+from flora_assets.config.schema import Settings
+from flora_assets.curation import mixture
+from flora_assets.curation.explanation import explain
+from flora_assets.curation.manifests import find_manifest
+from flora_assets.errors import UsageError
+from flora_assets.lake.curation_tables import MIXTURES
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import COMPLETIONS
+from flora_assets.notices import TINY_MODEL, model_notices
+from flora_assets.pipeline.postprocess import apply_curation_settings
+from flora_assets.progress import Progress
+from flora_assets.workflows.postprocess import postprocess
+
+_JSON_COLUMNS = ("recipe", "table_versions", "funnel", "shares")
+
+
+@dataclass(frozen=True)
+class ManifestSummary:
+    """How one manifest was made: its row of the `mixtures` view."""
+
+    manifest: str
+    """The recipe's name."""
+    manifest_id: str
+    recipe: dict[str, Any]
+    table_versions: dict[str, int]
+    funnel: list[Row]
+    """The clips and hours that each condition removed."""
+    shares: dict[str, list[Row]]
+    """By `skill` and by `cell`: each one's share of the hours, before and after mixing."""
+    clips: int
+    hours: float
+    version: int | None = None
+    """None for a dry run."""
+    created_at: datetime | None = None
+
+
+def mix(
+    location: str, settings: Settings, as_of: str | None, progress: Progress, *, dry_run: bool
+) -> list[ManifestSummary]:
+    """Run each of the settings' recipes, and publish its manifest unless this is a dry run."""
+    if not (recipes := read_recipes(settings.recipes)):
+        raise UsageError("Name a RECIPE, such as pretraining, or list recipes in flora.toml.")
+    lake = Lake.open(location, to_write=not dry_run)
+    versions = find_manifest(lake, as_of).versions if as_of else None
+    rows = []
+    if dry_run:
+        for recipe in recipes:
+            with mixture.mix(lake, recipe, versions or lake.versions()) as mixed:
+                rows.append(mixed.summary)
+    else:
+        from flora_assets.orchestration.runner import run_curation  # Dagster imports slowly.
+
+        postprocess(lake, apply_curation_settings(lake, settings), settings, progress)
+        run_curation(lake, settings, as_of)
+        rows = [find_manifest(lake, recipe.name).summary for recipe in recipes]
+    if any(recipe.allow_tiny for recipe in recipes):
+        for notice in model_notices(lake.read(COMPLETIONS, model=TINY_MODEL)["model"]):
+            progress.warn(notice)
+    return [
+        ManifestSummary(**row | {key: json.loads(row[key]) for key in _JSON_COLUMNS})
+        for row in rows
+    ]
+
+
+def why(lake: Lake, episode_id: str, titles: list[str]) -> list[Row]:
+    """Explain each of an episode's clips, for these manifests or the latest of every name."""
+    if not (names := titles or sorted(set(lake.read(MIXTURES)["manifest"]))):
+        raise UsageError("The lake has no manifest: make one with `flora mix RECIPE`.")
+    manifests = [find_manifest(lake, name) for name in names]
+    return [{"manifest": m.title} | row for m in manifests for row in explain(m, episode_id)]

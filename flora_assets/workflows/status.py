@@ -1,0 +1,115 @@
+"""The state of a lake's datasets: what is labeled, left, stale and failed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from flora_assets.config.schema import Settings
+from flora_assets.ingest.datasets import load_datasets
+from flora_assets.labels.spec import label_of
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+from flora_assets.lake.views import connect, named_queries
+from flora_assets.notices import model_notices
+from flora_assets.pipeline.backlog import backlog
+from flora_assets.pipeline.staleness import stale_steps, wanted_specs
+from flora_assets.registry import LABELS
+
+_EPISODES = """
+    SELECT dataset, count(*) AS episodes, coalesce(sum(duration_s), 0) / 3600 AS hours
+    FROM episodes GROUP BY ALL ORDER BY ALL
+"""
+_LABELS = """
+    SELECT dataset, step, model, sum(labels)::BIGINT AS labels,
+           count(*) FILTER (status IN ('ok', 'no_actions')) AS episodes
+    FROM label_status GROUP BY ALL ORDER BY ALL
+"""
+
+
+@dataclass(frozen=True)
+class LakeSummary:
+    """Totals for some of a lake's datasets. Each list holds dictionaries."""
+
+    datasets: list[Row]
+    """Each dataset's episodes and hours."""
+    labels: list[Row]
+    """The number of labels and of labeled episodes, by dataset, step and model."""
+    failures: list[Row]
+    """Failed episodes by dataset, step and reason, each with an example."""
+    failed_checks: list[Row]
+    """Failed checks, with how many episodes each holds out of manifests."""
+    usage: list[Row]
+    """Each dataset's calls, tokens and cost, over all runs."""
+    notices: list[str]
+    """What must be said about the models that were used, such as a license."""
+
+
+@dataclass(frozen=True)
+class Status(LakeSummary):
+    """Totals for the whole lake, with the work that is left."""
+
+    backlog: list[Row]
+    """Each batch that has steps left to run."""
+    stale: list[Row]
+    """Each step whose labels were made with other settings than today's, with the reason."""
+
+
+def status(lake: Lake, settings: Settings) -> Status:
+    """Summarize the lake, and compare it with the settings."""
+    datasets = load_datasets(lake)
+    summary = summarize(lake, {name: dataset.steps for name, dataset in datasets.items()})
+    pending = [
+        {"dataset": name, "batch_id": batch, "steps": steps, "paused": dataset.paused}
+        for name, dataset in datasets.items()
+        for batch, steps in backlog(lake, dataset, dataset.steps).items()
+    ]
+    stale = [
+        {"dataset": name, "step": step, "reason": reason}
+        for name, dataset in datasets.items()
+        for step, reason in stale_steps(dataset, wanted_specs(lake, dataset, settings)).items()
+    ]
+    return Status(**vars(summary), backlog=pending, stale=stale)
+
+
+def summarize(lake: Lake, steps: Mapping[str, Sequence[str]]) -> LakeSummary:
+    """Summarize these steps, which are given by dataset."""
+    views = connect(lake)
+
+    def rows(query: str) -> list[Row]:
+        return [
+            row
+            for row in views.sql(query).pl().to_dicts()
+            if row["dataset"] in steps
+            and row.get("step", "episodes") in ("episodes", *steps[row["dataset"]])
+        ]
+
+    labels, queries = rows(_LABELS), named_queries()
+    return LakeSummary(
+        datasets=rows(_EPISODES),
+        labels=labels,
+        failures=rows(queries["failure_reasons"]),
+        failed_checks=rows(queries["failed_checks"]),
+        usage=rows(queries["cost"]),
+        notices=model_notices(row["model"] for row in labels),
+    )
+
+
+def preview_single_episode(lake: Lake, summary: LakeSummary) -> dict[str, list[Row]]:
+    """If the summary covers one episode, return the values of its labels, by label."""
+    if sum(row["episodes"] for row in summary.datasets) != 1:
+        return {}
+    views, labeled = connect(lake), {label_of(r["step"]) for r in summary.labels if r["labels"]}
+    preview = {}
+    for name in (name for name in LABELS if name in labeled):
+        label = LABELS[name]
+        shown = label.shown_columns or [c for c in label.table.own_columns if c != "segment_id"]
+        columns, source = [f'own."{column}"' for column in shown], f'"{label.table.name}" AS own'
+        if label.per == "action":
+            columns = ["segments.start_s", "segments.end_s", *columns]
+            source += " JOIN segments USING (episode_id, segment_id)"
+        query = f"""
+            SELECT {", ".join(columns)} FROM {source}
+            WHERE own.status = 'ok' AND split_part(episode_id, '/', 1) = $dataset ORDER BY ALL
+        """
+        dataset = summary.datasets[0]["dataset"]
+        preview[name] = views.sql(query, params={"dataset": dataset}).pl().to_dicts()
+    return preview
