@@ -8,16 +8,19 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 TOOLS ?= .tools
 export TOOLS
 
-.PHONY: demo test test-slow test-cluster test-vllm lint docs bench
+.PHONY: demo tools test test-slow test-cluster test-vllm lint docs bench
 
 demo: $(RUNTIME)
 	$(BIN)/flora demo
+
+tools: $(TOOLS)/cluster/.installed
 
 test: $(DEVELOPMENT)
 	$(BIN)/python -m tests.support.fetch_model
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m 'not slow' $(ARGS)
 
 test-slow: $(DEVELOPMENT)
+	$(BIN)/python -m tests.support.fetch_model
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 test-cluster: $(DEVELOPMENT) $(TOOLS)/cluster/.installed

@@ -1,4 +1,4 @@
-"""What can go wrong, sorted by what it costs: the call, the run, or one episode."""
+"""Flora's errors. A `FloraError` stops the run, and an `EpisodeError` fails only one episode."""
 
 import importlib.util
 from typing import Any
@@ -20,7 +20,7 @@ class SourceError(FloraError):
 
 
 class ServerError(FloraError):
-    """The model cannot answer: it is down, or set up wrongly."""
+    """The model cannot answer: its server is down, or is set up wrongly."""
 
 
 class SpendingCapError(FloraError):
@@ -36,7 +36,7 @@ class InfeasibleError(FloraError):
 
 
 class EpisodeError(Exception):
-    """Costs one episode its rows, and is stored as their status."""
+    """Fails one episode, not the run. It is stored as the status of that episode's rows."""
 
     def __init__(self, status: str, message: str) -> None:
         super().__init__(message)
@@ -44,11 +44,13 @@ class EpisodeError(Exception):
 
 
 def require_extra(extra: str, *modules: str) -> None:
+    """Raise, with the command that installs the extra, unless these modules can be imported."""
     if not all(importlib.util.find_spec(module) for module in modules):
         raise missing_extra(extra)
 
 
 def missing_extra(extra: str) -> FloraError:
+    """Return the error that says how to install a pip extra."""
     return FloraError(
         f"This needs the '{extra}' extra: run `pip install '.[{extra}]'` in Flora's checkout."
     )

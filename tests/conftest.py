@@ -12,6 +12,7 @@ import sqlalchemy
 from hypothesis import HealthCheck, settings
 
 from flora_assets.cli.app import main
+from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect
 from flora_assets.resources import instance
 from tests.support.builders import RUBRIC
@@ -69,6 +70,12 @@ def _copied_dagster_home(tmp_path_factory, monkeypatch, create=instance._create)
         shutil.copytree(template, home)
 
     monkeypatch.setattr(instance, "_create", copy)
+
+
+@pytest.fixture(scope="session")
+def empty_lake(tmp_path_factory):
+    """For tests that write nothing to it."""
+    return Lake.create(tmp_path_factory.mktemp("empty") / "lake").uri
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import ast
 import re
 import tomllib
 from pathlib import Path
@@ -9,6 +10,7 @@ from flora_assets.config.recipe import Recipe
 from flora_assets.curation.conditions import conditions
 from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect
+from tests.support.painted import write_episode
 from tests.support.reference import DOCS, pages
 
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -50,3 +52,33 @@ def test_the_queries_shown_run():
     assert shown
     for sql in shown:
         views.execute(sql)
+
+
+@pytest.mark.slow
+def test_the_python_examples_run(server):
+    for number in range(2):
+        write_episode("kitchen", number, 3)
+    blocks = re.findall(r"```python\n(.*?)```", (DOCS / "python-api.md").read_text(), re.DOTALL)
+    assert len(blocks) >= 5
+    exec("\n".join(blocks), {"URL": server.url})
+
+
+def test_the_extensions_shown_are_the_tested_ones():
+    shown = examples(r"```python\n# (flora_example/\S+)\n(.*?)```")
+    assert len(shown) == 4
+    for name, code in shown:
+        assert (DOCS.parent / "tests" / "plugin" / name).read_text() == code
+
+
+def test_public_methods_say_what_they_do():
+    """A method may rely on the docstring of the one that it overrides. ruff checks the rest."""
+    methods = [
+        (path.name, owner.name, method)
+        for path in (DOCS.parent / "flora_assets").rglob("*.py")
+        for owner in ast.parse(path.read_text()).body
+        if isinstance(owner, ast.ClassDef) and not owner.name.startswith("_")
+        for method in owner.body
+        if isinstance(method, ast.FunctionDef | ast.AsyncFunctionDef) and method.name[0] != "_"
+    ]
+    documented = {method.name for *_, method in methods if ast.get_docstring(method)}
+    assert [(file, owner, m.name) for file, owner, m in methods if m.name not in documented] == []

@@ -8,12 +8,16 @@ import typer
 
 
 class RowFormat(StrEnum):
+    """How `flora sql` prints rows."""
+
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
 
 
 class ReportFormat(StrEnum):
+    """How the other commands print their results."""
+
     TABLE = "table"
     JSON = "json"
 

@@ -19,6 +19,8 @@ app = typer.Typer()
 
 
 class ExportFormat(StrEnum):
+    """The formats of `flora export`."""
+
     LEROBOT = "lerobot"
     GROOT = "groot"
     EPISODES = "episodes"

@@ -23,6 +23,8 @@ app = typer.Typer()
 
 
 class EvaluatedLabel(StrEnum):
+    """The labels that `flora eval` can score."""
+
     SEGMENTS = "segments"
     CAPTIONS = "captions"
     OUTCOME = "outcome"
@@ -31,12 +33,16 @@ class EvaluatedLabel(StrEnum):
 
 
 class CaptionProtocol(StrEnum):
+    """The published ways to score captions."""
+
     BOTH = "both"
     DENSECAPTIONBENCH = "densecaptionbench"
     WGO = "wgo"
 
 
 class BenchmarkName(StrEnum):
+    """The public benchmarks that Flora can unpack."""
+
     WGO = "wgo-bench"
     ROBOREWARD = "roborewardbench"
     ROBOMETER = "robometer"

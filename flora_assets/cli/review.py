@@ -15,6 +15,7 @@ _HOST = "127.0.0.1"
 
 
 def serve_review(location: str, port: int, reviewer: str | None) -> None:
+    """Serve the review page on loopback until the process is interrupted."""
     from flora_assets.orchestration.runner import clips_lock  # Dagster takes a second to import.
 
     try:

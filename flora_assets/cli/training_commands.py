@@ -21,6 +21,8 @@ app = typer.Typer(help="Fine-tune a labeler on reviews or references.", no_args_
 
 
 class Role(StrEnum):
+    """The three models that can be trained."""
+
     SEGMENTER = "segmenter"
     CAPTIONER = "captioner"
     REWARDER = "rewarder"

@@ -23,6 +23,7 @@ _DEFAULTS = {"PYTHONWARNINGS": "ignore", "DAGSTER_SENSOR_GRPC_TIMEOUT_SECONDS": 
 
 
 def serve_ui(location: str, config: Path | None, port: int) -> int:
+    """Run Dagster's web server and daemon until interrupted, and return the exit status."""
     settings = load_settings(config)
     try:
         socket.create_server((_HOST, port)).close()
@@ -57,7 +58,7 @@ def serve_ui(location: str, config: Path | None, port: int) -> int:
 
 
 def _stop(server: subprocess.Popen[bytes]) -> None:
-    """Dagster may ignore a polite signal, or leave its children behind."""
+    """Interrupt Dagster, then kill its process group: it may ignore the signal or leave children."""
     with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
         server.send_signal(signal.SIGINT)
         server.wait(10)

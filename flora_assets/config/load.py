@@ -22,14 +22,15 @@ Layer = dict[str, Any]
 
 
 def find_config(config: Path | None) -> Path | None:
+    """Return the given settings file, or ./flora.toml if it exists."""
     return config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
 
 
 def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
-    """Settings with every role's model spelled out and every path absolute."""
+    """Merge the preset, the file and the flags. Paths become absolute."""
     layers = [_layer(validate(flags or {}, settings_type(), "the arguments"), Path())]
     if config := find_config(config):
-        # A file speaks for these even by leaving them out; with none, a dataset keeps its own.
+        # A file that omits these means the defaults. Without a file, a dataset keeps its own.
         rules: Layer = {"checks": {}, "taxonomy": None}
         layers.insert(0, rules | _layer(read_document(config, settings_type()), config.parent))
     chosen = _merge(*layers)
@@ -43,10 +44,12 @@ def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = 
 
 
 def preset_settings(name: str) -> Settings:
+    """Return a shipped preset by itself."""
     return read_document(_PRESETS / f"{name}.toml", settings_type())
 
 
 def require_urls(settings: Settings) -> None:
+    """Raise if a role that needs a server's URL or a model's name has none."""
     for role in ROLES:
         if settings.model(role).backend == "server" and not settings.model(role).url:
             raise UsageError(f"models.{role}.url: the server back end needs a URL, or --server.")
@@ -55,14 +58,14 @@ def require_urls(settings: Settings) -> None:
 
 
 def _layer(settings: Settings, folder: Path) -> Layer:
-    """Only what was set, with shared model keys handed to each role and paths made absolute."""
+    """Return only the keys that were set, with shared model keys copied to each role."""
     layer = settings.model_dump(exclude_unset=True)
     models = layer.get("models", {})
     shared = {key: value for key, value in models.items() if key not in (*ROLES, "judge")}
     layer["models"] = {role: shared | models.get(role, {}) for role in ROLES}
     layer["models"]["judge"] = models.get("judge", {})
     for model in layer["models"].values():
-        # A server knows a folder by the name that it was given.
+        # Keep the name as it is for a server, which knows the folder by that name.
         if not model.get("url") and _trained_settings(model, folder):
             model["name"] = to_uri(model["name"], folder)
     if "rubrics" in layer:
@@ -80,7 +83,7 @@ def _layer(settings: Settings, folder: Path) -> Layer:
 
 
 def _trained(role: RoleName, chosen: Layer) -> Layer:
-    """A folder that `flora train` wrote brings its revision, and the settings it was trained on."""
+    """Return the revision and settings that come with a model folder from `flora train`."""
     model = chosen["models"][role]
     if not (path := _trained_settings(model, Path())):
         return {}
@@ -114,7 +117,7 @@ def _default_preset(models: Layer) -> str:
 
 
 def _suit_machine(model: Layer, chosen: Layer, preset: str) -> None:
-    """For a role that has no server: the back end and the model that this machine's GPU takes."""
+    """For a role without a server, choose the back end and a model that fit this machine."""
     if model.get("url") or preset != "qwen" or not gpu_memory_gib():
         return
     if model.get("backend", "auto") == "auto" and vllm_command():

@@ -59,6 +59,8 @@ Url: TypeAlias = Annotated[str, AfterValidator(_base_url)]
 
 
 class Model(Section):
+    """One role's model: what it is, where it is served, and what it costs."""
+
     name: str = Field("", max_length=1000)
     """The name the server knows; for the other back ends, a Hugging Face name or a folder."""
     revision: str = ""
@@ -78,13 +80,13 @@ class Model(Section):
     transport: Annotated[Literal["video", "images"], ANY_CASE] = "video"
     """Frames travel as one video a block, or as images with their times in text."""
     constrain: bool = True
-    """Hold answers to their format with a JSON schema or regular expression."""
+    """Constrain answers to their format with a JSON schema or regular expression."""
     max_frames: Frames | None = None
-    """Thin every request to about this many frames."""
+    """Send at most about this many frames in one request."""
     max_pixels: Pixels | None = None
     """Cap every frame at this many pixels."""
     attempts: int = Field(3, ge=1, le=10)
-    """Tries for an answer that parses, at a rising temperature."""
+    """How often to ask for an answer that parses, at a rising temperature."""
     in_flight: int | None = Field(None, ge=1, le=4096)
     """Requests at the server at once. By default, as many as keep it busy."""
     timeout_s: float = Field(600, gt=0)
@@ -92,7 +94,7 @@ class Model(Section):
     patience_s: float = Field(60, ge=0)
     """How long to retry while the server answers nothing, before the run stops."""
     preflight: bool = True
-    """Examine the server as `flora doctor` does, before an op's first call."""
+    """Check the server as `flora doctor` does, before an op's first call."""
     gpus: int = Field(1, ge=1, le=64)
     """For the `vllm` back end: the tensor parallelism, and the GPUs of the op's pod."""
     vllm_args: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
@@ -100,40 +102,44 @@ class Model(Section):
     startup_s: float = Field(1800, gt=0)
     """How long `vllm serve` may take to be ready, downloading the weights included."""
     input_price: float | None = Field(None, ge=0)
-    """Of a million prompt tokens, in any one currency."""
+    """The price of a million prompt tokens, in any one currency."""
     output_price: float | None = Field(None, ge=0)
-    """Of a million answer tokens."""
+    """The price of a million answer tokens."""
 
     @property
     def is_local(self) -> bool:
+        """Whether it runs in this process."""
         return self.backend == "local" or (self.backend == "auto" and not self.url)
 
     @property
     def takes_video(self) -> bool:
+        """Whether frames are sent to it as video, not as images."""
         return self.transport == "video" and PROVIDERS[self.api].takes_video
 
     @property
     def is_tiny(self) -> bool:
+        """Whether it is the tiny model, whose labels only prove the installation."""
         return self.name == TINY_MODEL
 
     def adapter(self) -> dict[str, Any]:
-        """PEFT's settings, where `name` is the folder of a LoRA adapter."""
+        """Return PEFT's settings if `name` is the folder of a LoRA adapter."""
         path = Path(self.name, "adapter_config.json")
         return dict(json.loads(path.read_text())) if path.is_file() else {}
 
     def identity(self) -> dict[str, Any]:
-        """What shapes an answer, as opposed to where and how fast it is asked for."""
+        """Return the settings that shape an answer. Its URL, limits and prices are not among them."""
         values = self.model_dump(mode="json", include=_SHAPING)
         return {
             key: value for key, value in values.items() if value != UNHASHED_MODEL_SETTINGS[key]
         }
 
     def reached_as(self, other: "Model") -> Self:
-        """Answering as this model does, at the other's address and price if it has this name."""
+        """Return this model with the other's URL, limits and prices, if both have the same name."""
         same = other.name == self.name and (other.url or not self.url)
         return self.model_copy(update=other.model_dump(exclude=_SHAPING)) if same else self
 
     def cost(self, prompt_tokens: float, completion_tokens: float) -> float | None:
+        """Return what these tokens cost, or None if no price is known."""
         if self.input_price is None and self.output_price is None:
             return None
         prompt = prompt_tokens * (self.input_price or 0)
@@ -141,7 +147,7 @@ class Model(Section):
 
 
 class Models(Model):
-    """Keys here hold for all three roles; a role's own table overrides them."""
+    """Keys here apply to all three roles; a role's own table overrides them."""
 
     segmenter: Model = Model()
     captioner: Model = Model()
@@ -151,6 +157,8 @@ class Models(Model):
 
 
 class Source(Section):
+    """A dataset, or a folder of datasets, and how to read it."""
+
     path: str = Field(min_length=1)
     """A folder, file or URL."""
     name: str | None = Field(None, pattern=r"^[^/]+$", max_length=200)
@@ -172,6 +180,8 @@ class Source(Section):
 
 
 class Batches(Section):
+    """How large a batch may be."""
+
     max_episodes: int = Field(500, ge=1)
     """The most episodes in a batch."""
     max_hours: float = Field(10, gt=0)
@@ -179,6 +189,8 @@ class Batches(Section):
 
 
 class Watch(Section):
+    """How the daemon looks for new episodes."""
+
     enabled: bool = True
     """Let the Dagster daemon label new episodes and finish interrupted work."""
     every_s: float = Field(30, ge=0)
@@ -194,6 +206,8 @@ class Watch(Section):
 
 
 class Spending(Section):
+    """Limits on what runs may spend."""
+
     max_cost: float | None = Field(None, gt=0)
     """The most that one `flora label`, or one run launched by Dagster, may spend."""
     max_daily_cost: float | None = Field(None, gt=0)
@@ -201,19 +215,23 @@ class Spending(Section):
 
 
 class Alerts(Section):
+    """Where failures are posted."""
+
     webhook_env: str = Field("FLORA_WEBHOOK_URL", pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds a URL to post failed runs and checks to."""
 
 
 class GpuPods(Section):
+    """Where ops that start their own vLLM run on Kubernetes."""
+
     node_selector: dict[str, str] = Field(default_factory=dict)
     """The labels of the GPU nodes, for [an op that is a Kubernetes Job](deployment.md)."""
     tolerations: tuple[dict[str, str | int], ...] = ()
-    """For those nodes' taints, as Kubernetes writes them."""
+    """Tolerations for those nodes' taints, as Kubernetes writes them."""
     cpus_per_gpu: int = Field(16, ge=1)
-    """For decoding and for vLLM's own work."""
+    """Cores for decoding and for vLLM's own work."""
     memory_gib_per_gpu: int = Field(96, ge=1)
-    """Likewise."""
+    """Memory for decoding and for vLLM's own work."""
 
 
 class Settings(Section):
@@ -243,6 +261,7 @@ class Settings(Section):
     grpo: Grpo = Grpo()
 
     def model(self, role: RoleName) -> Model:
+        """Return a role's model."""
         model: Model = getattr(self.models, role)
         return model
 

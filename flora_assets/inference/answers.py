@@ -15,7 +15,7 @@ from flora_assets.lake.table import Row
 from flora_assets.lake.tables import EPISODES, MODEL_CALLS
 
 SAMPLES = TypeAdapter(tuple[Sample, ...])
-# A killed run may lose 5 s of answers, and a commit an answer is more than Delta can take.
+# A killed run may lose up to 5 s of answers. Delta could not keep up with a commit per answer.
 _SAVE_EVERY_S = 3
 
 StoredAnswers = dict[str, dict[int, Answer]]
@@ -23,7 +23,7 @@ StoredAnswers = dict[str, dict[int, Answer]]
 
 
 def stored_answers(lake: Lake, revisions: Collection[str], model: str) -> StoredAnswers:
-    """What this model said about these recordings, in whichever batch or dataset."""
+    """Return this model's stored answers about these recordings, from any batch or dataset."""
     is_wanted = pl.col("revision").is_in(list(revisions))
     batches = lake.collect(lake.scan(EPISODES).filter(is_wanted).select("batch_id").unique())
     calls = lake.collect(
@@ -48,12 +48,14 @@ class CallLog:
         self._error: Exception | None = None
 
     def add(self, call: Row) -> None:
+        """Queue a call to be saved. Raises if saving has failed, so that no more is paid for."""
         self._unsaved.put(call)
-        if self._error:  # Stop paying for answers that cannot be kept.
+        if self._error:
             raise self._error
 
     @contextmanager
     def saving(self) -> Iterator["CallLog"]:
+        """Save the queued calls periodically, and once more when the block ends."""
         closing = threading.Event()
         saver = threading.Thread(target=self._save_until, args=(closing,))
         saver.start()

@@ -11,6 +11,8 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Failure:
+    """Why there is no value. It becomes a row with this status."""
+
     status: str
     error: str
     raw_answer: str | None = None
@@ -18,21 +20,24 @@ class Failure:
 
 @dataclass(frozen=True)
 class Question(Generic[Value]):
+    """A request about part of an episode, with the function that parses its answer."""
+
     kind: str
     start: int
     end: int
-    """The part of the episode that it is about."""
+    """`start` and `end` are the part of the episode that it is about, in microseconds."""
     request: Request
     parse: Callable[[Answer], Value]
 
     def read(self, answer: Answer) -> Value | Failure:
+        """Parse an answer, or return why it cannot be parsed."""
         try:
             return self.parse(answer)
         except BadAnswerError as error:
             return Failure("parse_failed", str(error), answer.samples[0].text)
 
     def replay(self, attempts: Mapping[int, Answer]) -> Value | Failure | None:
-        """The first stored answer that parses, else the last failure, else None."""
+        """Return the first stored answer that parses, else the last failure, else None."""
         result: Value | Failure | None = None
         for attempt in sorted(attempts):
             result = self.read(attempts[attempt])
@@ -41,7 +46,7 @@ class Question(Generic[Value]):
         return result
 
     def attempts_left(self, attempts: Mapping[int, Answer], allowed: int, *, again: bool) -> range:
-        """`again` allows as many once more, to a question that has used them up."""
+        """Return the attempts still to make. `again` allows a new round after a failed one."""
         if attempts and not isinstance(self.replay(attempts), Failure):
             return range(0)
         made = max(attempts, default=0)

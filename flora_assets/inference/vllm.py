@@ -1,4 +1,4 @@
-"""The `vllm` back end: a server of the op's own, on loopback."""
+"""The `vllm` back end: a vLLM server that the op starts on loopback."""
 
 import asyncio
 import json
@@ -20,12 +20,13 @@ from flora_assets.inference.server import Server, connect_server
 from flora_assets.video.frame_plan import Jpegs
 
 _HOST, _LOG_LINES, _STOP_S = "127.0.0.1", 40, 20
-# Its input ends when this process does, however that happens, and the GPU is then freed.
+# The shell kills vLLM when its stdin closes, so the GPU is freed however this process ends.
 _WATCHED = 'exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" </dev/null'
 
 
 def serve_arguments(model: Model, port: int) -> list[str]:
-    weights = [model.name, *[f"--revision={model.revision}"] * bool(model.revision)]
+    """Return the arguments of `vllm serve` for a model."""
+    weights = [model.name, f"--revision={model.revision}"] if model.revision else [model.name]
     config = model.adapter()
     if base := model.base or config.get("base_model_name_or_path"):
         module = json.dumps({"name": model.name, "path": model.name})
@@ -45,18 +46,22 @@ def serve_arguments(model: Model, port: int) -> list[str]:
 
 
 class OwnServer:
+    """A vLLM process that this op started."""
+
     def __init__(
         self, model: Model, server: Server, process: subprocess.Popen[bytes], log: IO[bytes]
     ) -> None:
         self.model, self.server, self._process, self._log = model, server, process, log
 
     async def answer(self, request: Request, jpegs: Jpegs) -> Answer:
+        """Ask the server. An error ends with the end of its log."""
         try:
             return await self.server.answer(request, jpegs)
         except ServerError as error:
             raise self._failure(str(error)) from None
 
     async def wait_until_ready(self) -> None:
+        """Wait until it serves, or raise if it exits or takes longer than `startup_s`."""
         deadline = time.monotonic() + self.model.startup_s
         while (await self.server.inquire(f"{self.model.url[0]}/models"))[0] != 200:
             if (status := self._process.poll()) is not None:
@@ -74,6 +79,7 @@ class OwnServer:
 
 @asynccontextmanager
 async def start_vllm(model: Model, overloaded: Callable[[], None]) -> AsyncIterator[OwnServer]:
+    """Start vLLM on a free loopback port, and stop it when the block ends."""
     if not (command := vllm_command()):
         raise missing_extra("vllm")
     with socket.create_server((_HOST, 0)) as free:

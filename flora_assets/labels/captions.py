@@ -43,7 +43,7 @@ class CaptionOptions(PromptOptions):
     """The `[captions]` table of flora.toml."""
 
     hz: Hertz = 8
-    """Frames a second, within the counts below."""
+    """Frames per second, within the counts below."""
     target_frames: tuple[Frames, Frames] = (8, 40)
     """The fewest and most frames of the action."""
     context_frames: tuple[Frames, Frames] = (4, 12)
@@ -51,9 +51,9 @@ class CaptionOptions(PromptOptions):
     context_s: float | None = Field(None, gt=0)
     """Show only this much of each neighbour. Benchmarks use 2."""
     pixels: Pixels = 262_144
-    """Pixels a frame, from one camera."""
+    """Pixels per frame, with one camera."""
     mosaic_pixels: Pixels = 524_288
-    """Pixels a frame, from several."""
+    """Pixels per frame, with several cameras."""
 
     @model_validator(mode="after")
     def _ranges_are_ordered(self) -> Self:

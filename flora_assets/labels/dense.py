@@ -29,7 +29,7 @@ FrameLabel = tuple[int, str | None] | Failure
 """A frame's quality and rationale, or the failure that left it ungraded."""
 
 NORMAL = 3
-PROGRESS_A_SECOND = {1: 0, 2: 0.5, 3: 1}
+PROGRESS_PER_SECOND = {1: 0, 2: 0.5, 3: 1}
 RATIONALE_CHARACTERS, _RATIONALE_TOKENS = 140, 40
 
 
@@ -55,15 +55,15 @@ class DenseOptions(PromptOptions):
     max_tokens: int = Field(640, ge=64, le=65536)
     """The longest answer, in tokens."""
     hz: Hertz = 4
-    """Frames a second. A label covers two frames."""
+    """Frames per second. One grade covers two frames."""
     groups: int = Field(32, ge=2, le=64)
-    """Labels a window."""
+    """Grades per window."""
     lead_groups: int = Field(4, ge=0)
-    """Labels before a window's anchor."""
+    """Grades at a window's start that overlap the window before it."""
     kept_groups: int = Field(24, ge=1)
-    """Labels kept from every window but the last. Anchors are kept less lead groups apart."""
+    """Grades kept from every window but the last. Windows start `kept_groups - lead_groups` apart."""
     view_pixels: Pixels = 100_000
-    """Pixels a camera."""
+    """Pixels per camera."""
 
     @model_validator(mode="after")
     def _windows_advance(self) -> Self:
@@ -81,7 +81,7 @@ class DenseWindow:
     period: int
     groups: int
     kept: range
-    """The groups whose labels count, from 0."""
+    """The groups whose grades are kept, from 0."""
 
     @property
     def times(self) -> list[int]:
@@ -313,7 +313,7 @@ def runs(
             yield failed(kind, **interval)
             continue
         reasons = Counter(x[1] for x in run if isinstance(x, tuple) and x[1] and kind != NORMAL)
-        gained = PROGRESS_A_SECOND[kind] * (end - start)
+        gained = PROGRESS_PER_SECOND[kind] * (end - start)
         yield interval | {
             "quality": kind,
             "rationale": max(reasons, key=reasons.__getitem__, default=None),

@@ -63,9 +63,9 @@ class OutcomeOptions(PromptOptions):
     frames: Frames = 64
     """The most frames."""
     hz: Hertz = 10
-    """The most frames a second."""
+    """The most frames per second."""
     view_pixels: Pixels = 100_000
-    """Pixels a camera."""
+    """Pixels per camera."""
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ RUBRIC_REWARDS = label_table(
     "An episode under a rubric.",
     {
         "rubric": (TEXT, "The rubric's name."),
-        "step_scores": (pl.List(REAL), "The medoid sample's points, one a step."),
+        "step_scores": (pl.List(REAL), "The medoid sample's points for each step."),
         "total": (REAL, "Their sum, from 0 to 1."),
         "samples": (INTEGER, "Answers asked for."),
         "valid_samples": (INTEGER, "Answers that parsed."),
@@ -63,17 +63,17 @@ class RubricOptions(PromptOptions):
     thinking: bool = True
     """Let the model think before it answers."""
     samples: int = Field(1, ge=1, le=32)
-    """Answers to take the medoid of. One is greedy."""
+    """How many answers to take the medoid of. A single answer is decoded greedily."""
     temperature: float = Field(1, gt=0, le=2)
-    """For several samples."""
+    """The sampling temperature, if there are several samples."""
     hz: Hertz = 2
-    """Frames a second."""
+    """Frames per second."""
     frames: Frames = 166
-    """The most frames a camera."""
+    """The most frames per camera."""
     min_pixels: Pixels = 65_536
     """Smaller cameras are scaled up to this."""
     pixels: Pixels = 131_072
-    """Pixels a frame."""
+    """Pixels per frame."""
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ SEGMENTS = label_table(
         "open_end": (BOOLEAN, "No window saw it end: end_s is where the view ended."),
         "unresolved_seam": (BOOLEAN, "It meets a seam where the windows disagree."),
         "unknown_start_s": (REAL, "For a failed window, the start of the time left unlabeled."),
-        "unknown_end_s": (REAL, "Its end."),
+        "unknown_end_s": (REAL, "The end of that time."),
     },
 )
 
@@ -61,13 +61,13 @@ class SegmentOptions(PromptOptions):
     strategy: Annotated[Literal["windows", "sheets"], ANY_CASE] = "windows"
     """`windows` of video, or contact `sheets` for a model that was not trained on windows."""
     sheet_hz: Hertz = 2
-    """Thumbnails a second."""
+    """Thumbnails per second."""
     thumbnail_width: int = Field(224, ge=64, le=1024)
-    """In pixels."""
+    """A thumbnail's width in pixels."""
     sheet_thumbnails: int = Field(20, ge=4, le=100)
-    """Thumbnails a sheet."""
+    """Thumbnails per sheet."""
     max_sheets: int = Field(12, ge=1, le=200)
-    """Sheets a request. A longer episode is cut into overlapping spans."""
+    """The most sheets in one request. A longer episode is cut into overlapping spans."""
     profile: Annotated[Literal["standard", "long"], ANY_CASE] = "standard"
     """`standard` is a 12 s core between 2 s guards; `long` is 24 s between 4 s."""
     core_s: int | None = Field(None, ge=2, le=120)
@@ -77,11 +77,11 @@ class SegmentOptions(PromptOptions):
     tick_s: float = Field(0.05, ge=0.01, le=1)
     """The unit of the model's answers."""
     hz: Hertz = 4
-    """Frames a second."""
+    """Frames per second."""
     pixels: Pixels = 40_000
-    """Pixels a frame, from one camera."""
+    """Pixels per frame, with one camera."""
     mosaic_pixels: Pixels = 160_000
-    """Pixels a frame, from several."""
+    """Pixels per frame, with several cameras."""
     refine: bool = True
     """Ask one more window at each uncertain seam."""
     seam_tolerance_s: float = Field(0.5, gt=0)

@@ -72,13 +72,16 @@ def open_cameras(
 
 def read_frames(
     recording: Recording, times_s: Sequence[float], camera: int = 0
-) -> Iterator[NDArray[np.uint8]]:
-    """Yield the frame nearest to each of these rising times, as an upright RGB array.
+) -> list[NDArray[np.uint8]]:
+    """Return the frame nearest to each of these times, as an upright RGB array.
 
     `camera` is a position in `recording.cameras`, where the main camera is first.
     """
-    chosen = recording.cameras[camera]
+    chosen, rising = recording.cameras[camera], sorted(set(map(micros, times_s)))
+    if not rising:
+        return []
     with open_cameras(recording, [chosen]) as readers:
-        for frame in nearest_frames(readers[chosen], chosen, list(map(micros, times_s))):
-            pixels = frame.to_ndarray(format="rgb24").astype(np.uint8, copy=False)
-            yield np.rot90(pixels, chosen.rotation // 90)
+        frames = nearest_frames(readers[chosen], chosen, rising)
+        pixels = [np.asarray(frame.to_ndarray(format="rgb24"), np.uint8) for frame in frames]
+    at = dict(zip(rising, pixels, strict=True))
+    return [np.rot90(at[micros(time)], chosen.rotation // 90) for time in times_s]

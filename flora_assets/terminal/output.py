@@ -16,15 +16,17 @@ stderr = Console(highlight=False, markup=False, emoji=False, stderr=True)
 
 
 def plain(text: str) -> str:
-    """Without the control characters by which a model's text could drive the terminal."""
+    """Replace the control characters with which a model's text could drive the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
 def say(message: str, style: str = "") -> None:
+    """Print a message to stderr."""
     stderr.print(Text(plain(message), style), soft_wrap=True)
 
 
 def show(message: str, style: str = "") -> None:
+    """Print a line of the result to stdout."""
     stdout.print(Text(plain(message), style), soft_wrap=True)
 
 
@@ -35,12 +37,14 @@ def show_notices(notices: Iterable[str]) -> None:
 
 
 def show_json(value: object) -> None:
+    """Print a value to stdout as JSON."""
     text = json.dumps(value, default=lambda v: float(v) if isinstance(v, Decimal) else str(v))
     # JSON has no NaN or Infinity.
     print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print rows to stdout as a table."""
     rows = list(rows)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, name in enumerate(columns):
@@ -50,7 +54,7 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         )
     for row in rows:
         table.add_row(*(Text(plain(_cell(value))) for value in row))
-    # A pipe has no width to fold to.
+    # Do not wrap lines when the output goes to a pipe or a file.
     console = stdout if stdout.is_terminal else Console(width=100_000)
     console.print(table)
 

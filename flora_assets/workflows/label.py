@@ -15,6 +15,7 @@ from flora_assets.ingest.datasets import save_dataset
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
+from flora_assets.lake.views import connect
 from flora_assets.pipeline.backlog import Backlog, backlog
 from flora_assets.pipeline.estimate import estimate
 from flora_assets.pipeline.plan import LabelOptions, LabelPlan, plan_labeling
@@ -101,7 +102,7 @@ def label(
     if postprocess:
         postprocess_and_curate(lake, [plan.dataset for plan in plans], settings, progress)
     steps = {plan.dataset.name: plan.steps for plan in plans}
-    summary = summarize(lake, steps)
+    summary = summarize(views := connect(lake), steps)
     skipped = labels_without_variants(settings)
     result = LabelResult(
         **vars(summary),
@@ -111,7 +112,7 @@ def label(
         notes=_notes(plans) + [f"Skipped {n}, which {LABELS[n].variants_hint}." for n in skipped],
         missing={plan.dataset.name: plan.changes.missing for plan in plans if plan.changes.missing},
         source_errors=source_errors,
-        preview=preview_single_episode(lake, summary),
+        preview=preview_single_episode(views, summary),
     )
     if cap:
         cap.result = result

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from duckdb import DuckDBPyConnection
+
 from flora_assets.config.schema import Settings
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.labels.spec import label_of
@@ -56,7 +58,7 @@ class Status(LakeSummary):
 def status(lake: Lake, settings: Settings) -> Status:
     """Summarize the lake, and compare it with the settings."""
     datasets = load_datasets(lake)
-    summary = summarize(lake, {name: dataset.steps for name, dataset in datasets.items()})
+    summary = summarize(connect(lake), {name: dataset.steps for name, dataset in datasets.items()})
     pending = [
         {"dataset": name, "batch_id": batch, "steps": steps, "paused": dataset.paused}
         for name, dataset in datasets.items()
@@ -70,9 +72,8 @@ def status(lake: Lake, settings: Settings) -> Status:
     return Status(**vars(summary), backlog=pending, stale=stale)
 
 
-def summarize(lake: Lake, steps: Mapping[str, Sequence[str]]) -> LakeSummary:
+def summarize(views: DuckDBPyConnection, steps: Mapping[str, Sequence[str]]) -> LakeSummary:
     """Summarize these steps, which are given by dataset."""
-    views = connect(lake)
 
     def rows(query: str) -> list[Row]:
         return [
@@ -93,11 +94,11 @@ def summarize(lake: Lake, steps: Mapping[str, Sequence[str]]) -> LakeSummary:
     )
 
 
-def preview_single_episode(lake: Lake, summary: LakeSummary) -> dict[str, list[Row]]:
+def preview_single_episode(views: DuckDBPyConnection, summary: LakeSummary) -> dict[str, list[Row]]:
     """If the summary covers one episode, return the values of its labels, by label."""
     if sum(row["episodes"] for row in summary.datasets) != 1:
         return {}
-    views, labeled = connect(lake), {label_of(r["step"]) for r in summary.labels if r["labels"]}
+    labeled = {label_of(r["step"]) for r in summary.labels if r["labels"]}
     preview = {}
     for name in (name for name in LABELS if name in labeled):
         label = LABELS[name]

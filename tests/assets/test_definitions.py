@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import dagster as dg
+import pytest
 import yaml
 
 from flora_assets.definitions import defs
@@ -68,3 +69,29 @@ def test_a_run_from_the_ui_labels_with_the_datasets_settings(server, label, quer
     assert result.success
     assert sorted(call.kind for call in server.calls) == ["captions", "dense", "outcome"]
     assert query("SELECT DISTINCT model FROM label_status") == [("mine",)]
+
+
+@pytest.mark.slow
+def test_every_dependency_in_the_graph_is_a_table_that_the_op_reads(label, rubric, monkeypatch):
+    Path("flora.toml").write_text('recipes = "pretraining"')
+    label(write_episode("data", 0, 3), "--rubric", rubric, postprocess=True)
+    read, scan = set(), Lake.scan
+    monkeypatch.setattr(Lake, "scan", lambda lake, table: read.add(table.name) or scan(lake, table))
+    graph = defs.resolve_asset_graph()
+    for name, partition in (
+        ("label_batch", "data-00001"),
+        ("finish_batch", "data-00001"),
+        ("curate", None),
+    ):
+        job = defs.resolve_job_def(name)
+        for keys in {
+            frozenset(graph.get(key).assets_def.keys) for key in job.asset_layer.selected_asset_keys
+        }:
+            read.clear()
+            job.get_subset(
+                asset_selection=set(keys), asset_check_selection=set()
+            ).execute_in_process(
+                partition_key=partition, instance=open_instance(Lake("flora-lake"))
+            )
+            parents = {parent for key in keys for parent in graph.get(key).parent_keys} - keys
+            assert {parent.to_user_string() for parent in parents} <= read

@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -6,6 +9,7 @@ from deltalake import DeltaTable
 from flora_assets.errors import FloraError
 from flora_assets.labels.captions import CAPTIONS
 from flora_assets.lake.store import FORMAT_VERSION, Lake
+from flora_assets.lake.table import TEXT
 from flora_assets.lake.views import connect
 
 PROMISED = {
@@ -48,3 +52,35 @@ def test_a_lake_from_a_later_flora_is_refused():
     DeltaTable(Path("lake", "datasets")).alter.set_table_properties(later, False)
     with pytest.raises(FloraError, match="Upgrade Flora"):
         Lake.open("lake")
+
+
+@pytest.mark.parametrize("how", ["append", "replace", "append_if_unchanged"])
+def test_a_table_gains_a_column_on_its_first_write_and_reads_null_until_then(how):
+    lake = Lake.create("lake")
+    wider = replace(CAPTIONS, columns={**CAPTIONS.columns, "language": (TEXT, "")})
+    lake.append(CAPTIONS, [{"batch_id": "old", "caption": "Old."}])
+    before, row = lake.versions(), {"batch_id": "new", "caption": "New.", "language": "en"}
+    assert lake.read(wider)["language"].to_list() == [None]
+
+    if how == "replace":
+        lake.replace(wider, wider.frame([row]), "new")
+    else:
+        getattr(lake, how)(wider, [row] if how == "append" else lambda _: [row])
+    lake.replace(CAPTIONS, CAPTIONS.frame([{"batch_id": "narrow"}]), "narrow")
+
+    assert dict(lake.read(wider)["batch_id", "language"].rows()) == {
+        "old": None,
+        "new": "en",
+        "narrow": None,
+    }
+    assert lake.at(before).read(wider)["caption", "language"].rows() == [("Old.", None)]
+
+
+def test_writers_that_upgrade_one_table_at_once_lose_no_row():
+    lake = Lake.create("lake")
+    DeltaTable("lake/captions").alter.set_table_properties({"flora.formatVersion": "1"}, False)
+    wider = replace(CAPTIONS, columns={**CAPTIONS.columns, "language": (TEXT, "")})
+    with ThreadPoolExecutor(6) as threads:
+        rows = [[{"batch_id": str(n), "language": "en"}] for n in range(6)]
+        list(threads.map(partial(lake.append, wider), rows))
+    assert lake.read(wider)["language"].to_list() == ["en"] * 6

@@ -1,6 +1,7 @@
 """Rewrites the generated end of the reference pages from the code: `make docs`."""
 
 import json
+from collections import defaultdict
 from pathlib import Path
 from typing import get_args
 
@@ -8,7 +9,9 @@ from flora_assets.config.recipe import Recipe
 from flora_assets.config.schema import Model, Models, settings_type
 from flora_assets.config.section import Section
 from flora_assets.lake.catalog import all_tables
-from flora_assets.lake.views import named_queries, view_descriptions
+from flora_assets.lake.views import query_descriptions, view_descriptions
+from flora_assets.quality.catalog import all_checks
+from flora_assets.registry import LABELS
 
 DOCS = Path(__file__).parents[2] / "docs"
 MARK = "<!-- `make docs` writes the rest of this page from the code. -->\n"
@@ -38,13 +41,13 @@ def _keys(title, schema):
                 _keys(f"`[{key}]`" if inner is field.annotation else f"`[[{key}]]`", inner)
             )
         else:
-            rows.append([f"`{key}`", _default(field), " ".join(field.description.split())])
+            rows.append([f"`{key}`", _default(field), " ".join((field.description or "").split())])
     return f"\n### {title}\n\n" + _table(["Key", "Default", "Meaning"], rows) + "".join(sections)
 
 
 def _tables():
     views = [[f"`{name}`", text] for name, text in view_descriptions().items()]
-    queries = [[f"`{name}`", sql.partition("\n")[0][3:]] for name, sql in named_queries().items()]
+    queries = [[f"`{name}`", text] for name, text in query_descriptions().items()]
     page = "\n## Views\n\n" + _table(["View", "A row is"], views)
     page += "\n## Named queries\n\n" + _table(["`flora sql NAME`", "Shows"], queries)
     page += "\n## Stored tables\n"
@@ -58,10 +61,30 @@ def _tables():
     return page
 
 
+def _labels():
+    checks = defaultdict(list)
+    for check in all_checks():
+        checks[check.asset].append(f"`{check.name}`")
+    rows = [
+        [
+            f"`{name}`",
+            label.__doc__.partition("\n")[0],
+            label.role or "none",
+            ", ".join(label.reads),
+            f"`{label.table.name}`",
+            ", ".join(checks[label.table.name]),
+        ]
+        for name, label in LABELS.items()
+    ]
+    return "\n## Labels\n\n" + _table(
+        ["Label", "What it does", "Model", "Reads", "View", "Checks"], rows
+    )
+
+
 def pages():
     generated = {
         "settings.md": "\n## Every key\n" + _keys("Top level", settings_type()),
-        "tables.md": _tables(),
+        "tables.md": _labels() + _tables(),
         "curation.md": "\n## Every key\n" + _keys("A recipe", Recipe),
     }
     return {

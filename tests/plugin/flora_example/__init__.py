@@ -1,0 +1,1 @@
+"""An example of extending Flora. docs/extending.md shows these files."""
