@@ -1,4 +1,4 @@
-"""Announcing failed runs and checks to a webhook."""
+"""Sending alerts about failed runs and checks to a webhook."""
 
 import json
 import os
@@ -11,14 +11,17 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ex
 from flora_assets.config.schema import Alerts
 
 
-def announce(alerts: Alerts, event: str, text: str, **facts: object) -> str | None:
-    """Returns why it could not be sent. That never fails a run, nor names the secret URL."""
+def announce(alerts: Alerts, event: str, text: str, **fields: object) -> str | None:
+    """Send an alert if a webhook is set. Return an error message if sending fails, else None.
+
+    A failed alert never fails the run, and the message never contains the secret URL.
+    """
     if not (url := os.environ.get(alerts.webhook_env, "").strip()):
         return None
     if not url.startswith(("http://", "https://")):
         return f"{alerts.webhook_env} is not an http or https URL."
-    # Chat services take <...> in `text` for a mention or a link.
-    body = {"event": event, "text": escape(text, quote=False), **facts}
+    # Chat services interpret <...> in `text` as a mention or a link.
+    body = {"event": event, "text": escape(text, quote=False), **fields}
     try:
         _post(url, json.dumps(body).encode())
     except (OSError, ValueError, HTTPException) as error:

@@ -1,4 +1,4 @@
-"""Files on any file system that fsspec knows."""
+"""Listing and reading files on any file system that fsspec supports."""
 
 import os
 import re
@@ -19,26 +19,30 @@ _EXTRAS = {"s3": ("s3", "s3fs"), "hf": ("hub", "huggingface_hub")}
 
 @dataclass(frozen=True)
 class File:
+    """A file's location and version, as listed by its file system."""
+
     uri: str
     fingerprint: str
-    """Size with modification time or ETag. It only says when to hash again."""
+    """The size plus the modification time or ETag. It only decides when to hash the file again."""
     modified: datetime | None
 
 
 def is_remote(uri: str) -> bool:
+    """Return whether `uri` is a URL rather than a local path."""
     return "://" in uri
 
 
 def to_uri(location: str, base: Path = Path()) -> str:
-    """A URL, or an absolute path."""
+    """Normalize a location to a URL or an absolute path. Relative paths start at `base`."""
     location = location.removeprefix("file://")
     if is_remote(location):
         return location.rstrip("/")
-    # Not resolve(): a linked dataset keeps the name that the user gave it.
+    # resolve() would follow symlinks, and a symlinked dataset must keep the name of its link.
     return os.path.abspath(base / Path(location).expanduser())  # noqa: PTH100
 
 
 def filesystem(uri: str) -> fsspec.AbstractFileSystem:
+    """Return the fsspec file system for a URI."""
     protocol = uri.partition("://")[0] if is_remote(uri) else "file"
     if protocol in _EXTRAS:
         require_extra(*_EXTRAS[protocol])
@@ -49,6 +53,7 @@ def filesystem(uri: str) -> fsspec.AbstractFileSystem:
 
 
 def open_file(uri: str) -> IO[bytes]:
+    """Open a local or remote file for reading bytes."""
     # Video is read twice, to index and to decode; the block cache downloads it once.
     cache = {"cache_type": "blockcache", "block_size": 2**22, "cache_options": {"maxblocks": 16}}
     file: IO[bytes] = filesystem(uri).open(uri, "rb", **(cache if is_remote(uri) else {}))
@@ -56,19 +61,21 @@ def open_file(uri: str) -> IO[bytes]:
 
 
 def read_text(uri: str) -> str:
+    """Return the contents of a UTF-8 file, without any byte order mark."""
     with open_file(uri) as file:
         return file.read().decode("utf-8-sig")
 
 
 def list_files(root: str) -> dict[str, File]:
-    """Every visible file below `root`, by relative path. A lone file has the path ''."""
-    files = filesystem(root)
-    files.invalidate_cache()
+    """Return every file below `root` that is not hidden, keyed by relative path.
+
+    If `root` is itself a file, its key is the empty string.
+    """
+    fs = filesystem(root)
+    fs.invalidate_cache()
     try:
-        prefix = files.info(root)["name"].rstrip("/")
-        entries = files.find(
-            root, detail=True, **({} if is_remote(root) else {"on_error": "raise"})
-        )
+        prefix = fs.info(root)["name"].rstrip("/")
+        entries = fs.find(root, detail=True, **({} if is_remote(root) else {"on_error": "raise"}))
     except FloraError:
         raise
     except FileNotFoundError as error:
@@ -82,18 +89,20 @@ def list_files(root: str) -> dict[str, File]:
         if _HIDDEN.search(path):
             continue
         if entry.get("islink"):
-            found |= {f"{path}/{sub}".strip("/"): file for sub, file in _follow(Path(uri)).items()}
+            found |= {
+                f"{path}/{sub}".strip("/"): file for sub, file in _follow_link(Path(uri)).items()
+            }
         elif entry["type"] == "file":
             found[path] = _describe(uri, entry)
     return found
 
 
 def describe_files(uris: Iterable[str]) -> dict[str, File]:
-    """Those of these files that are there."""
+    """Return a `File` for each of these URIs that exists, keyed by URI."""
 
     def describe(uri: str) -> File | None:
         if not is_remote(uri):
-            return _follow(Path(uri))[""] if Path(uri).is_file() else None
+            return _follow_link(Path(uri))[""] if Path(uri).is_file() else None
         try:
             return _describe(uri, filesystem(uri).info(uri))
         except FileNotFoundError:
@@ -105,18 +114,20 @@ def describe_files(uris: Iterable[str]) -> dict[str, File]:
         return {file.uri: file for file in threads.map(describe, uris) if file}
 
 
-def _follow(link: Path) -> dict[str, File]:
+def _follow_link(link: Path) -> dict[str, File]:
     if link.is_file():
         target = link.stat()
         return {"": _describe(str(link), {"size": target.st_size, "mtime": target.st_mtime})}
-    loops = link.resolve() in {parent.resolve() for parent in link.parents}
-    if loops or not link.is_dir():
+    is_cycle = link.resolve() in {parent.resolve() for parent in link.parents}
+    if is_cycle or not link.is_dir():
         return {}
     return {
         f"{child.name}/{path}".rstrip("/"): file
         for child in sorted(link.iterdir())
         if not child.name.startswith(".")
-        for path, file in (_follow(child) if child.is_symlink() else list_files(str(child))).items()
+        for path, file in (
+            _follow_link(child) if child.is_symlink() else list_files(str(child))
+        ).items()
     }
 
 
@@ -129,10 +140,10 @@ def _describe(uri: str, entry: dict[str, Any]) -> File:
 
 
 def is_reachable(root: str) -> bool:
-    """An empty folder is not: that is how an unmounted disk looks."""
-    files = filesystem(root)
-    files.invalidate_cache()
+    """Return whether `root` can be listed and is not empty. An unmounted disk looks empty."""
+    fs = filesystem(root)
+    fs.invalidate_cache()
     try:
-        return bool(files.ls(root))
+        return bool(fs.ls(root))
     except Exception:  # Each file system raises its own client's errors.
         return False

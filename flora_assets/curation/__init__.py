@@ -1,1 +1,1 @@
-"""From labels to skills, clips, mixtures and manifests."""
+"""Turning labels into skills, clips, mixtures and manifests."""

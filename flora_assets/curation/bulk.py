@@ -13,8 +13,8 @@ from flora_assets.lake.curation_tables import clips_table
 from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect
 
-# DuckDB takes every scan for one row, so it would build its hash tables of the clips. Without
-# these optimizers, a join holds its right side and streams its left.
+# DuckDB estimates every scan at one row, so it would build its join hash tables from the clips.
+# With these optimizers disabled, a join keeps its right side in memory and streams its left.
 _SETTINGS = """
     SET memory_limit = '1200MB';
     SET preserve_insertion_order = false;
@@ -28,13 +28,16 @@ _READ_ONCE = """
 """
 
 
-class _Stream:
-    """The clips, in pieces: DuckDB collects a LazyFrame whole, outside its memory limit."""
+class _ClipStream:
+    """The clips table as an Arrow stream.
+
+    Given a LazyFrame instead, DuckDB would collect all of it, outside its memory limit.
+    """
 
     def __init__(self, lake: Lake) -> None:
         self._rows, delta = lake.scan(clips_table()), lake.delta(clips_table())
-        self._count = delta.count() if delta else 0
-        self.fault: object = None
+        self._expected_rows = delta.count() if delta else 0
+        self.read_error: object = None
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         schema = self._rows.clear().collect().to_arrow(compat_level=_NO_COPY).schema
@@ -46,24 +49,25 @@ class _Stream:
             for frame in self._rows.collect_batches(maintain_order=False):
                 count += frame.height
                 yield from frame.to_arrow(compat_level=_NO_COPY).to_batches()
-            if count < self._count:  # Polars ends a stream in silence when its reader panics.
+            if count < self._expected_rows:  # Polars ends a stream silently when its reader panics.
                 raise OSError("a file of the clips table is damaged")
         except (OSError, pl.exceptions.PolarsError) as error:
-            self.fault = error
+            self.read_error = error
             raise
 
 
 @contextmanager
 def connect_for_all_clips(lake: Lake) -> Iterator[duckdb.DuckDBPyConnection]:
-    lake = lake.at(lake.versions())  # The stream is counted against one version.
-    with TemporaryDirectory(prefix="flora-") as spill, connect(lake) as views:
+    """Connect to the lake's views, with the clips streamed and DuckDB's memory limited."""
+    lake = lake.at(lake.versions())  # Count and stream the same table version.
+    with TemporaryDirectory(prefix="flora-") as spill_folder, connect(lake) as views:
         views.execute(_SETTINGS)
-        views.execute("SET temp_directory = ?", [spill])
+        views.execute("SET temp_directory = ?", [spill_folder])
         views.unregister("stored_clips")
-        views.register("streamed_clips", stream := _Stream(lake))
+        views.register("streamed_clips", stream := _ClipStream(lake))
         views.execute(_READ_ONCE)
         try:
             yield views
         finally:
-            if stream.fault:  # Through DuckDB, it would look like a fault of the query.
-                raise FloraError(f"Cannot read the clips at {lake.uri}: {stream.fault}")
+            if stream.read_error:  # DuckDB would report this as an error in the query.
+                raise FloraError(f"Cannot read the clips at {lake.uri}: {stream.read_error}")

@@ -1,4 +1,4 @@
-"""Gathering a batch's labels into a row for each action."""
+"""Combining a batch's labels into one row per action."""
 
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -14,7 +14,7 @@ from flora_assets.registry import LABELS
 
 
 def skill_rows(labels: BatchLabels, taxonomy: Taxonomy) -> list[Row]:
-    """Read each of the model's captions as a skill, an object and a hand."""
+    """Parse each of the model's captions into a skill, an object and a hand."""
     read = cache(SkillReader(taxonomy).read)
     captions = labels.stored_rows("captions").filter(status="ok")
     captions = captions.join(labels.stored_rows("segments"), ACTION_KEYS, "semi")
@@ -25,16 +25,16 @@ def skill_rows(labels: BatchLabels, taxonomy: Taxonomy) -> list[Row]:
 def clip_rows(
     labels: BatchLabels, reviewed: Reviewed, taxonomy: Taxonomy, skills: Iterable[Row] = ()
 ) -> list[Row]:
-    """Join each action with the columns that the labels give it, after people's corrections.
+    """Return one row per action with the columns of every label, after reviewers' corrections.
 
-    A caption that is not among `skills`, such as a corrected one, is read by the taxonomy.
+    A caption that is not among `skills`, such as a corrected one, is parsed with the taxonomy.
     """
-    known, reader = {row["caption"]: row for row in skills}, SkillReader(taxonomy)
+    parsed, reader = {row["caption"]: row for row in skills}, SkillReader(taxonomy)
 
     def skill(caption: str | None) -> Row:
         if not caption:
             return {}
-        row = known.get(caption) or asdict(reader.read(caption))
+        row = parsed.get(caption) or asdict(reader.read(caption))
         return {name: row[name] for name in ("skill", "object", "hand")}
 
     by_tiny = any(TINY_MODEL in table["model"] for table in labels.tables.values())

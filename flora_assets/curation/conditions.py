@@ -1,4 +1,4 @@
-"""A recipe's `where`, checked to be a condition on one row of `clips` and nothing more."""
+"""Validating that a recipe's `where` is a deterministic condition on one row of `clips`."""
 
 import json
 from collections.abc import Iterator
@@ -11,32 +11,42 @@ from flora_assets.errors import UsageError
 Node = dict[str, Any]
 
 _QUERY = "SELECT 1 FROM clips WHERE "
-_STEADY_FUNCTIONS = """
+_DETERMINISTIC_FUNCTIONS = """
     SELECT function_name FROM duckdb_functions() GROUP BY ALL
     HAVING bool_and(function_type != 'scalar' OR stability = 'CONSISTENT')
        AND bool_or(function_type = 'scalar')
 """
-_STEADY_MACROS = {"if", "nullif", "split_part", "list_min", "list_max", "list_sum", "list_avg"}
-_OUTSIDE_THE_ROW = {
+_DETERMINISTIC_MACROS = {
+    "if",
+    "nullif",
+    "split_part",
+    "list_min",
+    "list_max",
+    "list_sum",
+    "list_avg",
+}
+_ENVIRONMENT_FUNCTIONS = {
     *("current_setting", "getvariable", "getenv", "current_date", "current_time"),
     *("current_timestamp", "localtime", "localtimestamp", "current_localtimestamp"),
 }
 
 
 def conditions(views: duckdb.DuckDBPyConnection, recipe: str, where: str) -> list[str]:
-    """Its parts between ANDs, as DuckDB itself spells them."""
+    """Validate `where` and return its top-level AND terms, as SQL formatted by DuckDB."""
     if not where.strip():
         return []
     try:
         tree, empty = _parse(views, where), _parse(views, "true")
         clause = tree["statements"][0]["node"].get("where_clause")
-        if not clause or _spell(views, tree) != _spell(views, _with_clause(empty, clause)):
+        if not clause or _to_sql(views, tree) != _to_sql(views, _with_clause(empty, clause)):
             raise ValueError("expected one condition, and no other clause or statement")
-        allowed = {name for (name,) in views.sql(_STEADY_FUNCTIONS).fetchall()} | _STEADY_MACROS
+        allowed = {
+            name for (name,) in views.sql(_DETERMINISTIC_FUNCTIONS).fetchall()
+        } | _DETERMINISTIC_MACROS
         for node in _walk(clause):
-            _check(node, allowed)
+            _check_node(node, allowed)
         parts = clause["children"] if clause["type"] == "CONJUNCTION_AND" else [clause]
-        texts = [_spell(views, _with_clause(empty, p)).removeprefix(_QUERY) for p in parts]
+        texts = [_to_sql(views, _with_clause(empty, p)).removeprefix(_QUERY) for p in parts]
         for text in texts:
             if (kind := views.sql(f"SELECT {text} FROM clips").types[0]) != "BOOLEAN":
                 raise ValueError(f"{text} is {kind}, not true or false")
@@ -54,7 +64,7 @@ def _parse(views: duckdb.DuckDBPyConnection, where: str) -> Node:
     return tree
 
 
-def _spell(views: duckdb.DuckDBPyConnection, tree: Node) -> str:
+def _to_sql(views: duckdb.DuckDBPyConnection, tree: Node) -> str:
     if tree["statements"][1:]:
         return ""
     ((text,),) = views.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()
@@ -76,11 +86,11 @@ def _walk(value: object) -> Iterator[Node]:
             yield from _walk(each)
 
 
-def _check(node: Node, allowed: set[str]) -> None:
+def _check_node(node: Node, allowed: set[str]) -> None:
     if node.get("class") in ("SUBQUERY", "WINDOW", "STAR", "PARAMETER", "POSITIONAL_REFERENCE"):
         raise ValueError("it may read only the row's own columns: no subquery, window or *")
     name = node.get("function_name") or "".join(node.get("column_names", ()))
-    if name.lower() in _OUTSIDE_THE_ROW or (
+    if name.lower() in _ENVIRONMENT_FUNCTIONS or (
         "function_name" in node and name.lower() not in allowed
     ):
         raise ValueError(f"{name} is not a function of the row alone, the same in every run")

@@ -1,26 +1,32 @@
-"""Why an episode's clips are in a manifest or out, by the lake as the manifest read it."""
+"""Explaining why an episode's clips are in a manifest or not, using the tables that it read."""
 
 import polars as pl
 
 from flora_assets.curation.manifests import Manifest
 from flora_assets.curation.mixture import OVER_QUOTA
-from flora_assets.curation.screening import DUPLICATE, HELD, LOT, screen
+from flora_assets.curation.screening import DUPLICATE, HELD, RANDOM_KEY, screen
 from flora_assets.errors import UsageError
 from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
 
-_EVER_THERE = "SELECT 1 FROM stored_arrivals WHERE episode_id = ?"
+_EVER_ARRIVED = "SELECT 1 FROM stored_arrivals WHERE episode_id = ?"
 _HOLDS = "SELECT DISTINCT check_name FROM holds WHERE episode_id = $id ORDER BY 1"
-_TWIN = "SELECT min(episode_id) AS id FROM screened WHERE stopped_by = -1 AND episode_id != $id"
+_KEPT_DUPLICATE = (
+    "SELECT min(episode_id) AS id FROM screened WHERE stopped_by = -1 AND episode_id != $id"
+)
 _CLIPS = """
     SELECT segment_id, clips.start_s, end_s, caption, stopped_by
-    FROM screened JOIN (SELECT *, {lot} AS lot FROM clips) AS clips USING (episode_id, lot)
+    FROM screened
+    JOIN (SELECT *, {random_key} AS random_key FROM clips) AS clips USING (episode_id, random_key)
     WHERE episode_id = $id ORDER BY 2, 3, 1
 """
 
 
 def explain(manifest: Manifest, episode_id: str) -> list[Row]:
-    """A row a clip, or one without times for an episode that had no clips."""
+    """Return one row per clip, with whether it is in the manifest and why.
+
+    For an episode that had no clips, return a single row without times.
+    """
     views = connect(manifest.lake_as_read)
 
     def rows(query: str, **values: str) -> list[Row]:
@@ -28,34 +34,40 @@ def explain(manifest: Manifest, episode_id: str) -> list[Row]:
 
     episodes = rows("SELECT status, error, revision FROM episodes WHERE episode_id = $id")
     if not episodes:
-        if not connect(manifest.lake).execute(_EVER_THERE, [episode_id]).fetchall():
+        if not connect(manifest.lake).execute(_EVER_ARRIVED, [episode_id]).fetchall():
             raise UsageError(f"The lake has no episode {episode_id}.")
-        return [_out("it had not arrived, or had left its source")]
+        return [_excluded("it had not arrived, or had left its source")]
     (episode,) = episodes
     if episode["status"] != "ok":
-        return [_out(f"it was {episode['status']}: {episode['error'] or 'not read yet'}")]
+        return [_excluded(f"it was {episode['status']}: {episode['error'] or 'not read yet'}")]
     reasons = screen(views, manifest.recipe, episode["revision"])
-    clips = rows(_CLIPS.format(lot=LOT), seed=str(manifest.recipe.seed))
+    clips = rows(_CLIPS.format(random_key=RANDOM_KEY), seed=str(manifest.recipe.seed))
     if not clips:
         states = rows(
             "SELECT status FROM label_status WHERE episode_id = $id AND step = 'segments'"
         )
         status = states[0]["status"] if states else "not asked for"
-        return [_out("its batch was not finished" if status == "ok" else f"no segments: {status}")]
+        return [
+            _excluded("its batch was not finished" if status == "ok" else f"no segments: {status}")
+        ]
     checks = ", ".join(row["check_name"] for row in rows(_HOLDS))
-    first = rows(_TWIN)
-    details = {HELD: f": {checks}", DUPLICATE: f": {first[0]['id']}"}
+    duplicate = rows(_KEPT_DUPLICATE)
+    details = {HELD: f": {checks}", DUPLICATE: f": {duplicate[0]['id']}"}
     taken = manifest.lake.collect(manifest.rows().filter(pl.col("episode_id") == episode_id))
-    places = {row["segment_id"]: row for row in taken.to_dicts()}
+    manifest_rows = {row["segment_id"]: row for row in taken.to_dicts()}
     explained = []
     for clip in clips:
-        stop, place = clip.pop("stopped_by"), places.get(clip.pop("segment_id"))
-        reason = OVER_QUOTA if stop == -1 else reasons[stop] + details.get(reasons[stop], "")
-        if place:
-            reason = f"{place['split']}, at weight {place['weight']:.3g}"
-        explained.append(clip | {"is_in": bool(place), "reason": reason})
+        stopped_by, manifest_row = clip.pop("stopped_by"), manifest_rows.get(clip.pop("segment_id"))
+        reason = (
+            OVER_QUOTA
+            if stopped_by == -1
+            else reasons[stopped_by] + details.get(reasons[stopped_by], "")
+        )
+        if manifest_row:
+            reason = f"{manifest_row['split']}, at weight {manifest_row['weight']:.3g}"
+        explained.append(clip | {"is_in": bool(manifest_row), "reason": reason})
     return explained
 
 
-def _out(reason: str) -> Row:
+def _excluded(reason: str) -> Row:
     return {"start_s": None, "end_s": None, "caption": None, "is_in": False, "reason": reason}

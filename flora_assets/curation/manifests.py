@@ -17,33 +17,40 @@ from flora_assets.lake.tables import PINS
 
 @dataclass(frozen=True)
 class Manifest:
+    """One published version of a manifest: the clips chosen for training."""
+
     lake: Lake
     summary: Row
     """Its row of `mixtures`."""
 
     @property
     def title(self) -> str:
+        """The name and version, as `name@version`."""
         return f"{self.summary['manifest']}@{self.summary['version']}"
 
     @property
     def recipe(self) -> Recipe:
+        """The recipe that produced it."""
         return Recipe.model_validate_json(self.summary["recipe"])
 
     @property
     def versions(self) -> dict[str, int]:
+        """The version of each table that it was built from."""
         return dict(json.loads(self.summary["table_versions"]))
 
     @property
     def lake_as_read(self) -> Lake:
+        """The lake at the table versions that the manifest was built from."""
         return self.lake.at(self.versions)
 
     def rows(self) -> pl.LazyFrame:
+        """Return its clips, sorted by episode and time."""
         rows = self.lake.scan(TRAINING_MANIFESTS).filter(manifest_id=self.summary["manifest_id"])
         return rows.sort("episode_id", "start_s", "end_s", "segment_id")
 
 
 def find_manifest(lake: Lake, title: str) -> Manifest:
-    """By `name` for its latest version, or by `name@version`."""
+    """Return the manifest `name@version`, or the latest version if given only `name`."""
     name, _, version = title.partition("@")
     known = lake.read(MIXTURES).sort("version")
     rows = [
@@ -58,7 +65,10 @@ def find_manifest(lake: Lake, title: str) -> Manifest:
 
 
 def publish(lake: Lake, recipe: Recipe, versions: dict[str, int] | None = None) -> Manifest:
-    """A new version, unless the latest has the same recipe and rows."""
+    """Run a recipe and return its manifest.
+
+    A new version is added unless the latest one has the same recipe and rows.
+    """
     versions = versions or lake.versions()
     with mix(lake, recipe, versions) as mixture:
         manifest_id = mixture.summary["manifest_id"]

@@ -1,4 +1,4 @@
-"""A batch's labels, with people's corrections in place of the model's rows."""
+"""A batch's labels, with reviewers' corrections in place of the model's rows."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ ACTION_KEYS = ["episode_id", "segment_id"]
 
 @dataclass(frozen=True)
 class Reviewed:
-    """Each frame has `is_reviewed`."""
+    """A batch's labels after corrections. Each table has an `is_reviewed` column."""
 
     actions: pl.DataFrame
     runs: pl.DataFrame
@@ -22,22 +22,22 @@ class Reviewed:
 
 
 def with_corrections(labels: BatchLabels, corrections: Mapping[str, Corrections]) -> Reviewed:
-    """`corrections` are by revision."""
+    """Apply corrections, keyed by revision, to a batch's actions, dense runs and outcomes."""
     episodes = labels.episodes.filter(pl.col("revision").is_in(list(corrections)))
 
     def corrected(
-        said: pl.DataFrame, correct: Callable[[Corrections, list[Row], float], list[Row]]
+        model_rows: pl.DataFrame, correct: Callable[[Corrections, list[Row], float], list[Row]]
     ) -> pl.DataFrame:
-        said = said.with_columns(is_reviewed=False)
+        model_rows = model_rows.with_columns(is_reviewed=False)
         rows = [
             row | {"episode_id": id_}
-            for id_, revision, length in episodes["episode_id", "revision", "duration_s"].rows()
+            for id_, revision, duration_s in episodes["episode_id", "revision", "duration_s"].rows()
             for row in correct(
-                corrections[revision], said.filter(episode_id=id_).to_dicts(), length
+                corrections[revision], model_rows.filter(episode_id=id_).to_dicts(), duration_s
             )
         ]
-        untouched = said.join(episodes, "episode_id", "anti", maintain_order="left")
-        return pl.concat([untouched, pl.DataFrame(rows, said.schema)]).with_columns(
+        untouched = model_rows.join(episodes, "episode_id", "anti", maintain_order="left")
+        return pl.concat([untouched, pl.DataFrame(rows, model_rows.schema)]).with_columns(
             pl.col("is_reviewed").fill_null(False)
         )
 
@@ -45,9 +45,9 @@ def with_corrections(labels: BatchLabels, corrections: Mapping[str, Corrections]
     runs = runs.select("episode_id", "^.*_s$", "quality", "rationale", "^progress_.*$", "error")
     outcomes = labels.stored_rows("outcome").select("episode_id", "score", "reward")
     return Reviewed(
-        corrected(_actions(labels), lambda own, said, _: own.actions(said)),
+        corrected(_actions(labels), lambda edits, model_rows, _: edits.actions(model_rows)),
         corrected(runs, Corrections.runs),
-        corrected(outcomes, lambda own, said, _: own.outcome(said)),
+        corrected(outcomes, lambda edits, model_rows, _: edits.outcome(model_rows)),
     )
 
 

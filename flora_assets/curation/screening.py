@@ -1,4 +1,4 @@
-"""Which clips a recipe may choose from, and what keeps each of the others out."""
+"""Finding the clips that a recipe may choose from, and why each other clip is excluded."""
 
 import duckdb
 
@@ -7,25 +7,25 @@ from flora_assets.curation.conditions import conditions
 from flora_assets.errors import UsageError
 
 HELD = "a failed check holds it"
-NOT_WHOLE, DUPLICATE = "another clip of its episode is out", "an identical recording is in"
+PARTIAL_EPISODE, DUPLICATE = "another clip of its episode is out", "an identical recording is in"
 
-# A segment_id derives from the recording's content, so `lot` is the same in any lake.
-LOT = "md5_number_lower($seed || segment_id)"
+# A segment_id derives from the recording's content, so `random_key` is the same in any lake.
+RANDOM_KEY = "md5_number_lower($seed || segment_id)"
 _SCREEN = """
     CREATE OR REPLACE TEMP TABLE screened AS
     SELECT
-        {lot} AS lot, episode_id, hash(revision) AS recording, start_s, duration_s, skill,
-        {cell} AS cell, coalesce(is_recovery, false) AS is_recovery,
+        {random_key} AS random_key, episode_id, hash(revision) AS recording, start_s, duration_s,
+        skill, {cell} AS cell, coalesce(is_recovery, false) AS is_recovery,
         hash(object) AS object, hash(task) AS task, hash(dataset) AS dataset,
-        (CASE {gates} ELSE -1 END)::SMALLINT AS stopped_by
-    FROM clips WHERE {among}
+        (CASE {filters} ELSE -1 END)::SMALLINT AS stopped_by
+    FROM clips WHERE {scope}
 """
-_STOP_PARTS = """
-    UPDATE screened SET stopped_by = $gate
+_EXCLUDE_PARTIAL_EPISODES = """
+    UPDATE screened SET stopped_by = $reason_index
     WHERE stopped_by = -1 AND episode_id IN (SELECT episode_id FROM screened WHERE stopped_by != -1)
 """
-_STOP_DUPLICATES = """
-    UPDATE screened SET stopped_by = $gate
+_EXCLUDE_DUPLICATES = """
+    UPDATE screened SET stopped_by = $reason_index
     FROM (
         SELECT recording, min(episode_id) AS first FROM screened WHERE stopped_by = -1
         GROUP BY recording HAVING first != max(episode_id)
@@ -37,31 +37,43 @@ _STOP_DUPLICATES = """
 def screen(
     views: duckdb.DuckDBPyConnection, recipe: Recipe, revision: str | None = None
 ) -> list[str]:
-    """Fill the table `screened`, for one recording or all. Returns the reasons by `stopped_by`."""
-    gates = {"its caption failed, or was not asked for": "status = 'ok'"}
+    """Create the table `screened` for one recording or all, and return the exclusion reasons.
+
+    Its column `stopped_by` is an index into the reasons, or -1 for an eligible clip.
+    """
+    filters = {"its caption failed, or was not asked for": "status = 'ok'"}
     if not recipe.allow_tiny:
-        gates["the tiny model labeled it, and allow_tiny is not set"] = "NOT by_tiny_model"
-    gates["its batch is not checked yet"] = "passed_checks IS NOT NULL"
-    gates[HELD] = "passed_checks"
-    gates |= {f"not {text}": text for text in conditions(views, recipe.name, recipe.where)}
-    cases = " ".join(f"WHEN ({test}) IS NOT TRUE THEN {n}" for n, test in enumerate(gates.values()))
-    among = "true" if revision is None else "revision = $revision"
+        filters["the tiny model labeled it, and allow_tiny is not set"] = "NOT by_tiny_model"
+    filters["its batch is not checked yet"] = "passed_checks IS NOT NULL"
+    filters[HELD] = "passed_checks"
+    filters |= {f"not {text}": text for text in conditions(views, recipe.name, recipe.where)}
+    cases = " ".join(
+        f"WHEN ({test}) IS NOT TRUE THEN {n}" for n, test in enumerate(filters.values())
+    )
+    scope = "true" if revision is None else "revision = $revision"
     values = {"seed": str(recipe.seed)} | ({} if revision is None else {"revision": revision})
     try:
         views.execute(
-            _SCREEN.format(lot=LOT, cell=_cell(views, recipe), gates=cases, among=among), values
+            _SCREEN.format(
+                random_key=RANDOM_KEY, cell=_cell_sql(views, recipe), filters=cases, scope=scope
+            ),
+            values,
         )
     except (duckdb.ConversionException, duckdb.InvalidInputException) as error:
         raise UsageError(f"The recipe {recipe.name}: where: {error}") from None
-    reasons = list(gates)
-    for reason, statement in ((NOT_WHOLE, _STOP_PARTS), (DUPLICATE, _STOP_DUPLICATES)):
+    reasons = list(filters)
+    for reason, statement in (
+        (PARTIAL_EPISODE, _EXCLUDE_PARTIAL_EPISODES),
+        (DUPLICATE, _EXCLUDE_DUPLICATES),
+    ):
         if reason == DUPLICATE or recipe.unit == "episodes":
-            views.execute(statement, {"gate": len(reasons)})
+            views.execute(statement, {"reason_index": len(reasons)})
             reasons.append(reason)
     return reasons
 
 
-def _cell(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> str:
+def _cell_sql(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> str:
+    """Return the SQL expression for a clip's cell: its values of the recipe's `balance` columns."""
     columns = views.sql("FROM clips").columns
     if unknown := [name for name in recipe.balance if name not in columns]:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""Reading an English caption as a skill, an object and a hand, by rule and with no model."""
+"""Parsing an English caption into a skill, an object and a hand, using rules and no model."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ from flora_assets.config.taxonomy import Taxonomy
 UNMAPPED = "unmapped"
 
 _LIMB = r"(?:hands?|grippers?|arms?|end.effectors?|fingers?|thumb)"
-_OPENING = re.compile(
+_PREAMBLE = re.compile(
     r"^(?:(?:please|then|now|next|first|finally|again|(?!apply)\w{3,}ly|(?:try|attempt)s? to"
     rf"|(?:with|using) [\w ]*?{_LIMB}|us(?:e|es) [\w ]*? to"
     r"|(?:the |a )?(?:(?:left|right|both|robot|robotic) )*"
@@ -37,6 +37,8 @@ _NOT_PLURAL = ("ss", "us", "is", "scissors", "pliers", "tongs", "tweezers", "pan
 
 @dataclass(frozen=True)
 class Skill:
+    """A parsed caption: its verb as written, and its canonical skill, object and hand."""
+
     verb: str | None
     skill: str
     object: str | None
@@ -44,6 +46,8 @@ class Skill:
 
 
 class SkillReader:
+    """A caption parser that uses a taxonomy's skills and objects."""
+
     def __init__(self, taxonomy: Taxonomy) -> None:
         self._skills: dict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
         self._objects: dict[tuple[str, ...], str] = {}
@@ -55,12 +59,13 @@ class SkillReader:
                 self._objects |= {tuple(map(_singular, _words(p))): name for p in phrases}
 
     def read(self, caption: str) -> Skill:
+        """Parse a caption. Its skill is `unmapped` if no phrase in the taxonomy matches."""
         text = " ".join(caption.lower().split())
-        words = _words(_OPENING.sub("", text)) or _words(text)
+        words = _words(_PREAMBLE.sub("", text)) or _words(text)
         verb, *rest = [word for word in words if word not in _ARTICLES] or [""]
         phrasings = next((self._skills[v] for v in _stems(verb) if v in self._skills), {})
-        fits = [(p, after) for p in phrasings if (after := _after(p, rest)) is not None]
-        phrase, rest = max(fits, key=lambda fit: len(fit[0]), default=((), rest))
+        matches = [(p, after) for p in phrasings if (after := _match_phrase(p, rest)) is not None]
+        phrase, rest = max(matches, key=lambda match: len(match[0]), default=((), rest))
         skill = phrasings.get(phrase, UNMAPPED)
         return Skill(verb or None, skill, self._object(rest), _hand(text))
 
@@ -81,13 +86,16 @@ def _words(text: str) -> list[str]:
     return re.findall(r"\.\.\.|\w+(?:-\w+)*|[,;.]", text)
 
 
-def _after(phrase: tuple[str, ...], words: list[str]) -> list[str] | None:
-    """What follows the verb without the rest of its phrase, or None if that is not there."""
+def _match_phrase(phrase: tuple[str, ...], words: list[str]) -> list[str] | None:
+    """Match the rest of a verb's phrase, and return the words in which to find the object.
+
+    Return None if the phrase does not match.
+    """
     if phrase[:1] != ("...",):
         return words[len(phrase) :] if tuple(words[: len(phrase)]) == phrase else None
     for end in range(1, len(words)):
         if tuple(words[end : end + len(phrase) - 1]) == phrase[1:]:
-            # In "turn the knob on the stove", "on" begins a place.
+            # In "turn the knob on the stove", "on" starts a location and is not part of the verb.
             following = words[end + len(phrase) - 1 :][:1]
             is_particle = phrase[1:] != ("on",) or set(following) <= _OBJECT_ENDS
             return words[:end] if is_particle else None

@@ -1,1 +1,1 @@
-"""A drawn pick-and-place dataset whose labels are known."""
+"""A synthetic pick-and-place dataset whose true labels are known."""

@@ -1,4 +1,4 @@
-"""Writing the demo to disk: a folder of cameras an episode, a rubric, and the true labels."""
+"""Writing the demo to disk: one folder of videos per episode, a rubric, and the true labels."""
 
 import json
 import shutil
@@ -16,11 +16,11 @@ from flora_assets.demo.script import Script, write_script
 from flora_assets.errors import UsageError
 
 RUBRIC, RECIPE = "rubric.toml", "recipe.toml"
-_FPS, _A_SEED = 20, 1000
+_FPS, _EPISODES_PER_SEED = 20, 1000
 
 
 def draw_dataset(folder: Path, episodes: int, seed: int = 0) -> None:
-    """Draw the episodes that are not there yet."""
+    """Render the episodes that do not exist yet, and write reference labels for all episodes."""
     if folder.exists() and not (folder / RUBRIC).exists() and any(folder.iterdir()):
         raise UsageError(f"{folder} holds other files: choose another --folder.")
     (folder / "references").mkdir(parents=True, exist_ok=True)
@@ -28,13 +28,13 @@ def draw_dataset(folder: Path, episodes: int, seed: int = 0) -> None:
         if not (folder / name).exists():
             shutil.copyfile(Path(__file__).with_name(name), folder / name)
     references: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    drawn = (path.name.removeprefix("episode_") for path in folder.glob("episode_*"))
-    wanted = range(seed * _A_SEED, seed * _A_SEED + episodes)
-    for number in sorted({*wanted, *map(int, filter(str.isdecimal, drawn))}):
+    existing = (path.name.removeprefix("episode_") for path in folder.glob("episode_*"))
+    wanted = range(seed * _EPISODES_PER_SEED, seed * _EPISODES_PER_SEED + episodes)
+    for number in sorted({*wanted, *map(int, filter(str.isdecimal, existing))}):
         script, key = write_script(number), f"episode_{number:03d}"
         if not (folder / key).exists():
             with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
-                _film(script, Path(scratch, key)).rename(folder / key)
+                _render_episode(script, Path(scratch, key)).rename(folder / key)
         for label, rows in script.references().items():
             references[label] += [{"episode_id": f"{folder.name}/{key}"} | row for row in rows]
     for label, rows in references.items():
@@ -42,7 +42,7 @@ def draw_dataset(folder: Path, episodes: int, seed: int = 0) -> None:
         (folder / "references" / f"{label}.jsonl").write_text(lines)
 
 
-def _film(script: Script, folder: Path) -> Path:
+def _render_episode(script: Script, folder: Path) -> Path:
     folder.mkdir()
     (folder / "task.txt").write_text(f"{script.task}\n")
     with ExitStack() as stack:

@@ -1,1 +1,1 @@
-"""Labels and manifests in the forms that trainers load. No source is ever written to."""
+"""Exporting labels and manifests in formats that trainers load. Sources are never modified."""

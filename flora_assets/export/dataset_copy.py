@@ -1,4 +1,4 @@
-"""A copy of one LeRobot dataset, for labels to be written into."""
+"""Copying a LeRobot dataset, so that labels can be written into the copy."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ from flora_assets.storage import File, is_remote, list_files, open_file, read_te
 from flora_assets.video.clock import micros
 from flora_assets.video.recording import Recording
 
-_OTHER_FORMAT = {
+_WRONG_VERSION_HINTS = {
     "v2": "use the lerobot format, since it is v3",
     "v3": "use the groot format, or convert it to v3 with LeRobot and label that",
 }
@@ -24,11 +24,13 @@ _OTHER_FORMAT = {
 
 @dataclass(frozen=True)
 class ExportedEpisode:
+    """An episode and its clips to export."""
+
     recording: Recording
     clips: list[Row]
 
     def spans(self) -> list[tuple[int, int, str]]:
-        """Each clip's first frame, the frame after its last, and its caption."""
+        """Return (first frame, frame after the last, caption) for each clip that has frames."""
         times = self.recording.clock.times
         spans = [
             (*times.searchsorted([micros(c["start_s"]), micros(c["end_s"])]).tolist(), c["caption"])
@@ -38,14 +40,17 @@ class ExportedEpisode:
 
 
 @dataclass(frozen=True)
-class Original:
+class SourceDataset:
+    """The LeRobot dataset that the exported clips come from."""
+
     files: dict[str, File]
     info: dict[str, Any]
     episodes: dict[int, ExportedEpisode]
-    """By episode index."""
+    """The episodes to export, keyed by episode index."""
 
     @classmethod
     def of(cls, job: ExportJob, version: str) -> Self:
+        """Load the job's dataset, checking its LeRobot version and that its video is unchanged."""
         name, *others = sorted(set(job.clips["dataset"]))
         if others:
             raise UsageError(
@@ -58,21 +63,22 @@ class Original:
             )
         info = json.loads(read_text(files["meta/info.json"].uri))
         if not str(info["codebase_version"]).startswith(version):
-            raise UsageError(f"{name} is not LeRobot {version}: {_OTHER_FORMAT[version]}.")
+            raise UsageError(f"{name} is not LeRobot {version}: {_WRONG_VERSION_HINTS[version]}.")
         clips = dict(job.by_episode())
         found = recordings(job.lake, job.labels, list(clips))
-        stamps = {file.uri: file.fingerprint for file in files.values()}
+        fingerprints = {file.uri: file.fingerprint for file in files.values()}
         for recording in found.values():
-            _require_unchanged(recording, stamps)
+            _require_unchanged(recording, fingerprints)
         episodes = {
             int(id_.partition("/")[2]): ExportedEpisode(found[id_], clips[id_]) for id_ in clips
         }
         return cls(files, info, episodes)
 
-    def copy_to(self, out: Path, *, link: bool, unless: Callable[[str], bool]) -> None:
+    def copy_to(self, out: Path, *, link: bool, skip: Callable[[str], bool]) -> None:
+        """Copy the files to `out`, except where `skip(path)`. `link` symlinks local videos."""
         for path, file in self.files.items():
             (out / path).parent.mkdir(parents=True, exist_ok=True)
-            if unless(path):
+            if skip(path):
                 continue
             if link and path.startswith("videos/") and not is_remote(file.uri):
                 (out / path).symlink_to(file.uri)
@@ -81,12 +87,12 @@ class Original:
                 shutil.copyfileobj(source, copy)
 
 
-def _require_unchanged(recording: Recording, stamps: dict[str, str]) -> None:
-    """Or one recording's labels would be written onto another's frames."""
-    if all(stamps.get(track.uri) == track.fingerprint for track in recording.tracks):
+def _require_unchanged(recording: Recording, fingerprints: dict[str, str]) -> None:
+    """Raise if the video changed since labeling, because the labels would not match its frames."""
+    if all(fingerprints.get(track.uri) == track.fingerprint for track in recording.tracks):
         return
     try:
-        is_in_source = all(track.uri in stamps for track in recording.tracks)
+        is_in_source = all(track.uri in fingerprints for track in recording.tracks)
         if (
             is_in_source
             and read_recording("", None, recording.tracks).revision == recording.revision

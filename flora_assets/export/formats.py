@@ -1,4 +1,4 @@
-"""The export formats, and writing one whole or not at all."""
+"""The export formats, and writing an export atomically."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,11 +30,11 @@ class ExportResult:
     notes: list[str]
     """How to use the files."""
     notices: list[str]
-    """What was left out, and what must be said about the models that were used."""
+    """What was left out, and the notices for the models that were used."""
 
 
-def export(form: str, job: ExportJob, out: Path) -> ExportResult:
-    """Write the job's clips in a format. `out` appears whole or not at all."""
+def export(format_name: str, job: ExportJob, out: Path) -> ExportResult:
+    """Write the job's clips in a format. `out` is created only if the whole export succeeds."""
     target = out.resolve()
     for dataset in load_datasets(job.lake).values():
         if target.is_relative_to(Path(dataset.source.path).resolve()):
@@ -42,12 +42,12 @@ def export(form: str, job: ExportJob, out: Path) -> ExportResult:
                 f"{out} is inside the source {dataset.source.path}: pass another --out."
             )
     is_empty_folder = target.is_dir() and not any(target.iterdir())
-    if target.exists() and not (is_empty_folder and form not in ("parquet", "jsonl")):
+    if target.exists() and not (is_empty_folder and format_name not in ("parquet", "jsonl")):
         raise UsageError(f"{out} is already there: remove it, or pass another --out.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=target.parent, prefix=".flora-") as scratch:
         try:
-            notes = WRITERS[form](job, Path(scratch, "export"))
+            notes = WRITERS[format_name](job, Path(scratch, "export"))
         except EpisodeError as error:
             raise FloraError(f"Cannot export: {error}") from error
         Path(scratch, "export").rename(target)

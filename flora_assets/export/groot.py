@@ -3,19 +3,20 @@
 import json
 from pathlib import Path
 
-from flora_assets.export.dataset_copy import Original
+from flora_assets.export.dataset_copy import SourceDataset
 from flora_assets.export.job import ExportJob
 
 _EPISODES = "meta/episodes.jsonl"
 
 
 def write(job: ExportJob, out: Path) -> list[str]:
-    original = Original.of(job, "v2")
-    original.copy_to(out, link=job.link, unless=lambda path: False)
+    """Write a copy of the dataset with `sub_tasks` added, and return notes for the user."""
+    source = SourceDataset.of(job, "v2")
+    source.copy_to(out, link=job.link, skip=lambda path: False)
     lines = (out / _EPISODES).read_text("utf-8-sig").split("\n")
     rows = [json.loads(line) for line in lines if line.strip()]
     for row in rows:
-        if episode := original.episodes.get(row["episode_index"]):
+        if episode := source.episodes.get(row["episode_index"]):
             length = row.get("length") or len(episode.recording.clock.times)
             row["sub_tasks"] = [
                 {"start": first, "end": min(after, length), "text": caption}
@@ -23,5 +24,5 @@ def write(job: ExportJob, out: Path) -> list[str]:
                 if first < length
             ]
     (out / _EPISODES).write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-    lacking = [n for n in ("meta/modality.json", "meta/stats.json") if n not in original.files]
-    return [f"GR00T also needs {name}, which the source lacks." for name in lacking]
+    missing = [n for n in ("meta/modality.json", "meta/stats.json") if n not in source.files]
+    return [f"GR00T also needs {name}, which the source lacks." for name in missing]

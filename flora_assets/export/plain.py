@@ -1,4 +1,4 @@
-"""The formats that need nothing of the source."""
+"""The export formats that do not read the source dataset."""
 
 import json
 from html import escape
@@ -10,20 +10,22 @@ from flora_assets.export.job import ExportJob
 
 
 def parquet(job: ExportJob, out: Path) -> list[str]:
+    """Write the clips as one Parquet file."""
     job.clips.write_parquet(out)
     return []
 
 
 def jsonl(job: ExportJob, out: Path) -> list[str]:
+    """Write the clips as one JSON Lines file."""
     job.clips.write_ndjson(out)
     return []
 
 
 def webvtt(job: ExportJob, out: Path) -> list[str]:
-    """A file an episode, timed from its first frame."""
+    """Write one WebVTT subtitle file per episode, timed from the episode's first frame."""
     for episode_id, clips in job.by_episode():
         cues = (
-            f"\n{_time(c['start_s'])} --> {_time(c['end_s'])}\n"
+            f"\n{_format_timestamp(c['start_s'])} --> {_format_timestamp(c['end_s'])}\n"
             f"{escape(c['caption'], quote=False)}\n"
             for c in clips
         )
@@ -35,7 +37,10 @@ def webvtt(job: ExportJob, out: Path) -> list[str]:
 
 
 def episode_lists(job: ExportJob, out: Path) -> list[str]:
-    """For LeRobot's trainer, which takes one dataset and the indices of whole episodes."""
+    """Write the train and validation episodes of each dataset as JSON lists.
+
+    This is for LeRobot's trainer, which takes one dataset and the indices of whole episodes.
+    """
     if job.manifest is None:
         raise UsageError("Episode lists are of a manifest: pass --manifest NAME.")
     notes = []
@@ -53,11 +58,11 @@ def episode_lists(job: ExportJob, out: Path) -> list[str]:
 
 
 def _file_name(text: str) -> str:
-    """A list's id may be anything, `../` included."""
+    """Escape text for use as a file name. IDs from an episode list may contain even `../`."""
     name = quote(text, safe=" ")
     return f"%2E{name[1:]}" if name.startswith(".") else name
 
 
-def _time(seconds: float) -> str:
+def _format_timestamp(seconds: float) -> str:
     minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
     return f"{minutes // 60:02d}:{minutes % 60:02d}:{milliseconds / 1000:06.3f}"

@@ -1,4 +1,4 @@
-"""A manifest as a torch Dataset. It needs torch, which the `local` extra brings."""
+"""A manifest as a torch Dataset. It needs torch, which the `local` extra installs."""
 
 import io
 from pathlib import Path
@@ -20,8 +20,9 @@ from flora_assets.video.frame_plan import FramePlan
 
 
 class ClipDataset(Dataset[dict[str, Any]]):
-    """An item is a clip's labels, and `video`: uint8 frames of the main camera, as T x C x H x W.
+    """A torch Dataset of a manifest's clips.
 
+    Each item has a clip's labels and `video`: uint8 frames of the main camera, as T x C x H x W.
     Only the constructor reads the lake, so a DataLoader's workers may fork.
     """
 
@@ -33,7 +34,10 @@ class ClipDataset(Dataset[dict[str, Any]]):
         frames: int = 8,
         size: tuple[int, int] = (224, 224),
     ) -> None:
-        """`manifest` is `name` or `name@version`. Frames are padded to `size`, width first."""
+        """Load one split of a manifest, given as `name` or `name@version`.
+
+        Each item has `frames` frames, padded to `size`, which is (width, height).
+        """
         if split not in ("train", "validation"):
             raise ValueError(f"split is 'train' or 'validation', not {split!r}")
         found = find_manifest(Lake.open(lake), manifest)
@@ -58,7 +62,10 @@ class ClipDataset(Dataset[dict[str, Any]]):
         return clip | {"video": torch.from_numpy(np.array(pictures)).permute(0, 3, 1, 2)}
 
     def sampler(self, seed: int = 0, samples: int | None = None) -> WeightedRandomSampler:
-        """Draws by weight times length, so that the shares of samples are those of the hours."""
+        """Return a sampler that draws each clip in proportion to its weight times its duration.
+
+        Each group's share of the samples then equals its share of the manifest's weighted hours.
+        """
         weights = [clip["weight"] * (clip["end_s"] - clip["start_s"]) for clip in self._clips]
         generator = torch.Generator().manual_seed(seed)
         return WeightedRandomSampler(weights, samples or len(self), generator=generator)

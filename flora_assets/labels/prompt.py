@@ -1,4 +1,4 @@
-"""Prompt templates: Jinja text in which `{{ a_clip }}` stands for that clip's frames."""
+"""Prompt templates: Jinja text in which printing a `FramePlan` inserts its frames."""
 
 import re
 from functools import lru_cache
@@ -11,50 +11,56 @@ from jinja2.sandbox import SandboxedEnvironment
 from flora_assets.errors import UsageError
 from flora_assets.video.frame_plan import FramePlan
 
-_FRAMES = "\0"
-# A tokenizer would take these for its own control tokens, even inside a task.
+_FRAMES_PLACEHOLDER = "\0"
+# A tokenizer would treat these as control tokens, even inside a task's text.
 _CONTROL_TOKEN = re.compile(
     r"<(?=\||/?(think|image|video|tool_\w+|\w+_of_utterance|fake_token\w+|global-img|row_\w+)>)"
 )
 
 
 @pass_context
-def _print(context: Context, value: object) -> str:
+def _format_value(context: Context, value: object) -> str:
+    """Convert a template value to text. A frame plan is collected and leaves a placeholder."""
     if isinstance(value, FramePlan):
-        context["_clips"].append(value)
-        return _FRAMES
+        context["_frame_plans"].append(value)
+        return _FRAMES_PLACEHOLDER
     return as_text(f"{value:g}" if isinstance(value, float) else str(value))
 
 
 def as_text(text: str) -> str:
-    return _CONTROL_TOKEN.sub("< ", text.replace(_FRAMES, ""))
+    """Escape text so that it cannot act as a control token or a frame placeholder."""
+    return _CONTROL_TOKEN.sub("< ", text.replace(_FRAMES_PLACEHOLDER, ""))
 
 
 _JINJA = SandboxedEnvironment(
-    undefined=StrictUndefined, finalize=_print, trim_blocks=True, lstrip_blocks=True
+    undefined=StrictUndefined, finalize=_format_value, trim_blocks=True, lstrip_blocks=True
 )
 
 
 @lru_cache
 def _compile(template: str) -> Template:
-    return _JINJA.from_string(template.replace(_FRAMES, ""))
+    return _JINJA.from_string(template.replace(_FRAMES_PLACEHOLDER, ""))
 
 
 def render_text(template: str, **values: Any) -> str:
+    """Render a template that contains no frames."""
     return _compile(template).render(**values)
 
 
 def render_prompt(label: str, template: str, **values: Any) -> tuple[str | FramePlan, ...]:
-    clips: list[FramePlan] = []
+    """Render a label's prompt template into a sequence of texts and frame plans."""
+    frame_plans: list[FramePlan] = []
     try:
-        first, *rest = render_text(template, _clips=clips, **values).split(_FRAMES)
+        first, *rest = render_text(template, _frame_plans=frame_plans, **values).split(
+            _FRAMES_PLACEHOLDER
+        )
     except Exception as error:  # A template is the user's code, and may raise anything.
         raise UsageError(f"{label}.prompt: {error}. It is given: {', '.join(values)}.") from error
-    if not clips or len(clips) != len(rest):
+    if not frame_plans or len(frame_plans) != len(rest):
         raise UsageError(
             f"{label}.prompt: it must show the frames. It is given: {', '.join(values)}."
         )
     parts: list[str | FramePlan] = [first.lstrip()]
-    for clip, text in zip(clips, rest, strict=True):
-        parts += [clip, text.lstrip()]
+    for frame_plan, text in zip(frame_plans, rest, strict=True):
+        parts += [frame_plan, text.lstrip()]
     return tuple(part for part in parts if part)

@@ -1,4 +1,4 @@
-"""What a dataset format declares and does."""
+"""The base class for dataset formats."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -13,16 +13,16 @@ from flora_assets.video.recording import FrameReader, Track
 
 
 class SourceFormat(ABC):
-    """A way in which episodes are laid out in files."""
+    """A dataset format: how episodes are laid out in files."""
 
     name: ClassVar[str]
-    """Its name as `format` under `[[sources]]`."""
+    """The value of `format` under `[[sources]]` that selects this format."""
     extra: ClassVar[tuple[str, ...]] = ()
-    """The pip extra of Flora that it needs, followed by the modules that the extra brings."""
+    """The name of the pip extra that it needs, followed by the modules that the extra installs."""
     reader: ClassVar[str | None] = None
     """The `Track.reader` that `open_camera` opens. Video files need none."""
     is_conclusive: ClassVar[bool] = False
-    """Whether detecting it settles the format, so that other formats need not be mentioned."""
+    """Whether detection is certain, so the user is not told about other formats that also match."""
 
     @abstractmethod
     def detect(self, listing: SourceListing) -> bool:
@@ -37,7 +37,7 @@ class SourceFormat(ABC):
         raise NotImplementedError(f"the format {self.name} sets `reader`, so it needs open_camera")
 
     def require_extra(self) -> None:
-        """Raise, with the command that installs it, if its extra is missing."""
+        """Raise an error with the install command if the format's pip extra is missing."""
         if self.extra:
             require_extra(*self.extra)
 

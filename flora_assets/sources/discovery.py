@@ -1,4 +1,4 @@
-"""From a source to its datasets and their episodes, by metadata alone."""
+"""Finding a source's datasets and their episodes, using only metadata."""
 
 from collections import Counter
 from dataclasses import replace
@@ -19,7 +19,7 @@ _DATASET_MARKERS = ("/meta/info.json",)
 
 
 def list_datasets(source: Source) -> list[SourceListing]:
-    """The source, named; or each of its folders, where it is a folder of datasets."""
+    """Return a listing of the source, or one per subfolder if it is a folder of datasets."""
     files = list_files(source.path)
     path = PurePosixPath(source.path)
     is_dataset = any(marker.lstrip("/") in files for marker in _DATASET_MARKERS)
@@ -35,6 +35,7 @@ def list_datasets(source: Source) -> list[SourceListing]:
 
 
 def list_episodes(listing: SourceListing) -> list[SourceEpisode]:
+    """Detect the dataset's format and return its episodes, with camera roles assigned."""
     source = listing.source
     source_format = _choose_format(listing)
     source_format.require_extra()
@@ -47,7 +48,7 @@ def list_episodes(listing: SourceListing) -> list[SourceEpisode]:
     _check_configured_cameras(source, episodes)
     roles_of = cache(lambda cameras: assign_roles(cameras, source.cameras))
     completed = [
-        _complete(episode, source, roles_of(tuple(track.camera for track in episode.tracks)))
+        _apply_settings(episode, source, roles_of(tuple(track.camera for track in episode.tracks)))
         for episode in episodes
     ]
     absent = Counter(camera for e in episodes if e.tracks for camera in e.absent_cameras)
@@ -88,10 +89,10 @@ def _check_configured_cameras(source: Source, episodes: list[SourceEpisode]) -> 
             )
 
 
-def _complete(
+def _apply_settings(
     episode: SourceEpisode, source: Source, roles: dict[str, CameraRole]
 ) -> SourceEpisode:
-    """Apply the source's settings, and the limits."""
+    """Apply the source's settings to an episode, and set its error if it is over a limit."""
     tracks = {track.camera: track for track in episode.tracks}
     task = clean_task(episode.task) or clean_task(source.task)
     error = episode.error

@@ -1,4 +1,4 @@
-"""What a format's reader yields."""
+"""The episode type that source formats yield."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from typing import Any
 from flora_assets.video.recording import Track
 
 TASK_KEYS = ("task", "instruction", "language_instruction", "natural_language_instruction")
-"""What formats without a schema call the instruction."""
+"""The keys under which formats without a schema store the task instruction."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class SourceEpisode:
 
     key: str
     tracks: tuple[Track, ...] = ()
-    """The cameras whose files are there. An episode with none, and no error, is missing."""
+    """The cameras whose files exist. An episode with no tracks and no error counts as missing."""
     task: str | None = None
     embodiment: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
@@ -27,14 +27,16 @@ class SourceEpisode:
     error: str | None = None
     """Why the source's metadata about it cannot be read."""
     damaged_uri: str | None = None
-    """The file to blame, which may still be on its way."""
+    """The file that caused the error. It may be incomplete because it is still being copied."""
 
     @property
     def declared_s(self) -> float:
+        """The duration of the longest track according to the metadata, or 0 if unknown."""
         return max((track.declared_s or 0 for track in self.tracks), default=0)
 
     @property
     def recorded_at(self) -> datetime | None:
+        """The metadata's `recorded_at` in UTC, or None if it is missing or invalid."""
         try:
             recorded = datetime.fromisoformat(str(self.metadata.get("recorded_at")))
         except ValueError:
@@ -43,7 +45,7 @@ class SourceEpisode:
 
 
 def clean_task(text: object) -> str | None:
-    """One line of printable text, or None for a placeholder such as ' | | '."""
+    """Return the task as one line of printable text, or None for a placeholder such as ' | | '."""
     if text is None:
         return None
     line = re.sub(r"[\s\x00-\x1f\x7f\ud800-\udfff]+", " ", str(text)).strip()

@@ -1,4 +1,4 @@
-"""Episode lists in CSV or JSON Lines: an id, a task, a path a camera, and any other columns."""
+"""Episode lists in CSV or JSON Lines: an id, a task, one path per camera, and other columns."""
 
 import posixpath
 from collections.abc import Iterator
@@ -40,7 +40,8 @@ class EpisodeTable(SourceFormat):
             )
         folder = posixpath.dirname(file.uri)
         paths = [
-            {c: _locate(folder, row[c]) for c in sorted(columns & set(row))} for _, row in lines
+            {c: _resolve_path(folder, row[c]) for c in sorted(columns & set(row))}
+            for _, row in lines
         ]
         files = describe_files({uri for cameras in paths for uri in cameras.values()})
         if unlisted := {each.uri for each in listing.with_suffix(*VIDEO_SUFFIXES).values()} - set(
@@ -55,7 +56,7 @@ class EpisodeTable(SourceFormat):
             if not cameras:
                 raise SourceError(f"{where}: the row names no video.")
             stem = posixpath.splitext(next(iter(cameras.values())).removeprefix(f"{folder}/"))[0]
-            key = str(_first(row, _ID_COLUMNS, stem))
+            key = str(_first_present(row, _ID_COLUMNS, stem))
             if seen.setdefault(key, where) != where:
                 raise SourceError(f"{where}: the id {key!r} is also that of {seen[key]}.")
             yield SourceEpisode(
@@ -63,7 +64,7 @@ class EpisodeTable(SourceFormat):
                 tuple(
                     listing.video_track(c, files[uri]) for c, uri in cameras.items() if uri in files
                 ),
-                task=_first(row, TASK_KEYS, None),
+                task=_first_present(row, TASK_KEYS, None),
                 embodiment=str(row["embodiment"]) if "embodiment" in row else None,
                 metadata={k: row[k] for k in row if k not in {*columns, *_ID_COLUMNS, *TASK_KEYS}},
                 absent_cameras=tuple(c for c, uri in cameras.items() if uri not in files),
@@ -71,7 +72,7 @@ class EpisodeTable(SourceFormat):
 
 
 def _find_list(listing: SourceListing) -> File | None:
-    """The source itself, or a list at the top of a folder of videos."""
+    """Return the list file: the source itself, or a list at the top of a folder of videos."""
     for path, file in listing.with_suffix(*CSV_SUFFIXES, *JSON_SUFFIXES).items():
         if "" in listing.files or str(path.with_suffix("")).lower() in ("episodes", "metadata"):
             return file
@@ -82,7 +83,7 @@ def _is_video(value: object) -> bool:
     return isinstance(value, str) and value.lower().endswith(VIDEO_SUFFIXES)
 
 
-def _locate(folder: str, value: object) -> str:
+def _resolve_path(folder: str, value: object) -> str:
     path = str(value).replace("\\", "/").removeprefix("file://")
     if is_remote(path):
         return path
@@ -90,5 +91,5 @@ def _locate(folder: str, value: object) -> str:
     return scheme + separator + posixpath.normpath(posixpath.join(inside, path))
 
 
-def _first(row: dict[str, Any], columns: tuple[str, ...], default: Any) -> Any:
+def _first_present(row: dict[str, Any], columns: tuple[str, ...], default: Any) -> Any:
     return next((row[column] for column in columns if column in row), default)

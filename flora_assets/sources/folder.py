@@ -1,4 +1,4 @@
-"""Folders of videos: each video is an episode, or each folder of cameras is."""
+"""Folders of videos, where an episode is either one video or a folder with one per camera."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -32,14 +32,16 @@ class VideoFolder(SourceFormat):
         for path, file in listing.with_suffix(*VIDEO_SUFFIXES).items():
             folders[path.parent][path] = listing.video_track(path.stem, file)
         grouped = _camera_folders(listing, folders)
-        lone_videos = 0
+        standalone_videos = 0
         for folder, videos in folders.items():
             if folder in grouped:
                 episode = SourceEpisode(
                     str(folder) if folder.name else source.name, tuple(videos.values())
                 )
-                texts = (path.with_suffix(".txt") for path in videos)
-                yield listing.with_task_from(episode, f"{folder}.txt", folder / "task.txt", *texts)
+                task_files = (path.with_suffix(".txt") for path in videos)
+                yield listing.with_task_from(
+                    episode, f"{folder}.txt", folder / "task.txt", *task_files
+                )
                 continue
             stems = Counter(path.stem for path in videos)
             for path, track in videos.items():
@@ -48,10 +50,10 @@ class VideoFolder(SourceFormat):
                 yield listing.with_task_from(
                     SourceEpisode(str(key), (camera,)), path.with_suffix(".txt")
                 )
-                lone_videos += 1
+                standalone_videos += 1
         if grouped:
             listing.notes.append("read each folder of cameras as one episode")
-        if lone_videos:
+        if standalone_videos:
             listing.notes.append(f"read each {'other ' if grouped else ''}video as one episode")
 
     def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
@@ -61,6 +63,7 @@ class VideoFolder(SourceFormat):
 def _camera_folders(
     listing: SourceListing, folders: dict[PurePosixPath, Videos]
 ) -> set[PurePosixPath]:
+    """Return the folders whose videos are the cameras of a single episode."""
     source = listing.source
     if source.episode_is != "auto":
         return set(folders) if source.episode_is == "folder" else set()
@@ -72,23 +75,25 @@ def _camera_folders(
             for path in videos
         )
     }
-    several = {folder for folder, videos in named.items() if len(videos) > 1}
-    grouped = {folder for folder in several if _of_one_length(named[folder])}
-    if unclear := sorted(several - grouped):
+    multi_camera = {folder for folder, videos in named.items() if len(videos) > 1}
+    grouped = {folder for folder in multi_camera if _have_same_duration(named[folder])}
+    if ambiguous := sorted(multi_camera - grouped):
         listing.notes.append(
-            f"the videos in '{unclear[0]}' are named as cameras but differ in length; "
+            f"the videos in '{ambiguous[0]}' are named as cameras but differ in length; "
             'set episode_is = "folder" if they are one episode'
         )
-    # Beside folders of several cameras, a folder with one of them is an episode that lacks some.
+    # If other folders hold several cameras, a folder with just one of those is an episode too.
     cameras = {path.stem for folder in grouped for path in named[folder]}
-    lone = {f for f, videos in named.items() if f not in several and _stems(videos) <= cameras}
-    return grouped | lone
+    single_camera = {
+        f for f, videos in named.items() if f not in multi_camera and _stems(videos) <= cameras
+    }
+    return grouped | single_camera
 
 
 def _stems(videos: Videos) -> set[str]:
     return {path.stem for path in videos}
 
 
-def _of_one_length(videos: Videos) -> bool:
+def _have_same_duration(videos: Videos) -> bool:
     lengths = [track.declared_s for track in videos.values() if track.declared_s] or [0]
     return max(lengths) - min(lengths) <= max(0.5, 0.02 * max(lengths))

@@ -1,4 +1,4 @@
-"""Opening an episode's tracks: once to learn what they hold, and again for their frames."""
+"""Opening an episode's tracks, first to measure and hash them and later to decode frames."""
 
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,57 +17,63 @@ from flora_assets.video.recording import Camera, FrameReader, Recording, Track
 from flora_assets.video.render import nearest_frames, render
 
 DECODERS = pl.thread_pool_size()
-"""One a core. Unlike os.cpu_count, this heeds a container's limit."""
+"""The number of decoder threads: one per core. Unlike os.cpu_count, it obeys container limits."""
 
 
 @contextmanager
 def _open(track: Track) -> Iterator[FrameReader]:
     source_format = format_of(track)
     source_format.require_extra()
-    with reading(track.uri), source_format.open_camera(track) as footage:
-        yield footage
+    with reading(track.uri), source_format.open_camera(track) as reader:
+        yield reader
 
 
 def read_recording(episode_id: str, task: str | None, tracks: Sequence[Track]) -> Recording:
-    """Hash every track, and decode a few frames to see what it shows, and how."""
+    """Hash each track, and decode a few frames to measure its size, rotation and health."""
     cameras: list[Camera] = []
     for track in tracks:
-        with _open(track) as footage:
+        with _open(track) as reader:
             if not cameras:
-                clock, origin = footage.clock, footage.started_at
-            (frame,) = footage.frames([0])
-            width, height = round(frame.width * footage.pixel_aspect), frame.height
+                clock, origin = reader.clock, reader.started_at
+            (frame,) = reader.frames([0])
+            width, height = round(frame.width * reader.pixel_aspect), frame.height
             rotation = round(frame.rotation / 90) % 4 * 90
             if rotation % 180:
                 width, height = height, width
-            shown = width, height, rotation, footage.started_at - origin
-            health = black_and_frozen_shares(footage)
-            cameras.append(Camera(track.camera, track.role, footage.content, *shown, *health))
+            geometry = width, height, rotation, reader.started_at - origin
+            health = black_and_frozen_shares(reader)
+            cameras.append(Camera(track.camera, track.role, reader.content, *geometry, *health))
     return Recording(episode_id, task, clock, tuple(cameras), tuple(tracks))
 
 
 def decode(
     recording: Recording, requests: Sequence[Sequence[FramePlan]]
 ) -> Generator[tuple[int, Jpegs], None, None]:
-    """Each request's frames; see `render`."""
-    shown = {p.camera for clips in requests for clip in clips for p in clip.canvas.panels}
-    with open_cameras(recording, shown) as footage:
-        yield from render(footage, requests)
+    """Open the cameras that the requests need, and yield each request's frames. See `render`."""
+    cameras = {
+        p.camera
+        for frame_plans in requests
+        for frame_plan in frame_plans
+        for p in frame_plan.canvas.panels
+    }
+    with open_cameras(recording, cameras) as readers:
+        yield from render(readers, requests)
 
 
 @contextmanager
 def open_cameras(
     recording: Recording, cameras: Collection[Camera]
 ) -> Iterator[dict[Camera, FrameReader]]:
+    """Open a reader for each of these cameras. Raise if its video changed since it was hashed."""
     with ExitStack() as stack:
-        footage = {}
+        readers = {}
         for camera, track in zip(recording.cameras, recording.tracks, strict=True):
             if camera in cameras:
-                footage[camera] = stack.enter_context(_open(track))
-                # Otherwise an answer about new pixels would be stored under the old ones' key.
-                if footage[camera].content != camera.content:
+                readers[camera] = stack.enter_context(_open(track))
+                # Otherwise an answer about the new video would be cached under the old one's key.
+                if readers[camera].content != camera.content:
                     raise EpisodeError("source_changed", f"{track.uri} changed since it was read")
-        yield footage
+        yield readers
 
 
 def read_frames(

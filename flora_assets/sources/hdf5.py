@@ -1,4 +1,4 @@
-"""HDF5: ALOHA's layout, with an episode a file, and robomimic's, with many."""
+"""HDF5 in ALOHA's layout (one episode per file) or robomimic's (many episodes per file)."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -75,7 +75,7 @@ def _open(uri: str) -> Iterator[Any]:
         try:
             root = h5py.File(file)
         except OSError as error:
-            if error.errno:  # The storage failed, not the format.
+            if error.errno:  # An I/O error, rather than a damaged file.
                 raise
             raise unreadable(uri, f"not a whole HDF5 file ({error})") from error
         with root:
@@ -85,13 +85,13 @@ def _open(uri: str) -> Iterator[Any]:
 def _find_demos(uri: str) -> list[dict[str, Any]]:
     with _open(uri) as root:
         if _ALOHA_CAMERAS in root:
-            # ALOHA's recorder hands RGB to OpenCV's JPEG encoder, which takes it for BGR.
-            demos = [_demo("", root[_ALOHA_CAMERAS], [root], bgr="compress_len" in root)]
+            # ALOHA's recorder passes RGB to OpenCV's JPEG encoder, which treats it as BGR.
+            demos = [_describe_demo("", root[_ALOHA_CAMERAS], [root], bgr="compress_len" in root)]
         else:
             data = root.get("data")
             names = sorted(data if hasattr(data, "keys") else (), key=lambda n: (len(n), n))
             demos = [
-                _demo(name, data[name]["obs"], [root, data, data[name]], bgr=False)
+                _describe_demo(name, data[name]["obs"], [root, data, data[name]], bgr=False)
                 for name in names
                 if f"{name}/obs" in data
             ]
@@ -100,35 +100,36 @@ def _find_demos(uri: str) -> list[dict[str, Any]]:
     return demos
 
 
-def _demo(name: str, cameras: Any, owners: list[Any], *, bgr: bool) -> dict[str, Any]:
-    attributes = {key: _plain(value) for owner in owners for key, value in owner.attrs.items()}
-    stated = attributes | _unfolded(attributes)
-    rates = (stated.get(key) for key in ("fps", "frame_rate", "control_freq"))
+def _describe_demo(name: str, cameras: Any, owners: list[Any], *, bgr: bool) -> dict[str, Any]:
+    """Describe one episode: its cameras, and the task and frame rate from its attributes."""
+    attributes = {key: _to_scalar(value) for owner in owners for key, value in owner.attrs.items()}
+    values = attributes | _json_attributes(attributes)
+    rates = (values.get(key) for key in ("fps", "frame_rate", "control_freq"))
     return {
         "name": name,
         "cameras": {each.name: len(each) for each in cameras.values() if _is_camera(each)},
-        "task": next((stated[key] for key in (*TASK_KEYS, "lang") if stated.get(key)), None),
+        "task": next((values[key] for key in (*TASK_KEYS, "lang") if values.get(key)), None),
         "fps": next((rate for rate in rates if isinstance(rate, int | float) and rate > 0), None),
         "bgr": bgr,
         "facts": {k: v for k, v in attributes.items() if v is not None and len(str(v)) <= 200},
     }
 
 
-def _plain(value: Any) -> object:
+def _to_scalar(value: Any) -> object:
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return value if isinstance(value, str | int | float) else None
 
 
-def _unfolded(attributes: dict[str, Any]) -> dict[str, Any]:
-    """robomimic, LIBERO and RoboCasa keep the rate and the task in attributes that hold JSON."""
-    stated: dict[str, Any] = {}
+def _json_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Parse the JSON attributes in which robomimic, LIBERO and RoboCasa keep the rate and task."""
+    values: dict[str, Any] = {}
     for key in ("env_args", "problem_info", "ep_meta"):
         with suppress(KeyError, ValueError, TypeError):
-            stated |= json.loads(attributes[key])
-            stated |= stated.get("env_kwargs", {})
-    return stated
+            values |= json.loads(attributes[key])
+            values |= values.get("env_kwargs", {})
+    return values
 
 
 def _is_camera(dataset: Any) -> bool:
@@ -138,8 +139,8 @@ def _is_camera(dataset: Any) -> bool:
     if len(shape) == 1:
         return dataset.dtype.kind in "OS"
     is_padded_jpeg = len(shape) == 2 and shape[1] > 256
-    is_colour = len(shape) == 4 and 3 in (shape[1], shape[3])
-    return dataset.dtype == np.uint8 and (is_padded_jpeg or is_colour)
+    is_color = len(shape) == 4 and 3 in (shape[1], shape[3])
+    return dataset.dtype == np.uint8 and (is_padded_jpeg or is_color)
 
 
 @contextmanager

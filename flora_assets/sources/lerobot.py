@@ -1,4 +1,4 @@
-"""LeRobot v2.0, v2.1 and v3.0, GR00T's flavour included."""
+"""LeRobot v2.0, v2.1 and v3.0, including GR00T's variant."""
 
 import json
 from collections.abc import Iterator
@@ -17,7 +17,15 @@ from flora_assets.video.videofile import unreadable
 
 Row = dict[str, Any]
 
-_BOOKKEEPING = ("episode_index", "tasks", "length", "dataset_", "data/", "videos/", "meta/")
+_INTERNAL_KEY_PREFIXES = (
+    "episode_index",
+    "tasks",
+    "length",
+    "dataset_",
+    "data/",
+    "videos/",
+    "meta/",
+)
 
 
 class LeRobot(SourceFormat):
@@ -32,7 +40,7 @@ class LeRobot(SourceFormat):
 
     def list_episodes(self, listing: SourceListing) -> Iterator[SourceEpisode]:
         try:
-            yield from _Dataset.open(listing).episodes()
+            yield from _LeRobotDataset.open(listing).episodes()
         except EpisodeError as error:
             raise SourceError(str(error)) from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -45,15 +53,18 @@ class LeRobot(SourceFormat):
 
 
 @dataclass(frozen=True)
-class _Dataset:
+class _LeRobotDataset:
+    """The parsed metadata of a LeRobot dataset."""
+
     listing: SourceListing
     info: Row
     cameras: dict[str, str]
-    """Each colour camera's dtype."""
+    """The dtype of each color camera: `video` or `image`."""
     tasks: dict[int, str | None]
 
     @classmethod
-    def open(cls, listing: SourceListing) -> "_Dataset":
+    def open(cls, listing: SourceListing) -> "_LeRobotDataset":
+        """Read the dataset's `info.json` and its tasks."""
         info = json.loads(read_text(listing.files["meta/info.json"].uri))
         if not str(info["codebase_version"]).startswith(("v2.", "v3.")):
             raise SourceError(
@@ -74,9 +85,11 @@ class _Dataset:
 
     @property
     def is_packed(self) -> bool:
+        """Whether one file can hold several episodes, as in v3."""
         return str(self.info["codebase_version"]).startswith("v3.")
 
     def episodes(self) -> Iterator[SourceEpisode]:
+        """Yield every episode. Those listed in an unreadable metadata file carry an error."""
         rows: dict[int, Row] = {}
         errors = []
         for path, file in self.listing.files.items():
@@ -89,7 +102,7 @@ class _Dataset:
         for index in sorted(rows):
             yield self._episode(index, rows[index])
         if errors:
-            # Only the total says which episodes the unreadable files listed.
+            # Infer from the total count which episodes the unreadable files listed.
             unlisted = [i for i in range(self.info.get("total_episodes", 0)) if i not in rows]
             if not unlisted:
                 raise SourceError(errors[0])
@@ -100,8 +113,8 @@ class _Dataset:
         task = error = None
         try:
             task = self._task(index, row) if any(tracks.values()) else None
-        except EpisodeError as damage:
-            error = str(damage)
+        except EpisodeError as read_error:
+            error = str(read_error)
         return SourceEpisode(
             key=str(index),
             tracks=tuple(track for track in tracks.values() if track),
@@ -110,7 +123,8 @@ class _Dataset:
             metadata={
                 key: value
                 for key, value in row.items()
-                if not key.startswith(_BOOKKEEPING) and not isinstance(value, list | dict | None)
+                if not key.startswith(_INTERNAL_KEY_PREFIXES)
+                and not isinstance(value, list | dict | None)
             },
             absent_cameras=tuple(camera for camera, track in tracks.items() if not track),
             error=error,
@@ -152,7 +166,7 @@ class _Dataset:
         return self.listing.files.get(path)
 
     def _task(self, index: int, row: Row) -> str | None:
-        """The frames' task, which is what a trainer reads; failing that, the episode row's."""
+        """Return the task stored with the frames, which trainers read, else the episode row's."""
         data = self._file("data_path", index, row, "data")
         indices = self.listing.inspect(data, "tasks", task_indices) if data else {}
         tasks = [self.tasks[i] for i in indices.get(str(index), []) if i in self.tasks]

@@ -1,4 +1,4 @@
-"""What a format's reader is given: a source's files, and a memory of what they held."""
+"""The input to a source format: a source's files, and a cache of what was read from them."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -16,14 +16,18 @@ from flora_assets.video.recording import Track
 from flora_assets.video.videofile import declared_seconds, unreadable
 
 Inspections = dict[tuple[str, str, str], tuple[str | None, str | None]]
-"""Contents as JSON, or an error, by URI, stamp and reader."""
+"""Cached results of `inspect`: (URI, fingerprint, reader) maps to (JSON contents, error)."""
 
-_parse = lru_cache(maxsize=8)(json.loads)  # Every episode of a packed file asks in turn.
+_parse_json = lru_cache(maxsize=8)(json.loads)  # Episodes that share a file parse the same JSON.
 
 
 @contextmanager
 def reading(uri: str) -> Iterator[None]:
-    """Storage that fails is not the episode's fault, whatever its client raises."""
+    """Convert errors raised while reading `uri` into Flora's errors.
+
+    A missing file or a local I/O error fails only the episode. Any other failure of remote storage
+    is a `SourceError`, whatever its client raises, because the episode is not at fault.
+    """
     try:
         yield
     except (EpisodeError, FloraError):
@@ -40,55 +44,65 @@ def reading(uri: str) -> Iterator[None]:
 
 @dataclass
 class SourceListing:
+    """The files of one dataset, keyed by relative path, with helpers for reading them."""
+
     source: Source
     files: dict[str, File]
     inspections: Inspections = field(default_factory=dict)
-    """From earlier runs too, so that a rerun opens no video."""
+    """Includes the results of earlier runs, so that a rerun does not open any video."""
     notes: list[str] = field(default_factory=list)
 
     def note(self, text: str) -> None:
+        """Add a note for the user, unless it has been added already."""
         if text not in self.notes:
             self.notes.append(text)
 
     def has_suffix(self, *suffixes: str) -> bool:
+        """Return whether any file name ends in one of these lowercase suffixes."""
         return any(self._named(suffixes))
 
     def with_suffix(self, *suffixes: str) -> dict[PurePosixPath, File]:
+        """Return the files whose names end in one of these lowercase suffixes, keyed by path."""
         return {PurePosixPath(name): file for name, file in self._named(suffixes)}
 
     def _named(self, suffixes: tuple[str, ...]) -> Iterator[tuple[str, File]]:
-        lone = PurePosixPath(self.source.path).name
-        named = ((name or lone, file) for name, file in self.files.items())
+        source_name = PurePosixPath(self.source.path).name
+        named = ((name or source_name, file) for name, file in self.files.items())
         return ((name, file) for name, file in named if name.lower().endswith(suffixes))
 
     def inspect(self, file: File, reader: str, look: Callable[[str], Any]) -> Any:
-        """What `look` finds at the file's URI, as JSON would give it back."""
+        """Return `look(file.uri)` after a round trip through JSON.
+
+        The result, or its `EpisodeError`, is cached under the name `reader` until the file changes.
+        """
         key = file.uri, file.fingerprint, reader
         if key not in self.inspections:
             with reading(file.uri):
                 try:
                     self.inspections[key] = json.dumps(look(file.uri)), None
-                except EpisodeError as damage:
-                    self.inspections[key] = None, str(damage)
+                except EpisodeError as read_error:
+                    self.inspections[key] = None, str(read_error)
         contents, error = self.inspections[key]
         if contents is None:
             raise EpisodeError("unreadable", str(error))
-        return _parse(contents)
+        return _parse_json(contents)
 
     def video_track(self, camera: str, file: File) -> Track:
+        """Return the track for a whole video file, with the duration from its header."""
         try:
             seconds = self.inspect(file, "video", declared_seconds)
         except EpisodeError:
-            seconds = None  # The episodes asset records why.
+            seconds = None  # The episodes asset reports the error later.
         return Track(camera, file.uri, file.fingerprint, declared_s=seconds)
 
     def frame_rate(self, stated: float | None, usual: float) -> float:
+        """Return the configured frame rate, else the one `stated` in the files, else `usual`."""
         if not (self.source.fps or stated):
             self.note(f"the files state no frame rate, so {usual:g} is assumed; set it with --fps")
         return float(self.source.fps or stated or usual)
 
     def with_task_from(self, episode: SourceEpisode, *names: PurePosixPath | str) -> SourceEpisode:
-        """The episode, with the text of the first of these files that is there as its task."""
+        """Return the episode with its task read from the first of these files that exists."""
         found = (self._by_folded_name.get(str(name).lower()) for name in names)
         if (file := next(filter(None, found), None)) is None:
             return episode

@@ -17,6 +17,7 @@ _TASK_COLUMNS = ("annotation.human.action.task_description", "task_index")
 
 @contextmanager
 def open_parquet(uri: str) -> Iterator[pq.ParquetFile]:
+    """Open a Parquet file. Raise an `EpisodeError` if it is damaged."""
     with open_file(uri) as file:
         try:
             yield pq.ParquetFile(file)
@@ -25,7 +26,7 @@ def open_parquet(uri: str) -> Iterator[pq.ParquetFile]:
 
 
 def task_indices(uri: str) -> dict[int, list[int]]:
-    """Each episode's distinct tasks, in order of appearance."""
+    """Return each episode's distinct task indices, in order of appearance."""
     indices: dict[int, list[int]] = {}
     with open_parquet(uri) as parquet:
         names = parquet.schema_arrow.names
@@ -39,6 +40,7 @@ def task_indices(uri: str) -> dict[int, list[int]]:
 
 @contextmanager
 def open_images(track: Track) -> Iterator[Stills]:
+    """Open a camera whose frames are stored as images in a Parquet column."""
     episode = int(str(track.selector))
     with open_parquet(track.uri) as parquet:
         if not {track.camera, "episode_index"} <= set(parquet.schema_arrow.names):
@@ -56,7 +58,7 @@ def open_images(track: Track) -> Iterator[Stills]:
 
 
 def _cells(parquet: pq.ParquetFile, column: str, rows: set[int]) -> Iterator[object]:
-    """A few rows at a time, from the row groups that hold any."""
+    """Yield a column's values at these rows, reading small batches of only their row groups."""
     end = 0
     for group in range(parquet.num_row_groups):
         start, end = end, end + parquet.metadata.row_group(group).num_rows
@@ -69,6 +71,7 @@ def _cells(parquet: pq.ParquetFile, column: str, rows: set[int]) -> Iterator[obj
 
 
 def scalars(parquet: pq.ParquetFile, column: str) -> list[int]:
+    """Return a column's values, unwrapping any that are stored as one-element lists."""
     # A feature of shape [1] is stored either bare or as a list of one.
     values = parquet.read([column])[0].to_pylist()
     return [value[0] if isinstance(value, list) else value for value in values]

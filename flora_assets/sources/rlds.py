@@ -1,4 +1,4 @@
-"""RLDS: TFRecord shards with an episode a record, read without TensorFlow."""
+"""RLDS: TFRecord shards with one episode per record, read without TensorFlow."""
 
 import re
 import struct
@@ -17,9 +17,9 @@ from flora_assets.video.videofile import unreadable
 
 _SHARD = re.compile(r"(?P<folder>.*/)?(?:[^/]*-)?(?P<split>\w+)\.tfrecord-(?P<shard>\d+)-of-\d+")
 _HEADER = struct.Struct("<Q4s")
-_USUAL_FPS = 5
+_DEFAULT_FPS = 5
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
-_PNG_COLOUR_TYPE, _PNG_GREY = 25, 0
+_PNG_COLOR_TYPE_OFFSET, _PNG_GRAYSCALE = 25, 0
 
 
 class Rlds(SourceFormat):
@@ -33,12 +33,12 @@ class Rlds(SourceFormat):
         return any(_SHARD.fullmatch(name) for name in listing.files)
 
     def list_episodes(self, listing: SourceListing) -> Iterator[SourceEpisode]:
-        fps = listing.frame_rate(None, _USUAL_FPS)
+        fps = listing.frame_rate(None, _DEFAULT_FPS)
         for name, file in listing.files.items():
             if (shard := _SHARD.fullmatch(name)) is None:
                 continue
             prefix = f"{shard['folder'] or ''}{shard['split']}-{shard['shard']}"
-            for number, record in enumerate(listing.inspect(file, "rlds", _survey)):
+            for number, record in enumerate(listing.inspect(file, "rlds", _scan_shard)):
                 tracks = tuple(
                     Track(
                         camera,
@@ -51,10 +51,15 @@ class Rlds(SourceFormat):
                     )
                     for camera, frames in record.get("cameras", {}).items()
                 )
-                facts = {"split": shard["split"], **record.get("facts", {})}
+                metadata = {"split": shard["split"], **record.get("facts", {})}
                 key, task, error = f"{prefix}/{number}", record.get("task"), record.get("error")
                 yield SourceEpisode(
-                    key, tracks, task, metadata=facts, error=error, damaged_uri=error and file.uri
+                    key,
+                    tracks,
+                    task,
+                    metadata=metadata,
+                    error=error,
+                    damaged_uri=error and file.uri,
                 )
 
     def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
@@ -62,7 +67,7 @@ class Rlds(SourceFormat):
 
 
 def _read_record(uri: str, file: IO[bytes]) -> dict[str, Any]:
-    """The values of each feature of the record at the file's position."""
+    """Read the record at the file's current position, and return each feature's values."""
     from google.protobuf.message import DecodeError
     from tfrecord import TFRecordWriter, example_pb2
 
@@ -83,48 +88,50 @@ def _read_record(uri: str, file: IO[bytes]) -> dict[str, Any]:
     }
 
 
-def _survey(uri: str) -> list[dict[str, Any]]:
+def _scan_shard(uri: str) -> list[dict[str, Any]]:
     records: list[dict[str, Any]] = []
     with open_file(uri) as file:
         size = file.seek(0, 2)
         file.seek(0)
         while (offset := file.tell()) < size or not records:
             try:
-                records.append({"offset": offset} | _describe(uri, _read_record(uri, file)))
+                records.append({"offset": offset} | _describe_record(uri, _read_record(uri, file)))
             except EpisodeError as error:
                 return [*records, {"error": str(error)}]
     return records
 
 
-def _describe(uri: str, features: dict[str, Any]) -> dict[str, Any]:
+def _describe_record(uri: str, features: dict[str, Any]) -> dict[str, Any]:
     steps = {name: values for name, values in features.items() if name.startswith("steps/")}
     cameras = {name: len(values) for name, values in steps.items() if _is_camera(values)}
     if not cameras:
         return {"error": f"{uri}: the episode's steps hold no colour JPEG or PNG"}
     tasks = (
-        clean_task(_plain(value))
+        clean_task(_decode_bytes(value))
         for name, values in features.items()
         if name.rpartition("/")[2] in TASK_KEYS
         for value in values
         if isinstance(value, bytes)
     )
-    facts = {
-        name.removeprefix("episode_metadata/"): _plain(values[0])
+    metadata = {
+        name.removeprefix("episode_metadata/"): _decode_bytes(values[0])
         for name, values in features.items()
         if name not in steps and len(values) == 1
     }
-    short = {name: value for name, value in facts.items() if len(str(value)) <= 1000}
+    short = {name: value for name, value in metadata.items() if len(str(value)) <= 1000}
     return {"cameras": cameras, "task": next(filter(None, tasks), None), "facts": short}
 
 
 def _is_camera(values: Any) -> bool:
-    """Grey PNGs are depth maps or masks."""
+    """Return whether the values are color images. Grayscale PNGs are depth maps or masks."""
     first = values[0] if values and isinstance(values[0], bytes) else b""
-    colour_type = first[_PNG_COLOUR_TYPE : _PNG_COLOUR_TYPE + 1]
-    return first.startswith(_JPEG) or (first.startswith(_PNG) and colour_type != bytes([_PNG_GREY]))
+    color_type = first[_PNG_COLOR_TYPE_OFFSET : _PNG_COLOR_TYPE_OFFSET + 1]
+    return first.startswith(_JPEG) or (
+        first.startswith(_PNG) and color_type != bytes([_PNG_GRAYSCALE])
+    )
 
 
-def _plain(value: object) -> object:
+def _decode_bytes(value: object) -> object:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 

@@ -1,4 +1,7 @@
-"""MCAP files of ROS 2 messages: a file is an episode, and a compressed-image topic a camera."""
+"""MCAP files of ROS 2 messages. Each file is an episode, and each image topic is a camera.
+
+Only compressed images are read.
+"""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -17,9 +20,9 @@ from flora_assets.video.recording import FrameReader, Track
 from flora_assets.video.stills import Stills
 from flora_assets.video.videofile import unreadable
 
-_IMAGE, _TEXT = "sensor_msgs/msg/CompressedImage", "std_msgs/msg/String"
-# A header further than this from the recorder's clock is on a clock of the camera's own.
-_MOST_LATENCY = 5 * SECOND
+_IMAGE_SCHEMA, _TEXT_SCHEMA = "sensor_msgs/msg/CompressedImage", "std_msgs/msg/String"
+# If a header's timestamp is further than this from the log time, the camera has a separate clock.
+_MAX_LATENCY = 5 * SECOND
 
 
 class Mcap(SourceFormat):
@@ -36,7 +39,7 @@ class Mcap(SourceFormat):
         for path, file in listing.with_suffix(".mcap").items():
             key = str(path.with_suffix(""))
             try:
-                topics, facts = listing.inspect(file, "mcap", _survey)
+                topics, metadata = listing.inspect(file, "mcap", _scan_file)
             except EpisodeError as error:
                 yield SourceEpisode(key, error=str(error), damaged_uri=file.uri)
                 continue
@@ -44,8 +47,8 @@ class Mcap(SourceFormat):
                 Track(topic, file.uri, file.fingerprint, reader="mcap", declared_s=seconds)
                 for topic, seconds in topics.items()
             )
-            task = next((facts[name] for name in TASK_KEYS if name in facts), None)
-            episode = SourceEpisode(key, tracks, task, metadata=facts)
+            task = next((metadata[name] for name in TASK_KEYS if name in metadata), None)
+            episode = SourceEpisode(key, tracks, task, metadata=metadata)
             yield listing.with_task_from(episode, path.with_suffix(".txt"))
 
     def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
@@ -66,41 +69,46 @@ def _open(uri: str) -> Iterator[Any]:
             raise unreadable(uri, f"not a whole MCAP file of ROS 2 messages ({error!r})") from error
 
 
-def _survey(uri: str) -> tuple[dict[str, float], dict[str, str]]:
-    """Each camera's length, and the file's metadata."""
+def _scan_file(uri: str) -> tuple[dict[str, float], dict[str, str]]:
+    """Return each camera's duration in seconds, and the file's metadata."""
     spans: dict[str, tuple[int, int]] = {}
-    facts: dict[str, str] = {}
+    metadata: dict[str, str] = {}
     task_topics = set()
     with _open(uri) as reader:
         for record in reader.iter_metadata():
-            facts |= {k.lower(): v for k, v in record.metadata.items() if len(v) <= 4000}
+            metadata |= {k.lower(): v for k, v in record.metadata.items() if len(v) <= 4000}
         for schema, channel, message in reader.iter_messages():
             kind, topic = schema and schema.name, channel.topic
-            if kind == _IMAGE:
+            if kind == _IMAGE_SCHEMA:
                 spans[topic] = spans.get(topic, (message.log_time,))[0], message.log_time
-            elif kind == _TEXT and topic.rpartition("/")[2] in TASK_KEYS:
+            elif kind == _TEXT_SCHEMA and topic.rpartition("/")[2] in TASK_KEYS:
                 task_topics.add(topic)
-        for *_, text in islice(reader.iter_decoded_messages(task_topics), bool(task_topics)):
-            facts.setdefault("task", text.data)
+        if task_topics:
+            for *_, text in islice(reader.iter_decoded_messages(task_topics), 1):
+                metadata.setdefault("task", text.data)
     if not spans:
-        raise unreadable(uri, f"it has no topic of {_IMAGE}")
+        raise unreadable(uri, f"it has no topic of {_IMAGE_SCHEMA}")
     started = datetime.fromtimestamp(min(spans.values())[0] / 1e9, UTC)
     lengths = {topic: (last - first) / 1e9 for topic, (first, last) in spans.items()}
-    return lengths, {"recorded_at": started.isoformat()} | facts
+    return lengths, {"recorded_at": started.isoformat()} | metadata
 
 
 @contextmanager
 def _open_topic(track: Track) -> Iterator[Stills]:
     with _open(track.uri) as reader:
-        logged, taken = [], []
+        log_times, header_times = [], []
         for *_, message, image in reader.iter_decoded_messages([track.camera]):
-            logged.append(message.log_time // 1000)
-            taken.append(image.header.stamp.sec * SECOND + image.header.stamp.nanosec // 1000)
-        is_trusted = all(a < b for a, b in pairwise(taken)) and all(
-            abs(a - b) <= _MOST_LATENCY for a, b in zip(logged, taken, strict=True)
+            log_times.append(message.log_time // 1000)
+            header_times.append(
+                image.header.stamp.sec * SECOND + image.header.stamp.nanosec // 1000
+            )
+        use_header_times = all(a < b for a, b in pairwise(header_times)) and all(
+            abs(a - b) <= _MAX_LATENCY for a, b in zip(log_times, header_times, strict=True)
         )
-        # Of messages with one time, the last stands.
-        positions = {time: n for n, time in enumerate(taken if is_trusted else logged)}
+        # If several messages have the same time, keep the last.
+        positions = {
+            time: n for n, time in enumerate(header_times if use_header_times else log_times)
+        }
         kept = list(positions.values())
 
         def stills(indices: Sequence[int]) -> Iterator[bytes]:

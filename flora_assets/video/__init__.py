@@ -1,1 +1,1 @@
-"""From an episode's files to the frames a model sees."""
+"""Decoding an episode's video into the frames that a model sees."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from flora_assets.video.recording import Camera
 
-_SIDE = 32
+_SIDE_MULTIPLE = 32
 # Rounding the sides may stretch a view by this much; beyond it, black bars fill the cell.
 _MAX_STRETCH = 1.07
 _ROLE_NAMES = {
@@ -20,6 +20,8 @@ _ROLE_NAMES = {
 
 @dataclass(frozen=True)
 class Panel:
+    """One camera's rectangle on a canvas, in pixels. `place` gives its position in words."""
+
     camera: Camera
     place: str
     x: int
@@ -30,37 +32,49 @@ class Panel:
 
 @dataclass(frozen=True)
 class Canvas:
+    """The size and camera layout of the frames that a model sees."""
+
     width: int
     height: int
     panels: tuple[Panel, ...]
 
     @property
     def legend(self) -> str:
-        """Which panel is which. It names roles, since camera names are file names."""
+        """Text that tells the model which camera each panel shows.
+
+        It uses roles, because camera names are file names and must not reach the model.
+        """
         if len(self.panels) == 1:
             return _ROLE_NAMES[self.panels[0].camera.role]
         return ", ".join(f"{_ROLE_NAMES[p.camera.role]} {p.place}" for p in self.panels)
 
     @property
     def identity(self) -> list[object]:
+        """The values that identify this layout in a request's cache key."""
         panels = [[p.camera.identity, p.x, p.y, p.width, p.height] for p in self.panels]
         return [self.width, self.height, panels]
 
 
 def single(camera: Camera, pixels: int, min_pixels: int = 0) -> Canvas:
+    """Return a canvas that shows one camera, scaled to fit a budget of `pixels`."""
     return _fit([Panel(camera, "", 0, 0, camera.width, camera.height)], pixels, min_pixels)
 
 
 def mosaic(cameras: Sequence[Camera], pixels: int) -> Canvas:
-    """The main camera above; left and right wrist below it."""
+    """Return a canvas with the main camera on top and the left and right wrists below it."""
     return _fit(_mosaic_cells(cameras), pixels)
 
 
 def thumbnail(cameras: Sequence[Camera], width: int) -> Canvas:
-    """A mosaic of this width. It is part of a larger picture, so its sides are free."""
+    """Return a mosaic of the given width.
+
+    It becomes part of a larger image, so its sides need not be multiples of 32.
+    """
     cells = _mosaic_cells(cameras)
     full_width, full_height = _extent(cells)
-    return _scale(cells, _even(width), max(4, _even(width * full_height / full_width)))
+    return _scale(
+        cells, _round_to_even(width), max(4, _round_to_even(width * full_height / full_width))
+    )
 
 
 def _mosaic_cells(cameras: Sequence[Camera]) -> list[Panel]:
@@ -69,7 +83,7 @@ def _mosaic_cells(cameras: Sequence[Camera]) -> list[Panel]:
         return [Panel(main, "", 0, 0, main.width, main.height)]
     half = main.width // 2
     height = max(half * camera.height // camera.width for camera in others[:2])
-    left, right, _ = _flanks(others[:2])
+    left, right, _ = _split_left_right(others[:2])
     cells = [Panel(main, "at the top", 0, 0, main.width, main.height)]
     for camera, place, x in ((left, "at the bottom left", 0), (right, "at the bottom right", half)):
         if camera:
@@ -78,9 +92,9 @@ def _mosaic_cells(cameras: Sequence[Camera]) -> list[Panel]:
 
 
 def row(cameras: Sequence[Camera], pixels: int) -> Canvas:
-    """Left wrist, main and right wrist side by side; four views as two by two."""
+    """Return a canvas with left wrist, main and right wrist in a row, or four views as 2 x 2."""
     main, *others = cameras
-    left, right, rest = _flanks(others)
+    left, right, rest = _split_left_right(others)
     views = [camera for camera in (left, main, right, *rest) if camera]
     if len(views) == 4:
         places = [
@@ -104,8 +118,13 @@ def row(cameras: Sequence[Camera], pixels: int) -> Canvas:
     return _fit(cells, pixels)
 
 
-def _flanks(others: Sequence[Camera]) -> tuple[Camera | None, Camera | None, list[Camera]]:
-    """Each wrist takes its own side, and other views fill what is left."""
+def _split_left_right(
+    others: Sequence[Camera],
+) -> tuple[Camera | None, Camera | None, list[Camera]]:
+    """Return the left camera, the right camera and the remaining ones.
+
+    Each wrist camera goes on its matching side. Other cameras fill any side that is empty.
+    """
     left = next((camera for camera in others if camera.role == "left_wrist"), None)
     right = next((camera for camera in others if camera.role == "right_wrist"), None)
     rest = iter([camera for camera in others if camera is not left and camera is not right])
@@ -113,8 +132,8 @@ def _flanks(others: Sequence[Camera]) -> tuple[Camera | None, Camera | None, lis
 
 
 def _fit(cells: list[Panel], pixels: int, min_pixels: int = 0) -> Canvas:
-    """Scale cells laid out at their own size to the pixel budget."""
-    return _scale(cells, *_size(*_extent(cells), pixels, min_pixels))
+    """Scale a full-resolution layout to fit the pixel budget."""
+    return _scale(cells, *_best_size(*_extent(cells), pixels, min_pixels))
 
 
 def _extent(cells: list[Panel]) -> tuple[int, int]:
@@ -126,41 +145,50 @@ def _scale(cells: list[Panel], width: int, height: int) -> Canvas:
     scale_x, scale_y = width / full_width, height / full_height
     panels = []
     for cell in cells:
-        left, right = _even(cell.x * scale_x), _even((cell.x + cell.width) * scale_x)
-        top, bottom = _even(cell.y * scale_y), _even((cell.y + cell.height) * scale_y)
-        panels.append(_inside(cell, left, top, max(2, right - left), max(2, bottom - top)))
+        left, right = (
+            _round_to_even(cell.x * scale_x),
+            _round_to_even((cell.x + cell.width) * scale_x),
+        )
+        top, bottom = (
+            _round_to_even(cell.y * scale_y),
+            _round_to_even((cell.y + cell.height) * scale_y),
+        )
+        panels.append(_letterbox(cell, left, top, max(2, right - left), max(2, bottom - top)))
     return Canvas(width, height, tuple(panels))
 
 
-def _size(width: int, height: int, pixels: int, min_pixels: int) -> tuple[int, int]:
-    """The sides, in multiples of 32, that best keep both the shape and the area."""
+def _best_size(width: int, height: int, pixels: int, min_pixels: int) -> tuple[int, int]:
+    """Return the size, in multiples of 32, that best keeps the aspect ratio and the area."""
     area = min(pixels, max(width * height, min_pixels))
-    columns = math.sqrt(area * width / height) / _SIDE
-    rows = math.sqrt(area * height / width) / _SIDE
+    columns = math.sqrt(area * width / height) / _SIDE_MULTIPLE
+    rows = math.sqrt(area * height / width) / _SIDE_MULTIPLE
     sizes = [
-        (_SIDE * max(1, int(columns) + across), _SIDE * max(1, int(rows) + down))
+        (_SIDE_MULTIPLE * max(1, int(columns) + across), _SIDE_MULTIPLE * max(1, int(rows) + down))
         for across in (-1, 0, 1)
         for down in (-1, 0, 1)
     ]
 
-    def misfit(size: tuple[int, int]) -> tuple[bool, bool, float]:
+    def penalty(size: tuple[int, int]) -> tuple[bool, bool, float]:
         size_area = size[0] * size[1]
         stretch = abs(math.log(size[0] * height / (size[1] * width)))
         error = 4 * stretch + abs(math.log(size_area / area))
         return size_area > pixels, size_area < min_pixels, error
 
-    return min(sizes, key=misfit)
+    return min(sizes, key=penalty)
 
 
-def _inside(cell: Panel, x: int, y: int, width: int, height: int) -> Panel:
+def _letterbox(cell: Panel, x: int, y: int, width: int, height: int) -> Panel:
+    """Center the camera in a rectangle, with black bars if filling it would stretch the image."""
     stretch = width * cell.camera.height / (height * cell.camera.width)
-    inner_width = max(2, _even(width / stretch)) if stretch > _MAX_STRETCH else width
-    inner_height = max(2, _even(height * stretch)) if 1 / stretch > _MAX_STRETCH else height
+    inner_width = max(2, _round_to_even(width / stretch)) if stretch > _MAX_STRETCH else width
+    inner_height = (
+        max(2, _round_to_even(height * stretch)) if 1 / stretch > _MAX_STRETCH else height
+    )
     x += (width - inner_width) // 4 * 2
     y += (height - inner_height) // 4 * 2
     return Panel(cell.camera, cell.place, x, y, inner_width, inner_height)
 
 
-def _even(value: float) -> int:
+def _round_to_even(value: float) -> int:
     # Chroma has half the resolution, so panels sit on even pixels.
     return 2 * round(value / 2)

@@ -19,15 +19,15 @@ class FramePlan:
 
     canvas: Canvas
     times: tuple[int, ...]
-    """On the episode's clock."""
+    """The times of the frames to decode, on the episode's clock."""
     shown: tuple[int, ...]
-    """The times that the model is told for the same frames."""
+    """The timestamps that the prompt gives for the same frames."""
     sheet: int = 0
-    """If set, the frames are sent as contact sheets of this many each."""
+    """The number of frames per contact sheet, or 0 to send the frames separately."""
 
     @property
     def identity(self) -> list[object]:
-        """What goes into a request's key."""
+        """The values that identify these frames in a request's cache key."""
         sheet = [self.sheet] if self.sheet else []
         return [self.canvas.identity, self.times, self.shown, *sheet]
 

@@ -1,4 +1,4 @@
-"""Whether a camera shows anything, judged from a few frames that are cheap to decode."""
+"""Detecting black or frozen cameras from a few frames that are cheap to decode."""
 
 from itertools import pairwise
 
@@ -6,26 +6,26 @@ import numpy as np
 
 from flora_assets.video.recording import FrameReader
 
-_MOST_SAMPLES, _FEWEST_SAMPLES = 8, 4
-_THUMBNAIL = 96, 72
-# In grey levels of 255. Encoding one picture twice changes a thumbnail by a level or two.
-_BLACK_BELOW, _STILL_WITHIN = 24, 3
+_MAX_SAMPLES, _MIN_SAMPLES = 8, 4
+_THUMBNAIL_SIZE = 96, 72
+# In gray levels out of 255. Encoding the same image twice changes a thumbnail by a level or two.
+_BLACK_THRESHOLD, _FROZEN_TOLERANCE = 24, 3
 
 
-def black_and_frozen_shares(footage: FrameReader) -> tuple[float, float]:
-    """Of the sampled frames, and of the steps from one to the next."""
+def black_and_frozen_shares(reader: FrameReader) -> tuple[float, float]:
+    """Return the share of sampled frames that are black, and of consecutive pairs that match."""
     thumbnails = [
-        frame.reformat(*_THUMBNAIL, "gray", interpolation="AREA", threads=1).to_ndarray()
-        for frame in footage.frames(_sample(footage))
+        frame.reformat(*_THUMBNAIL_SIZE, "gray", interpolation="AREA", threads=1).to_ndarray()
+        for frame in reader.frames(_sample_indices(reader))
     ]
-    black = [np.percentile(each, 99) < _BLACK_BELOW for each in thumbnails]
-    still = [np.abs(a.astype(int) - b).max() <= _STILL_WITHIN for a, b in pairwise(thumbnails)]
-    return float(np.mean(black)), float(np.mean(still or [0]))
+    black = [np.percentile(each, 99) < _BLACK_THRESHOLD for each in thumbnails]
+    frozen = [np.abs(a.astype(int) - b).max() <= _FROZEN_TOLERANCE for a, b in pairwise(thumbnails)]
+    return float(np.mean(black)), float(np.mean(frozen or [0]))
 
 
-def _sample(footage: FrameReader) -> list[int]:
-    if len(footage.keyframes) >= _FEWEST_SAMPLES:
-        frames, count = footage.keyframes, _MOST_SAMPLES
+def _sample_indices(reader: FrameReader) -> list[int]:
+    if len(reader.keyframes) >= _MIN_SAMPLES:
+        frames, count = reader.keyframes, _MAX_SAMPLES
     else:
-        frames, count = range(len(footage.clock.times)), _FEWEST_SAMPLES + 1
+        frames, count = range(len(reader.clock.times)), _MIN_SAMPLES + 1
     return sorted({frames[round(index)] for index in np.linspace(0, len(frames) - 1, count)})

@@ -1,4 +1,4 @@
-"""Decoded frames to one JPEG, without leaving YUV."""
+"""Composing decoded frames into one JPEG, without converting from YUV to RGB."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from flora_assets.video.canvas import Canvas, Panel
 
-_QUANTISER = 3  # about quality 90
+_QUANTIZER = 3  # about quality 90
 
 
 class Painter:
+    """A JPEG encoder that draws each camera's frame into its panel of a canvas."""
+
     def __init__(self, canvas: Canvas) -> None:
         self._canvas = canvas
         self._scalers = [VideoReformatter() for _ in canvas.panels]
@@ -22,31 +24,34 @@ class Painter:
         encoder.width, encoder.height = canvas.width, canvas.height
         encoder.pix_fmt, encoder.color_range = "yuv420p", ColorRange.JPEG
         encoder.time_base, encoder.thread_count = Fraction(1), 1
-        encoder.qmin = encoder.qmax = _QUANTISER
-        encoder.options = {"huffman": "default"}  # Fitting the tables takes a second pass.
+        encoder.qmin = encoder.qmax = _QUANTIZER
+        encoder.options = {"huffman": "default"}  # Optimal tables would need a second pass.
         self._encode = encoder.encode
-        # The encoder is done with a picture when it returns, so one serves for every frame.
+        # The encoder does not keep the picture after it returns, so one buffer is reused.
         self._picture = av.VideoFrame(canvas.width, canvas.height, "yuv420p")
         self._picture.color_range = ColorRange.JPEG
         self._planes = _planes(self._picture)
         for plane, black in zip(self._planes, (0, 128, 128), strict=True):
             plane[:] = black
-        self._shown: Sequence[av.VideoFrame | None] = [None] * len(canvas.panels)
+        self._previous_frames: Sequence[av.VideoFrame | None] = [None] * len(canvas.panels)
         self._jpeg = b""
 
     def paint(self, frames: Sequence[av.VideoFrame]) -> bytes:
-        """One frame a panel. Close times often fall on one frame, which is painted once."""
-        panels = zip(frames, self._shown, self._canvas.panels, self._scalers, strict=True)
+        """Return a JPEG of the canvas, given one frame per panel.
+
+        Nearby times often map to the same frame, so an unchanged panel is not drawn again.
+        """
+        panels = zip(frames, self._previous_frames, self._canvas.panels, self._scalers, strict=True)
         changed = [(new, panel, scaler) for new, old, panel, scaler in panels if new is not old]
         for frame, panel, scaler in changed:
-            self._place(_scale(frame, panel, scaler), panel)
+            self._draw_panel(_scale(frame, panel, scaler), panel)
         if changed:
-            self._picture.pts = None  # The encoder numbers it, and refuses a number twice.
+            self._picture.pts = None  # The encoder assigns a pts, and rejects a repeated one.
             self._jpeg = b"".join(bytes(packet) for packet in self._encode(self._picture))
-        self._shown = frames
+        self._previous_frames = frames
         return self._jpeg
 
-    def _place(self, view: av.VideoFrame, panel: Panel) -> None:
+    def _draw_panel(self, view: av.VideoFrame, panel: Panel) -> None:
         for plane, source, step in zip(self._planes, _planes(view), (1, 2, 2), strict=True):
             upright = np.rot90(source, turns) if (turns := panel.camera.rotation // 90) else source
             top, left = panel.y // step, panel.x // step

@@ -1,4 +1,4 @@
-"""An episode as the labelers know it: where its cameras are, and what they hold."""
+"""The types that describe an episode's video: where each camera is stored, and its content."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -25,13 +25,13 @@ class Track:
     """The `reader` of the source format that opens it."""
     start_s: float | None = None
     end_s: float | None = None
-    """The episode's part of a packed video file."""
+    """The episode's time range in a video file that holds several episodes."""
     selector: str | None = None
-    """The episode's part of any other container, in its reader's terms."""
+    """Where the episode is in any other kind of file. Only its reader interprets this."""
     declared_s: float | None = None
-    """The length by the metadata, known before the frames are read."""
+    """The duration according to the metadata, known before the frames are read."""
     fps: float | None = None
-    """For frames that are stored without times."""
+    """The frame rate, for frames that are stored without timestamps."""
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> Self:
@@ -44,51 +44,57 @@ class Track:
 
 
 class FrameReader(Protocol):
-    """An open track."""
+    """An open track, from which frames can be decoded."""
 
     clock: Clock
     content: str
-    """A hash of the track's own frames and their rebased times."""
+    """A hash of the track's frames and of their times relative to its first frame."""
     started_at: int
-    """The first frame on a clock that the cameras share; 0 where they start together."""
+    """The first frame's time on a clock that all cameras share, or 0 if they start together."""
     pixel_aspect: float
     keyframes: Sequence[int]
-    """The indices of frames that decode alone."""
+    """The indices of frames that can be decoded without any other frame."""
 
     def frames(self, indices: Sequence[int]) -> Iterator["VideoFrame"]:
-        """The frames at these rising indices."""
+        """Yield the frames at these indices, which must be in ascending order."""
 
 
 @dataclass(frozen=True)
 class Camera:
+    """The properties of one camera's video, measured when the episode is first read."""
+
     name: str
     role: CameraRole
     content: str
     width: int
     height: int
-    """As displayed: upright, in square pixels."""
+    """The size as displayed: upright, in square pixels."""
     rotation: int = 0
     """Degrees counter-clockwise that turn a decoded frame upright."""
     offset_us: int = 0
-    """Its first frame on the episode's clock."""
+    """The time of its first frame on the episode's clock."""
     black_share: float = 0
     frozen_share: float = 0
 
     @property
     def identity(self) -> list[object]:
+        """The values that identify this camera's video in revisions and cache keys."""
         return [self.content, self.width, self.height, self.rotation, self.offset_us]
 
 
 @dataclass(frozen=True)
 class Recording:
+    """An episode whose video has been read: its task, clock, cameras and tracks."""
+
     episode_id: str
     task: str | None
     clock: Clock
     cameras: tuple[Camera, ...]
-    """The main camera first."""
+    """The cameras in use, with the main camera first."""
     tracks: tuple[Track, ...]
-    """One a camera, in the same order."""
+    """One track per camera, in the same order."""
 
     @cached_property
     def revision(self) -> str:
+        """A hash of the video content, which does not depend on file names or the task."""
         return digest([camera.identity for camera in self.cameras])

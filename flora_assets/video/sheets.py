@@ -1,4 +1,4 @@
-"""Contact sheets: thumbnails in rows, each under its time."""
+"""Contact sheets: grids of thumbnails, with a timestamp above each thumbnail."""
 
 import io
 import math
@@ -8,19 +8,20 @@ from PIL import Image, ImageDraw, ImageFont
 
 from flora_assets.video.clock import SECOND
 
-_STAMP_HEIGHT, _GAP = 24, 4
+_TIMESTAMP_HEIGHT, _GAP = 24, 4
 
 
 def contact_sheets(jpegs: Sequence[bytes], times: Sequence[int], size: int) -> Iterator[bytes]:
-    columns, font = math.ceil(math.sqrt(size)), ImageFont.load_default(_STAMP_HEIGHT - 6)
+    """Yield JPEG contact sheets with up to `size` thumbnails each."""
+    columns, font = math.ceil(math.sqrt(size)), ImageFont.load_default(_TIMESTAMP_HEIGHT - 6)
     for first in range(0, len(jpegs), size):
         thumbnails = [Image.open(io.BytesIO(jpeg)) for jpeg in jpegs[first : first + size]]
-        width, height = thumbnails[0].width + _GAP, thumbnails[0].height + _STAMP_HEIGHT
+        width, height = thumbnails[0].width + _GAP, thumbnails[0].height + _TIMESTAMP_HEIGHT
         sheet = Image.new("RGB", (columns * width, math.ceil(len(thumbnails) / columns) * height))
         for index, (thumbnail, time) in enumerate(zip(thumbnails, times[first:], strict=False)):
             x, y = index % columns * width, index // columns * height
-            stamp = f"{round(time / SECOND, 2)} s"
-            ImageDraw.Draw(sheet).text((x + 2, y + 3), stamp, "white", font)
-            sheet.paste(thumbnail, (x, y + _STAMP_HEIGHT))
+            timestamp = f"{round(time / SECOND, 2)} s"
+            ImageDraw.Draw(sheet).text((x + 2, y + 3), timestamp, "white", font)
+            sheet.paste(thumbnail, (x, y + _TIMESTAMP_HEIGHT))
         sheet.save(encoded := io.BytesIO(), "JPEG", quality=90)
         yield encoded.getvalue()

@@ -20,11 +20,14 @@ Still: TypeAlias = bytes | NDArray[np.uint8]
 
 
 def steady_times(count: int, fps: float | None) -> list[int]:
+    """Return the times in microseconds of `count` frames at a constant frame rate."""
     assert fps, "a reader of frames without times sets its tracks' rate"
     return [round(index * SECOND / fps) for index in range(count)]
 
 
 class Stills:
+    """A `FrameReader` for frames that are stored as separate images."""
+
     pixel_aspect = 1.0
 
     def __init__(
@@ -35,7 +38,10 @@ class Stills:
         *,
         bgr: bool = False,
     ) -> None:
-        """`times` rise, in microseconds; `read` gives the stills at rising indices."""
+        """Check the track against the size limits, and hash its frames.
+
+        `times` are ascending, in microseconds. `read` returns the images at ascending indices.
+        """
         if not times:
             raise unreadable(uri, "it has no frames")
         self._uri, self._read, self._bgr = uri, read, bgr
@@ -43,13 +49,14 @@ class Stills:
         self.keyframes: Sequence[int] = range(len(times))
         self.clock = Clock.from_ticks(times, Fraction(1, SECOND), SECOND // 10)
         check_limits(uri, 0, 0, self.clock.duration / SECOND)
-        next(self.frames([0]))  # Frames over the limit are refused before all are hashed.
+        next(self.frames([0]))  # Reject oversized frames before hashing all of them.
         content = hashlib.sha256(self.clock.times.astype("<i8").tobytes() + bytes([bgr]))
         for still in read(range(len(times))):
             content.update(still if isinstance(still, bytes) else still.tobytes())
         self.content = content.hexdigest()[:32]
 
     def frames(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+        """Yield the frames at these indices, which must be in ascending order."""
         for index, still in zip(indices, self._read(indices), strict=True):
             pixels = self._decode(index, still) if isinstance(still, bytes) else still
             check_limits(self._uri, pixels.shape[1], pixels.shape[0], 0)

@@ -22,15 +22,17 @@ Packet: TypeAlias = "av.Packet[VideoStream]"
 
 # Playlist formats would make FFmpeg open whatever files or URLs a "video" names.
 _OPTIONS = {"fflags": "+genpts", "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf"}
-# A short track's packets are read once, for its index and its frames.
-_MOST_KEPT_BYTES = 2**24
+# Up to this size, a track's packets stay in memory after indexing, so they are read only once.
+_MAX_CACHED_BYTES = 2**24
 
 
 def unreadable(uri: str, reason: object) -> EpisodeError:
+    """Return the error to raise for a file that cannot be read."""
     return EpisodeError("unreadable", f"{uri}: {reason}")
 
 
 def check_limits(uri: str, width: int, height: int, seconds: float) -> None:
+    """Raise an `EpisodeError` if the frame size or the duration is over its limit."""
     if max(width, height) > MAX_SIDE_PIXELS:
         message = f"{width}x{height} is over the limit of {MAX_SIDE_PIXELS} pixels a side"
         raise EpisodeError("too_large", f"{uri}: {message}")
@@ -54,18 +56,21 @@ def _open_container(uri: str, file: IO[bytes]) -> Iterator[InputContainer]:
 
 
 def declared_seconds(uri: str) -> float:
-    """The length in the file's header."""
+    """Return the duration that the video file's header states."""
     with open_file(uri) as file, _open_container(uri, file) as container:
         return (container.duration or 0) / av.time_base
 
 
 @contextmanager
 def open_video(track: Track) -> Iterator["VideoFile"]:
+    """Open a track that is stored in a video file."""
     with open_file(track.uri) as file, _open_container(track.uri, file) as container:
         yield VideoFile(track, container)
 
 
 class VideoFile:
+    """A `FrameReader` for a video file, or for one episode's time range in it."""
+
     started_at = 0
 
     def __init__(self, track: Track, container: InputContainer) -> None:
@@ -78,14 +83,14 @@ class VideoFile:
         # Ops decode several episodes at once, and skipping frames needs a synchronous decoder.
         stream.codec_context.thread_count = 1
         self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
-        whole_s = float((stream.duration or 0) * tick)
-        seconds = min(track.end_s or whole_s, whole_s) - (track.start_s or 0)
+        file_duration_s = float((stream.duration or 0) * tick)
+        seconds = min(track.end_s or file_duration_s, file_duration_s) - (track.start_s or 0)
         check_limits(track.uri, stream.width, stream.height, seconds)
 
-        self._kept: list[tuple[int, Packet]] = []
-        hashes, keys = self._index_packets(track)
+        self._cached_packets: list[tuple[int, Packet]] = []
+        hashes, keyframes = self._index_packets(track)
         self._pts = sorted(hashes)
-        self.keyframes: Sequence[int] = [n for n, pts in enumerate(self._pts) if pts in keys]
+        self.keyframes: Sequence[int] = [n for n, pts in enumerate(self._pts) if pts in keyframes]
         self.clock = Clock.from_ticks(self._pts, tick, self._period)
         check_limits(track.uri, stream.width, stream.height, self.clock.duration / 1e6)
         content = hashlib.sha256(self.clock.times.astype("<i8").tobytes())
@@ -93,34 +98,34 @@ class VideoFile:
         self.content = content.hexdigest()[:32]
 
     def _index_packets(self, track: Track) -> tuple[dict[int, bytes], set[int]]:
-        """Each packet's hash by its time, and the times of keyframes."""
-        # Offsets are summed floats: moving both limits half a frame early absorbs their drift.
+        """Return each packet's hash by timestamp, and the timestamps of the keyframes."""
+        # Offsets are sums of floats. Moving both limits half a frame earlier absorbs the error.
         start, end = (
             self._origin + float(seconds / self._tick) - self._period / 2
             for seconds in (track.start_s or 0.0, track.end_s or float("inf"))
         )
-        hashes, keys, latest, size = {}, set(), self._origin, 0
+        hashes, keyframes, latest, size = {}, set(), self._origin, 0
         for pts, packet in self._packets_from(int(start + self._period / 2)):
             if (pts if packet.dts is None else packet.dts) >= end:
                 break
-            self._kept.append((pts, packet))
-            if (size := size + packet.size) > _MOST_KEPT_BYTES:
-                self._kept.clear()
+            self._cached_packets.append((pts, packet))
+            if (size := size + packet.size) > _MAX_CACHED_BYTES:
+                self._cached_packets.clear()
             if start <= pts < end and not packet.is_discard:
                 if packet.is_corrupt:
                     raise unreadable(self._uri, "the video is cut off or damaged")
                 hashes[pts] = hashlib.sha256(packet).digest()[:16]
                 if packet.is_keyframe:
-                    keys.add(pts)
+                    keyframes.add(pts)
             latest = max(latest, pts + (packet.duration or self._period))
         else:
-            if self._is_cut_off(latest):
+            if self._is_truncated(latest):
                 raise unreadable(self._uri, "the video is cut off before its stated end")
         if not hashes:
             raise unreadable(self._uri, f"it has no frames from {track.start_s or 0:g} s on")
-        return hashes, keys
+        return hashes, keyframes
 
-    def _is_cut_off(self, latest: int) -> bool:
+    def _is_truncated(self, latest: int) -> bool:
         if self._stream.duration:
             stated = self._stream.duration * self._tick
         elif len(self._container.streams) == 1 and self._container.duration:
@@ -130,7 +135,7 @@ class VideoFile:
         return stated - (latest - self._origin + 2 * self._period) * self._tick > 0.25
 
     def _packets_from(self, pts: int) -> Iterator[tuple[int, Packet]]:
-        """Packets in decoding order, from a keyframe that is shown no later than `pts`."""
+        """Return packets in decoding order, starting at a keyframe at or before `pts`."""
         target, step = pts, self._period
         while True:
             self._container.seek(target, stream=self._stream)
@@ -141,7 +146,7 @@ class VideoFile:
                 return chain([first], packets)
             if at_start:
                 return packets
-            # Containers seek by decoding time, so may land on a keyframe that is shown too late.
+            # Seeking uses decoding time, so it can land on a keyframe after `pts`. Go further back.
             target, step = target - step, step * 2
 
     def _demux(self) -> Iterator[tuple[int, Packet]]:
@@ -152,6 +157,7 @@ class VideoFile:
                 yield packet.pts, packet
 
     def frames(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+        """Yield the frames at these indices, which must be in ascending order."""
         wanted = deque(self._pts[index] for index in indices)
         try:
             for frame in self._decode(list(wanted)):
@@ -171,27 +177,27 @@ class VideoFile:
         decoder = self._stream.codec_context
         can_skip = decoder.name == "h264"
         decoder.flush_buffers()  # An earlier pass has drained it.
-        unseen, order = set(wanted), deque(wanted)
-        held: list[Packet] = []
-        is_fed = False
-        for pts, packet in self._kept or self._packets_from(wanted[0]):
-            # In an open GOP, a frame shown before this keyframe may yet come, and need `held`.
-            if packet.is_keyframe and held and order[0] >= pts:
-                if is_fed:
+        remaining, order = set(wanted), deque(wanted)
+        buffered: list[Packet] = []
+        needs_flush = False
+        for pts, packet in self._cached_packets or self._packets_from(wanted[0]):
+            # In an open GOP, a later packet may be shown before this keyframe and need `buffered`.
+            if packet.is_keyframe and buffered and order[0] >= pts:
+                if needs_flush:
                     yield from decoder.decode(None)
                     decoder.flush_buffers()
-                held, is_fed = [], False
-            held.append(packet)
-            if pts not in unseen:
+                buffered, needs_flush = [], False
+            buffered.append(packet)
+            if pts not in remaining:
                 continue
-            for needed in held:
+            for needed in buffered:
                 if can_skip:
                     decoder.skip_frame = "DEFAULT" if needed is packet else "NONREF"
                 yield from decoder.decode(needed)
-            held, is_fed = [], True
-            unseen.remove(pts)
-            if not unseen:
+            buffered, needs_flush = [], True
+            remaining.remove(pts)
+            if not remaining:
                 break
-            while order[0] not in unseen:
+            while order[0] not in remaining:
                 order.popleft()
         yield from decoder.decode(None)

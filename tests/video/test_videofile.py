@@ -62,7 +62,7 @@ def encoded(tmp_path_factory):
 @given(wanted=st.sets(st.integers(0, FRAMES - 1), min_size=1, max_size=12))
 def test_sparse_decoding_gives_the_pixels_of_a_full_decode(encoded, name, kept, wanted):
     path, full = encoded(name)
-    with patch.object(videofile, "_MOST_KEPT_BYTES", kept), open_video(track(path)) as video:
+    with patch.object(videofile, "_MAX_CACHED_BYTES", kept), open_video(track(path)) as video:
         assert len(video.clock.times) == len(full) == FRAMES
         for index, frame in zip(sorted(wanted), video.frames(sorted(wanted)), strict=True):
             assert np.array_equal(frame.to_ndarray(), full[index])
@@ -71,7 +71,7 @@ def test_sparse_decoding_gives_the_pixels_of_a_full_decode(encoded, name, kept, 
 @pytest.mark.parametrize("name", ENCODINGS)
 @pytest.mark.parametrize("kept", [0, 2**30], ids=["read twice", "kept in memory"])
 def test_a_part_of_a_file_may_start_at_any_frame(encoded, name, kept, monkeypatch):
-    monkeypatch.setattr(videofile, "_MOST_KEPT_BYTES", kept)
+    monkeypatch.setattr(videofile, "_MAX_CACHED_BYTES", kept)
     path, full = encoded(name)
     for first in range(FRAMES - 5):
         with open_video(track(path, start_s=first / 30, end_s=(first + 5) / 30)) as video:

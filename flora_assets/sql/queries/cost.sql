@@ -1,4 +1,4 @@
--- Calls, tokens and cost by dataset, with the cost of a video hour. Relabeling counts too.
+-- Calls, tokens and cost by dataset, with the cost per hour of video. Includes relabeling.
 SELECT
     dataset,
     calls,

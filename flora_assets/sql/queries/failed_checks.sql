@@ -1,4 +1,4 @@
--- Each batch's failed checks, and how many episodes each still holds out of manifests.
+-- Each batch's failed checks, and how many episodes each one still keeps out of manifests.
 SELECT dataset, batch_id, asset, check_name, level, coalesce(held, 0) AS held, message
 FROM check_results
 LEFT JOIN (SELECT batch_id, asset, check_name, count(*) AS held FROM holds GROUP BY ALL)

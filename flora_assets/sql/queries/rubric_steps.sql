@@ -1,4 +1,4 @@
--- Each rubric step's mean points, and how often it earned none.
+-- Each rubric step's mean points, and the share of episodes that scored zero on it.
 SELECT rubric, step, count(*) AS episodes, round(avg(points), 3) AS mean_points,
        round(avg((points = 0)::INT), 3) AS zero_share
 FROM (

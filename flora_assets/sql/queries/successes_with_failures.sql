@@ -1,4 +1,4 @@
--- Episodes that scored 4 or 5 and have failures inside, the longest first.
+-- Episodes that scored 4 or 5 but contain failures, with the most failure time first.
 SELECT
     episode_id,
     score,

@@ -1,4 +1,4 @@
--- The verbs that the taxonomy lacks, the commonest first.
+-- Caption verbs that are missing from the taxonomy, most common first.
 SELECT verb, count(*) AS captions, min(caption) AS example
 FROM skills
 WHERE skill = 'unmapped'

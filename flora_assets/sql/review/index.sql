@@ -1,4 +1,4 @@
--- What the review page filters by, copied out of the lake so that a page takes milliseconds.
+-- The columns that the review page filters by, copied from the lake so that pages load quickly.
 CREATE TABLE captioned AS
 SELECT episode_id, start_s, caption, skill FROM clips;
 
@@ -41,7 +41,7 @@ ORDER BY place;
 
 DROP TABLE captioned;
 
--- Of the model's own captions, so that correcting one does not change the draw.
+-- Sampled from the model's captions, so that correcting a caption does not change the sample.
 CREATE TABLE sample AS
 WITH drawn AS (
     SELECT skill, count(*) AS population,

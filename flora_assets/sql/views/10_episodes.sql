@@ -39,7 +39,7 @@ FROM episodes
 JOIN active USING (batch_id)
 WHERE episodes.status = 'ok' AND step NOT IN ('skills', 'clips');
 
--- A batch, and how far its labeling has come. What derives from labels records this number.
+-- A batch and the sequence number of its latest labels. Derived tables record this number.
 CREATE TEMP VIEW batches AS
 SELECT batch_id, dataset, max(sequence) AS labels_sequence
 FROM stored_completions WHERE step NOT IN ('skills', 'clips')

@@ -1,5 +1,5 @@
 -- A label that has run on an episode. Its status is `ok`, a failure's reason, `no_task`,
--- `no_actions` (the segmenter answered, and saw none) or `not_applicable`.
+-- `no_actions` (the segmenter found no actions) or `not_applicable`.
 CREATE TEMP VIEW label_status AS
 SELECT
     episode_id,
@@ -17,7 +17,7 @@ LEFT JOIN label_rows USING (episode_id, step)
 WHERE empty_status(step) IS NOT NULL
 GROUP BY episode_id, dataset, step, model;
 
--- An episode that could not be read, or a label that could not be had.
+-- An episode that could not be read, or a label that could not be produced.
 CREATE TEMP VIEW failures AS
 SELECT episode_id, 'episodes' AS step, status, error, NULL AS raw_answer
 FROM episodes WHERE status NOT IN ('ok', 'pending')

@@ -1,4 +1,4 @@
--- A check's latest result on a batch. `is_current` is false once the batch is labeled further.
+-- A check's latest result on a batch. `is_current` is false once the batch has newer labels.
 CREATE TEMP VIEW check_results AS
 SELECT
     results.* EXCLUDE (profile) REPLACE (details::JSON AS details),

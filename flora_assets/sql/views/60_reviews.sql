@@ -1,4 +1,4 @@
--- What a person said about a stretch of an episode. `clips` applies the rows that are not undone.
+-- A reviewer's correction to part of an episode. `clips` applies the rows that are not undone.
 CREATE TEMP VIEW reviews AS
 SELECT
     *,
