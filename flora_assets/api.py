@@ -421,7 +421,7 @@ class Flora:
         from flora_assets.review.pages import Pages
 
         with self._working():
-            Path(html).write_text(Pages(self._open()).overview(alone=True), "utf-8")
+            Path(html).write_text(Pages(self._open()).overview(standalone=True), "utf-8")
             return Path(html)
 
     def train_data(

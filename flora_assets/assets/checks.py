@@ -19,7 +19,7 @@ from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource
 
 _BAR_WIDTH = 20
-_SHOWN = ("asset", "check_name", "level", "message")
+_SHOWN_COLUMNS = ("asset", "check_name", "level", "message")
 
 
 def check_results_asset() -> dg.AssetsDefinition:
@@ -35,7 +35,9 @@ def check_results_asset() -> dg.AssetsDefinition:
     ) -> dg.MaterializeResult[None]:
         with lake.open_batch(context) as batch:
             rows = check_batch(batch)
-        failed = [{key: row[key] for key in _SHOWN} for row in rows if row["status"] == "failed"]
+        failed = [
+            {key: row[key] for key in _SHOWN_COLUMNS} for row in rows if row["status"] == "failed"
+        ]
         metadata: dict[str, Any] = {"dagster/partition_row_count": len(rows), "failed": len(failed)}
         if failed:
             metadata["failures"] = text_table(failed)
@@ -78,7 +80,7 @@ def asset_checks() -> dg.AssetsDefinition:
 
 
 def _result(row: Row) -> dg.AssetCheckResult:
-    # The finding is metadata: a description is Markdown, and it quotes users and models.
+    # The message goes in metadata: descriptions render as Markdown, and it quotes untrusted text.
     metadata: dict[str, Any] = {"status": row["status"], "finding": row["message"]}
     if details := json.loads(row["details"]):
         is_drift = row["check_name"] == "drift"

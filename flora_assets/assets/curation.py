@@ -1,4 +1,4 @@
-"""From labels to manifests. Skills and clips are by batch; the rest is of the whole lake."""
+"""Assets from labels to manifests. Skills and clips are per batch; the rest cover the lake."""
 
 import json
 from base64 import b64encode
@@ -28,9 +28,9 @@ from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions
 
-Results = Iterator[dg.MaterializeResult[None]]
+Materializations = Iterator[dg.MaterializeResult[None]]
 _CHECKED_CLIPS = ("clips", CHECK_RESULTS.name)
-_PREVIEWED = ("episode_id", "start_s", "end_s", "caption", "skill", "weight", "split")
+_PREVIEW_COLUMNS = ("episode_id", "start_s", "end_s", "caption", "skill", "weight", "split")
 
 reviews = table_spec(REVIEWS, "curation", [])
 
@@ -45,7 +45,7 @@ def skills_and_clips_asset() -> dg.AssetsDefinition:
     ]
 
     @dg.multi_asset(specs=specs)
-    def skills_and_clips(context: dg.AssetExecutionContext, lake: LakeResource) -> Results:
+    def skills_and_clips(context: dg.AssetExecutionContext, lake: LakeResource) -> Materializations:
         with lake.open_batch(context) as batch:
             outputs = write_skills_and_clips(batch)
         for table, output in zip((SKILLS, clips), outputs, strict=True):
@@ -56,6 +56,7 @@ def skills_and_clips_asset() -> dg.AssetsDefinition:
 
 @dg.multi_asset(specs=[table_spec(SKILL_COVERAGE, "curation", _CHECKED_CLIPS)])
 def skill_coverage(lake: LakeResource) -> dg.MaterializeResult[None]:
+    """Count the clips and hours of each skill, embodiment and quality."""
     cells = refresh_coverage(Lake.open(lake.location, to_write=True))
     metadata: dict[str, Any] = {"dagster/row_count": cells.height}
     if cells.height:
@@ -77,14 +78,15 @@ def skill_coverage(lake: LakeResource) -> dg.MaterializeResult[None]:
 )
 def manifests(
     lake: LakeResource, options: RunOptions, settings: dg.ResourceParam[Settings]
-) -> Results:
+) -> Materializations:
+    """Publish a training manifest for each recipe in the settings."""
     tables = Lake.open(lake.location, to_write=True)
     versions = find_manifest(tables, options.as_of).versions if options.as_of else None
     published, errors = [], list[FloraError]()
     for recipe in read_recipes(settings.recipes):
         try:
             published.append(publish(tables, recipe, versions))
-        except (InfeasibleError, UsageError) as error:  # It costs the other recipes nothing.
+        except (InfeasibleError, UsageError) as error:  # The other recipes are still published.
             errors.append(error)
     if published:
         yield from _report(published)
@@ -92,17 +94,23 @@ def manifests(
         raise type(errors[0])("\n".join(map(str, errors)))
 
 
-def _report(published: list[Manifest]) -> Results:
-    made, chosen = dict[str, Any](), dict[str, Any]()
+def _report(published: list[Manifest]) -> Materializations:
+    mixture_metadata, manifest_metadata = dict[str, Any](), dict[str, Any]()
     for manifest in published:
         name, summary = manifest.summary["manifest"], manifest.summary
-        made[f"{name}: funnel"] = text_table(json.loads(summary["funnel"]))
-        made[f"{name}: shares"] = text_table(json.loads(summary["shares"])["skill"][:30])
-        first = manifest.lake.collect(manifest.rows().select(_PREVIEWED).head(10))
-        chosen[manifest.title] = text_table(first.to_dicts())
-    chosen["dagster/row_count"] = sum(manifest.summary["clips"] for manifest in published)
+        mixture_metadata[f"{name}: funnel"] = text_table(json.loads(summary["funnel"]))
+        mixture_metadata[f"{name}: shares"] = text_table(
+            json.loads(summary["shares"])["skill"][:30]
+        )
+        first = manifest.lake.collect(manifest.rows().select(_PREVIEW_COLUMNS).head(10))
+        manifest_metadata[manifest.title] = text_table(first.to_dicts())
+    manifest_metadata["dagster/row_count"] = sum(
+        manifest.summary["clips"] for manifest in published
+    )
     version = dg.DataVersion(" ".join(each.summary["manifest_id"] for each in published))
-    yield dg.MaterializeResult(asset_key=MIXTURES.name, metadata=made, data_version=version)
     yield dg.MaterializeResult(
-        asset_key=TRAINING_MANIFESTS.name, metadata=chosen, data_version=version
+        asset_key=MIXTURES.name, metadata=mixture_metadata, data_version=version
+    )
+    yield dg.MaterializeResult(
+        asset_key=TRAINING_MANIFESTS.name, metadata=manifest_metadata, data_version=version
     )

@@ -1,4 +1,4 @@
-"""The jobs, and the run requests for the work that a lake has left."""
+"""The jobs, and the run requests for a lake's pending work."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ _PREPARING, _POSTPROCESSING = ("episodes", "windows"), (*DERIVED_STEPS, "check_r
 
 
 def asset_jobs() -> list[UnresolvedAssetJobDefinition]:
-    """Return the three jobs. Postprocessing is a run of its own, so that no server waits for it."""
+    """Return the three jobs. Postprocessing is a separate run, so that no server waits for it."""
     labels = [label.table.name for label in LABELS.values()]
     return [
         dg.define_asset_job(

@@ -61,17 +61,19 @@ def _op(op_name: str, labels: list[str]) -> dg.AssetsDefinition:
         tables = {key.to_user_string() for key in context.selected_asset_keys}
         run = RunContext(progress, budget, options.retry_failed, coordinator)
         with lake.open_batch(context) as batch:
-            known = batch.dataset.specs
+            dataset_specs = batch.dataset.specs
             # A dataset has no settings for a label that was installed after it was last labeled.
-            selected = [n for n in labels if LABELS[n].table.name in tables and n in known]
+            selected = [n for n in labels if LABELS[n].table.name in tables and n in dataset_specs]
             steps = [
                 step
-                for step, spec in known.items()
+                for step, spec in dataset_specs.items()
                 if spec.label in selected and spec.is_runnable and options.includes(spec)
             ]
             outputs = list(run_steps(batch, steps, run))
         for name in selected:
-            own = [output for output in outputs if known[output.step].label == name]
-            yield materialization(LABELS[name].table, own)
+            label_outputs = [
+                output for output in outputs if dataset_specs[output.step].label == name
+            ]
+            yield materialization(LABELS[name].table, label_outputs)
 
     return op

@@ -10,6 +10,7 @@ from flora_assets.resources.lake import LakeResource
 
 @dg.op
 def tidy_tables(context: dg.OpExecutionContext, lake: LakeResource) -> None:
+    """Compact and vacuum every table."""
     tables = Lake(lake.location)
     context.add_output_metadata({table.name: tidy(tables, table) for table in all_tables()})
 
@@ -19,6 +20,7 @@ def tidy_tables(context: dg.OpExecutionContext, lake: LakeResource) -> None:
     executor_def=dg.in_process_executor,
 )
 def tidy_lake() -> None:
+    """Run the lake's maintenance."""
     tidy_tables()
 
 

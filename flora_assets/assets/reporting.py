@@ -22,14 +22,17 @@ _NOT_PREVIEWED = ("clock", "revision", "batch_id", "label_version", "prompt_vers
 # Two processes that add one partition at once collide in Dagster's database.
 @retry(retry=retry_if_exception_type(IntegrityError), stop=stop_after_attempt(20), reraise=True)
 def add_batches(instance: dg.DagsterInstance, batches: list[str]) -> None:
+    """Register batches as Dagster partitions."""
     instance.add_dynamic_partitions(str(BATCHES.name), batches)
 
 
 def batch_spec(table: Table, group: str, deps: Sequence[str], **options: Any) -> dg.AssetSpec:
+    """Return the asset spec of a table that is partitioned by batch."""
     return table_spec(table, group, deps, partitions_def=BATCHES, **options)
 
 
 def table_spec(table: Table, group: str, deps: Sequence[str], **options: Any) -> dg.AssetSpec:
+    """Return a table's asset spec, with its description and columns."""
     columns = [
         dg.TableColumn(name, str(dtype.base_type()), description)
         for name, (dtype, description) in table.columns.items()
@@ -45,8 +48,9 @@ def table_spec(table: Table, group: str, deps: Sequence[str], **options: Any) ->
     )
 
 
-def materialization(table: Table, written: Sequence[StepOutput]) -> dg.MaterializeResult[None]:
-    rows = pl.concat([table.frame([]), *(each.rows for each in written)])
+def materialization(table: Table, outputs: Sequence[StepOutput]) -> dg.MaterializeResult[None]:
+    """Return the result to report for these outputs: row counts, models and a preview."""
+    rows = pl.concat([table.frame([]), *(each.rows for each in outputs)])
     metadata: dict[str, Any] = {"dagster/partition_row_count": rows.height, "rows": rows.height}
     if "status" in rows.columns:
         metadata["failed rows"] = rows.filter(~pl.col("status").is_in(["ok", "no_task"])).height
@@ -58,7 +62,7 @@ def materialization(table: Table, written: Sequence[StepOutput]) -> dg.Materiali
         first = rows.drop(*_NOT_PREVIEWED, "model", strict=False).head(10)
         metadata["preview"] = text_table(first.to_dicts())
         metadata |= _review_link(batch=rows["batch_id"][0])
-    versions = [each.version for each in written]
+    versions = [each.version for each in outputs]
     data_version = dg.DataVersion(digest(versions, repr(rows.rows()), length=16))
     return dg.MaterializeResult(asset_key=table.name, metadata=metadata, data_version=data_version)
 
@@ -69,7 +73,7 @@ def _review_link(**filters: str) -> dict[str, dg.UrlMetadataValue]:
 
 
 def text_table(rows: Sequence[Row]) -> dg.TableMetadataValue:
-    """A table, not Markdown, so that a model's text stays text."""
+    """Return rows as table metadata. Unlike Markdown, it shows a model's text literally."""
     return dg.MetadataValue.table(
         [dg.TableRecord({name: _cell(value) for name, value in row.items()}) for row in rows],
         dg.TableSchema([dg.TableColumn(name) for name in rows[0]]),

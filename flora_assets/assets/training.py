@@ -18,12 +18,16 @@ from flora_assets.training.samples import DatasetCard
 
 
 class SetConfig(dg.Config):
+    """The Launchpad config of `training_sets`."""
+
     role: str = ""
     out: str = ""
     references: list[str] | None = None
 
 
 class ModelConfig(dg.Config):
+    """The Launchpad config of `trained_models`."""
+
     data: str = ""
     out: str = ""
     grpo: bool = False
@@ -34,12 +38,12 @@ class ModelConfig(dg.Config):
 def training_sets(
     config: SetConfig, lake: LakeResource, settings: dg.ResourceParam[Settings]
 ) -> Iterator[dg.MaterializeResult[None]]:
-    """Labeling's own questions, with the right answers. Give `role` and `out` in the Launchpad."""
+    """Labeling prompts with their correct answers. Set `role` and `out` in the Launchpad."""
     if config.out:
         role: RoleName = TypeAdapter(RoleName).validate_python(config.role)
-        order = TrainingSetConfig(role, Path(config.out), config.references or ())
-        card = write_training_set(lake.location, settings, order, Progress())
-        yield dg.MaterializeResult(metadata=describe_set(card, order.out))
+        set_config = TrainingSetConfig(role, Path(config.out), config.references or ())
+        card = write_training_set(lake.location, settings, set_config, Progress())
+        yield dg.MaterializeResult(metadata=describe_set(card, set_config.out))
 
 
 @dg.asset(deps=[training_sets], group_name="training", output_required=False)
@@ -50,19 +54,21 @@ def trained_models(
     if not config.out:
         return
     method = "grpo" if config.grpo else "sft"
-    course = TrainConfig(method, Path(config.data), Path(config.out), config.model)
-    record = train(course, settings, lambda *step: context.log.info("step %s of %s: %s", *step))
-    if not record or not record.model_id:
+    train_config = TrainConfig(method, Path(config.data), Path(config.out), config.model)
+    card = train(train_config, settings, lambda *step: context.log.info("step %s of %s: %s", *step))
+    if not card or not card.model_id:
         raise dg.Failure("No checkpoint beat the start on validation, so no model was written.")
-    yield dg.MaterializeResult(metadata=describe_model(record, course.out))
+    yield dg.MaterializeResult(metadata=describe_model(card, train_config.out))
 
 
 def describe_set(card: DatasetCard, folder: Path) -> dict[str, Any]:
+    """Return a training set's Dagster metadata."""
     return {"path": dg.MetadataValue.path(folder.absolute())} | card.model_dump(exclude={"specs"})
 
 
-def describe_model(record: ModelCard, folder: Path) -> dict[str, Any]:
-    return record.model_dump(exclude_none=True) | {
+def describe_model(card: ModelCard, folder: Path) -> dict[str, Any]:
+    """Return a trained model's Dagster metadata."""
+    return card.model_dump(exclude_none=True) | {
         "path": dg.MetadataValue.path(folder.absolute()),
-        "scores": text_table([each.model_dump(exclude={"groups"}) for each in record.scores]),
+        "scores": text_table([each.model_dump(exclude={"groups"}) for each in card.scores]),
     }

@@ -7,38 +7,40 @@ from pydantic import Field
 from flora_assets.config.section import ANY_CASE, ONE_OR_MANY, Section, Share
 
 COMMON_CHECKS = ("parse_failures", "invariants", "drift", "main_camera", "other_cameras")
-"""The checks that no single label declares."""
+"""The checks that are not specific to one label."""
 CheckNames: TypeAlias = Annotated[tuple[Annotated[str, ANY_CASE], ...], ONE_OR_MANY]
 
 
 class CheckSettings(Section):
+    """Which quality checks run, and their thresholds."""
+
     warn: CheckNames = ("other_cameras",)
-    """Checks whose failure holds nothing out of manifests."""
+    """Checks that only warn: their failure does not keep data out of manifests."""
     skip: CheckNames = ()
     """Checks not to run."""
     max_failed_share: Share = 0.05
-    """Of a label, in a batch. One episode of several is always allowed."""
+    """The share of a label that may fail in a batch. One episode of several may always fail."""
     max_actions_per_minute: float = Field(60, gt=0)
-    """In an episode. One under 10 s counts as 10 s."""
+    """The highest rate of actions in an episode. An episode under 10 s counts as 10 s."""
     brief_action_s: float = Field(0.5, ge=0)
-    """An action is brief below this."""
+    """An action shorter than this counts as brief."""
     max_brief_share: Share = 0.5
-    """Of an episode's actions."""
+    """The share of an episode's actions that may be brief."""
     max_repeated_share: Share = 0.8
-    """Of an episode's captions that are the same, where it has five or more."""
+    """The share of an episode's captions that may be identical, if it has five or more."""
     min_caption_words: int = Field(2, ge=1)
-    """In a caption."""
+    """The minimum number of words in a caption."""
     max_black_share: Share = 0.25
-    """Of a camera's sampled frames."""
+    """The share of a camera's sampled frames that may be black."""
     max_frozen_share: Share = 0.5
-    """Of the steps between them."""
+    """The share of a camera's consecutive sampled frames that may show no change."""
     success_score: int = Field(4, ge=2, le=5)
     """The lowest outcome score that counts as a success."""
     drift_false_alarms: float = Field(0.005, ge=0.001, le=0.5)
     """The chance that an unchanged batch fails any of its four drift checks."""
     drift_min_shift: Share = 0.05
-    """A share that moves by less is no drift, however large the batch."""
+    """A share that moves by less than this is not drift, however large the batch."""
     drift_min_episodes: int = Field(50, ge=10)
-    """The fewest on either side. A smaller batch is pooled with those before it."""
+    """The minimum episodes in sample and baseline. Small batches are pooled with earlier ones."""
     drift_baseline_episodes: int = Field(1000, ge=10, le=100_000)
-    """How far back the baseline reaches."""
+    """The number of earlier episodes that the baseline reaches back to."""

@@ -25,6 +25,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 
 
 def read_small_text(path: Path) -> str:
+    """Read a UTF-8 file, refusing one over the size limit for settings."""
     try:
         if path.stat().st_size > MAX_SETTINGS_BYTES:
             raise UsageError(f"{path} is over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
@@ -36,6 +37,7 @@ def read_small_text(path: Path) -> str:
 
 
 def read_document(path: Path, schema: type[Schema]) -> Schema:
+    """Read a TOML, YAML or JSON file, and validate it against a schema."""
     parse = _PARSERS.get(path.suffix.lower())
     if parse is None:
         raise UsageError(f"{path} must be a .toml, .yaml or .json file.")
@@ -47,13 +49,14 @@ def read_document(path: Path, schema: type[Schema]) -> Schema:
 
 
 def validate(data: Any, schema: type[Schema], origin: str) -> Schema:
+    """Validate data against a schema, or raise a `UsageError` that names `origin` and the keys."""
     try:
         return schema.model_validate(data)
     except ValidationError as error:
         # A list whose only item is wrong is also reported as too short.
         problems = [p for p in error.errors() if p["type"] != "too_short"] or error.errors()
         lines = [f"{origin}: {_explain(problem, schema)}" for problem in problems[:10]]
-        # Not chained: pydantic's own message repeats the value, which may be a key.
+        # Not chained: pydantic's message repeats the value, which may be an API key.
         raise UsageError("\n".join(lines)) from None
 
 

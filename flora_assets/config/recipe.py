@@ -15,6 +15,8 @@ SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes"
 
 
 class Recipe(Section):
+    """The rules by which a manifest selects, balances and splits clips."""
+
     name: str = Field(pattern=r"^[^@\x00-\x1f]+$", max_length=200)
     """The manifest's name."""
     where: str = Field("", max_length=20_000)
@@ -22,11 +24,11 @@ class Recipe(Section):
     validation: Share = 0.05
     """The share of recordings that goes to the validation split."""
     seed: int = 0
-    """Decides the split, and which of equally good clips are taken."""
+    """The random seed for the split, and for choosing among equally good clips."""
     hours: float | None = Field(None, gt=0)
-    """The budget, with repeats and both splits. Without one, every clip is kept and weighted."""
+    """The budget, counting repeats and both splits. Without one, all clips are kept, weighted."""
     balance: Annotated[tuple[Annotated[str, ANY_CASE], ...], ONE_OR_MANY] = ("skill",)
-    """The columns whose values make the cells."""
+    """The columns to balance by. Each combination of their values is a cell."""
     targets: dict[str, Share] = Field(default_factory=dict)
     """Shares by cell, such as `pour` or `"pour/left"`. Other cells divide what is left."""
     temperature: float = Field(2, ge=0.1)
@@ -38,10 +40,11 @@ class Recipe(Section):
     recovery: Share | None = None
     """The share of the hours that goes to clips with `is_recovery`."""
     allow_tiny: bool = False
-    """Take the tiny model's labels too, which only prove the installation."""
+    """Also take labels from the tiny model, which is only meant to test the installation."""
 
     @property
-    def most_repeats(self) -> float:
+    def effective_max_repeats(self) -> float:
+        """`max_repeats`, with its default applied."""
         return self.max_repeats or (1 if self.hours else 4)
 
     @model_validator(mode="after")
@@ -54,11 +57,13 @@ class Recipe(Section):
 
 
 def locate_recipe(name: str, folder: Path) -> str:
+    """Return the path of a recipe file in `folder`, or else of the shipped recipe of that name."""
     path = to_uri(name, folder)
     return str(SHIPPED[name]) if name in SHIPPED and not Path(path).is_file() else path
 
 
 def read_recipes(paths: Iterable[str]) -> list[Recipe]:
+    """Read recipe files. Two different recipes may not share a name."""
     recipes: dict[str, Recipe] = {}
     for path in paths:
         if not Path(path).exists():

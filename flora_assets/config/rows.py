@@ -12,14 +12,14 @@ from flora_assets.errors import UsageError
 from flora_assets.storage import read_text
 
 CSV_SUFFIXES, JSON_SUFFIXES = (".csv", ".tsv"), (".jsonl", ".ndjson")
-_HEADER_WITHIN = 20
+_MAX_HEADER_SEARCH_LINES = 20
 
 Line = tuple[str, dict[str, Any]]
-"""Where a row is, in words, and its values by column. Empty cells are left out."""
+"""A row's location for error messages, and its values by column, without empty cells."""
 
 
 def read_rows(uri: str, known: Collection[str]) -> list[Line]:
-    """A CSV's header is its first line with one of the `known` columns."""
+    """Read a CSV or JSON Lines file. A CSV's header is its first line with a `known` column."""
     if not uri.lower().endswith((*CSV_SUFFIXES, *JSON_SUFFIXES)):
         raise UsageError(f"{uri} must be a .csv or .jsonl file.")
     try:
@@ -29,7 +29,7 @@ def read_rows(uri: str, known: Collection[str]) -> list[Line]:
             if uri.lower().endswith(CSV_SUFFIXES)
             else _json_rows(uri, text)
         )
-        return [(where, row) for where, pairs in rows if (row := _tidy(where, pairs))]
+        return [(where, row) for where, pairs in rows if (row := _clean_row(where, pairs))]
     except UnicodeDecodeError as error:
         raise UsageError(f"{uri} is not UTF-8 text: save it as UTF-8.") from error
     except csv.Error as error:
@@ -38,12 +38,12 @@ def read_rows(uri: str, known: Collection[str]) -> list[Line]:
         raise UsageError(f"Cannot read {uri}: {error.strerror or error}.") from error
 
 
-def _column(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
-def _tidy(where: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    cells = [(_column(k), v.strip() if isinstance(v, str) else v) for k, v in pairs]
+def _clean_row(where: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    cells = [(_normalize_name(k), v.strip() if isinstance(v, str) else v) for k, v in pairs]
     filled = [(name, value) for name, value in cells if value not in (None, "")]
     row = dict(filled)
     if len(row) < len(filled):
@@ -78,11 +78,11 @@ def _csv_rows(
 
 
 def _find_header(uri: str, lines: list[str], known: Collection[str]) -> tuple[int, str]:
-    for index, line in enumerate(islice(lines, _HEADER_WITHIN)):
+    for index, line in enumerate(islice(lines, _MAX_HEADER_SEARCH_LINES)):
         names = {
             d: next(csv.reader([line], delimiter=d, skipinitialspace=True), []) for d in ",;\t|"
         }
         delimiter = max(names, key=lambda d: len(names[d]))
-        if any(_column(name) in known for name in names[delimiter]):
+        if any(_normalize_name(name) in known for name in names[delimiter]):
             return index, delimiter
     raise UsageError(f"{uri} needs a header line with a column such as {', '.join(known)}.")

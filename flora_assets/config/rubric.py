@@ -14,16 +14,22 @@ from flora_assets.limits import MAX_RUBRIC_STEPS
 
 
 class Grade(Section):
+    """One way in which a step can turn out, and the points that it earns."""
+
     label: str = Field(min_length=1)
     points: float = Field(ge=0, le=1)
 
 
 class Step(Section):
+    """One step of a task, with its possible grades."""
+
     action: str = Field(min_length=1)
     grading: tuple[Grade, ...] = Field(min_length=1)
 
 
 class Rubric(Section):
+    """A task's graded steps. Their highest points add up to 1."""
+
     name: str = Field(min_length=1, max_length=200)
     task: str = "*"
     steps: tuple[Step, ...] = Field(min_length=1, max_length=MAX_RUBRIC_STEPS)
@@ -40,10 +46,12 @@ class Rubric(Section):
         return self.model_dump(mode="json", exclude={"task"} if self.task == "*" else None)
 
     def applies_to(self, task: str) -> bool:
+        """Return whether a task matches the rubric's `task` pattern, ignoring case."""
         return fnmatchcase(task.casefold(), self.task.casefold())
 
 
 def read_rubrics(paths: tuple[str, ...]) -> list[Rubric]:
+    """Read rubric files. Two different rubrics may not share a name."""
     rubrics: dict[str, Rubric] = {}
     for path in paths:
         rubric = read_document(Path(path), Rubric)

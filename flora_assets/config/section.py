@@ -1,4 +1,4 @@
-"""What every table of settings shares."""
+"""The base class and field types that all settings sections share."""
 
 from collections.abc import Collection
 from typing import Annotated, Any, TypeAlias
@@ -38,6 +38,8 @@ def registered_in(registry: Collection[str], *also: str) -> AfterValidator:
 
 
 class Section(BaseModel):
+    """A frozen group of settings. Keys may be in any letter case, and unknown keys are errors."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,

@@ -15,8 +15,10 @@ Phrasings: TypeAlias = dict[_Text, Annotated[tuple[_Text, ...], ONE_OR_MANY]]
 
 
 class Taxonomy(Section):
+    """The phrases in captions that map to each skill and each object."""
+
     extends: bool = True
-    """Keep the shipped phrases that this one does not claim."""
+    """Also keep the shipped phrases that this taxonomy does not redefine."""
     skills: Phrasings = Field(default_factory=dict)
     objects: Phrasings = Field(default_factory=dict)
 
@@ -31,9 +33,10 @@ class Taxonomy(Section):
         return self
 
     def layers(self) -> list["Taxonomy"]:
-        """The later one wins."""
+        """Return the taxonomies to apply, in order. A later one overrides an earlier one."""
         return [read_document(_SHIPPED, Taxonomy), self] if self.extends else [self]
 
 
 def read_taxonomy(path: str | None) -> Taxonomy:
+    """Read a taxonomy file, or return the default taxonomy if there is no path."""
     return read_document(Path(path), Taxonomy) if path else Taxonomy()

@@ -6,35 +6,41 @@ from flora_assets.config.section import Section
 
 
 class Schedule(Section):
+    """The settings that SFT and GRPO share."""
+
     epochs: float = Field(1, gt=0, le=1000)
-    """Passes over the samples."""
+    """The number of passes over the samples."""
     steps: int | None = Field(None, ge=1)
-    """Updates, in place of `epochs`."""
+    """The number of updates. If set, it replaces `epochs`."""
     batch: int = Field(8, ge=1, le=4096)
-    """Samples an update, on each GPU."""
+    """The number of samples per update, on each GPU."""
     learning_rate: float | None = Field(None, gt=0, le=1)
     """By default, for SFT 1e-4 with LoRA and 1e-5 without, and for GRPO a tenth of that."""
     checkpoints: int = Field(4, ge=1, le=100)
-    """How many to save, evenly spaced, and choose from."""
+    """The number of evenly spaced checkpoints to save and choose from."""
     validation_samples: int = Field(500, ge=1)
-    """The most to score each checkpoint on."""
+    """The maximum number of samples to score each checkpoint on."""
     bfloat16: bool | None = None
-    """Compute in 16 bits. By default, on a GPU."""
+    """Compute in 16 bits. By default, only on a GPU."""
     seed: int = 0
-    """For the order of samples, and for sampling."""
+    """The random seed for the order of samples, and for sampling answers."""
 
 
 class Sft(Schedule):
+    """The settings of supervised fine-tuning."""
+
     lora_rank: int = Field(32, ge=1, le=512)
-    """The segmenter's. Alpha is twice that."""
+    """The rank of the segmenter's LoRA adapter. Alpha is twice the rank."""
     vision_rate: float = Field(0.2, gt=0, le=1)
-    """The learning rate of the rewarder's vision encoder, as a share of the rest's."""
+    """The learning rate of the rewarder's vision encoder, as a share of `learning_rate`."""
 
 
 class Grpo(Schedule):
+    """The settings of reinforcement learning with GRPO."""
+
     group: int = Field(8, ge=2, le=256)
-    """Answers drawn for each sample."""
+    """The number of answers generated for each sample."""
     temperature: float = Field(1, gt=0, le=2)
-    """For drawing them."""
+    """The sampling temperature for those answers."""
     kl: float = Field(0.02, gt=0)
     """The weight of the divergence from the SFT policy."""

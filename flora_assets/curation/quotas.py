@@ -29,7 +29,7 @@ def quotas(recipe: Recipe, cells: Sequence[str], supply: Hours) -> Hours:
 
 
 def _divide(recipe: Recipe, cells: Sequence[str], supply: Hours, budget: float) -> Hours:
-    most = supply * recipe.most_repeats
+    most = supply * recipe.effective_max_repeats
     room = most.sum(axis=1)
     targets = {cell.strip().lower(): share for cell, share in recipe.targets.items()}
     is_free = np.array([cell not in targets for cell in cells])

@@ -72,7 +72,7 @@ def choose(recipe: Recipe, cells: list[str], pool: pl.DataFrame) -> pl.DataFrame
             members = start + rows
             available = hours[members].sum()
             if not recipe.hours or quota >= available * (1 - 1e-9):
-                weights[members] = min(quota / available, recipe.most_repeats)
+                weights[members] = min(quota / available, recipe.effective_max_repeats)
             else:
                 ample.append((members, quota))
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:

@@ -16,23 +16,27 @@ _WGO_SUBSETS = ("homer", "galaxea", "robointer_droid")
 
 
 @dataclass(frozen=True)
-class Item:
+class BenchmarkItem:
+    """One episode of a benchmark, with its references."""
+
     key: str
     task: str
     video: Any
-    """A path, or an mp4's bytes, bare or in the Hub's {bytes, path}."""
+    """A path or an mp4's bytes, either bare or in Hugging Face's `{bytes, path}` form."""
     references: list[Row]
 
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A public benchmark: the labels it scores, its file patterns, and how to read a row."""
+
     labels: tuple[str, ...]
     files: tuple[str, ...]
-    item: Callable[[Row, str], Item]
-    """From a row, and its file's folder below the benchmark's."""
+    item: Callable[[Row, str], BenchmarkItem]
+    """Builds an item from a row and its file's folder, relative to the benchmark's root."""
 
 
-def _wgo(row: Row, _: str) -> Item:
+def _wgo(row: Row, _: str) -> BenchmarkItem:
     subset = next((name for name in _WGO_SUBSETS if row["id"].startswith(name)), "other")
     references = [
         {
@@ -43,23 +47,23 @@ def _wgo(row: Row, _: str) -> Item:
         }
         for s in row["segments"]
     ]
-    return Item(row["id"], row["instruction"], row["video"], references)
+    return BenchmarkItem(row["id"], row["instruction"], row["video"], references)
 
 
-def _roboreward(row: Row, split: str) -> Item:
+def _roboreward(row: Row, split: str) -> BenchmarkItem:
     """One video may be listed under several tasks, each with its own score."""
     path = Path(row["file_name"])
     key = f"{Path(split, path.with_suffix('')).as_posix()}-{digest(row['task'], length=6)}"
     reference = {"score": row["reward"], "subset": path.parts[0] if path.parts[1:] else None}
-    return Item(key, row["task"], row["file_name"], [reference])
+    return BenchmarkItem(key, row["task"], row["file_name"], [reference])
 
 
-def _robometer(row: Row, _: str) -> Item:
-    done = row.get("partial_success")
+def _robometer(row: Row, _: str) -> BenchmarkItem:
+    completion = row.get("partial_success")
     score = {"failure": 1, "successful": 5}.get(row["quality_label"])
     reference = {"quality_label": row["quality_label"], "subset": row["data_source"]}
-    reference["score"] = score if done is None else 1 + round(4 * done)
-    return Item(str(row["id"]), row["task"], row["frames"], [reference])
+    reference["score"] = score if completion is None else 1 + round(4 * completion)
+    return BenchmarkItem(str(row["id"]), row["task"], row["frames"], [reference])
 
 
 BENCHMARKS = {
@@ -70,7 +74,7 @@ BENCHMARKS = {
 
 
 def unpack(name: str, source: Path, folder: Path) -> tuple[Path, Path]:
-    """Returns the episode list and the references, both in `folder`."""
+    """Write a benchmark's episode list and references into `folder`, and return both paths."""
     benchmark, root = BENCHMARKS[name], source if source.is_dir() else source.parent
     if root.resolve() in (folder.resolve(), *folder.resolve().parents) and source.is_dir():
         raise UsageError(f"Flora never writes into {source}: pass another --folder.")
@@ -83,7 +87,7 @@ def unpack(name: str, source: Path, folder: Path) -> tuple[Path, Path]:
         try:
             for row in _rows(file):
                 item = benchmark.item(row, str(file.parent.relative_to(root)))
-                video = _place(item, [file.parent, root, root.parent], folder / "videos")
+                video = _video_path(item, [file.parent, root, root.parent], folder / "videos")
                 episodes.append({"id": item.key, "task": item.task, "video": str(video.absolute())})
                 references += [{"episode_id": f"{name}/{item.key}"} | r for r in item.references]
         except (EpisodeError, KeyError, TypeError, AttributeError) as error:
@@ -103,7 +107,7 @@ def _rows(file: Path) -> Iterator[Row]:
             yield from batch.to_pylist()
 
 
-def _place(item: Item, bases: list[Path], videos: Path) -> Path:
+def _video_path(item: BenchmarkItem, bases: list[Path], videos: Path) -> Path:
     video = (
         item.video.get("bytes") or item.video["path"]
         if isinstance(item.video, dict)

@@ -27,12 +27,12 @@ from flora_assets.video.frame_plan import FramePlan
 from flora_assets.video.recording import Recording
 
 Warp = Callable[[int], int]
-Results = dict[str, tuple[float, float | None]]
-"""By test: a value from 0 to 1, and what chance would give."""
+ProbeResults = dict[str, tuple[float, float | None]]
+"""For each test, a value from 0 to 1 and the value expected by chance."""
 
 # Differences smaller than these are ties: in points of score, and in shares.
 _SCORE_MARGIN, _SHARE_MARGIN = 0.25, 0.1
-_ACTION = 4 * SECOND
+_ACTION_LENGTH = 4 * SECOND
 
 
 def _warps(start: int, end: int) -> dict[str, Warp]:
@@ -43,21 +43,24 @@ def _warps(start: int, end: int) -> dict[str, Warp]:
     }
 
 
-def _won(lead: float, margin: float) -> tuple[float, float]:
+def _win_rate(lead: float, margin: float) -> tuple[float, float]:
+    """Return 1 for a win, 0 for a loss or 0.5 for a tie, and the chance value of 0.5."""
     return (0.5 if abs(lead) < margin else float(lead > 0)), 0.5
 
 
 @dataclass(frozen=True)
 class EpisodeProbe:
+    """Runs the probe's tests on one episode."""
+
     ask: Ask
     recording: Recording
     spec: LabelSpec
     other_task: str | None
 
     async def _rows(
-        self, test: str, labeler: AnyModelLabel, warp: Warp = int, **changes: Any
+        self, test: str, label: AnyModelLabel, warp: Warp = int, **changes: Any
     ) -> list[Row] | None:
-        """None where an answer failed."""
+        """Label the episode with its frame times warped. Return None if an answer failed."""
 
         def altered(question: Question[Any]) -> Question[Any]:
             parts = tuple(
@@ -72,79 +75,84 @@ class EpisodeProbe:
         async def ask(recording: Recording, questions: Sequence[Question[Any]]) -> list[Any]:
             return await self.ask(recording, [altered(question) for question in questions])
 
-        (rows,) = await label_episode(ask, [labeler], replace(self.recording, **changes))
+        (rows,) = await label_episode(ask, [label], replace(self.recording, **changes))
         return rows if all(row["status"] == "ok" for row in rows) else None
 
     async def _trials(
-        self, labeler: AnyModelLabel, start: int, end: int, twin: AnyModelLabel | None = None
+        self, label: AnyModelLabel, start: int, end: int, shifted: AnyModelLabel | None = None
     ) -> dict[str, list[Row]]:
-        """The rows of the real clip, of each control, and of a `twin` that looks at it anew."""
+        """Return the rows for the real clip, for each control, and for the `shifted` label."""
         trials = {
-            n: self._rows(n, labeler, w) for n, w in {"real": int, **_warps(start, end)}.items()
+            n: self._rows(n, label, w) for n, w in {"real": int, **_warps(start, end)}.items()
         }
         if self.other_task and self.spec.label != "segments":
-            trials["other_task"] = self._rows("other_task", labeler, task=self.other_task)
-        if twin:
-            trials["shifted"] = self._rows("shifted", twin)
+            trials["other_task"] = self._rows("other_task", label, task=self.other_task)
+        if shifted:
+            trials["shifted"] = self._rows("shifted", shifted)
         answers = zip(trials, await asyncio.gather(*trials.values()), strict=True)
         return {test: rows for test, rows in answers if rows is not None}
 
-    async def outcome(self) -> Results:
-        """The real clip should score higher than each control."""
+    async def outcome(self) -> ProbeResults:
+        """Test that the real clip scores higher than each control."""
         trials = await self._trials(Outcome(self.spec), 0, self.recording.clock.last)
         scores = {test: row["expected_score"] or row["score"] for test, (row,) in trials.items()}
         if (real := scores.pop("real", None)) is None:
             return {}
-        return {test: _won(real - score, _SCORE_MARGIN) for test, score in scores.items()}
+        return {test: _win_rate(real - score, _SCORE_MARGIN) for test, score in scores.items()}
 
-    async def segments(self) -> Results:
-        """A still picture has no actions, and a reversed clip has them mirrored."""
-        clock, twin = self.recording.clock, Segments(self.spec)
-        twin.is_shifted = True
-        trials = await self._trials(Segments(self.spec), 0, clock.last, twin)
+    async def segments(self) -> ProbeResults:
+        """Test that a still picture has no actions, and that a reversed clip mirrors them."""
+        clock, shifted = self.recording.clock, Segments(self.spec)
+        shifted.is_shifted = True
+        trials = await self._trials(Segments(self.spec), 0, clock.last, shifted)
         found, end = (
             {test: intervals(rows) for test, rows in trials.items()},
             clock.duration / SECOND,
         )
         if (real := found.pop("real", None)) is None:
             return {}
-        results: Results = {}
-        for test, seen in found.items():
+        results: ProbeResults = {}
+        for test, actions in found.items():
             if test == "shifted":
-                results[test] = f1(seen, real, 0.5), f1(even_cuts(end), real, 0.5)
+                results[test] = f1(actions, real, 0.5), f1(even_cuts(end), real, 0.5)
             elif test == "reversed":
-                mirrored = [(end - stop, end - start) for start, stop in seen]
-                results[test] = _won(f1(mirrored, real, 0.5) - f1(seen, real, 0.5), _SHARE_MARGIN)
+                mirrored = [(end - stop, end - start) for start, stop in actions]
+                results[test] = _win_rate(
+                    f1(mirrored, real, 0.5) - f1(actions, real, 0.5), _SHARE_MARGIN
+                )
             else:
                 still = (0 if test == "frozen" else end / 2), end
-                results[test] = _won(_busy(real, still) - _busy(seen, still), _SHARE_MARGIN)
+                results[test] = _win_rate(
+                    _covered_share(real, still) - _covered_share(actions, still), _SHARE_MARGIN
+                )
         return results
 
-    async def captions(self) -> Results:
-        """A control should change the caption more than moving the clip a little does."""
+    async def captions(self) -> ProbeResults:
+        """Test that a control changes the caption more than a small shift in time does."""
         duration = self.recording.clock.duration
-        length = min(_ACTION, duration * 4 // 5)
+        length = min(_ACTION_LENGTH, duration * 4 // 5)
         start = (duration - length) // 2
-        real, twin = (
+        real, shifted = (
             Captions.of_intervals(
                 self.spec, self.recording.episode_id, [(at / SECOND, (at + length) / SECOND)]
             )
             for at in (start, start + length // 20)
         )
-        trials = await self._trials(real, start, start + length, twin)
+        trials = await self._trials(real, start, start + length, shifted)
         if not {"real", "shifted"} <= set(trials):
             return {}
         caption = trials.pop("real")[0]["caption"]
-        alike = {test: word_overlap(caption, row["caption"]) for test, (row,) in trials.items()}
+        overlaps = {test: word_overlap(caption, row["caption"]) for test, (row,) in trials.items()}
         return {
             test: (overlap, None)
             if test in ("shifted", "other_task")
-            else _won(alike["shifted"] - overlap, _SHARE_MARGIN)
-            for test, overlap in alike.items()
+            else _win_rate(overlaps["shifted"] - overlap, _SHARE_MARGIN)
+            for test, overlap in overlaps.items()
         }
 
 
-def opening(recording: Recording, length: int) -> Recording:
+def truncate(recording: Recording, length: int) -> Recording:
+    """Return the recording cut to its first `length` microseconds."""
     clock = recording.clock
     if clock.duration <= length:
         return recording
@@ -152,11 +160,12 @@ def opening(recording: Recording, length: int) -> Recording:
 
 
 def word_overlap(a: str, b: str) -> float:
+    """Return the Jaccard similarity of two texts' words."""
     ours, theirs = (set(re.findall(r"\w+", text.lower())) for text in (a, b))
     return len(ours & theirs) / len(ours | theirs)
 
 
-def _busy(actions: list[Interval], span: Interval) -> float:
-    """The share of the span in which something is being done."""
+def _covered_share(actions: list[Interval], span: Interval) -> float:
+    """Return the share of the span that the actions cover."""
     moments = np.linspace(*span, 200, endpoint=False)
     return float(np.mean([any(start <= t < end for start, end in actions) for t in moments]))

@@ -8,11 +8,12 @@ from collections.abc import Hashable, Iterable, Sequence
 def cost_per_video_hour(
     gpu_price: float, gpus: int, episodes: int, video_hours: float, episodes_per_second: float
 ) -> float:
+    """Return the GPU cost of labeling one hour of video. `gpu_price` is per GPU-hour."""
     return gpu_price * gpus * episodes / (3600 * video_hours * episodes_per_second)
 
 
 def busy_seconds(calls: Iterable[tuple[float, float]]) -> float:
-    """The time in which at least one of these calls was at the model."""
+    """Return the total time during which at least one of these calls was in flight."""
     total, until = 0.0, -math.inf
     for start, end in sorted(calls):
         total += max(0, end - max(start, until))
@@ -21,7 +22,10 @@ def busy_seconds(calls: Iterable[tuple[float, float]]) -> float:
 
 
 def coverage(selection: Sequence[Sequence[Hashable]], pool: Sequence[Sequence[Hashable]]) -> float:
-    """Each item has one tag a group. The whole pool scores the number of groups."""
+    """Measure how well a selection covers the pool's tags.
+
+    Each item has one tag per group. Selecting the whole pool scores the number of groups.
+    """
     chosen = map(Counter, zip(*selection, strict=True))
     return sum(
         sum(math.sqrt(count / tags[tag]) for tag, count in picked.items()) / len(tags)

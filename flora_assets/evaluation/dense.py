@@ -15,8 +15,8 @@ _QUALITIES, _FAULTS = (1, 2, 3), (1, 2)
 _ANY = (_UNKNOWN, *_QUALITIES)
 
 
-def _count(sums: Sums, truths: Iterable[int], said: Sequence[int]) -> Reals:
-    return np.asarray(sum(sums[f"{truth} as {label}"] for truth in truths for label in said))
+def _count(sums: Sums, truths: Iterable[int], predicted: Sequence[int]) -> Reals:
+    return np.asarray(sum(sums[f"{truth} as {label}"] for truth in truths for label in predicted))
 
 
 def _f1(sums: Sums, kind: Sequence[int]) -> Reals:
@@ -24,8 +24,8 @@ def _f1(sums: Sums, kind: Sequence[int]) -> Reals:
     return ratio(2 * _count(sums, kind, kind), either)
 
 
-def _rate(sums: Sums, truth: int, said: int) -> Reals:
-    return ratio(_count(sums, [truth], [said]), _count(sums, [truth], _ANY))
+def _rate(sums: Sums, truth: int, predicted: int) -> Reals:
+    return ratio(_count(sums, [truth], [predicted]), _count(sums, [truth], _ANY))
 
 
 METRICS: dict[str, Metric] = {
@@ -38,13 +38,17 @@ METRICS: dict[str, Metric] = {
 
 
 def score(cases: Sequence[Case]) -> list[Scored]:
-    """Unknown time counts as missed. By chance is guessing at the references' own rates."""
+    """Score dense quality per second.
+
+    Unlabeled time counts as a miss. The chance baseline guesses each quality at its rate in the
+    references.
+    """
     truths = [_by_second(case.references, case.duration_s) for case in cases]
     rates = Counter(quality for truth in truths for quality in truth.values())
     scored = []
     for case, truth in zip(cases, truths, strict=True):
-        said = _by_second(case.predicted, case.duration_s)
-        tally = Counter(f"{truth[second]} as {said.get(second, _UNKNOWN)}" for second in truth)
+        predicted = _by_second(case.predicted, case.duration_s)
+        tally = Counter(f"{truth[second]} as {predicted.get(second, _UNKNOWN)}" for second in truth)
         chance = {
             f"{quality} as {guess}": steps * rate / rates.total()
             for quality, steps in Counter(truth.values()).items()
@@ -55,7 +59,7 @@ def score(cases: Sequence[Case]) -> list[Scored]:
 
 
 def _by_second(runs: Sequence[Row], duration_s: float) -> dict[int, int]:
-    """Where runs overlap, the worse one holds."""
+    """Return the quality at each whole second. Where runs overlap, the worse quality wins."""
     return {
         second: run["quality"]
         for run in sorted(runs, key=lambda run: -run["quality"])

@@ -43,6 +43,8 @@ _CALLS = """
 
 @dataclass(frozen=True)
 class EvalConfig:
+    """Which label to evaluate, against which references, and how."""
+
     label: str
     references: str
     protocol: str = "both"
@@ -54,13 +56,15 @@ class EvalConfig:
 
 @dataclass
 class Evaluation:
+    """The result of scoring one label against references."""
+
     about: Row
     figures: list[Figure] = field(default_factory=list)
     extras: dict[str, float] = field(default_factory=dict)
     unlabeled: list[str] = field(default_factory=list)
     """Episodes of the references that the lake lacks, or has no such label for."""
     failed: dict[str, str] = field(default_factory=dict)
-    """Why, by episode, where its labels or their judge failed."""
+    """The reason for each episode whose labels or judge failed."""
     comparison: dict[str, Any] | None = None
     """The differences from an earlier evaluation, if there is one to compare with."""
 
@@ -71,7 +75,7 @@ class Evaluation:
 
     @property
     def notices(self) -> list[str]:
-        """What must be said about the models that were used."""
+        """The notices to show about the models that were used."""
         return model_notices([*self.about["model"].split(", "), self.about["judge"]])
 
 
@@ -89,14 +93,15 @@ class _Labels:
         return rows
 
     def values(self, label: str) -> dict[str, list[Row]]:
-        usual = f"FROM {LABELS[label].table.name} WHERE status = 'ok'"
-        return self.by_episode(_CAPTIONED if label == "captions" else usual)
+        ok_rows = f"FROM {LABELS[label].table.name} WHERE status = 'ok'"
+        return self.by_episode(_CAPTIONED if label == "captions" else ok_rows)
 
     def steps(self, view: str, label: str) -> dict[str, list[Row]]:
         return self.by_episode(f"FROM {view} WHERE split_part(step, ':', 1) = $label", label=label)
 
 
 def evaluate(lake: Lake, settings: Settings, config: EvalConfig, run: RunContext) -> Evaluation:
+    """Score a label against references, and store the result in the lake."""
     label, uri = config.label, locate_references(config.references)
     if config.on_reference_intervals and label != "captions":
         raise UsageError("--on-reference-intervals is for captions.")
@@ -108,20 +113,20 @@ def evaluate(lake: Lake, settings: Settings, config: EvalConfig, run: RunContext
         _score(CaptionJudge(lake, settings, run, cases), labels, config, result) if cases else []
     )
     if not scored:
-        raise FloraError(_why_none(labels, config, result))
-    how = references, config.on_reference_intervals, result.about["judge"]
+        raise FloraError(_explain_no_scores(labels, config, result))
+    method = references, config.on_reference_intervals, result.about["judge"]
     result.about |= {
         "label": label,
         "episodes": len(scored),
         "references_uri": uri,
-        "references_version": digest(how, length=16),
+        "references_version": digest(method, length=16),
     }
     tallies = [(each.episode_id, each.tally) for each in scored]
     result.about["evaluation_id"] = digest(result.about, tallies, length=8)
     result.figures = figures(METRICS[label], scored)
     result.extras = _extras(labels, [cases[each.episode_id] for each in scored], config)
     result.comparison = records.compare(lake, result.about, METRICS[label], scored, config.against)
-    records.record(lake, result.about, result.figures, scored)
+    records.save_evaluation(lake, result.about, result.figures, scored)
     return result
 
 
@@ -130,8 +135,10 @@ def _cases(
 ) -> tuple[dict[str, Case], Evaluation]:
     episodes = labels.by_episode("SELECT episode_id, task, duration_s FROM episodes")
     versions = labels.steps("active_versions", config.label)
-    made_by = [row for rows in versions.values() for row in rows]
-    about = {k: ", ".join(sorted({r[k] for r in made_by})) for k in ("model", "prompt_version")}
+    version_rows = [row for rows in versions.values() for row in rows]
+    about = {
+        k: ", ".join(sorted({r[k] for r in version_rows})) for k in ("model", "prompt_version")
+    }
     result, cases, predicted = Evaluation(about | {"judge": None}), {}, labels.values(config.label)
     if not config.on_reference_intervals:
         failures = labels.steps("failures", config.label)
@@ -139,7 +146,7 @@ def _cases(
     for episode_id, rows in references.items():
         (episode,) = episodes.get(episode_id, [{}])
         is_labeled = episode_id in versions or config.on_reference_intervals
-        # A reward that could not be had is no number; a failed window or caption is a miss.
+        # A failed outcome or rubric cannot be scored; a failed window or caption counts as a miss.
         is_scalar = config.label in ("outcome", "rubric")
         if (
             rows
@@ -178,7 +185,7 @@ def _score(
     return [grade for grade in grades.values() if isinstance(grade, Scored)]
 
 
-def _why_none(labels: _Labels, config: EvalConfig, result: Evaluation) -> str:
+def _explain_no_scores(labels: _Labels, config: EvalConfig, result: Evaluation) -> str:
     for episode_id, reason in result.failed.items():
         return f"No episode could be scored. {episode_id}: {reason}"
     known = labels.views.sql("SELECT episode_id FROM episodes ORDER BY 1 LIMIT 2").fetchall()

@@ -20,26 +20,31 @@ _REQUIRED, _ERRORS = ("covered", "missing", "wrong"), ("wrong", "invented")
 _WORDS = (*_REQUIRED, "unstated", "invented")
 
 Grader = Callable[[str, str, int], Question[float]]
-"""Takes the reference, the candidate, and the longest answer."""
+"""Builds the judge's question from the reference, the candidate and the token limit."""
 
 
-def caption_quality(findings: Mapping[str, str]) -> float:
-    """2M / (R + M + F), from one word an aspect."""
+def caption_quality(ratings: Mapping[str, str]) -> float:
+    """Return 2M / (R + M + F), from the judge's one-word rating of each aspect.
+
+    M is the weight of the covered aspects, R of the required ones, and F the penalty for errors.
+    """
 
     def weight(*words: str) -> float:
-        return sum(WEIGHTS[aspect] for aspect, word in findings.items() if word in words)
+        return sum(WEIGHTS[aspect] for aspect, word in ratings.items() if word in words)
 
     covered = weight("covered")
     return 2 * covered / (weight(*_REQUIRED) + covered + _ERROR_COST * weight(*_ERRORS))
 
 
 def quality(reference: str, candidate: str, max_tokens: int) -> Question[float]:
+    """Return the question that grades a caption from 0 to 1, aspect by aspect."""
     prompt = _prompt("quality", reference, candidate)
     request = Request((prompt,), None, max_tokens, _quality_format())
     return Question("judge", 0, 0, request, _parse_quality)
 
 
 def verdict(reference: str, candidate: str, max_tokens: int) -> Question[float]:
+    """Return the question that asks for a yes or no on whether a caption matches."""
     request = Request(
         (_prompt("verdict", reference, candidate),), None, max_tokens, _verdict_format()
     )
@@ -62,13 +67,13 @@ def _verdict_format() -> AnswerFormat:
 
 def _parse_quality(answer: Answer) -> float:
     try:
-        said = json.loads(answer.text)
-        findings = {aspect: said[aspect].lower() for aspect in WEIGHTS}
+        parsed = json.loads(answer.text)
+        ratings = {aspect: parsed[aspect].lower() for aspect in WEIGHTS}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise BadAnswerError(f"expected an object with {', '.join(WEIGHTS)}") from error
-    if findings["action"] not in _REQUIRED or not set(findings.values()) <= set(_WORDS):
+    if ratings["action"] not in _REQUIRED or not set(ratings.values()) <= set(_WORDS):
         raise BadAnswerError(f"expected one of {', '.join(_WORDS)} for each aspect")
-    return caption_quality(findings)
+    return caption_quality(ratings)
 
 
 def _parse_verdict(answer: Answer) -> float:

@@ -22,6 +22,8 @@ from flora_assets.video.recording import Recording
 
 @dataclass(frozen=True)
 class CaptionJudge:
+    """Makes the model calls of one caption evaluation."""
+
     lake: Lake
     settings: Settings
     run: RunContext
@@ -29,20 +31,23 @@ class CaptionJudge:
 
     @cached_property
     def captioner(self) -> LabelSpec:
-        """The configured one, or else the one that the first episode's dataset has."""
+        """The configured caption spec, or else that of the first episode's dataset."""
         dataset = load_datasets(self.lake)[min(self.cases).partition("/")[0]]
         return wanted_specs(self.lake, dataset, self.settings)["captions"]
 
     @property
     def judge(self) -> Model:
-        own = self.settings.models.judge.model_dump(exclude_unset=True)
-        return self.captioner.model.model_copy(update=own)
+        """The judge model. Settings that it leaves unset are taken from the captioner."""
+        overrides = self.settings.models.judge.model_dump(exclude_unset=True)
+        return self.captioner.model.model_copy(update=overrides)
 
     @cached_property
     def _episodes(self) -> list[BatchRecording]:
         return find_recordings(self.lake, self.cases)
 
     def with_references_captioned(self) -> "CaptionJudge":
+        """Return a copy whose predictions are new captions of the reference intervals."""
+
         async def caption(ask: Ask, recording: Recording) -> Case:
             case = self.cases[recording.episode_id]
             label = Captions.of_intervals(
@@ -61,8 +66,9 @@ class CaptionJudge:
         return replace(self, cases={case.episode_id: case for case in cases})
 
     def grade(
-        self, protocols: Sequence[captions.Protocol], *, on_references: bool
+        self, protocols: Sequence[captions.CaptionProtocol], *, on_references: bool
     ) -> dict[str, Scored | Failure]:
+        """Grade the captions, and return each episode's score or failure."""
         max_tokens = Captions(self.captioner).options.max_tokens
         results = run_inference(
             self.lake,

@@ -21,7 +21,11 @@ METRICS: dict[str, Metric] = {
 
 
 def score(cases: Sequence[Case], dense: Mapping[str, list[Row]]) -> list[Scored]:
-    """`dense` is each episode's runs. By chance is always giving the references' median."""
+    """Score outcomes.
+
+    `dense` holds each episode's quality runs. The chance baseline always predicts the references'
+    median.
+    """
     known = [case.references[0]["score"] for case in cases if case.references[0]["score"]]
     guess, taus, scored = median_low(known or [3]), _tau_by_task(cases), []
     for case in cases:
@@ -43,13 +47,16 @@ def score(cases: Sequence[Case], dense: Mapping[str, list[Row]]) -> list[Scored]
 
 
 def kendall_tau_a(classes: Sequence[Sequence[float]]) -> float:
-    """Over one trajectory of each class, worst class first, averaged over every such choice."""
+    """Return Kendall's tau-a, averaged over all ways to pick one trajectory per class.
+
+    `classes` holds each class's predicted scores, worst class first.
+    """
     signs = [np.sign(np.subtract.outer(b, a)).mean() for a, b in combinations(classes, 2)]
     return float(np.mean(signs))
 
 
 def voc(runs: Sequence[Row]) -> float | None:
-    """The rank correlation of progress with time, at 1 Hz."""
+    """Return the value-order correlation: the rank correlation of progress with time, at 1 Hz."""
     progress = [
         np.interp(second, [r["start_s"], r["end_s"]], [r["progress_start"], r["progress_end"]])
         for r in sorted(runs, key=lambda run: run["start_s"])
@@ -62,7 +69,7 @@ def voc(runs: Sequence[Row]) -> float | None:
 
 
 def _tau_by_task(cases: Sequence[Case]) -> dict[str, float]:
-    """Under each task's first episode, so that a bootstrap resamples whole tasks."""
+    """Return each task's tau, keyed by its first episode so that the bootstrap resamples tasks."""
     tasks: dict[object, list[Case]] = defaultdict(list)
     for case in cases:
         tasks[case.references[0].get("subset"), case.task].append(case)

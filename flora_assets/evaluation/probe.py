@@ -1,4 +1,4 @@
-"""Whether the models look at the video, found without references."""
+"""Testing whether the models look at the video, without any references."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from typing import Literal
 from flora_assets.config.schema import Settings
 from flora_assets.context import RunContext
 from flora_assets.errors import FloraError, UsageError
-from flora_assets.evaluation.controls import EpisodeProbe, Results, opening, word_overlap
-from flora_assets.evaluation.records import record
+from flora_assets.evaluation.controls import EpisodeProbe, ProbeResults, truncate, word_overlap
+from flora_assets.evaluation.records import save_evaluation
 from flora_assets.evaluation.statistics import Figure, wilson
 from flora_assets.identity import digest
 from flora_assets.ingest.batch import find_recordings
@@ -23,9 +23,9 @@ from flora_assets.pipeline.staleness import wanted_specs
 from flora_assets.video.clock import micros
 from flora_assets.video.recording import Recording
 
-PROBED: tuple[str, ...] = ("segments", "captions", "outcome")
+PROBED_LABELS: tuple[str, ...] = ("segments", "captions", "outcome")
 _BLIND_BELOW = 2 / 3
-# Datasets take turns, so that a large one does not fill the sample.
+# Sample the datasets round-robin, so that a large one does not fill the sample.
 _SAMPLE = """
     SELECT episode_id FROM episodes
     WHERE status = 'ok' AND dataset IN (SELECT unnest($datasets))
@@ -38,6 +38,8 @@ _TASKS = "SELECT DISTINCT task FROM episodes WHERE task NOT NULL ORDER BY md5(ta
 
 @dataclass(frozen=True)
 class ProbeConfig:
+    """Which episodes to sample for a probe, and how many seconds of each to segment."""
+
     episodes: int = 20
     datasets: tuple[str, ...] = ()
     seconds: float = 36
@@ -46,14 +48,16 @@ class ProbeConfig:
 
 @dataclass(frozen=True)
 class ProbeReport:
+    """The probe's results for one label and model."""
+
     spec: LabelSpec
     figures: list[Figure]
     episodes: dict[str, int]
-    """How many gave answers, by test."""
+    """The number of episodes that gave answers, by test."""
 
     @property
     def verdict(self) -> Literal["sees", "unclear", "blind", "no_answers"]:
-        """By the frozen control, the one that any model which looks must notice."""
+        """The verdict from the frozen control, which any model that looks must notice."""
         for figure in self.figures:
             if figure.metric == "frozen":
                 is_blind = figure.value < _BLIND_BELOW
@@ -66,14 +70,17 @@ class ProbeReport:
         return self.verdict not in ("blind", "no_answers")
 
 
-def probe(lake: Lake, settings: Settings, plan: ProbeConfig, run: RunContext) -> list[ProbeReport]:
+def probe(
+    lake: Lake, settings: Settings, config: ProbeConfig, run: RunContext
+) -> list[ProbeReport]:
+    """Probe each label's model on a sample of episodes, and store the results."""
     datasets, views = load_datasets(lake), connect(lake)
-    if unknown := sorted(set(plan.datasets) - set(datasets)):
+    if unknown := sorted(set(config.datasets) - set(datasets)):
         raise UsageError(f"The lake has no dataset {unknown[0]}, only {', '.join(datasets)}.")
-    if not (labels := [label for label in PROBED if label in settings.labels]):
-        raise UsageError(f"The probe takes some of {','.join(PROBED)}.")
-    names = list(plan.datasets or datasets)
-    values = {"datasets": names, "seed": str(plan.seed), "episodes": plan.episodes}
+    if not (labels := [label for label in PROBED_LABELS if label in settings.labels]):
+        raise UsageError(f"The probe takes some of {','.join(PROBED_LABELS)}.")
+    names = list(config.datasets or datasets)
+    values = {"datasets": names, "seed": str(config.seed), "episodes": config.episodes}
     sample = find_recordings(lake, [id_ for (id_,) in views.execute(_SAMPLE, values).fetchall()])
     if not sample:
         raise FloraError("The lake has no readable episode: run `flora label SOURCE` first.")
@@ -83,7 +90,7 @@ def probe(lake: Lake, settings: Settings, plan: ProbeConfig, run: RunContext) ->
     for label in labels:
         for batch_id, recording in sample:
             if label == "segments":
-                recording = opening(recording, micros(plan.seconds))
+                recording = truncate(recording, micros(config.seconds))
             if recording.task or label != "outcome":
                 spec = specs[recording.episode_id.partition("/")[0]][label]
                 key = label, digest(spec.identity())
@@ -100,16 +107,16 @@ def _probe(
     tasks: list[str],
     run: RunContext,
 ) -> ProbeReport:
-    async def one(ask: Ask, recording: Recording) -> Results:
+    async def probe_episode(ask: Ask, recording: Recording) -> ProbeResults:
         others = [task for task in tasks if recording.task and task != recording.task]
         other = min(others, key=lambda task: word_overlap(task, recording.task or ""), default=None)
-        subject = EpisodeProbe(ask, recording, spec, other)
-        tests = {"segments": subject.segments, "captions": subject.captions}
-        return await tests.get(spec.label, subject.outcome)()
+        episode = EpisodeProbe(ask, recording, spec, other)
+        tests = {"segments": episode.segments, "captions": episode.captions}
+        return await tests.get(spec.label, episode.outcome)()
 
     by_test = defaultdict(list)
     for results in run_inference(
-        lake, episodes, InferenceJob(str(spec.role), str(spec.role), spec.model), run, one
+        lake, episodes, InferenceJob(str(spec.role), str(spec.role), spec.model), run, probe_episode
     ):
         for test, result in results.items():
             by_test[test].append(result)
@@ -122,5 +129,5 @@ def _probe(
             Figure(test, value, *wilson(value, len(pairs)), fmean(chances) if chances else None)
         )
     identity = digest(about, by_test, [r.episode_id for _, r in episodes], length=8)
-    record(lake, about | {"evaluation_id": identity, "episodes": len(episodes)}, figures)
+    save_evaluation(lake, about | {"evaluation_id": identity, "episodes": len(episodes)}, figures)
     return ProbeReport(spec, figures, {test: len(pairs) for test, pairs in by_test.items()})

@@ -1,4 +1,4 @@
-"""Keeping evaluations in the lake, and comparing two on the episodes that they share."""
+"""Storing evaluations in the lake, and comparing two on the episodes that they share."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -15,14 +15,14 @@ from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 
 
-def record(
+def save_evaluation(
     lake: Lake, about: Row, figures: Sequence[Figure], episodes: Sequence[Scored] = ()
 ) -> None:
-    """`about` holds the columns that its figures share. An evaluation is kept once."""
-    own = {"evaluation_id": about["evaluation_id"]}
-    if lake.read(EVALUATIONS, **own).is_empty():
+    """Store an evaluation unless it is already stored. `about` holds its rows' shared columns."""
+    identity = {"evaluation_id": about["evaluation_id"]}
+    if lake.read(EVALUATIONS, **identity).is_empty():
         tallies = [
-            own | {"episode_id": e.episode_id, "tally": json.dumps(e.tally)} for e in episodes
+            identity | {"episode_id": e.episode_id, "tally": json.dumps(e.tally)} for e in episodes
         ]
         lake.append(EVALUATED_EPISODES, tallies)
         now = {"evaluated_at": datetime.now(UTC)}
@@ -36,7 +36,7 @@ def compare(
     episodes: Sequence[Scored],
     against: str | None,
 ) -> dict[str, Any] | None:
-    """With the named evaluation, or the latest of other labels on the same references."""
+    """Compare with the evaluation `against`, or else the latest other one on these references."""
     others = lake.read(EVALUATIONS, label=about["label"]).sort("evaluated_at")
     if against:
         others = others.filter(evaluation_id=against)

@@ -14,7 +14,7 @@ from flora_assets.errors import UsageError
 from flora_assets.lake.table import Row
 
 References = dict[str, list[Row]]
-"""By episode."""
+"""The reference rows, by episode id."""
 
 
 def _decimal_comma(value: object) -> object:
@@ -23,7 +23,7 @@ def _decimal_comma(value: object) -> object:
     return value.replace(",", ".") if isinstance(value, str) else value
 
 
-def _listed(value: object) -> object:
+def _split_list(value: object) -> object:
     return re.split(r"[,;\s]+", value.strip("[] ")) if isinstance(value, str) else value
 
 
@@ -70,7 +70,7 @@ class _Outcome(_Reference):
     rationale: str | None = None
 
     @model_validator(mode="after")
-    def _says_something(self) -> Self:
+    def _require_a_result(self) -> Self:
         done = self.success if self.completion is None else self.completion
         if self.score is None and done is not None:
             self.score = 1 + round(4 * done)
@@ -81,7 +81,7 @@ class _Outcome(_Reference):
 
 class _Steps(_Reference):
     rubric: str | None = None
-    step_scores: Annotated[list[Annotated[float, Field(ge=0, le=1)]], BeforeValidator(_listed)]
+    step_scores: Annotated[list[Annotated[float, Field(ge=0, le=1)]], BeforeValidator(_split_list)]
 
 
 _SCHEMAS: dict[str, type[_Reference]] = {
@@ -93,7 +93,7 @@ _SCHEMAS: dict[str, type[_Reference]] = {
 }
 
 
-_TELLING: dict[str, set[str]] = {
+_IDENTIFYING_COLUMNS: dict[str, set[str]] = {
     "outcome": {"score", "quality_label", "success", "completion"},
     "dense": {"quality"},
     "rubric": {"step_scores"},
@@ -101,21 +101,22 @@ _TELLING: dict[str, set[str]] = {
 
 
 def read_references(uri: str, label: str) -> References:
+    """Read and validate one label's references from a file."""
     if not (lines := read_rows(uri, _SCHEMAS[label].model_fields)):
         raise UsageError(f"{uri} holds no references.")
     return _parse(lines, label)
 
 
 def read_reward_references(uris: Sequence[str]) -> dict[str, References]:
-    """Each row's columns tell which rewards it is for."""
+    """Read references for the reward labels. A row's columns decide which labels it is for."""
     lines = [line for uri in uris for line in read_rows(uri, ["episode_id"])]
-    known = sorted(set().union(*_TELLING.values()))
+    known = sorted(set().union(*_IDENTIFYING_COLUMNS.values()))
     for where, cells in lines:
         if cells.keys().isdisjoint(known):
             raise UsageError(f"{where}: expected one of {', '.join(known)}.")
     return {
         label: _parse([line for line in lines if columns & line[1].keys()], label)
-        for label, columns in _TELLING.items()
+        for label, columns in _IDENTIFYING_COLUMNS.items()
     }
 
 
@@ -135,6 +136,7 @@ def _parse(lines: list[Line], label: str) -> References:
 
 
 def check_times(episode_id: str, duration_s: float, rows: list[Row]) -> None:
+    """Raise if a reference starts well after the video ends, as when times are frame numbers."""
     if (latest := max((row.get("start_s", 0) for row in rows), default=0)) >= duration_s + 1:
         raise UsageError(
             f"A reference of {episode_id} starts at {latest:g} s, and its video lasts "

@@ -14,18 +14,18 @@ METRICS: dict[str, Metric] = {"l1": share("distance", "scored")}
 
 
 def score(cases: Sequence[Case]) -> list[Scored]:
-    """By chance is always giving each step its median in the references."""
+    """Score rubric grades. The chance baseline gives each step its median in the references."""
     paired = [(case, pairs) for case in cases if (pairs := _pairs(case))]
     truths = defaultdict(list)
     for _, pairs in paired:
-        for said, truth in pairs:
-            truths[said["rubric"], len(truth)].append(truth)
+        for row, truth in pairs:
+            truths[row["rubric"], len(truth)].append(truth)
     guesses = {key: np.median(rows, axis=0) for key, rows in truths.items()}
     scored = []
     for case, pairs in paired:
         ours = sum(np.abs(np.subtract(s["step_scores"], truth)).sum() for s, truth in pairs)
-        blind = sum(np.abs(guesses[s["rubric"], len(truth)] - truth).sum() for s, truth in pairs)
-        tallies = ({"distance": float(each), "scored": len(pairs)} for each in (ours, blind))
+        baseline = sum(np.abs(guesses[s["rubric"], len(truth)] - truth).sum() for s, truth in pairs)
+        tallies = ({"distance": float(each), "scored": len(pairs)} for each in (ours, baseline))
         scored.append(case.scored(*tallies))
     return scored
 
@@ -33,13 +33,13 @@ def score(cases: Sequence[Case]) -> list[Scored]:
 def _pairs(case: Case) -> list[tuple[Row, list[float]]]:
     pairs = []
     for reference in case.references:
-        said = [row for row in case.predicted if reference["rubric"] in (None, row["rubric"])]
-        if said[1:]:
+        predicted = [row for row in case.predicted if reference["rubric"] in (None, row["rubric"])]
+        if predicted[1:]:
             raise UsageError(f"{case.episode_id} has several rubrics: add a `rubric` column.")
-        if said and len(said[0]["step_scores"]) != len(reference["step_scores"]):
+        if predicted and len(predicted[0]["step_scores"]) != len(reference["step_scores"]):
             raise UsageError(
                 f"{case.episode_id}: the reference has {len(reference['step_scores'])} steps, and "
-                f"the rubric {said[0]['rubric']} has {len(said[0]['step_scores'])}."
+                f"the rubric {predicted[0]['rubric']} has {len(predicted[0]['step_scores'])}."
             )
-        pairs += [(row, reference["step_scores"]) for row in said]
+        pairs += [(row, reference["step_scores"]) for row in predicted]
     return pairs

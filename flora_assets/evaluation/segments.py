@@ -8,6 +8,7 @@ from flora_assets.labels.matching import Interval, even_cuts, match, snap
 
 
 def f1_of(count: str) -> Metric:
+    """Return the F1 metric whose true positives are the tally's entry `count`."""
     return lambda sums: ratio(2 * sums[count], sums["predicted"] + sums["reference"])
 
 
@@ -21,6 +22,7 @@ METRICS: dict[str, Metric] = {
 
 
 def score(cases: Sequence[Case]) -> list[Scored]:
+    """Score segments. The chance baseline cuts each episode into equal parts."""
     return [
         case.scored(
             tally(intervals(case.predicted), intervals(case.references)),
@@ -31,6 +33,7 @@ def score(cases: Sequence[Case]) -> list[Scored]:
 
 
 def tally(predicted: list[Interval], reference: list[Interval]) -> Tally:
+    """Count the intervals, and their matches at each IoU threshold."""
     return {
         "predicted": len(predicted),
         "reference": len(reference),

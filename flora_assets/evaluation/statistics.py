@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Tally = Mapping[str, float]
+"""One episode's counts, by name."""
 Reals = NDArray[np.float64]
 Sums = Mapping[str, Reals]
 """Each count's sum, in every resample."""
@@ -22,6 +23,8 @@ _RESAMPLES, _Z_95 = 1000, 1.96
 
 @dataclass(frozen=True)
 class Scored:
+    """One episode's tally, and the tally that the chance baseline gets on it."""
+
     episode_id: str
     subset: str
     tally: Tally
@@ -30,6 +33,8 @@ class Scored:
 
 @dataclass(frozen=True)
 class Figure:
+    """A metric's value, with its 95% interval and its chance baseline."""
+
     metric: str
     value: float
     low: float | None
@@ -39,24 +44,27 @@ class Figure:
 
 
 def ratio(part: Reals, whole: Reals) -> Reals:
-    """NaN where there is nothing to measure."""
+    """Divide elementwise, giving NaN where the denominator is zero."""
     return part / np.where(whole == 0, np.nan, whole)
 
 
 def share(part: str, whole: str) -> Metric:
+    """Return the metric that divides one summed count by another."""
     return lambda sums: ratio(sums[part], sums[whole])
 
 
 def mean_of_defined(values: Sequence[Reals]) -> Reals:
+    """Return the elementwise mean, ignoring NaN."""
     return ratio(np.nansum(values, axis=0), np.isfinite(values).sum(axis=0).astype(float))
 
 
 def measure(metric: Metric, tallies: Sequence[Tally]) -> float:
+    """Return a metric's value over these tallies, without resampling."""
     return float(metric(_sums(tallies, np.ones((1, len(tallies)))))[0])
 
 
 def figures(metrics: Mapping[str, Metric], episodes: Sequence[Scored]) -> list[Figure]:
-    """Of the metrics that these episodes define."""
+    """Compute each metric that is defined on these episodes, with a bootstrap interval."""
     tallies, subsets = [each.tally for each in episodes], defaultdict(list)
     for each in episodes:
         subsets[each.subset].append(each.tally)
@@ -77,7 +85,7 @@ def figures(metrics: Mapping[str, Metric], episodes: Sequence[Scored]) -> list[F
 def differences(
     metrics: Mapping[str, Metric], ours: Sequence[Tally], theirs: Sequence[Tally]
 ) -> list[Figure]:
-    """Ours less theirs, episode for episode, with both resampled alike."""
+    """Return each metric's difference, ours minus theirs, with a paired bootstrap interval."""
     weights = _resamples(len(ours))
     a, b = _sums(ours, weights), _sums(theirs, weights)
     return [
@@ -88,11 +96,11 @@ def differences(
 
 
 def wilson(mean: float, count: float) -> tuple[float, float]:
-    """A 95% interval for a mean of values from 0 to 1, which stays honest for a few."""
-    pull = _Z_95**2 / count
-    centre = (mean + pull / 2) / (1 + pull)
-    reach = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
-    return max(0, centre - reach), min(1, centre + reach)
+    """Return the 95% Wilson interval for a mean of values from 0 to 1. It suits small samples."""
+    correction = _Z_95**2 / count
+    center = (mean + correction / 2) / (1 + correction)
+    half_width = math.sqrt(correction * mean * (1 - mean) + correction**2 / 4) / (1 + correction)
+    return max(0, center - half_width), min(1, center + half_width)
 
 
 def _resamples(count: int) -> Reals:
@@ -107,7 +115,7 @@ def _sums(tallies: Sequence[Tally], weights: Reals) -> Sums:
 
 
 def _interval(values: Reals, episodes: int) -> tuple[float | None, float | None]:
-    """One episode says nothing about the spread among episodes."""
+    """Return the 95% percentile interval. One episode is too few to estimate the spread."""
     if episodes < 2:
         return None, None
     low, high = np.nanpercentile(values, [2.5, 97.5]).tolist()

@@ -1,4 +1,4 @@
-"""A LeRobot dataset's own subtasks, as reference segments."""
+"""Reading a LeRobot dataset's subtasks as reference segments."""
 
 import json
 from collections import defaultdict
@@ -20,11 +20,11 @@ Subtask = tuple[int, int, int, str]
 
 
 def read_subtasks(lake: Lake, root: str) -> References:
-    """Row n belongs to frame n, so times are the video's."""
+    """Read a dataset's subtasks. Row n belongs to frame n, so times come from the video."""
     by_path = {dataset.source.path: name for name, dataset in load_datasets(lake).items()}
     name, files = by_path.get(root, PurePosixPath(root).name), list_files(root)
     try:
-        subtasks = list(_indexed(files)) or list(_listed(files))
+        subtasks = list(_from_index_column(files)) or list(_from_episode_list(files))
     except (EpisodeError, KeyError, TypeError, ValueError) as error:
         raise UsageError(f"Cannot read the subtasks of {root}: {error}") from error
     if not subtasks:
@@ -44,8 +44,8 @@ def read_subtasks(lake: Lake, root: str) -> References:
     return references
 
 
-def _indexed(files: dict[str, File]) -> Iterator[Subtask]:
-    """From a `subtask_index` column, with its texts in meta/subtasks.parquet."""
+def _from_index_column(files: dict[str, File]) -> Iterator[Subtask]:
+    """Yield subtasks from a `subtask_index` column, with texts from meta/subtasks.parquet."""
     if "meta/subtasks.parquet" not in files:
         return
     with open_parquet(files["meta/subtasks.parquet"].uri) as parquet:
@@ -65,8 +65,8 @@ def _indexed(files: dict[str, File]) -> Iterator[Subtask]:
                 yield episode, first, after, text
 
 
-def _listed(files: dict[str, File]) -> Iterator[Subtask]:
-    """From GR00T's `sub_tasks`."""
+def _from_episode_list(files: dict[str, File]) -> Iterator[Subtask]:
+    """Yield subtasks from GR00T's `sub_tasks` lists."""
     if "meta/episodes.jsonl" in files:
         lines = read_text(files["meta/episodes.jsonl"].uri).split("\n")
         for row in map(json.loads, filter(str.strip, lines)):

@@ -1,4 +1,4 @@
-"""Choosing a local model's tokens: within the answer's grammar, by the request's sampling."""
+"""Constrained decoding for a local model, with the request's grammar and sampling settings."""
 
 import torch
 from llguidance import LLMatcher, LLTokenizer
@@ -9,7 +9,7 @@ _END_OF_THOUGHT = "</think>"
 
 
 class GrammarLogitsProcessor:
-    """A logits processor that leaves exactly one token open, and remembers what it chose."""
+    """A logits processor that picks each token itself, masks all others, and records its picks."""
 
     def __init__(
         self,
@@ -33,11 +33,12 @@ class GrammarLogitsProcessor:
         logits = scores[0].float().cpu()
         token = self._think(logits) if self._answer_from is None else self._answer(logits)
         self.chosen.append(token)
-        only = torch.full_like(scores, -torch.inf)
-        only[0, token] = 0
-        return only
+        masked = torch.full_like(scores, -torch.inf)
+        masked[0, token] = 0
+        return masked
 
     def sample(self) -> Sample:
+        """Return the generated text, split into reasoning and answer."""
         finished = self.chosen[-1] in self._vocabulary.eos_tokens
         ids = self.chosen[:-1] if finished else self.chosen
         split = len(ids) if self._answer_from is None else self._answer_from

@@ -1,4 +1,4 @@
-"""A transformers model, and a request as it reads it. Labeling and training share both."""
+"""Loading a transformers model and encoding requests for it, for both labeling and training."""
 
 import io
 from collections.abc import Iterator
@@ -19,20 +19,20 @@ from flora_assets.inference.qwen import as_pairs, qwen_processor
 from flora_assets.inference.request import Request
 from flora_assets.video.frame_plan import Jpegs
 
-_SMOLVLM_TILE = 64  # pixels a token, along a side
+_SMOLVLM_TILE = 64  # pixels per token, along one side
 
 
 @dataclass(frozen=True)
-class Reader:
+class InputEncoder:
     """Turns requests into a model's inputs."""
 
     processor: Any
     in_pairs: bool
 
-    def turn(
+    def conversation(
         self, request: Request, jpegs: Jpegs
     ) -> tuple[list[dict[str, Any]], list[Image.Image]]:
-        """The conversation, and the pictures that it has places for."""
+        """Return the chat messages, and the images that fill their placeholders."""
         parts = [
             Image.open(io.BytesIO(part)) if isinstance(part, bytes) else part
             for part in (as_pairs(request, jpegs) if self.in_pairs else request.as_images(jpegs))
@@ -45,34 +45,35 @@ class Reader:
         return [{"role": "user", "content": content}], images
 
     def encode(self, request: Request, jpegs: Jpegs) -> tuple[str, Any]:
-        """The prompt as text, and as tensors."""
-        conversation, images = self.turn(request, jpegs)
+        """Return the prompt as text, and as tensors."""
+        messages, images = self.conversation(request, jpegs)
         prompt = self.processor.apply_chat_template(
-            conversation, add_generation_prompt=True, enable_thinking=request.thinking
+            messages, add_generation_prompt=True, enable_thinking=request.thinking
         )
         return prompt, self.processor(text=prompt, images=images or None, return_tensors="pt")
 
 
 @lru_cache(maxsize=2)
-def load_reader(model: Model, *, as_video: bool) -> Reader:
-    with _loading(model) as (name, where):
-        kind = transformers.AutoConfig.from_pretrained(name, **where).model_type
+def load_input_encoder(model: Model, *, as_video: bool) -> InputEncoder:
+    """Load the input encoder for a model's architecture."""
+    with _loading(model) as (name, hub_options):
+        kind = transformers.AutoConfig.from_pretrained(name, **hub_options).model_type
         if kind.startswith("qwen3_5"):
-            return Reader(qwen_processor(name, where, in_pairs=as_video), as_video)
+            return InputEncoder(qwen_processor(name, hub_options, in_pairs=as_video), as_video)
         if kind == "smolvlm":
-            return Reader(_smolvlm_processor(name, where, model.max_pixels), False)
-        return Reader(transformers.AutoProcessor.from_pretrained(name, **where), False)
+            return InputEncoder(_smolvlm_processor(name, hub_options, model.max_pixels), False)
+        return InputEncoder(transformers.AutoProcessor.from_pretrained(name, **hub_options), False)
 
 
 def load_hf_model(model: Model, *, dtype: object = None, trainable: bool = False) -> Any:
-    """One to train stays on the CPU, for accelerate to place."""
+    """Load a model with its adapter, if any. A trainable one stays on the CPU for accelerate."""
     on_gpu = torch.cuda.is_available()
-    with _loading(model) as (name, where):
+    with _loading(model) as (name, hub_options):
         hf_model = transformers.AutoModelForImageTextToText.from_pretrained(
             name,
             dtype=dtype or ("auto" if on_gpu else torch.float32),  # bfloat16 is slow on most CPUs.
             device_map="auto" if on_gpu and not trainable else None,
-            **where,
+            **hub_options,
         )
         if name == model.name:
             return hf_model
@@ -84,9 +85,9 @@ def load_hf_model(model: Model, *, dtype: object = None, trainable: bool = False
 
 
 def original_folder(model: Model) -> Path:
-    """Where its tokenizer and processor are."""
-    with _loading(model) as (name, where):
-        return Path(str(cached_file(name, "config.json", **where))).parent
+    """Return the folder that holds the model's tokenizer and processor files."""
+    with _loading(model) as (name, hub_options):
+        return Path(str(cached_file(name, "config.json", **hub_options))).parent
 
 
 @contextmanager
@@ -104,9 +105,9 @@ def _loading(model: Model) -> Iterator[tuple[str, dict[str, Any]]]:
         ) from error
 
 
-def _smolvlm_processor(name: str, where: dict[str, Any], max_pixels: int | None) -> Any:
+def _smolvlm_processor(name: str, hub_options: dict[str, Any], max_pixels: int | None) -> Any:
     # SmolVLM's own processor needs torchvision, for video. Its parent's does the same for images.
-    processor: Any = transformers.Idefics3Processor.from_pretrained(name, **where)
+    processor: Any = transformers.Idefics3Processor.from_pretrained(name, **hub_options)
     images = processor.image_processor
     side = min(images.max_image_size["longest_edge"], int((max_pixels or 2**24) ** 0.5))
     tiles = side // _SMOLVLM_TILE

@@ -1,4 +1,4 @@
-"""The `local` back end: a transformers model in this process."""
+"""The `local` backend: a transformers model in this process."""
 
 import asyncio
 import threading
@@ -13,34 +13,38 @@ import torch
 
 from flora_assets.config.schema import Model
 from flora_assets.inference.grammar import GrammarLogitsProcessor
-from flora_assets.inference.hf_model import load_hf_model, load_reader
+from flora_assets.inference.hf_model import load_hf_model, load_input_encoder
 from flora_assets.inference.request import Answer, RefusedError, Request, Sample
 from flora_assets.video.frame_plan import Jpegs
 
 
 @asynccontextmanager
-async def connect_local(model: Model) -> AsyncIterator["Local"]:
+async def connect_local(model: Model) -> AsyncIterator["LocalBackend"]:
+    """Yield a local backend, and stop its generation on exit."""
     stopping = threading.Event()
     with ThreadPoolExecutor(1) as thread:
         try:
-            yield Local(model, thread, stopping)
+            yield LocalBackend(model, thread, stopping)
         finally:
             stopping.set()
 
 
-class Local:
+class LocalBackend:
+    """Answers requests one at a time, in a worker thread."""
+
     def __init__(self, model: Model, thread: ThreadPoolExecutor, stopping: threading.Event) -> None:
         self._model, self._thread, self._stopping = model, thread, stopping
 
     async def answer(self, request: Request, jpegs: Jpegs) -> Answer:
+        """Generate the answer to a request."""
         return await asyncio.wrap_future(self._thread.submit(self._generate, request, jpegs))
 
     @torch.inference_mode()
     def _generate(self, request: Request, jpegs: Jpegs) -> Answer:
         weights = Model(**self._model.model_dump(include={"name", "revision", "base"}))
         hf_model, vocabulary = _load(weights)
-        reader = load_reader(self._model, as_video=request.is_sent_as_video(self._model))
-        prompt, inputs = reader.encode(request, jpegs)
+        encoder = load_input_encoder(self._model, as_video=request.is_sent_as_video(self._model))
+        prompt, inputs = encoder.encode(request, jpegs)
         inputs = inputs.to(hf_model.device, hf_model.dtype)
         prompt_tokens = inputs["input_ids"].shape[1]
         context = hf_model.config.get_text_config().max_position_embeddings
@@ -80,8 +84,8 @@ class Local:
 def _load(model: Model) -> tuple[Any, Any]:
     hf_model, tokenizer = (
         load_hf_model(model),
-        load_reader(model, as_video=False).processor.tokenizer,
+        load_input_encoder(model, as_video=False).processor.tokenizer,
     )
-    ends = hf_model.generation_config.eos_token_id
+    eos_token_ids = hf_model.generation_config.eos_token_id
     size = hf_model.config.get_text_config().vocab_size
-    return hf_model, llguidance.hf.from_tokenizer(tokenizer, size, ends)
+    return hf_model, llguidance.hf.from_tokenizer(tokenizer, size, eos_token_ids)

@@ -36,18 +36,22 @@ class _ImagesOnly(Qwen3VLProcessor):
         super().__init__(image_processor, tokenizer, chat_template=chat_template)  # type: ignore[no-untyped-call]
 
 
-def qwen_processor(name: str, where: dict[str, Any], *, in_pairs: bool) -> Any:
+def qwen_processor(name: str, hub_options: dict[str, Any], *, in_pairs: bool) -> Any:
+    """Load an image-only Qwen processor. With `in_pairs`, each image is two stacked frames."""
     images = (
-        _PairImageProcessor.from_pretrained(name, do_resize=False, **where)
+        _PairImageProcessor.from_pretrained(name, do_resize=False, **hub_options)
         if in_pairs
-        else Qwen2VLImageProcessorPil.from_pretrained(name, **where)
+        else Qwen2VLImageProcessorPil.from_pretrained(name, **hub_options)
     )
-    tokenizer = AutoTokenizer.from_pretrained(name, **where)
+    tokenizer = AutoTokenizer.from_pretrained(name, **hub_options)
     return _ImagesOnly(images, tokenizer, tokenizer.chat_template)
 
 
 def as_pairs(request: Request, jpegs: Jpegs) -> Iterator[str | Image.Image]:
-    """Each pair after its middle time, which is reckoned as `wire` has vLLM reckon it."""
+    """Yield the prompt's text and stacked frame pairs, each pair after its middle timestamp.
+
+    The timestamp is computed as vLLM computes it from what `wire` sends.
+    """
     clips = iter(jpegs)
     for part in request.parts:
         if isinstance(part, str):

@@ -31,56 +31,61 @@ class StepOutput:
 
 @dataclass(frozen=True)
 class Batch:
+    """A fixed group of one dataset's episodes, which is labeled as one Dagster partition."""
+
     lake: Lake
     batch_id: str
     dataset: Dataset
     members: list[Row]
-    """The arrivals of its episodes, less those that have since changed or left."""
+    """The `arrivals` rows of its episodes, except those since changed or removed."""
 
     @classmethod
     def load(cls, lake: Lake, batch_id: str) -> Self:
+        """Load a batch from the lake."""
         sealed = lake.read(ARRIVALS, batch_id=batch_id)
         if sealed.is_empty():
             raise FloraError(f"The lake at {lake.uri} has no batch {batch_id}.")
         name = sealed["dataset"][0]
         in_batch = pl.col("episode_id").is_in(sealed["episode_id"].to_list())
-        now = latest(lake.scan(ARRIVALS).filter(in_batch, dataset=name), "episode_id")
-        members = lake.collect(now.filter(batch_id=batch_id, removed=False).sort("episode_id"))
+        arrivals = latest(lake.scan(ARRIVALS).filter(in_batch, dataset=name), "episode_id")
+        members = lake.collect(arrivals.filter(batch_id=batch_id, removed=False).sort("episode_id"))
         return cls(lake, batch_id, load_datasets(lake)[name], members.to_dicts())
 
     @cached_property
     def recordings(self) -> list[Recording]:
-        """Its readable episodes."""
+        """The batch's readable episodes."""
         self.require("episodes")
         rows = self.lake.read(EPISODES, batch_id=self.batch_id, status="ok").to_dicts()
-        probed = {row["episode_id"]: row for row in rows}
+        episode_rows = {row["episode_id"]: row for row in rows}
         return [
-            stored_recording(member, probed[member["episode_id"]])
+            stored_recording(member, episode_rows[member["episode_id"]])
             for member in self.members
-            if member["episode_id"] in probed
+            if member["episode_id"] in episode_rows
         ]
 
     def require(self, step: str) -> str:
-        """The active version of a step that must have run."""
+        """Return the current version of a step, or raise if the step has not run."""
         done = latest(self.lake.scan(COMPLETIONS).filter(batch_id=self.batch_id, step=step), "step")
         for version in self.lake.collect(done)["label_version"]:
             return str(version)
         raise FloraError(f"Batch {self.batch_id} has no {step} yet: materialize them first.")
 
     def require_source(self) -> None:
-        """Before blaming episodes for their files: the whole source may be away."""
+        """Raise if the whole source is unreachable, so that no episode is marked as missing."""
         if not is_reachable(self.dataset.source.path):
             raise SourceError(f"{self.dataset.source.path} cannot be reached.")
 
     def write(
         self, table: Table, step: str, version: str, rows: list[Row], spec: LabelSpec | None = None
     ) -> StepOutput:
-        """Replace this version's rows, then mark the step finished, which makes them active."""
-        own = {"label_version": version} if "label_version" in table.columns else {}
-        frame = table.frame(row | own | {"batch_id": self.batch_id} for row in rows)
-        has_left = ~pl.col("episode_id").is_in([member["episode_id"] for member in self.members])
-        history = self.lake.read(table, has_left, batch_id=self.batch_id, **own)
-        self.lake.replace(table, pl.concat([frame, history]), self.batch_id, **own)
+        """Replace this version's rows, then mark the step finished, which makes them current."""
+        of_version = {"label_version": version} if "label_version" in table.columns else {}
+        frame = table.frame(row | of_version | {"batch_id": self.batch_id} for row in rows)
+        is_former_member = ~pl.col("episode_id").is_in(
+            [member["episode_id"] for member in self.members]
+        )
+        history = self.lake.read(table, is_former_member, batch_id=self.batch_id, **of_version)
+        self.lake.replace(table, pl.concat([frame, history]), self.batch_id, **of_version)
         earlier = self.lake.read(COMPLETIONS, batch_id=self.batch_id)["sequence"]
         completion = {
             "batch_id": self.batch_id,
@@ -99,31 +104,34 @@ class Batch:
 
 
 def find_recordings(lake: Lake, episode_ids: Collection[str]) -> list[tuple[str, Recording]]:
-    """The batch and recording of each of these episodes that is there and readable."""
+    """Return the batch id and recording of each of these episodes that is present and readable."""
     is_wanted = pl.col("episode_id").is_in(list(episode_ids))
     present = latest(lake.scan(ARRIVALS).filter(is_wanted), "episode_id").filter(removed=False)
     arrivals = lake.collect(present.sort("episode_id"))
     in_batches = pl.col("batch_id").is_in(arrivals["batch_id"].unique().to_list())
     rows = lake.read(EPISODES, in_batches, is_wanted, status="ok").to_dicts()
-    probed = {(row["batch_id"], row["episode_id"]): row for row in rows}
+    episode_rows = {(row["batch_id"], row["episode_id"]): row for row in rows}
     return [
         (arrival["batch_id"], stored_recording(arrival, row))
         for arrival in arrivals.to_dicts()
-        if (row := probed.get((arrival["batch_id"], arrival["episode_id"])))
+        if (row := episode_rows.get((arrival["batch_id"], arrival["episode_id"])))
     ]
 
 
 def stored_tracks(arrival: Row) -> tuple[Track, ...]:
+    """Return the tracks in an `arrivals` row."""
     return tuple(map(Track.from_row, arrival["tracks"]))
 
 
-def stored_recording(arrival: Row, probed: Row) -> Recording:
-    cameras = tuple(Camera(**camera) for camera in probed["cameras"])
-    clock = Clock.unpack(probed["clock"])
+def stored_recording(arrival: Row, episode: Row) -> Recording:
+    """Rebuild a recording from its `arrivals` row and its `episodes` row."""
+    cameras = tuple(Camera(**camera) for camera in episode["cameras"])
+    clock = Clock.unpack(episode["clock"])
     return Recording(arrival["episode_id"], arrival["task"], clock, cameras, stored_tracks(arrival))
 
 
 def episode_row(recording: Recording) -> Row:
+    """Return a recording's row for the `episodes` table."""
     return {
         "episode_id": recording.episode_id,
         "revision": recording.revision,

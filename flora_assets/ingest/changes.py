@@ -23,19 +23,24 @@ from flora_assets.sources.frames import read_recording
 from flora_assets.sources.listing import SourceListing
 from flora_assets.video.recording import Recording, Track
 
-Change = Literal["none", "new", "restated", "removed"]
-"""`restated`: the same video and task, with other files, times or metadata."""
+Change = Literal["none", "new", "metadata_changed", "removed"]
+"""How an episode changed.
+
+`metadata_changed` means the same video and task, with other files, times or metadata.
+"""
 
 
 @dataclass
 class SourceChanges:
+    """The differences between a source's listing and what the lake has recorded."""
+
     lake: Lake
     listing: SourceListing
     retry_failed: bool = False
     settle_s: float = 0
-    """An episode whose files changed more lately than this is left for another time."""
+    """An episode whose files changed within this many seconds is left for a later run."""
     episodes: dict[str, SourceEpisode] = field(init=False)
-    """By episode_id, in the source's order."""
+    """The listed episodes by id, in the source's order."""
 
     def __post_init__(self) -> None:
         self._name = str(self.listing.source.name)
@@ -46,7 +51,7 @@ class SourceChanges:
         self._inspected = {row[:3]: row[3:] for row in files.iter_rows()}
         self.listing.inspections = dict(self._inspected)
         self.episodes = {f"{self._name}/{e.key}": e for e in list_episodes(self.listing)}
-        self._probed: dict[str, dict[str, Row]] = {}
+        self._episode_rows: dict[str, dict[str, Row]] = {}
         self._hashed: dict[str, Recording | None] = {}
         self._listed_at = datetime.now(UTC)
         self._modified = {file.uri: file.modified for file in self.listing.files.values()}
@@ -57,20 +62,21 @@ class SourceChanges:
         return [e.key for e in self.episodes.values() if not e.tracks and not e.error]
 
     def is_another_dataset(self) -> bool:
-        """Whether the lake holds readable episodes under this name, and none of them is here."""
+        """Return whether the lake has readable episodes under this name, but none of these."""
         recordings = (self._recorded(arrival) for arrival in self._known.values())
         matches = (self._is_as_recorded(recording) for recording in recordings if recording)
         first = next(matches, True)
         return not (first or any(matches))
 
     def by_episode(self) -> dict[str, Change]:
+        """Return the change of each episode that has changed and whose files have settled."""
         ids = dict.fromkeys([*self.episodes, *self._known])
-        settled = (id_ for id_ in ids if self._quiet_s(id_) >= self.settle_s)
+        settled = (id_ for id_ in ids if self._seconds_unchanged(id_) >= self.settle_s)
         changes = {id_: self._change(id_, self._known.get(id_)) for id_ in settled}
         return {id_: change for id_, change in changes.items() if change != "none"}
 
     def ingest(self, limits: Batches, max_wait_s: float = 0) -> list[Row]:
-        """Record the changes. Whoever else runs at once, an episode lands in one batch."""
+        """Record the changes. Even with concurrent writers, an episode joins only one batch."""
         found = [
             (*key, *value)
             for key, value in self.listing.inspections.items()
@@ -79,7 +85,7 @@ class SourceChanges:
         self.lake.append(
             FILES, [dict(zip(FILES.columns, (self._name, *row), strict=True)) for row in found]
         )
-        changes = self.by_episode()  # Hashes now, to keep the race below short.
+        changes = self.by_episode()  # Hash up front, to keep the transaction below short.
 
         def arrivals(table: pl.LazyFrame) -> list[Row]:
             nonlocal changes
@@ -98,7 +104,7 @@ class SourceChanges:
         return self.lake.append_if_unchanged(ARRIVALS, arrivals)
 
     def hashed(self, episode_id: str) -> Recording | None:
-        """The episode as its files are now, or None if they cannot be read."""
+        """Read and hash the episode's current files. Return None if they cannot be read."""
         if episode_id not in self._hashed:
             episode = self.episodes[episode_id]
             try:
@@ -108,34 +114,34 @@ class SourceChanges:
         return self._hashed[episode_id]
 
     def current_recording(self, episode_id: str) -> Recording | None:
-        """Like `hashed`, but from the lake where that knows."""
+        """Return the lake's recording if the episode is unchanged, or else hash its files."""
         known = self._known.get(episode_id)
         unchanged = known and self._change(episode_id, known) == "none"
         return (self._recorded(known) if known and unchanged else None) or self.hashed(episode_id)
 
-    def _quiet_s(self, episode_id: str) -> float:
-        """Since its files last changed. The storage's clock may be ahead of this one."""
+    def _seconds_unchanged(self, episode_id: str) -> float:
+        """Return the seconds since its files changed. The storage's clock may be ahead of ours."""
         episode = self.episodes.get(episode_id) or SourceEpisode(episode_id)
         uris = [track.uri for track in episode.tracks] + [episode.damaged_uri or ""]
         times = filter(None, map(self._modified.get, uris))
         return min((abs(self._listed_at - time).total_seconds() for time in times), default=inf)
 
     def _catch_up(self, arrivals: pl.LazyFrame) -> bool:
-        """Returns whether the dataset has gained arrivals. The table only grows."""
-        own = arrivals.filter(dataset=self._name)
-        count = self.lake.collect(own.select(pl.len())).item()
+        """Read any new arrivals, and return whether there were some. The table is append-only."""
+        in_dataset = arrivals.filter(dataset=self._name)
+        count = self.lake.collect(in_dataset.select(pl.len())).item()
         if count == self._arrivals_read:
             return False
-        rows = self.lake.collect(latest(own, "episode_id")).to_dicts()
+        rows = self.lake.collect(latest(in_dataset, "episode_id")).to_dicts()
         self._known, self._arrivals_read = {row["episode_id"]: row for row in rows}, count
         return True
 
     def _change(self, episode_id: str, known: Row | None) -> Change:
         episode = self.episodes.get(episode_id)
-        is_there = episode is not None and bool(episode.tracks or episode.error)
+        is_present = episode is not None and bool(episode.tracks or episode.error)
         if known is None or known["removed"]:
-            return "new" if is_there else "none"
-        if episode is None or not is_there:
+            return "new" if is_present else "none"
+        if episode is None or not is_present:
             return "removed"
         if episode.error:  # Metadata that is being rewritten says nothing about the video.
             return "none"
@@ -143,29 +149,33 @@ class SourceChanges:
             return "new"
         if episode.tracks != stored_tracks(known):
             return self._change_of_files(episode, known)
-        if self.retry_failed and self._probe_of(known) and not self._recorded(known):
+        if self.retry_failed and self._episode_row(known) and not self._recorded(known):
             return "new" if self.hashed(episode_id) else "none"
-        described = _description(episode)
-        return "none" if all(known[key] == described[key] for key in described) else "restated"
+        columns = _metadata_columns(episode)
+        return "none" if all(known[key] == columns[key] for key in columns) else "metadata_changed"
 
     def _change_of_files(self, episode: SourceEpisode, known: Row) -> Change:
-        if self._probe_of(known) is None:
-            # Its batch has yet to read it, and will find the files as they are then.
-            same_places = _places(episode.tracks) == _places(stored_tracks(known))
-            return "none" if same_places else "new"
+        if self._episode_row(known) is None:
+            # Its batch has not read it yet, and will read the files as they are by then.
+            same_locations = _locations(episode.tracks) == _locations(stored_tracks(known))
+            return "none" if same_locations else "new"
         recorded = self._recorded(known)
-        return "restated" if recorded and self._is_as_recorded(recorded) else "new"
+        return "metadata_changed" if recorded and self._is_as_recorded(recorded) else "new"
 
-    def _probe_of(self, arrival: Row) -> Row | None:
+    def _episode_row(self, arrival: Row) -> Row | None:
         batch = arrival["batch_id"]
-        if batch not in self._probed:
+        if batch not in self._episode_rows:
             rows = self.lake.read(EPISODES, batch_id=batch).to_dicts()
-            self._probed[batch] = {row["episode_id"]: row for row in rows}
-        return self._probed[batch].get(arrival["episode_id"])
+            self._episode_rows[batch] = {row["episode_id"]: row for row in rows}
+        return self._episode_rows[batch].get(arrival["episode_id"])
 
     def _recorded(self, arrival: Row) -> Recording | None:
-        probed = self._probe_of(arrival)
-        return stored_recording(arrival, probed) if probed and probed["status"] == "ok" else None
+        episode_row = self._episode_row(arrival)
+        return (
+            stored_recording(arrival, episode_row)
+            if episode_row and episode_row["status"] == "ok"
+            else None
+        )
 
     def _is_as_recorded(self, recorded: Recording) -> bool:
         episode = self.episodes.get(recorded.episode_id)
@@ -187,7 +197,9 @@ class SourceChanges:
             batch.append(episode_id)
             hours += length
         is_full = len(batch) >= limits.max_episodes or hours >= limits.max_hours
-        if is_full or any(self._quiet_s(id_) >= self.settle_s + max_wait_s for id_ in batch):
+        if is_full or any(
+            self._seconds_unchanged(id_) >= self.settle_s + max_wait_s for id_ in batch
+        ):
             yield batch
 
     def _arrival(self, episode_id: str, change: Change, batch: str | None) -> Row:
@@ -203,16 +215,16 @@ class SourceChanges:
         if change == "removed":
             return row
         episode = self.episodes[episode_id]
-        return row | _description(episode) | {"tracks": [t.to_row() for t in episode.tracks]}
+        return row | _metadata_columns(episode) | {"tracks": [t.to_row() for t in episode.tracks]}
 
 
 def batch_id(dataset: str, number: int) -> str:
-    """Safe as a folder name and a partition key, on any file system."""
+    """Return a batch id that is safe as a partition key, and as a folder name on any system."""
     slug = re.sub(r"[^a-z0-9_-]+", "-", dataset.lower())[:40]
     return f"{slug if slug == dataset else f'{slug}-' + digest(dataset, length=6)}-{number:05d}"
 
 
-def _description(episode: SourceEpisode) -> Row:
+def _metadata_columns(episode: SourceEpisode) -> Row:
     return {
         "task": episode.task,
         "embodiment": episode.embodiment,
@@ -222,5 +234,5 @@ def _description(episode: SourceEpisode) -> Row:
     }
 
 
-def _places(tracks: tuple[Track, ...]) -> list[object]:
+def _locations(tracks: tuple[Track, ...]) -> list[object]:
     return [(t.uri, t.role, t.start_s, t.end_s, t.selector, t.fps) for t in tracks]

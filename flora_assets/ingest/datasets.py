@@ -1,4 +1,4 @@
-"""What the lake remembers of a dataset, so that every later run labels it as the first did."""
+"""A dataset's stored settings, so that every later run labels it as the first did."""
 
 from datetime import UTC, datetime
 
@@ -16,25 +16,29 @@ from flora_assets.lake.tables import DATASETS
 
 
 class Dataset(BaseModel):
+    """A source, with the settings that the lake stores for labeling and curating it."""
+
     model_config = ConfigDict(frozen=True)
 
     source: Source
     specs: dict[str, LabelSpec]
-    """By step, whether it was asked for or not: the UI can materialize any asset."""
+    """The spec of every step, requested or not, since the UI can materialize any asset."""
     steps: tuple[str, ...]
-    """Those that have been asked for, and that backfills keep complete."""
+    """The steps that have been requested, which backfills keep complete."""
     checks: CheckSettings = CheckSettings()
     taxonomy: Taxonomy = Taxonomy()
     paused: bool = False
-    """A spending cap stopped it. Nothing labels it by itself until someone asks again."""
+    """Whether a spending cap stopped it. It is not labeled again until someone requests that."""
 
     @property
     def name(self) -> str:
+        """The dataset's name, which is its source's name."""
         assert self.source.name is not None
         return self.source.name
 
 
 def load_datasets(lake: Lake) -> dict[str, Dataset]:
+    """Return each dataset's latest settings, by name."""
     rows = lake.collect(latest(lake.scan(DATASETS), "dataset").sort("dataset"))
     return {
         row["dataset"]: Dataset.model_validate_json(row["settings"], context=STORED)
@@ -43,13 +47,14 @@ def load_datasets(lake: Lake) -> dict[str, Dataset]:
 
 
 def save_dataset(lake: Lake, dataset: Dataset) -> None:
+    """Store a dataset's settings, unless they equal the latest stored ones."""
     settings = dataset.model_dump_json(exclude_defaults=True)
 
-    def unless_known(rows: pl.LazyFrame) -> list[Row]:
+    def rows_if_changed(rows: pl.LazyFrame) -> list[Row]:
         known = latest(rows.filter(dataset=dataset.name), "dataset").collect()
         if settings in known["settings"]:
             return []
         row = {"dataset": dataset.name, "source_uri": dataset.source.path, "settings": settings}
         return [row | {"sequence": known["sequence"].sum() + 1, "written_at": datetime.now(UTC)}]
 
-    lake.append_if_unchanged(DATASETS, unless_known)
+    lake.append_if_unchanged(DATASETS, rows_if_changed)

@@ -17,20 +17,20 @@ def read_episodes(batch: Batch, run: RunContext) -> StepOutput:
     progress, coordinator = run.progress, run.coordinator
     # An episode keeps the revision that its labels were made from; a change is a new arrival.
     stored = batch.lake.read(EPISODES, batch_id=batch.batch_id).to_dicts()
-    read = {row["episode_id"]: row for row in stored}
-    unread = [member for member in batch.members if member["episode_id"] not in read]
+    by_id = {row["episode_id"]: row for row in stored}
+    unread = [member for member in batch.members if member["episode_id"] not in by_id]
     progress.begin("episodes", len(unread))
     # One batch at a time, with every core, so that the first reaches its model soon.
     with coordinator.lock({"episodes"}), ThreadPoolExecutor(DECODERS) as threads:
         for member, row in zip(unread, threads.map(_read, unread), strict=True):
             coordinator.raise_if_cancelled()
-            read[member["episode_id"]] = row
+            by_id[member["episode_id"]] = row
             if row["status"] == "missing":
                 batch.require_source()
             if mismatch := _length_mismatch(member, row):
                 progress.warn(mismatch)
             progress.episode_done()
-    rows = [read[member["episode_id"]] for member in batch.members]
+    rows = [by_id[member["episode_id"]] for member in batch.members]
     return batch.write(EPISODES, "episodes", EPISODES_VERSION, rows)
 
 
@@ -45,11 +45,11 @@ def _read(arrival: Row) -> Row:
         return {"episode_id": arrival["episode_id"], "status": error.status, "error": str(error)}
 
 
-def _length_mismatch(arrival: Row, probed: Row) -> str | None:
-    declared = arrival["tracks"][0]["declared_s"] if probed["status"] == "ok" else None
-    if not declared or abs(declared - probed["duration_s"]) <= max(0.25, 0.05 * declared):
+def _length_mismatch(arrival: Row, row: Row) -> str | None:
+    declared = arrival["tracks"][0]["declared_s"] if row["status"] == "ok" else None
+    if not declared or abs(declared - row["duration_s"]) <= max(0.25, 0.05 * declared):
         return None
     return (
         f"{arrival['episode_id']}: its stated length is {declared:.2f} s but its video lasts "
-        f"{probed['duration_s']:.2f} s; using the video's"
+        f"{row['duration_s']:.2f} s; using the video's"
     )

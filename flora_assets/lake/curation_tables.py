@@ -12,7 +12,7 @@ DERIVED_STEPS = ("skills", "clips")
 
 _ACTION = {
     "episode_id": (TEXT, "`<dataset>/<key>`."),
-    "segment_id": (TEXT, "The action."),
+    "segment_id": (TEXT, "The action's id."),
 }
 _SKILL = {
     "skill": (TEXT, "The taxonomy's name for the caption's verb, or `unmapped`."),
@@ -20,7 +20,10 @@ _SKILL = {
     "hand": (TEXT, "`left`, `right` or `both`. Null where the caption does not say."),
 }
 _DERIVED = {
-    "labels_sequence": (INTEGER, "The batch's last completion of a label at the time."),
+    "labels_sequence": (
+        INTEGER,
+        "The `sequence` of the batch's latest label completion when written.",
+    ),
     "batch_id": (TEXT, "The batch, which is also the Dagster partition."),
 }
 _CAPTION = {"caption": (TEXT, "One imperative line.")}
@@ -28,7 +31,13 @@ _CAPTION = {"caption": (TEXT, "One imperative line.")}
 SKILLS = Table(
     "skills",
     "A caption as a canonical skill, object and hand.",
-    {**_ACTION, **_CAPTION, "verb": (TEXT, "As the caption has it."), **_SKILL, **_DERIVED},
+    {
+        **_ACTION,
+        **_CAPTION,
+        "verb": (TEXT, "The verb as written in the caption."),
+        **_SKILL,
+        **_DERIVED,
+    },
 )
 SKILL_COVERAGE = Table(
     "skill_coverage",
@@ -36,10 +45,10 @@ SKILL_COVERAGE = Table(
     {
         "skill": _SKILL["skill"],
         "embodiment": (TEXT, "The robot, or kind of demonstrator."),
-        "quality": (TEXT, "The clips' worst: `normal`, `suboptimal`, `failure` or `unknown`."),
-        "clips": (INTEGER, "How many."),
-        "hours": (REAL, "Their length."),
-        "held_hours": (REAL, "Of that, what has not passed its checks."),
+        "quality": (TEXT, "Each clip's worst: `normal`, `suboptimal`, `failure` or `unknown`."),
+        "clips": (INTEGER, "The number of clips."),
+        "hours": (REAL, "The total length of the clips."),
+        "held_hours": (REAL, "The part of `hours` that has not passed its checks."),
     },
     partition=None,
 )
@@ -48,15 +57,15 @@ MIXTURES = Table(
     "A version of a manifest: how it was made. It is written after its rows, and never changes.",
     {
         "manifest": (TEXT, "The recipe's name."),
-        "version": (INTEGER, "Counts the name's rows."),
-        "manifest_id": (TEXT, "A hash of the recipe and the rows."),
-        "recipe": (TEXT, "JSON."),
+        "version": (INTEGER, "The version number, counted per manifest name."),
+        "manifest_id": (TEXT, "A hash of the manifest's recipe and rows."),
+        "recipe": (TEXT, "JSON: the recipe."),
         "table_versions": (TEXT, "JSON: the Delta version of each table, which is pinned."),
         "funnel": (TEXT, "JSON: the clips and hours that each condition removed."),
         "shares": (TEXT, "JSON: each skill's and cell's share of the hours, before and after."),
-        "clips": (INTEGER, "Its rows."),
-        "hours": (REAL, "Their length, unweighted."),
-        "created_at": (TIMESTAMP, "When."),
+        "clips": (INTEGER, "The number of clips in the manifest."),
+        "hours": (REAL, "The total length of the clips, unweighted."),
+        "created_at": (TIMESTAMP, "When it was published."),
     },
     partition=None,
 )
@@ -74,11 +83,14 @@ TRAINING_MANIFESTS = Table(
         "embodiment": (TEXT, "The robot, or kind of demonstrator."),
         "task": (TEXT, "The episode's instruction."),
         "source_uri": (TEXT, "The main camera's file."),
-        "source_start_s": (REAL, "Where the clip begins in that file, which may be packed."),
-        "source_end_s": (REAL, "Where it ends."),
+        "source_start_s": (
+            REAL,
+            "Where the clip begins in that file, which may hold many episodes.",
+        ),
+        "source_end_s": (REAL, "Where the clip ends in that file."),
         "tracks": (pl.List(TRACK), "Where each camera's frames are."),
         "revision": (TEXT, "A hash of the episode's video."),
-        "manifest_id": (TEXT, "The manifest."),
+        "manifest_id": (TEXT, "A hash of the manifest's recipe and rows."),
     },
     partition="manifest_id",
 )
@@ -86,8 +98,11 @@ TRAINING_MANIFESTS = Table(
 _CLIP_FLAGS = {
     "is_uncertain": (BOOLEAN, "An end is open, or it meets an unresolved seam."),
     "is_reviewed": (BOOLEAN, "A person has accepted or corrected its interval and caption."),
-    "by_tiny_model": (BOOLEAN, "One of its labels only proves the installation."),
-    "status": (TEXT, "The caption's, or `no_caption`."),
+    "by_tiny_model": (
+        BOOLEAN,
+        "A label came from the tiny model, which only tests the installation.",
+    ),
+    "status": (TEXT, "The caption's status, or `no_caption`."),
     **_DERIVED,
 }
 # The `clips` view adds these from `episodes`.

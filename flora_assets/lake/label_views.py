@@ -6,9 +6,9 @@ LABEL_ROWS_DESCRIPTION = "A row of any label, reduced to its status."
 
 
 def outdated_labels_sql() -> str:
-    """Define `outdated_labels`: labels whose inputs were made again after them, by batch.
+    """Define `outdated_labels`: per batch, the labels whose inputs were rewritten after them.
 
-    A label of actions is not among them. It keeps its rows for the actions that are still there.
+    Per-action labels are never outdated: they keep their rows for the actions that still exist.
     """
     parts = ["SELECT NULL::VARCHAR AS batch_id, NULL::VARCHAR AS label WHERE false"]
     parts += [

@@ -19,7 +19,7 @@ def tidy(lake: Lake, table: Table, retention_hours: int = RETENTION_HOURS) -> di
         return {}
     merged = 0
     with lake.storage_errors():
-        with suppress(CommitFailedError):  # A writer was first; next time will do.
+        with suppress(CommitFailedError):  # A writer won the race; compact next time.
             merged = delta.optimize.compact()["numFilesRemoved"]
         deleted = delta.vacuum(
             retention_hours,

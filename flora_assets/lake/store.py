@@ -27,7 +27,7 @@ from flora_assets.lake.tables import DATASETS
 from flora_assets.storage import is_remote, to_uri
 
 Rows: TypeAlias = pl.DataFrame | Callable[[], pa.RecordBatchReader]
-"""A frame, or what opens a stream of more rows than fit in memory."""
+"""A data frame, or a function that opens a stream of rows too large for memory."""
 
 FORMAT_VERSION = 2
 _FORMAT_PROPERTY = "flora.formatVersion"
@@ -49,6 +49,8 @@ _retry_conflicts = retry(
 
 
 class Lake:
+    """A folder or bucket prefix that holds Flora's Delta tables."""
+
     def __init__(self, location: str | Path) -> None:
         self.uri = to_uri(str(location))
         if not is_remote(self.uri) and re.search(r"[\[\]|^]|%[0-9A-Fa-f]{2}", self.uri):
@@ -61,7 +63,7 @@ class Lake:
 
     @classmethod
     def open(cls, location: str | Path, *, to_write: bool = False) -> Self:
-        """To write, an older lake first gains the tables that it lacks."""
+        """Open an existing lake. With `to_write`, first create any tables that it lacks."""
         lake = cls(location)
         if not lake.exists():
             raise FloraError(
@@ -71,7 +73,7 @@ class Lake:
 
     @classmethod
     def create(cls, location: str | Path) -> Self:
-        """Open the lake, making whichever of its tables are not there yet."""
+        """Open the lake, creating it and any missing tables."""
         lake = cls(location)
         with lake.storage_errors():
             for table in [table for table in all_tables() if lake.delta(table) is None]:
@@ -79,21 +81,23 @@ class Lake:
         return lake
 
     def exists(self) -> bool:
+        """Return whether there is a lake at this location."""
         return self.delta(DATASETS) is not None
 
     def versions(self) -> dict[str, int]:
+        """Return each existing table's Delta version, by name."""
         return {
             table.name: delta.version() for table in all_tables() if (delta := self.delta(table))
         }
 
     def at(self, versions: Mapping[str, int]) -> Self:
-        """To read the lake as it was. A table that is not named is empty."""
+        """Return the lake as of these table versions. A table that is not named is empty."""
         past = copy(self)
         past._versions = versions
         return past
 
     def delta(self, table: Table) -> DeltaTable | None:
-        """None until a writer has made it."""
+        """Return the Delta table, or None if it has not been created yet."""
         at = None if self._versions is None else self._versions.get(table.name)
         if at is None and self._versions is not None:
             return None
@@ -115,16 +119,20 @@ class Lake:
         return delta
 
     def scan(self, table: Table) -> pl.LazyFrame:
+        """Return a lazy scan of a table. A missing table is empty, and a missing column is null."""
         return self._scan(table, self.delta(table))
 
     def read(self, table: Table, *predicates: pl.Expr, **equal_to: str) -> pl.DataFrame:
+        """Return the rows of a table that match these predicates and column values."""
         return self.collect(self.scan(table).filter(pl.lit(True), *predicates, **equal_to))
 
     def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
+        """Run a lazy query, reporting storage errors as `FloraError`."""
         with self.storage_errors():
             return query.collect()
 
     def append(self, table: Table, rows: list[Row]) -> None:
+        """Append rows to a table."""
         if rows:
             with self.storage_errors():
                 self._write(table, table.frame(rows), mode="append")
@@ -138,19 +146,23 @@ class Lake:
             self._write(table, frame, mode="overwrite", predicate=predicate)
 
     def overwrite(self, table: Table, frame: pl.DataFrame) -> None:
+        """Replace all rows of an unpartitioned table."""
         assert table.partition is None, "other writers' partitions would be lost"
         with self.storage_errors():
             self._write(table, frame, mode="overwrite")
 
     def append_if_unchanged(
-        self, table: Table, decision: Callable[[pl.LazyFrame], list[Row]]
+        self, table: Table, make_rows: Callable[[pl.LazyFrame], list[Row]]
     ) -> list[Row]:
-        """Append what `decision` makes of the table, deciding again if another writer gets in."""
+        """Append the rows that `make_rows` derives from the table, and return them.
+
+        If another writer commits in between, `make_rows` is called again on the new table.
+        """
 
         @_retry_conflicts
         def attempt() -> list[Row]:
             snapshot = self.delta(table)
-            rows = decision(self._scan(table, snapshot))
+            rows = make_rows(self._scan(table, snapshot))
             if rows:
                 if snapshot is None or _is_older(snapshot):
                     self._upgraded(table)
@@ -188,17 +200,17 @@ class Lake:
 
     # Compaction may have rewritten the files that an overwrite set out to replace.
     @_retry_conflicts
-    def _write(self, table: Table, frame: Rows, **how: Any) -> None:
+    def _write(self, table: Table, frame: Rows, **options: Any) -> None:
         delta = self._upgraded(table)
         write_deltalake(
             delta,
             frame if isinstance(frame, pl.DataFrame) else frame(),
             schema_mode=_schema_mode(table, delta),
             commit_properties=CommitProperties(max_commit_retries=_COMMIT_RETRIES),
-            **how,
+            **options,
         )
 
-    # Racing first creates fail even with mode="ignore".
+    # Concurrent first creations fail, even with mode="ignore".
     @retry(
         retry=retry_if_exception_type(DeltaError),
         wait=wait_random(0, 0.3),
@@ -226,6 +238,7 @@ class Lake:
 
     @contextmanager
     def storage_errors(self) -> Iterator[None]:
+        """Turn Delta and OS errors raised in the block into a `FloraError`."""
         try:
             yield
         except (DeltaError, OSError) as error:
@@ -250,5 +263,5 @@ def _schema_mode(table: Table, delta: DeltaTable) -> Literal["merge"] | None:
 
 
 def latest(rows: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
-    """Of an append-only table, the row that holds for each key."""
+    """Return the current row for each key of an append-only table."""
     return rows.sort("sequence", "written_at").unique(keys, keep="last", maintain_order=True)

@@ -16,19 +16,23 @@ TIMESTAMP = pl.Datetime("us", "UTC")
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """The declaration of a lake table: its name, description and columns."""
+
     name: str
     description: str
     columns: Columns
     partition: str | None = "batch_id"
-    """The column by which writers of different parts never conflict."""
+    """The partition column. Writers of different partitions never conflict."""
     own_columns: tuple[str, ...] = ()
     """For a label's table: its columns other than those that every label has."""
 
     @property
     def schema(self) -> pl.Schema:
+        """The columns' Polars schema."""
         return pl.Schema({name: dtype for name, (dtype, _) in self.columns.items()})
 
     def frame(self, rows: Iterable[Row]) -> pl.DataFrame:
+        """Return rows as a data frame with this schema. An undeclared column raises `KeyError`."""
         rows = list(rows)
         if undeclared := {name for row in rows for name in row} - set(self.columns):
             raise KeyError(f"{self.name} has no column {sorted(undeclared)}")

@@ -10,7 +10,7 @@ _BATCH = {"batch_id": (TEXT, "The batch, which is also the Dagster partition.")}
 _REVISION = {"revision": (TEXT, "A hash of the episode's video.")}
 INTERVAL = {
     "start_s": (REAL, "Seconds on the episode's clock."),
-    "end_s": (REAL, "The end, excluded."),
+    "end_s": (REAL, "The end of the interval, exclusive."),
 }
 _STATUS = {
     "status": (TEXT, "`ok`, or a short reason such as `parse_failed`."),
@@ -41,13 +41,13 @@ _CAMERA = pl.Struct(
 
 DATASETS = Table(
     "datasets",
-    "A dataset's source and resolved settings. The row with the highest sequence holds.",
+    "A dataset's source and resolved settings. The row with the highest sequence is current.",
     {
         **_DATASET,
-        "sequence": (INTEGER, "Counts the dataset's rows."),
-        "source_uri": (TEXT, "Where it is read from."),
+        "sequence": (INTEGER, "The row's number, counted per dataset."),
+        "source_uri": (TEXT, "Where the dataset is read from."),
         "settings": (TEXT, "JSON: the source, and each label's model, prompt and options."),
-        "written_at": (TIMESTAMP, "When."),
+        "written_at": (TIMESTAMP, "When the row was written."),
     },
     partition=None,
 )
@@ -57,20 +57,20 @@ FILES = Table(
     {
         **_DATASET,
         "uri": (TEXT, "The file."),
-        "stamp": (TEXT, "Its size, and its modification time or ETag."),
-        "reader": (TEXT, "What looked into it."),
-        "contents": (TEXT, "JSON, in the reader's own terms."),
-        "error": (TEXT, "Why it cannot be read."),
+        "stamp": (TEXT, "The file's size, and its modification time or ETag."),
+        "reader": (TEXT, "The reader that inspected the file."),
+        "contents": (TEXT, "JSON: what the reader found, in its own format."),
+        "error": (TEXT, "Why the file cannot be read."),
     },
     partition=None,
 )
 ARRIVALS = Table(
     "arrivals",
-    "An episode that appeared, changed, moved or left. Its row with the highest sequence holds.",
+    "An episode that appeared, changed, moved or left. Its highest sequence is current.",
     {
         **_EPISODE,
         **_DATASET,
-        "sequence": (INTEGER, "Counts the episode's rows."),
+        "sequence": (INTEGER, "The row's number, counted per episode."),
         **_BATCH,
         "removed": (BOOLEAN, "The episode has left its source."),
         "task": (TEXT, "The instruction, if it has one."),
@@ -79,13 +79,13 @@ ARRIVALS = Table(
         "metadata": (TEXT, "JSON: whatever else the source says, such as policy or operator."),
         "tracks": (pl.List(TRACK), "Where each camera's frames are, the main camera first."),
         "error": (TEXT, "Why the source's metadata about it cannot be read."),
-        "written_at": (TIMESTAMP, "When."),
+        "written_at": (TIMESTAMP, "When the row was written."),
     },
     partition=None,
 )
 COMPLETIONS = Table(
     "completions",
-    "A finished step of a batch, written after its rows. A step's highest sequence is active.",
+    "A finished step of a batch, written after its rows. A step's highest sequence is current.",
     {
         **_BATCH,
         **_DATASET,
@@ -93,23 +93,23 @@ COMPLETIONS = Table(
             TEXT,
             "`episodes`, `windows`, `skills`, `clips`, a label, or `<label>:<variant>`.",
         ),
-        "sequence": (INTEGER, "Counts the batch's rows."),
+        "sequence": (INTEGER, "The row's number, counted per batch."),
         **_VERSION,
         **_MODEL,
         "failures": (INTEGER, "Rows that `--retry-failed` would try again."),
         "settings": (TEXT, "JSON: the model, prompt and options behind the version."),
-        "written_at": (TIMESTAMP, "When."),
+        "written_at": (TIMESTAMP, "When the row was written."),
     },
     partition=None,
 )
 EPISODES = Table(
     "episodes",
-    "An episode's video as it really is: its content hash, clock and cameras.",
+    "An episode's video as read from its files: its content hash, clock and cameras.",
     {
         **_EPISODE,
         **_REVISION,
         "duration_s": (REAL, "From the first frame to one frame period past the last."),
-        "fps": (REAL, "Frames over duration, for the main camera."),
+        "fps": (REAL, "The main camera's frame count divided by the duration."),
         "cameras": (pl.List(_CAMERA), "Each camera's role, hash, upright size and health."),
         "clock": (pl.Binary(), "The main camera's frame periods: zlib over int64 microseconds."),
         **_STATUS,
@@ -125,7 +125,7 @@ WINDOWS = Table(
         **INTERVAL,
         "origin_s": (REAL, "Where the window begins, which may be before the episode does."),
         "core_start_s": (REAL, "The start of the part whose answer is kept."),
-        "core_end_s": (REAL, "Its end."),
+        "core_end_s": (REAL, "The end of that part."),
         **_VERSION,
         **_REVISION,
         **_BATCH,
@@ -133,22 +133,22 @@ WINDOWS = Table(
 )
 MODEL_CALLS = Table(
     "model_calls",
-    "A request and its answer. Labels are rebuilt from these, and the table only grows.",
+    "A request and its answer. Labels are rebuilt from these, and the table is append-only.",
     {
         **_EPISODE,
         "role": (TEXT, "`segmenter`, `captioner` or `rewarder`."),
         "kind": (TEXT, "The label, or `seam` for a window that refines one."),
         **INTERVAL,
         "model": _MODEL["model"],
-        "attempt": (INTEGER, "From 1."),
+        "attempt": (INTEGER, "The attempt's number, from 1."),
         **_STATUS,
         "raw_answer": (TEXT, "The first sample's text."),
         "samples": (TEXT, "JSON: every sample's text, reasoning and log-probabilities."),
-        "prompt_tokens": (INTEGER, "As the model counted them."),
-        "completion_tokens": (INTEGER, "Over all samples."),
+        "prompt_tokens": (INTEGER, "The prompt's tokens, as the model counted them."),
+        "completion_tokens": (INTEGER, "The generated tokens, summed over all samples."),
         "cost": (REAL, "Tokens at the configured prices. Null without prices."),
         "latency_s": (REAL, "From sending to the answer, waits and resends included."),
-        "request_key": (TEXT, "A hash of all that shapes the answer, but for the attempt."),
+        "request_key": (TEXT, "A hash of everything that affects the answer, except the attempt."),
         "called_at": (TIMESTAMP, "When the answer came."),
         **_REVISION,
         **_BATCH,
@@ -158,9 +158,9 @@ PINS = Table(
     "pins",
     "A version of a table that something published has read. Vacuuming keeps its files.",
     {
-        "holder": (TEXT, "What needs it, such as a manifest."),
+        "holder": (TEXT, "What needs the version, such as a manifest."),
         "table_name": (TEXT, "The table."),
-        "version": (INTEGER, "Its Delta version."),
+        "version": (INTEGER, "The table's Delta version."),
     },
     partition=None,
 )

@@ -34,7 +34,7 @@ def connect(lake: Lake | str | Path) -> duckdb.DuckDBPyConnection:
 
 
 def view_descriptions() -> dict[str, str]:
-    """Return what a row of each view is."""
+    """Return each view's description, by name."""
     episodes, *later = map(_described_views, _view_files())
     labels = {label.table.name: label.table.description for label in LABELS.values()}
     described = episodes | labels | {"label_rows": LABEL_ROWS_DESCRIPTION}

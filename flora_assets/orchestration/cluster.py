@@ -42,12 +42,12 @@ def _gpu_pod(gpus: int, pods: GpuPods) -> dict[str, Any]:
 
 @dg.configured(k8s_job_executor, config_schema={})
 def job_per_op(_: object) -> dict[str, Any]:
-    """flora.toml is read as each run starts."""
+    """Configure the Kubernetes executor. flora.toml is read each time a run starts."""
     settings = current_settings()
     roles = {op: LABELS[labels[0]].role for op, labels in labels_by_op().items()}
     models = {op: settings.model(role) for op, role in roles.items() if role}
     return {
-        "service_account_name": "flora",  # A step has no business creating Jobs.
+        "service_account_name": "flora",  # This account may not create Jobs.
         "per_step_k8s_config": {
             op: _gpu_pod(model.gpus, settings.gpu_pods)
             for op, model in models.items()

@@ -1,4 +1,4 @@
-"""Checking a batch's labels, and knowing which batches are due."""
+"""Running the checks on a batch's labels, and finding the batches that need checking."""
 
 import json
 from dataclasses import asdict
@@ -24,12 +24,13 @@ from flora_assets.registry import LABELS
 
 
 def checks_version(lake: Lake, dataset: Dataset) -> str:
+    """Return a hash of a dataset's check thresholds and pinned baseline."""
     thresholds = dataset.checks.model_dump(mode="json", exclude_defaults=True)
     return digest(thresholds, pinned(lake, dataset.name), length=16)
 
 
 def unchecked(lake: Lake, dataset: Dataset) -> dict[str, str]:
-    """The batches whose labels or thresholds have changed, each with a key for that change."""
+    """Return the batches whose labels or thresholds changed, each with a key for that change."""
     version = checks_version(lake, dataset)
     results = lake.scan(CHECK_RESULTS).filter(dataset=dataset.name).sort("checked_at")
     results = results.select("batch_id", "labels_sequence", "checks_version")
@@ -42,7 +43,7 @@ def unchecked(lake: Lake, dataset: Dataset) -> dict[str, str]:
 
 
 def current_results(batch: Batch) -> list[Row]:
-    """The kept results, unless the batch is due."""
+    """Return the stored check results, or run the checks again if those are out of date."""
     if batch.batch_id in unchecked(batch.lake, batch.dataset):
         return check_batch(batch)
     results = batch.lake.read(CHECK_RESULTS, batch_id=batch.batch_id)
@@ -50,31 +51,31 @@ def current_results(batch: Batch) -> list[Row]:
 
 
 def check_batch(batch: Batch) -> list[Row]:
-    """Run every check, and keep the results."""
+    """Run every check, and store the results."""
     lake, now = batch.lake, datetime.now(UTC)
-    active = current_labels(batch)
-    labels, done = active.labels, active.completions
+    current = current_labels(batch)
+    labels, completions = current.labels, current.completions
     shared = {
         "dataset": batch.dataset.name,
         "batch_id": batch.batch_id,
         "episodes": labels.episodes.height,
-        "labels_sequence": active.sequence,
+        "labels_sequence": current.sequence,
         "checks_version": checks_version(lake, batch.dataset),
         "checked_at": now,
     }
     rows = []
     for check in all_checks():
-        read = [step for label in check.reads for step in done[label]]
-        subject = digest([step["label_version"] for step in read], length=16)
-        finding, shares = _run(batch, check, labels, subject, {step["model"] for step in read})
+        steps_read = [step for label in check.reads for step in completions[label]]
+        subject = digest([step["label_version"] for step in steps_read], length=16)
+        result, shares = _run(batch, check, labels, subject, {step["model"] for step in steps_read})
         row = {"asset": check.asset, "check_name": check.name, "subject": subject}
         row |= {
             "level": "warn" if check.name in batch.dataset.checks.warn else "error",
-            "details": json.dumps(finding.details, default=float),
+            "details": json.dumps(result.details, default=float),
             "profile": json.dumps(shares),
             "result_id": digest(batch.batch_id, row, now.isoformat(), length=16),
         }
-        rows.append(asdict(finding) | shared | row)
+        rows.append(asdict(result) | shared | row)
     lake.append(CHECK_RESULTS, rows)
     return rows
 
@@ -107,6 +108,7 @@ def run_suite(check: Check, labels: BatchLabels, limits: CheckSettings) -> Check
 
 
 def nothing_to_check(check: Check, labels: BatchLabels) -> str | None:
+    """Return the reason why a check does not apply to these labels, or None if it does."""
     if labels.episodes.is_empty():
         return "the batch has no readable episode"
     for label in check.reads:

@@ -1,4 +1,4 @@
-"""What follows a batch's labels and asks no model: its skills, its clips and its checks."""
+"""The steps after labeling, which need no model: a batch's skills, clips and checks."""
 
 from dataclasses import dataclass
 
@@ -20,20 +20,22 @@ from flora_assets.pipeline.checks import unchecked
 from flora_assets.pipeline.current_labels import current_labels, label_sequences
 from flora_assets.pipeline.staleness import curation_settings
 
-_RULES = 1
-"""Raise it when captions are read or clips are gathered differently: both are then rebuilt."""
+_RULES_REVISION = 1
+"""Increase it when caption parsing or clip assembly changes, so that both are rebuilt."""
 
 
 @dataclass(frozen=True)
 class PostprocessJob:
+    """The postprocessing steps that one batch needs."""
+
     batch_id: str
     steps: tuple[str, ...]
     key: str
-    """The same until what it waits for changes."""
+    """The run key. It stays the same until the job's inputs change."""
 
 
 def apply_curation_settings(lake: Lake, settings: Settings) -> list[Dataset]:
-    """Every dataset, under these thresholds and this taxonomy."""
+    """Store these settings' thresholds and taxonomy for every dataset, and return the datasets."""
     for dataset in load_datasets(lake).values():
         if (updated := dataset.model_copy(update=curation_settings(dataset, settings))) != dataset:
             save_dataset(lake, updated)
@@ -41,8 +43,11 @@ def apply_curation_settings(lake: Lake, settings: Settings) -> list[Dataset]:
 
 
 def pending_postprocessing(lake: Lake, dataset: Dataset) -> list[PostprocessJob]:
-    own = lake.scan(COMPLETIONS).filter(dataset=dataset.name, step="clips")
-    built = dict(lake.collect(latest(own, "batch_id").select("batch_id", "label_version")).rows())
+    """Return a job for each batch whose skills, clips or checks are out of date."""
+    completions = lake.scan(COMPLETIONS).filter(dataset=dataset.name, step="clips")
+    built = dict(
+        lake.collect(latest(completions, "batch_id").select("batch_id", "label_version")).rows()
+    )
     rules, due, pending = _rules_version(dataset), unchecked(lake, dataset), []
     reviews = dict(lake.collect(lake.scan(REVIEWS).group_by("batch_id").len()).rows())
     for batch, sequence in label_sequences(lake, dataset.name).items():
@@ -57,25 +62,28 @@ def pending_postprocessing(lake: Lake, dataset: Dataset) -> list[PostprocessJob]
 
 
 def write_skills_and_clips(batch: Batch) -> tuple[StepOutput, StepOutput]:
-    active = current_labels(batch)
-    is_own = pl.col("batch_id") == batch.batch_id
-    revisions = active.labels.episodes["revision"].drop_nulls().to_list()
-    reviews = batch.lake.read(REVIEWS, is_own | pl.col("revision").is_in(revisions))
-    state = _rules_version(batch.dataset), active.sequence, reviews.filter(is_own).height
+    """Rebuild a batch's skills and clips from its current labels and corrections."""
+    current = current_labels(batch)
+    in_batch = pl.col("batch_id") == batch.batch_id
+    revisions = current.labels.episodes["revision"].drop_nulls().to_list()
+    reviews = batch.lake.read(REVIEWS, in_batch | pl.col("revision").is_in(revisions))
+    state = _rules_version(batch.dataset), current.sequence, reviews.filter(in_batch).height
     version = digest(*state, length=16)
-    stamp = {"labels_sequence": active.sequence}
-    known = skill_rows(active.labels, batch.dataset.taxonomy)
-    skills = batch.write(SKILLS, SKILLS.name, version, [row | stamp for row in known])
-    reviewed = with_corrections(active.labels, by_revision(reviews))
-    rows = clip_rows(active.labels, reviewed, batch.dataset.taxonomy, known)
-    return skills, batch.write(clips_table(), "clips", version, [row | stamp for row in rows])
+    sequence_column = {"labels_sequence": current.sequence}
+    parsed = skill_rows(current.labels, batch.dataset.taxonomy)
+    skills = batch.write(SKILLS, SKILLS.name, version, [row | sequence_column for row in parsed])
+    reviewed = with_corrections(current.labels, by_revision(reviews))
+    rows = clip_rows(current.labels, reviewed, batch.dataset.taxonomy, parsed)
+    return skills, batch.write(
+        clips_table(), "clips", version, [row | sequence_column for row in rows]
+    )
 
 
 def _rules_version(dataset: Dataset) -> str:
-    return digest(_RULES, [layer.model_dump() for layer in dataset.taxonomy.layers()])
+    return digest(_RULES_REVISION, [layer.model_dump() for layer in dataset.taxonomy.layers()])
 
 
 def batches_holding(lake: Lake, revision: str) -> list[str]:
-    """Copies of a recording share its corrections."""
+    """Return the batches that hold a revision. Copies of a recording share its corrections."""
     rows = lake.scan(EPISODES).filter(revision=revision).select("batch_id").unique()
     return sorted(lake.collect(rows)["batch_id"])

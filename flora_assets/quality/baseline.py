@@ -1,4 +1,4 @@
-"""The episodes that a batch's drift is measured against, and those it is pooled with."""
+"""Choosing the baseline for a batch's drift check, and the earlier batches to pool it with."""
 
 import json
 from collections.abc import Sequence
@@ -20,11 +20,11 @@ from flora_assets.quality.drift import Profile, Shares, compare
 _BATCH_NUMBER = pl.col("batch_id").str.extract(r"(\d+)$").cast(pl.Int64)
 _WORST_FIRST = ("failed", "too_little_data", "passed")
 # Read further back than one embodiment needs, since a dataset may hold several.
-_EMBODIMENTS = 4
+_EMBODIMENT_HEADROOM = 4
 
 
 @dataclass(frozen=True)
-class _Earlier:
+class _EarlierResult:
     batch_id: str
     subject: str
     is_trusted: bool
@@ -32,6 +32,7 @@ class _Earlier:
 
 
 def pinned(lake: Lake, dataset: str) -> list[str]:
+    """Return the ids of the results in a dataset's pinned baseline. Empty means it is rolling."""
     rows = lake.collect(latest(lake.scan(BASELINES).filter(dataset=dataset), "dataset"))
     return [result_id for row in rows.to_dicts() for result_id in row["result_ids"]]
 
@@ -60,10 +61,10 @@ def pin(lake: Lake, dataset: str, batches: Sequence[str] | None) -> list[str]:
 
 
 def drift(
-    batch: Batch, check: Check, measure: DriftMeasure, subject: str, own: Profile
+    batch: Batch, check: Check, measure: DriftMeasure, subject: str, batch_profile: Profile
 ) -> CheckResult:
-    """The worst finding among the batch's embodiments."""
-    if not own:
+    """Compare each embodiment in the batch with its baseline, and return the worst result."""
+    if not batch_profile:
         return CheckResult("failed", "there are no values")
     limits, pins = batch.dataset.checks, pinned(batch.lake, batch.dataset.name)
     is_earlier = _BATCH_NUMBER.le(int(batch.batch_id.rpartition("-")[2]))
@@ -72,33 +73,34 @@ def drift(
         reference = _history(batch, check, subject, pl.col("result_id").is_in(pins))
     else:
         reference = [each for each in earlier if each.is_trusted]
-    findings = []
-    for embodiment, episodes in own.items():
+    results = []
+    for embodiment, episodes in batch_profile.items():
         # Only labels of the same version are pooled, or a change of model would be diluted.
-        alike = [each for each in earlier if each.subject == subject]
-        alike = [each for each in alike if not (pins and _is_among(each, reference))]
-        sample, pooled = _gather(episodes, alike, embodiment, limits.drift_min_episodes)
+        same_version = [each for each in earlier if each.subject == subject]
+        same_version = [each for each in same_version if not (pins and _is_among(each, reference))]
+        sample, pooled = _gather(episodes, same_version, embodiment, limits.drift_min_episodes)
         others = [each for each in reference if not _is_among(each, pooled)]
         baseline, _ = _gather([], others, embodiment, limits.drift_baseline_episodes)
-        finding = compare(measure, sample, baseline, limits)
-        findings.append(_explained(finding, embodiment, len(pooled)))
-    return min(findings, key=lambda finding: _WORST_FIRST.index(finding.status))
+        result = compare(measure, sample, baseline, limits)
+        results.append(_with_context(result, embodiment, len(pooled)))
+    return min(results, key=lambda result: _WORST_FIRST.index(result.status))
 
 
-def _explained(finding: CheckResult, embodiment: str, pooled: int) -> CheckResult:
-    message = f"{embodiment}: " * bool(embodiment) + finding.message
-    return replace(finding, message=message + f"; earlier batches pooled: {pooled}" * bool(pooled))
+def _with_context(result: CheckResult, embodiment: str, pooled: int) -> CheckResult:
+    prefix = f"{embodiment}: " if embodiment else ""
+    suffix = f"; earlier batches pooled: {pooled}" if pooled else ""
+    return replace(result, message=prefix + result.message + suffix)
 
 
-def _is_among(one: _Earlier, others: list[_Earlier]) -> bool:
+def _is_among(one: _EarlierResult, others: list[_EarlierResult]) -> bool:
     return any((each.batch_id, each.subject) == (one.batch_id, one.subject) for each in others)
 
 
 def _gather(
-    start: Sequence[Shares], history: list[_Earlier], embodiment: str, enough: int
-) -> tuple[list[Shares], list[_Earlier]]:
-    """Episodes from one result a batch, the latest first, until there are enough."""
-    episodes, used = list(start), dict[str, _Earlier]()
+    start: Sequence[Shares], history: list[_EarlierResult], embodiment: str, enough: int
+) -> tuple[list[Shares], list[_EarlierResult]]:
+    """Add episodes from `history`, latest first and each batch once, until there are enough."""
+    episodes, used = list(start), dict[str, _EarlierResult]()
     for each in history:
         if len(episodes) < enough and each.batch_id not in used and embodiment in each.profile:
             episodes += each.profile[embodiment]
@@ -112,8 +114,11 @@ def _drift_results(lake: Lake, dataset: str) -> pl.LazyFrame:
     )
 
 
-def _history(batch: Batch, check: Check, subject: str, where: pl.Expr) -> list[_Earlier]:
-    """The latest first. The batch's own earlier labels are among them: they show a model swap."""
+def _history(batch: Batch, check: Check, subject: str, where: pl.Expr) -> list[_EarlierResult]:
+    """Return earlier drift results, latest first.
+
+    They include this batch's earlier labels, which reveal a change of model.
+    """
     lake, keys = batch.lake, ["batch_id", "asset", "check_name", "subject"]
     is_this = (pl.col("batch_id") == batch.batch_id) & (pl.col("subject") == subject)
     results = _drift_results(lake, batch.dataset.name).filter(where, ~is_this, asset=check.asset)
@@ -125,16 +130,18 @@ def _history(batch: Batch, check: Check, subject: str, where: pl.Expr) -> list[_
         .with_columns(is_trusted=~is_held | pl.col("is_accepted").is_not_null())
         .sort(_BATCH_NUMBER, "checked_at", descending=True)
         .unique(["batch_id", "subject"], keep="first", maintain_order=True)
-        .filter(_is_within_reach(batch.dataset.checks).over("is_trusted"))
+        .filter(_is_within_lookback(batch.dataset.checks).over("is_trusted"))
     )
     is_wanted = pl.col("result_id").is_in(rows["result_id"].to_list())
     profiles = dict(lake.collect(results.filter(is_wanted).select("result_id", "profile")).rows())
     return [
-        _Earlier(r["batch_id"], r["subject"], r["is_trusted"], json.loads(profiles[r["result_id"]]))
+        _EarlierResult(
+            r["batch_id"], r["subject"], r["is_trusted"], json.loads(profiles[r["result_id"]])
+        )
         for r in rows.to_dicts()
     ]
 
 
-def _is_within_reach(limits: CheckSettings) -> pl.Expr:
-    reach = _EMBODIMENTS * (limits.drift_baseline_episodes + limits.drift_min_episodes)
-    return pl.col("episodes").cum_sum() - pl.col("episodes") < reach
+def _is_within_lookback(limits: CheckSettings) -> pl.Expr:
+    lookback = _EMBODIMENT_HEADROOM * (limits.drift_baseline_episodes + limits.drift_min_episodes)
+    return pl.col("episodes").cum_sum() - pl.col("episodes") < lookback

@@ -17,15 +17,15 @@ class CheckResult:
     status: Literal["passed", "failed", "too_little_data", "not_applicable"]
     message: str
     episode_ids: list[str] | None = None
-    """The episodes at fault. None if the batch as a whole is."""
+    """The episodes at fault, or None if the whole batch is at fault."""
     details: list[Row] = field(default_factory=list)
 
 
 def all_checks() -> list[Check]:
-    """Return the checks of the episodes and of each label. A label's own name leads `reads`."""
+    """Return the episode checks and each label's checks, whose `reads` starts with that label."""
     checks = list(common.EPISODE_CHECKS)
     for name, label in LABELS.items():
-        own = [
+        label_checks = [
             Check("parse_failures", "Few answers failed.", partial(common.few_failures, name)),
             Check(
                 "invariants",
@@ -35,6 +35,6 @@ def all_checks() -> list[Check]:
             *label.checks,
         ]
         if label.drift:
-            own.append(Check("drift", label.drift.description, None))
-        checks += [replace(check, reads=(name, *check.reads)) for check in own]
+            label_checks.append(Check("drift", label.drift.description, None))
+        checks += [replace(check, reads=(name, *check.reads)) for check in label_checks]
     return checks

@@ -11,7 +11,7 @@ from flora_assets.registry import LABELS
 
 
 def invariants(label: str, labels: BatchLabels, limits: CheckSettings) -> Suite:
-    """Expect what the label declares of its own rows."""
+    """Return the invariants that the label declares for its rows."""
     return LABELS[label].invariants(labels)
 
 

@@ -1,4 +1,4 @@
-"""Drift: whether a batch's episodes are spread over categories as a baseline's were.
+"""Drift: whether a batch's distribution over categories differs from a baseline's.
 
 Each episode is one vector of shares, so that its correlated frames and actions count once.
 """
@@ -21,7 +21,7 @@ Shares = Mapping[str, float]
 Profile = dict[str, list[dict[str, float]]]
 """Each episode's shares, by embodiment."""
 
-_MOST_VERBS, _OTHER = 12, "(others)"
+_MAX_CATEGORIES, _OTHER = 12, "(others)"
 _DRAWS = 40_000
 
 
@@ -52,7 +52,7 @@ def compare(
     baseline: Sequence[Shares],
     limits: CheckSettings,
 ) -> CheckResult:
-    """Fails if the largest move of a share is one that chance would seldom give."""
+    """Compare a sample with a baseline. It fails if the largest shift is unlikely by chance."""
     sizes = f"{len(sample):,} episodes against a baseline of {len(baseline):,}"
     if min(len(sample), len(baseline)) < limits.drift_min_episodes:
         needs = f"each side needs {limits.drift_min_episodes}"
@@ -62,8 +62,8 @@ def compare(
     tested = 1 - shares.cumsum(axis=1)[:, :-1] if measure.order else shares
     now, before = tested[: len(sample)].mean(axis=0), tested[len(sample) :].mean(axis=0)
     moved = int(np.abs(now - before).round(9).argmax())
-    spread = np.atleast_2d(np.cov(tested.T)) * (1 / len(sample) + 1 / len(baseline))
-    allowed = max(_chance_move(spread, limits), limits.drift_min_shift)
+    covariance = np.atleast_2d(np.cov(tested.T)) * (1 / len(sample) + 1 / len(baseline))
+    allowed = max(_chance_shift(covariance, limits), limits.drift_min_shift)
     what = f"at '{names[moved + 1]}' or above" if measure.order else f"with '{names[moved]}'"
     message = (
         f"the share of {measure.noun} {what} went from {before[moved]:.0%} to {now[moved]:.0%}, "
@@ -84,19 +84,19 @@ def _matrix(measure: DriftMeasure, episodes: list[Shares]) -> tuple[list[str], N
         totals = Counter[str]()
         for episode in episodes:
             totals.update(episode)
-        names = [*(name for name, _ in totals.most_common(_MOST_VERBS)), _OTHER]
+        names = [*(name for name, _ in totals.most_common(_MAX_CATEGORIES)), _OTHER]
     shares = np.array([[episode.get(name, 0.0) for name in names] for episode in episodes])
     if not measure.order:
         shares[:, -1] = (1 - shares.sum(axis=1)).clip(0)
     return names, shares
 
 
-def _chance_move(covariance: NDArray[np.float64], limits: CheckSettings) -> float:
-    """The largest move, over all categories, that two samples of one source seldom pass."""
+def _chance_shift(covariance: NDArray[np.float64], limits: CheckSettings) -> float:
+    """Return the largest shift in any category that two samples of one source rarely exceed."""
     variances, axes = np.linalg.eigh(covariance)
-    moves = axes * np.sqrt(variances.clip(0)) @ _normal_draws(len(variances))
-    rarity = limits.drift_false_alarms / sum(1 for label in LABELS.values() if label.drift)
-    return float(np.quantile(np.abs(moves).max(axis=0), 1 - rarity))
+    shifts = axes * np.sqrt(variances.clip(0)) @ _normal_draws(len(variances))
+    alpha = limits.drift_false_alarms / sum(1 for label in LABELS.values() if label.drift)
+    return float(np.quantile(np.abs(shifts).max(axis=0), 1 - alpha))
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Releasing what failed checks hold."""
+"""Releasing data that failed checks are holding back."""
 
 import getpass
 from collections.abc import Sequence
@@ -20,7 +20,10 @@ _HOLDS = """
 
 
 def accept(lake: Lake, targets: Sequence[str], check: str | None, reason: str | None) -> list[Row]:
-    """Accept every hold on these datasets, batches or episodes; an episode's own, for one."""
+    """Release every hold on these datasets, batches or episodes, and return the holds.
+
+    Naming an episode releases only the holds on that episode, not those on its whole batch.
+    """
     views, rows = connect(lake), []
     for target in targets:
         found = views.sql(_HOLDS, params={"target": target, "check": check}).pl().to_dicts()

@@ -28,7 +28,7 @@ def validate(suite: Suite) -> CheckResult:
             for each in suite.expectations
         ),
     ]
-    rows = _batches().get_batch({"dataframe": frame.select(columns).to_pandas()})
+    rows = _batch_definition().get_batch({"dataframe": frame.select(columns).to_pandas()})
     results = rows.validate(
         gx.ExpectationSuite("checks", expectations), result_format="COMPLETE"
     ).results
@@ -36,33 +36,39 @@ def validate(suite: Suite) -> CheckResult:
 
 
 def _summarize(episode_ids: pl.Series, results: Sequence[Any]) -> CheckResult:
-    details, faults, culprits, blames_batch = [], [], set[str](), False
+    details, faults, at_fault, blames_batch = [], [], set[str](), False
     for result in results:
         expectation, indices = result.expectation_config, result.result.get("unexpected_index_list")
-        named = sorted(set(episode_ids.gather(indices or [])))
+        failing_ids = sorted(set(episode_ids.gather(indices or [])))
         details.append(
             {
                 "expectation": expectation.type,
                 "column": expectation.kwargs.get("column"),
                 "passed": bool(result.success),
-                "observed": result.result.get("observed_value", f"{len(named)} episodes at fault"),
+                "observed": result.result.get(
+                    "observed_value", f"{len(failing_ids)} episodes at fault"
+                ),
             }
         )
         if not result.success:
             total = episode_ids.n_unique()
-            where = f" in {len(named)} of {total} episodes ({named[0]})" if named else ""
+            where = (
+                f" in {len(failing_ids)} of {total} episodes ({failing_ids[0]})"
+                if failing_ids
+                else ""
+            )
             faults.append(expectation.description + where)
-            culprits |= set(named)
-            blames_batch |= not named
+            at_fault |= set(failing_ids)
+            blames_batch |= not failing_ids
     if not faults:
         return CheckResult("passed", f"{episode_ids.n_unique()} episodes pass", details=details)
     return CheckResult(
-        "failed", "; ".join(faults), None if blames_batch else sorted(culprits), details
+        "failed", "; ".join(faults), None if blames_batch else sorted(at_fault), details
     )
 
 
 @cache
-def _batches() -> Any:
+def _batch_definition() -> Any:
     settings = gx_settings.DataContextConfig(
         store_backend_defaults=gx_settings.InMemoryStoreBackendDefaults(),
         analytics_enabled=False,

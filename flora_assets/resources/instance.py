@@ -17,7 +17,7 @@ _SETTINGS = Path(__file__).with_name("dagster.yaml")
 
 
 def dagster_home(lake: Lake) -> Path:
-    """$DAGSTER_HOME, else a folder of the lake's own. Losing it loses no label."""
+    """Return $DAGSTER_HOME, or else a folder for this lake. Losing it loses no labels."""
     if configured := os.environ.get("DAGSTER_HOME"):
         Path(configured).expanduser().mkdir(parents=True, exist_ok=True)
         return Path(configured).expanduser().absolute()
@@ -29,18 +29,22 @@ def dagster_home(lake: Lake) -> Path:
 
 
 def open_instance(lake: Lake) -> dg.DagsterInstance:
+    """Open the lake's Dagster instance."""
     return dg.DagsterInstance.from_config(str(dagster_home(lake)))
 
 
 def open_without_log_capture(lake: Lake) -> dg.DagsterInstance:
-    """For runs in threads: capturing a step's output redirects the whole process's."""
+    """Open the instance for runs in threads, where log capture would redirect the whole process."""
     shipped = yaml.safe_load(_SETTINGS.read_text())
     overrides = {"compute_logs": shipped["compute_logs"]}
     return dg.DagsterInstance.local_temp(str(dagster_home(lake)), overrides)
 
 
 def _create(home: Path) -> None:
-    """Aside, then renamed: Dagster's databases survive neither a race nor a kill while new."""
+    """Build the home in a temporary folder, then rename it.
+
+    Dagster's new databases survive neither a race nor a kill during their creation.
+    """
     home.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home.parent, prefix=".dagster-") as scratch:
         draft = Path(scratch, "home")

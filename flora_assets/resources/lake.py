@@ -16,7 +16,7 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
     """The Delta tables that hold the labels, and the settings that each dataset is labeled with."""
 
     uri: str | None = None
-    """By default $FLORA_LAKE, or ./flora-lake."""
+    """The lake's path or URL. By default $FLORA_LAKE, or ./flora-lake."""
 
     @property
     def location(self) -> str:
@@ -25,6 +25,7 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["LakeResource"]:
+        """Mark the run as alive while it uses the resource."""
         instance, run = context.instance, context.run
         with alive(instance, run.run_id) if instance and run else nullcontext():
             yield self
@@ -34,14 +35,14 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
         self, context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext
     ) -> Iterator[Batch]:
         """Load the run's batch, and lock it for this op so that two runs do not both pay for it."""
-        own = batch_lock(context.instance, context.partition_key, context.op_def.name)
+        op_lock = batch_lock(context.instance, context.partition_key, context.op_def.name)
         coordinator = getattr(context.resources, "coordinator", None)
         with ExitStack() as held:
-            while not own.is_locked:
+            while not op_lock.is_locked:
                 if coordinator:
                     coordinator.raise_if_cancelled()
                 with suppress(Timeout):
-                    held.enter_context(own.acquire(timeout=1))
+                    held.enter_context(op_lock.acquire(timeout=1))
             yield Batch.load(Lake.open(self.location), context.partition_key)
 
 

@@ -1,4 +1,4 @@
-"""Telling live runs from killed ones, which would hold their places in the queue for ever."""
+"""Telling live runs from killed ones, which would otherwise hold their queue slots forever."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,25 +17,25 @@ _UNFINISHED = [
 
 
 def lock(instance: dg.DagsterInstance, name: str) -> FileLock:
-    """Among this machine's processes. The system frees it when its holder dies."""
+    """Return a lock shared by this machine's processes. The OS releases it if its holder dies."""
     return FileLock(Path(instance.storage_directory(), "locks", name), is_singleton=True)
 
 
 @contextmanager
 def alive(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
-    """Only a kill leaves the mark behind with the lock free."""
-    held = lock(instance, run_id)
-    with held:
-        _mark(held).touch()
+    """Mark a run as alive. A marker file that nobody has locked means that the run was killed."""
+    run_lock = lock(instance, run_id)
+    with run_lock:
+        _marker_file(run_lock).touch()
         try:
             yield
         finally:
-            if held.lock_counter == 1:
-                _mark(held).unlink()
+            if run_lock.lock_counter == 1:
+                _marker_file(run_lock).unlink()
 
 
 def live_runs(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
-    """Unfinished runs, once those that were killed are marked as failed."""
+    """Mark killed runs as failed, and return the remaining unfinished runs."""
     runs = []
     for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)):
         if _was_killed(lock(instance, run.run_id)):
@@ -45,14 +45,14 @@ def live_runs(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
     return runs
 
 
-def _was_killed(held: FileLock) -> bool:
+def _was_killed(run_lock: FileLock) -> bool:
     with suppress(Timeout, FileNotFoundError):
-        if _mark(held).exists() and not held.is_locked:
-            with held.acquire(blocking=False):
-                _mark(held).unlink()
+        if _marker_file(run_lock).exists() and not run_lock.is_locked:
+            with run_lock.acquire(blocking=False):
+                _marker_file(run_lock).unlink()
                 return True
     return False
 
 
-def _mark(held: FileLock) -> Path:
-    return Path(f"{held.lock_file}.running")
+def _marker_file(run_lock: FileLock) -> Path:
+    return Path(f"{run_lock.lock_file}.running")

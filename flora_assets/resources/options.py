@@ -1,4 +1,4 @@
-"""What one run may be told, beyond the settings that its dataset remembers."""
+"""The options of one run, in addition to its dataset's stored settings."""
 
 import os
 from pathlib import Path
@@ -22,7 +22,7 @@ class RunOptions(dg.ConfigurableResource[None]):
     rubrics: list[str] | None = None
     """Run only the variants of these names. `steps` can do the same."""
     as_of: str | None = None
-    """Mix from the lake as this manifest, `name@version`, read it."""
+    """Mix from the table versions that this manifest, `name@version`, was made from."""
 
     def includes(self, spec: LabelSpec) -> bool:
         """Return whether the run should include this step."""
@@ -32,18 +32,20 @@ class RunOptions(dg.ConfigurableResource[None]):
 
 
 def current_settings() -> Settings:
-    """$FLORA_CONFIG, or ./flora.toml, as it is now."""
+    """Read the settings from $FLORA_CONFIG, or else ./flora.toml."""
     config = os.environ.get("FLORA_CONFIG")
     return load_settings(Path(config) if config else None)
 
 
 @dg.resource(description="flora.toml, read when a run or a tick starts.")
 def settings_resource(_: dg.InitResourceContext) -> Settings:
+    """Read the current settings."""
     return current_settings()
 
 
 @dg.resource(description="The run's spending, against the caps in flora.toml.")
 def budget_resource(_: dg.InitResourceContext) -> Budget:
+    """Give each run a budget with the current spending caps."""
     return Budget(current_settings().spending)
 
 

@@ -7,7 +7,7 @@ import dagster as dg
 from flora_assets.progress import Progress
 
 
-class _Logged(Progress):
+class _LoggingProgress(Progress):
     def __init__(self, log: Logger) -> None:
         self._log = log
 
@@ -17,4 +17,5 @@ class _Logged(Progress):
 
 @dg.resource(description="Where the steps' warnings go.")
 def progress_resource(_: dg.InitResourceContext) -> Progress:
-    return _Logged(dg.get_dagster_logger())
+    """Send the steps' warnings to the run's Dagster log."""
+    return _LoggingProgress(dg.get_dagster_logger())

@@ -1,4 +1,4 @@
-"""From a person's edit to rows of `reviews`."""
+"""Turning a reviewer's edit into rows of the `reviews` table."""
 
 from datetime import UTC, datetime
 from typing import Literal
@@ -23,17 +23,20 @@ class ConflictError(Exception):
 
 
 class Edit(BaseModel):
+    """One change that a reviewer made on the episode page."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     state: str
+    """The episode's `state` when the page read it."""
     change: Literal[
         "accept", "caption", "boundary", "split", "merge", "add", "delete", "quality", "outcome",
         "undo",
     ]  # fmt: skip
     segment_ids: list[str] = Field(default_factory=list)
-    """None, to accept the whole episode."""
+    """The actions to change. Leave it empty to accept the whole episode."""
     start_s: float = 0
-    """For a split, where."""
+    """The start of the interval or, for a split, the time to split at."""
     end_s: float = 0
     caption: str = Field("", max_length=MAX_CHARACTERS)
     quality: Literal[1, 2, 3] | None = None
@@ -46,37 +49,38 @@ class Edit(BaseModel):
 
 
 def save(episode: EpisodeReview, edit: Edit, reviewer: str) -> None:
-    recording, seen = episode.recording, episode.corrections.sequence
-    signature = {
+    """Append the edit to `reviews`, or raise `ConflictError` if the episode has changed."""
+    recording, last_sequence = episode.recording, episode.corrections.sequence
+    common = {
         "episode_id": recording.episode_id,
         "revision": recording.revision,
-        "sequence": seen + 1,
+        "sequence": last_sequence + 1,
         "change": edit.change,
         "reviewer": reviewer,
         "reviewed_at": datetime.now(UTC),
         "batch_id": episode.batch.batch_id,
     }
 
-    def unless_changed(reviews: pl.LazyFrame) -> list[Row]:
-        later = reviews.filter(pl.col("sequence") > seen, revision=recording.revision)
+    def rows_if_unchanged(reviews: pl.LazyFrame) -> list[Row]:
+        later = reviews.filter(pl.col("sequence") > last_sequence, revision=recording.revision)
         if edit.state != episode.state or later.collect().height:
             raise ConflictError
-        return [row | signature for row in _rows(episode, edit)]
+        return [row | common for row in _rows(episode, edit)]
 
-    episode.batch.lake.append_if_unchanged(REVIEWS, unless_changed)
+    episode.batch.lake.append_if_unchanged(REVIEWS, rows_if_unchanged)
 
 
 def _rows(episode: EpisodeReview, edit: Edit) -> list[Row]:
     whole = {"start_s": 0.0, "end_s": episode.duration_s}
     if edit.change == "undo":
-        if not (standing := episode.corrections.standing()):
+        if not (in_effect := episode.corrections.standing()):
             raise UsageError("There is nothing to undo.")
-        return [{"undoes": standing[-1]["sequence"]}]
+        return [{"undoes": in_effect[-1]["sequence"]}]
     if edit.change == "outcome":
-        return [whole | {"label": "outcome", "score": _given(edit.score, "score")}]
+        return [whole | {"label": "outcome", "score": _required(edit.score, "score")}]
     if edit.change == "quality":
-        painted = _interval(episode, edit.start_s, edit.end_s)
-        return [painted | {"label": "dense", "quality": _given(edit.quality, "quality")}]
+        interval = _interval(episode, edit.start_s, edit.end_s)
+        return [interval | {"label": "dense", "quality": _required(edit.quality, "quality")}]
     if edit.change == "accept" and not edit.segment_ids:
         return [whole | row for row in _accept_all(episode)]
     actions = {row["segment_id"]: row for row in episode.reviewed.actions.to_dicts()}
@@ -127,11 +131,11 @@ def _action_row(episode: EpisodeReview, old: list[Row], new: Row) -> Row:
 
 
 def _accept_all(episode: EpisodeReview) -> list[Row]:
-    """Unknown quality stays unknown."""
-    reviewed, is_open = episode.reviewed, ~pl.col("is_reviewed")
-    actions = reviewed.actions.filter(is_open).select(_ACTION_COLUMNS).to_dicts()
-    runs = reviewed.runs.filter(is_open).select("start_s", "end_s", "quality", "rationale")
-    scores = reviewed.outcomes.filter(is_open)["score"].drop_nulls()
+    """Return the rows that accept every unreviewed label. Unknown quality stays unknown."""
+    reviewed, is_unreviewed = episode.reviewed, ~pl.col("is_reviewed")
+    actions = reviewed.actions.filter(is_unreviewed).select(_ACTION_COLUMNS).to_dicts()
+    runs = reviewed.runs.filter(is_unreviewed).select("start_s", "end_s", "quality", "rationale")
+    scores = reviewed.outcomes.filter(is_unreviewed)["score"].drop_nulls()
     return [
         {"label": "episode"},
         *(action | {"label": "action", "replaced": [action], "spared": []} for action in actions),
@@ -147,7 +151,7 @@ def _interval(episode: EpisodeReview, start: float, end: float) -> Row:
     return {"start_s": start, "end_s": end}
 
 
-def _given(value: int | None, name: str) -> int:
+def _required(value: int | None, name: str) -> int:
     if value is None:
         raise UsageError(f"This edit needs a {name}.")
     return value

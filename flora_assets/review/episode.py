@@ -21,47 +21,54 @@ from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
 
 
-class UnknownError(Exception):
-    """The lake has no such thing."""
+class NotFoundError(Exception):
+    """The requested episode, revision or model request is not in the lake."""
 
 
 @dataclass(frozen=True)
 class EpisodeReview:
+    """An episode with its current labels and its reviewers' corrections."""
+
     batch: Batch
     recording: Recording
-    active: CurrentLabels
-    """With this episode's labels alone."""
+    current: CurrentLabels
+    """The batch's current labels, narrowed to this episode."""
     corrections: Corrections
 
     @classmethod
     def load(cls, lake: Lake, episode_id: str) -> Self:
+        """Load an episode from the lake, or raise `NotFoundError`."""
         for batch_id, recording in find_recordings(lake, [episode_id]):
-            active = current_labels(batch := Batch.load(lake, batch_id))
-            own = active.labels.episodes.filter(episode_id=episode_id)
-            active = replace(active, labels=replace(active.labels, episodes=own))
-            return cls(batch, recording, active, Corrections()).with_latest_reviews()
-        raise UnknownError(f"The lake has no readable episode {episode_id}.")
+            current = current_labels(batch := Batch.load(lake, batch_id))
+            this_episode = current.labels.episodes.filter(episode_id=episode_id)
+            current = replace(current, labels=replace(current.labels, episodes=this_episode))
+            return cls(batch, recording, current, Corrections()).with_latest_reviews()
+        raise NotFoundError(f"The lake has no readable episode {episode_id}.")
 
     def with_latest_reviews(self) -> Self:
+        """Return a copy with the corrections read again from the lake."""
         revision = self.recording.revision
         reviews = by_revision(self.batch.lake.read(REVIEWS, revision=revision))
         return replace(self, corrections=reviews.get(revision, Corrections()))
 
     @property
     def duration_s(self) -> float:
+        """The episode's length in seconds."""
         return self.recording.clock.duration / SECOND
 
     @property
     def state(self) -> str:
-        """Changes with anything that the page shows, so that an edit of an older one is refused."""
-        return f"{self.batch.batch_id}.{self.active.sequence}.{self.corrections.sequence}"
+        """A token that changes with anything the page shows, so that a stale edit is refused."""
+        return f"{self.batch.batch_id}.{self.current.sequence}.{self.corrections.sequence}"
 
     @cached_property
     def reviewed(self) -> Reviewed:
-        return with_corrections(self.active.labels, {self.recording.revision: self.corrections})
+        """The labels with the corrections applied."""
+        return with_corrections(self.current.labels, {self.recording.revision: self.corrections})
 
     def labels(self) -> Row:
-        labels = self.active.labels
+        """Return the labels and the edit history, as the page's script reads them."""
+        labels = self.current.labels
         failed = labels.stored_rows("segments").filter(pl.col("status") != "ok")
         steps = {
             rubric.name: [
@@ -94,6 +101,7 @@ class EpisodeReview:
         }
 
     def footage(self) -> Row:
+        """Return the frame times and the camera layout that the player needs."""
         recording, canvas = self.recording, stage(self.recording)
         return {
             "episode_id": recording.episode_id,
@@ -106,8 +114,10 @@ class EpisodeReview:
         }
 
     def models(self) -> list[str]:
-        done = (step for steps in self.active.completions.values() for step in steps)
-        return sorted({step["model"] for step in done if step["model"]})
+        """Return the names of the models behind the labels."""
+        completed = (step for steps in self.current.completions.values() for step in steps)
+        return sorted({step["model"] for step in completed if step["model"]})
 
     def notices(self) -> list[str]:
+        """Return the notices to show about those models."""
         return model_notices(self.models())

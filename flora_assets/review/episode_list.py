@@ -1,4 +1,4 @@
-"""Choosing and paging episodes."""
+"""Filtering and paging the episode list."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,13 +8,15 @@ from pydantic import BaseModel, Field
 
 from flora_assets.curation.corrections import Corrections
 from flora_assets.lake.table import Row
-from flora_assets.review.index import Snapshot
+from flora_assets.review.index import IndexSnapshot
 
 PAGE = 24
 
 
 @dataclass(frozen=True)
 class Queue:
+    """A review queue: the episodes that meet a SQL condition."""
+
     title: str
     meaning: str
     condition: str
@@ -49,11 +51,11 @@ _CONDITIONS = {
     )""",
 }
 _OUTCOMES = {"success": ">= 4", "partial": "= 3", "failure": "<= 2", "unscored": "IS NULL"}
-# Corrections are laid over the index, which may be a while behind them.
+# Corrections are joined at query time, because the index may lag behind them.
 _REVIEWED = """
-    SELECT listing.* REPLACE (coalesce(own_score, score) AS score), is_complete
+    SELECT listing.* REPLACE (coalesce(reviewed_score, score) AS score), is_complete
     FROM listing LEFT JOIN (
-        SELECT unnest($revisions::VARCHAR[]) AS revision, unnest($scores::INT[]) AS own_score,
+        SELECT unnest($revisions::VARCHAR[]) AS revision, unnest($scores::INT[]) AS reviewed_score,
                unnest($complete::BOOL[]) AS is_complete
     ) USING (revision)
 """
@@ -67,6 +69,8 @@ _SUMMARIES = """
 
 
 class Filters(BaseModel):
+    """The episode list's filters and page number, from the URL."""
+
     queue: Literal["all", "checks", "uncertain", "conflicts", "seams", "sample"] = "all"
     search: str = Field("", max_length=1000)
     dataset: str = ""
@@ -77,21 +81,24 @@ class Filters(BaseModel):
     page: int = Field(1, ge=1, le=10**9)
 
     def query(self, **changes: object) -> str:
+        """Return the filters as a URL query string, with these changes applied."""
         return urlencode(self.model_copy(update=changes).model_dump(exclude_defaults=True))
 
 
 class EpisodeList:
-    def __init__(self, index: Snapshot, corrections: dict[str, Corrections]) -> None:
+    """Queries on the episode index, with the latest corrections applied."""
+
+    def __init__(self, index: IndexSnapshot, corrections: dict[str, Corrections]) -> None:
         self._index = index
-        standing = {revision: own for revision, own in corrections.items() if own.standing()}
+        edited = {revision: each for revision, each in corrections.items() if each.standing()}
         self._reviews = {
-            "revisions": list(standing),
-            "scores": [own.outcome([{"score": None}])[0]["score"] for own in standing.values()],
-            "complete": [own.is_complete for own in standing.values()],
+            "revisions": list(edited),
+            "scores": [each.outcome([{"score": None}])[0]["score"] for each in edited.values()],
+            "complete": [each.is_complete for each in edited.values()],
         }
 
     def page(self, filters: Filters) -> tuple[int, list[Row]]:
-        """How many match, and this page of them."""
+        """Return the number of matching episodes, and the requested page of them."""
         (total,) = self._select(filters, "count(*) AS matches")
         rows = self._select(
             filters,
@@ -106,15 +113,18 @@ class EpisodeList:
         return total["matches"], [row | by_place.get(row["place"], {}) for row in rows]
 
     def after(self, filters: Filters, episode_id: str) -> str | None:
+        """Return the id of the next readable episode that matches, if there is one."""
         later = "AND status = 'ok' AND place > (SELECT place FROM listing WHERE episode_id = $id)"
         rows = self._select(filters, "episode_id", f"{later} ORDER BY place LIMIT 1", id=episode_id)
         return rows[0]["episode_id"] if rows else None
 
     def queue_sizes(self) -> Row:
+        """Return the number of episodes in each queue."""
         counts = (f'count(*) FILTER ({q.condition}) AS "{name}"' for name, q in QUEUES.items())
         return self._select(Filters(), ", ".join(counts))[0]
 
     def choices(self) -> dict[str, list[str]]:
+        """Return the datasets and skills that the filter menus offer."""
         queries = {
             "dataset": "SELECT DISTINCT dataset AS name FROM listing ORDER BY 1",
             "skill": "SELECT DISTINCT skill AS name FROM actions WHERE skill NOTNULL ORDER BY 1",

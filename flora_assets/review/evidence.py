@@ -1,4 +1,4 @@
-"""What a model was shown and asked for a label, planned again from the label's own settings."""
+"""The requests and answers behind a label, rebuilt from the label's stored settings."""
 
 import math
 from dataclasses import dataclass
@@ -19,12 +19,15 @@ from flora_assets.video.frame_plan import FramePlan
 
 @dataclass(frozen=True)
 class Exchange:
+    """One question to a model, with its stored answers by attempt number."""
+
     key: str
     model: str
     question: Question[Any]
     attempts: dict[int, Answer]
 
     def describe(self) -> Row:
+        """Return the prompt, frame times and answers, as the page's script reads them."""
         question = self.question
         return {
             "key": self.key,
@@ -44,8 +47,9 @@ class Exchange:
 
 
 def exchanges(episode: EpisodeReview, step: str) -> list[Exchange]:
-    done = episode.active.completions.get(label_of(step), [])
-    specs = [completed_spec(each) for each in done if each["step"] == step]
+    """Return every exchange behind one step's labels of an episode."""
+    completions = episode.current.completions.get(label_of(step), [])
+    specs = [completed_spec(each) for each in completions if each["step"] == step]
     if not specs or not isinstance(label := load_label(episode.batch, specs[0]), ModelLabel):
         return []
     spec, recording = label.spec, episode.recording
@@ -60,14 +64,15 @@ def exchanges(episode: EpisodeReview, step: str) -> list[Exchange]:
     return [*planned, *map(exchange, label.follow_up(recording, results) if results else ())]
 
 
-def about(found: list[Exchange], start_s: float, end_s: float) -> list[Exchange]:
-    """Those about exactly this interval, or else those that overlap it."""
+def for_interval(found: list[Exchange], start_s: float, end_s: float) -> list[Exchange]:
+    """Return the exchanges about exactly this interval, or else those that overlap it."""
     start, end = micros(start_s), micros(end_s)
     overlapping = [e for e in found if e.question.start < end and e.question.end > start]
     exact = [e for e in overlapping if (e.question.start, e.question.end) == (start, end)]
     return exact or overlapping
 
 
-def _picture_times(clip: FramePlan) -> list[float]:
-    each = clip.sheet or 1
-    return [clip.shown[n * each] / SECOND for n in range(math.ceil(len(clip.shown) / each))]
+def _picture_times(plan: FramePlan) -> list[float]:
+    frames_per_picture = plan.sheet or 1
+    pictures = math.ceil(len(plan.shown) / frames_per_picture)
+    return [plan.shown[n * frames_per_picture] / SECOND for n in range(pictures)]

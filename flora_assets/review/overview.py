@@ -1,4 +1,4 @@
-"""The figures of the overview."""
+"""The statistics on the overview page."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -34,11 +34,12 @@ _QUERIES = {
         JOIN (SELECT batch_id, min(written_at) AS arrived_at FROM stored_arrivals GROUP BY 1)
             USING (batch_id)
         LEFT JOIN (
-            SELECT revision, arg_max(score, sequence) AS own FROM reviews
+            SELECT revision, arg_max(score, sequence) AS reviewed_score FROM reviews
             WHERE label = 'outcome' AND NOT is_undone GROUP BY 1
         ) USING (revision)
-        LEFT JOIN (SELECT episode_id, score AS said FROM outcome_rewards) USING (episode_id),
-        LATERAL (SELECT coalesce(own, said) AS score)
+        LEFT JOIN (SELECT episode_id, score AS model_score FROM outcome_rewards)
+            USING (episode_id),
+        LATERAL (SELECT coalesce(reviewed_score, model_score) AS score)
         GROUP BY 1 ORDER BY 1 DESC LIMIT 60
     """,
     "mistakes": """
@@ -60,6 +61,7 @@ _QUERIES = {
 
 
 def overview(lake: Lake) -> dict[str, Any]:
+    """Return the values that the overview template shows."""
     with connect(lake) as views:
         figures = {name: views.sql(query).pl().to_dicts() for name, query in _QUERIES.items()}
     models = [row["model"] for row in figures["models"]]

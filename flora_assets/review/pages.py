@@ -15,14 +15,14 @@ from flora_assets.notices import model_notices
 from flora_assets.review import sample
 from flora_assets.review.episode import EpisodeReview
 from flora_assets.review.episode_list import PAGE, QUEUES, EpisodeList, Filters
-from flora_assets.review.index import Index
+from flora_assets.review.index import EpisodeIndex
 from flora_assets.review.media import CHUNK_FRAMES, Media
 from flora_assets.review.overview import overview
 
 STATIC = Path(__file__).parent / "static"
 
 
-def _length(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     if seconds >= 3600:
         return f"{seconds / 3600:,.1f} h"
     return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.3g} s"
@@ -35,7 +35,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {
-    "duration": _length,
+    "duration": _format_duration,
     "count": "{:,}".format,
     "percent": "{:.0%}".format,
     "money": lambda amount: "no price" if amount is None else f"{amount:,.2f}",
@@ -43,14 +43,18 @@ _TEMPLATES.filters |= {
 
 
 def render(template: str, **values: Any) -> str:
+    """Render a template with these values."""
     return _TEMPLATES.get_template(f"{template}.jinja").render(values)
 
 
 class Pages:
+    """Renders the review pages of one lake."""
+
     def __init__(self, lake: Lake) -> None:
-        self._lake, self.index, self.media = lake, Index(lake), Media(lake)
+        self._lake, self.index, self.media = lake, EpisodeIndex(lake), Media(lake)
 
     def episodes(self, filters: Filters) -> str:
+        """Render the episode list."""
         index, corrections = self.index.current(), self._corrections()
         listing, drawn = EpisodeList(index, corrections), sample.drawn(index, corrections)
         if filters.queue == "sample":
@@ -73,6 +77,7 @@ class Pages:
         )
 
     def episode(self, episode_id: str, filters: Filters) -> str:
+        """Render one episode's page."""
         episode = EpisodeReview.load(self._lake, episode_id)
         self.media.forget((episode_id, episode.recording.revision))
         checks = "SELECT check_name FROM faults WHERE episode_id = $id ORDER BY 1"
@@ -86,7 +91,7 @@ class Pages:
         )
 
     def following(self, episode_id: str, segment_id: str, filters: Filters) -> Row | None:
-        """What to review next."""
+        """Return the URL parameters of the next episode or sampled action to review."""
         index, corrections = self.index.current(), self._corrections()
         if filters.queue != "sample":
             following = EpisodeList(index, corrections).after(filters, episode_id)
@@ -98,10 +103,13 @@ class Pages:
                 return {"id": row["episode_id"], "action": row["segment_id"]}
         return None
 
-    def overview(self, *, alone: bool = False) -> str:
-        """`alone`, it is one file that needs nothing else."""
-        sheets = (STATIC / name for name in ("base.css", "overview.css"))
-        style = Markup("".join(path.read_text() for path in sheets)) if alone else None
+    def overview(self, *, standalone: bool = False) -> str:
+        """Render the overview.
+
+        With `standalone`, styles are inlined so that it needs no other file.
+        """
+        stylesheets = (STATIC / name for name in ("base.css", "overview.css"))
+        style = Markup("".join(path.read_text() for path in stylesheets)) if standalone else None
         accuracy = sample.accuracy(sample.drawn(self.index.current(), self._corrections()))
         return render("overview", **overview(self._lake), accuracy=accuracy, style=style)
 

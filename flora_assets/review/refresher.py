@@ -1,4 +1,4 @@
-"""Rebuilding clips behind the page, so that an edit does not wait for it."""
+"""Rebuilding clips in the background, so that saving an edit does not wait for it."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -11,32 +11,34 @@ from flora_assets.video.recording import Recording
 
 
 class Refresher:
-    """What it does not get to, `flora mix` and the daemon do."""
+    """Rebuilds the clips of edited episodes. `flora mix` and the daemon rebuild any it misses."""
 
     def __init__(
         self,
         lake: Lake,
-        turn_at: Callable[[str], AbstractContextManager[object]],
+        lock_batch: Callable[[str], AbstractContextManager[object]],
         warn: Callable[[str], None],
     ) -> None:
-        """`turn_at` keeps other writers off a batch's clips."""
-        self._lake, self._turn_at, self._warn = lake, turn_at, warn
+        """`lock_batch` returns the lock that keeps other writers away from a batch's clips."""
+        self._lake, self._lock_batch, self._warn = lake, lock_batch, warn
         self._thread = ThreadPoolExecutor(1)
         self._latest: dict[str, Future[None]] = {}
 
     def request(self, recording: Recording) -> None:
+        """Queue a rebuild for an episode, replacing one that has not started yet."""
         if earlier := self._latest.get(recording.episode_id):
             earlier.cancel()
         self._latest[recording.episode_id] = self._thread.submit(self._refresh, recording.revision)
 
     def wait(self, episode_id: str | None = None) -> None:
+        """Wait for the queued rebuilds of one episode, or by default of all."""
         pending = self._latest.copy().items()
         wait([future for id_, future in pending if episode_id in (None, id_)])
 
     def _refresh(self, revision: str) -> None:
         try:
             for batch_id in batches_holding(self._lake, revision):
-                with self._turn_at(batch_id):
+                with self._lock_batch(batch_id):
                     write_skills_and_clips(Batch.load(self._lake, batch_id))
         except Exception as error:  # Nothing else would report it.
             self._warn(f"A correction is saved, but not yet in `clips`: {error}")

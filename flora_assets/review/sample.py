@@ -1,4 +1,4 @@
-"""A random sample of actions, as many of each skill, and the accuracy that its reviews give."""
+"""A random sample of actions, stratified by skill, and the accuracy estimated from its reviews."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from flora_assets.curation.corrections import Corrections
 from flora_assets.evaluation.statistics import wilson
 from flora_assets.lake.table import Row
-from flora_assets.review.index import Snapshot
+from flora_assets.review.index import IndexSnapshot
 
+_OTHER_MODEL = "of another model"
+"""The verdict of an action whose review was of another model's labels."""
 _DRAWN = """
     SELECT sample.*, revision FROM sample JOIN listing USING (episode_id)
     ORDER BY turn, population DESC, skill
@@ -16,40 +18,45 @@ _DRAWN = """
 
 @dataclass(frozen=True)
 class Accuracy:
+    """The estimated share of correct actions, with its 95% interval."""
+
     value: float
     low: float
     high: float
     judged: int
     coverage: float
-    """The share of all actions whose skill has a verdict. The estimate speaks for those."""
+    """The share of all actions whose skill has a verdict. The estimate covers only those."""
 
 
-def drawn(index: Snapshot, corrections: dict[str, Corrections]) -> list[Row]:
-    """In the order to review them, each with its verdict: `right`, `wrong` or None."""
+def drawn(index: IndexSnapshot, corrections: dict[str, Corrections]) -> list[Row]:
+    """Return the sampled actions in review order, each with `right`, `wrong` or None as verdict."""
     rows = [
         row | {"verdict": _verdict(row, corrections.get(row["revision"], Corrections()))}
         for row in index.rows(_DRAWN)
     ]
-    return [row for row in rows if row["verdict"] != "of another model"]
+    return [row for row in rows if row["verdict"] != _OTHER_MODEL]
 
 
 def _verdict(action: Row, corrections: Corrections) -> str | None:
-    """Right if it was accepted, and never changed."""
-    seen = [
+    """Return `right` if the action was accepted and never changed, or None if unreviewed."""
+    edits = [
         (row["change"], old["caption"])
         for row in corrections.standing("action")
         for old in row["replaced"]
         if old["segment_id"] == action["segment_id"]
     ]
-    if not seen:
-        return "of another model" if corrections.is_complete else None
-    if seen[0][1] != action["caption"]:
-        return "of another model"
-    return "right" if all(change == "accept" for change, _ in seen) else "wrong"
+    if not edits:
+        return _OTHER_MODEL if corrections.is_complete else None
+    if edits[0][1] != action["caption"]:
+        return _OTHER_MODEL
+    return "right" if all(change == "accept" for change, _ in edits) else "wrong"
 
 
 def accuracy(sample: list[Row]) -> Accuracy | None:
-    """Each skill weighs as its share of all actions. The interval is Wilson's, at Kish's size."""
+    """Estimate the accuracy, weighting each skill by its share of all actions.
+
+    The interval is a Wilson interval at Kish's effective sample size.
+    """
     population = {row["skill"]: row["population"] for row in sample}
     verdicts = defaultdict(list)
     for row in sample:

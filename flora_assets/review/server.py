@@ -1,4 +1,4 @@
-"""The routes, and who may use them."""
+"""The review server's routes, and the guard that keeps other websites out."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from flora_assets.errors import EpisodeError, FloraError, UsageError
 from flora_assets.lake.store import Lake
 from flora_assets.review import evidence
 from flora_assets.review.edits import ConflictError, Edit, save
-from flora_assets.review.episode import EpisodeReview, UnknownError
+from flora_assets.review.episode import EpisodeReview, NotFoundError
 from flora_assets.review.episode_list import Filters
 from flora_assets.review.media import frames_of, poster
 from flora_assets.review.pages import STATIC, Pages, render
@@ -28,13 +28,15 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_FOR_GOOD = {"Cache-Control": "private, max-age=86400, immutable"}  # The URL names the revision.
-_STATUSES = {UnknownError: 404, UsageError: 400, EpisodeError: 502, FloraError: 500}
+_IMMUTABLE = {"Cache-Control": "private, max-age=86400, immutable"}  # The URL names the revision.
+_STATUSES = {NotFoundError: 404, UsageError: 400, EpisodeError: 502, FloraError: 500}
 
 _html = partial(web.Response, content_type="text/html", headers={"Cache-Control": "no-store"})
 
 
-class Query(BaseModel):
+class UrlParams(BaseModel):
+    """The URL parameters that say which episode, frames or request a route is asked for."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
     id: str = ""
@@ -48,50 +50,59 @@ class Query(BaseModel):
 
 
 class Routes:
-    """Each runs in a thread. Media is named by episode, and never by path."""
+    """The request handlers. Each runs in a thread. Media is addressed by episode, never by path."""
 
     def __init__(self, lake: Lake, reviewer: str, refresher: Refresher) -> None:
         self._lake, self._reviewer, self._refresher = lake, reviewer, refresher
         self._pages = Pages(lake)
 
-    def episodes(self, _: Query, filters: Filters) -> web.Response:
+    def episodes(self, _: UrlParams, filters: Filters) -> web.Response:
+        """Serve the episode list."""
         self._refresher.wait()
         return _html(text=self._pages.episodes(filters))
 
-    def episode(self, query: Query, filters: Filters) -> web.Response:
+    def episode(self, query: UrlParams, filters: Filters) -> web.Response:
+        """Serve one episode's page."""
         self._refresher.wait(query.id)
         return _html(text=self._pages.episode(query.id, filters))
 
-    def following(self, query: Query, filters: Filters) -> web.Response:
-        place = self._pages.following(query.id, query.action, filters)
-        path = f"/episode?{urlencode(place)}&" if place else "/?"
+    def following(self, query: UrlParams, filters: Filters) -> web.Response:
+        """Redirect to the next item to review, or to the list if none is left."""
+        target = self._pages.following(query.id, query.action, filters)
+        path = f"/episode?{urlencode(target)}&" if target else "/?"
         return web.Response(status=303, headers={"Location": path + filters.query()})
 
-    def overview(self, *_: object, alone: bool = False) -> web.Response:
+    def overview(self, *_: object, standalone: bool = False) -> web.Response:
+        """Serve the overview page."""
         self._refresher.wait()
-        return _html(text=self._pages.overview(alone=alone))
+        return _html(text=self._pages.overview(standalone=standalone))
 
-    def thumbnail(self, query: Query, _: Filters) -> web.Response:
+    def thumbnail(self, query: UrlParams, _: Filters) -> web.Response:
+        """Serve an episode's thumbnail."""
         jpeg = poster(self._recording(query))
-        return web.Response(body=jpeg, content_type="image/jpeg", headers=_FOR_GOOD)
+        return web.Response(body=jpeg, content_type="image/jpeg", headers=_IMMUTABLE)
 
-    def frames(self, query: Query, _: Filters) -> web.Response:
+    def frames(self, query: UrlParams, _: Filters) -> web.Response:
+        """Serve one chunk of an episode's frames."""
         return _jpegs(self._pages.media.chunk(self._recording(query), query.number))
 
-    def evidence(self, query: Query, _: Filters) -> web.Response:
+    def evidence(self, query: UrlParams, _: Filters) -> web.Response:
+        """Serve the requests and answers behind the label of an interval."""
         found = evidence.exchanges(EpisodeReview.load(self._lake, query.id), query.step)
         return web.json_response(
-            [each.describe() for each in evidence.about(found, query.start_s, query.end_s)]
+            [each.describe() for each in evidence.for_interval(found, query.start_s, query.end_s)]
         )
 
-    def evidence_frames(self, query: Query, _: Filters) -> web.Response:
+    def evidence_frames(self, query: UrlParams, _: Filters) -> web.Response:
+        """Serve the frames that were sent in one request."""
         episode = EpisodeReview.load(self._lake, query.id)
         for each in evidence.exchanges(episode, query.step):
             if each.key == query.key:
                 return _jpegs(frames_of(episode.recording, each.question.request.frame_plans))
-        raise UnknownError("No such request is behind this episode's labels.")
+        raise NotFoundError("No such request is behind this episode's labels.")
 
-    def edit(self, query: Query, edit: Edit) -> web.Response:
+    def edit(self, query: UrlParams, edit: Edit) -> web.Response:
+        """Save an edit and return the latest labels, with status 409 if the edit was stale."""
         episode = EpisodeReview.load(self._lake, query.id)
         try:
             save(episode, edit, self._reviewer)
@@ -100,23 +111,23 @@ class Routes:
         self._refresher.request(episode.recording)
         return web.json_response(episode.with_latest_reviews().labels())
 
-    def _recording(self, query: Query) -> Recording:
+    def _recording(self, query: UrlParams) -> Recording:
         if recording := self._pages.media.recording((query.id, query.revision)):
             return recording
-        raise UnknownError(f"The lake has no such revision of {query.id}. Reload the page.")
+        raise NotFoundError(f"The lake has no such revision of {query.id}. Reload the page.")
 
 
 def _jpegs(jpegs: list[bytes]) -> web.Response:
-    """Each after its length, in four bytes."""
+    """Return a response in which each JPEG is preceded by its length, in four bytes."""
     body = b"".join(len(jpeg).to_bytes(4) + jpeg for jpeg in jpegs)
     return web.Response(body=body, content_type="application/octet-stream")
 
 
-def _in_thread(route: Callable[[Query, Any], web.Response]) -> Handler:
+def _in_thread(route: Callable[[UrlParams, Any], web.Response]) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
-            query = Query.model_validate(dict(request.query))
-            given = (
+            query = UrlParams.model_validate(dict(request.query))
+            payload = (
                 Edit.model_validate_json(await request.read())
                 if request.method == "POST"
                 else Filters.model_validate(dict(request.query))
@@ -124,14 +135,14 @@ def _in_thread(route: Callable[[Query, Any], web.Response]) -> Handler:
         except ValidationError as error:
             problem = error.errors()[0]
             raise UsageError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
-        return await asyncio.to_thread(route, query, given)
+        return await asyncio.to_thread(route, query, payload)
 
     return handle
 
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    # Another site's name can be made to point at loopback, and its pages can post forms here.
+    # Guard against DNS rebinding, and against forms that another site's pages post here.
     is_foreign = request.method == "POST" and request.headers.get("Origin") != (
         f"http://{request.host}"
     )
@@ -139,7 +150,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         return web.Response(status=403, text="Only this machine's own review page may ask.")
     try:
         response = await handler(request)
-    except (UnknownError, EpisodeError, FloraError) as error:
+    except (NotFoundError, EpisodeError, FloraError) as error:
         status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
         is_page = "text/html" in request.headers.get("Accept", "")
         response = (
@@ -152,13 +163,14 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 def application(lake: Lake, reviewer: str, refresher: Refresher) -> web.Application:
+    """Return the review server's aiohttp application."""
     routes, app = Routes(lake, reviewer, refresher), web.Application(middlewares=[_guard])
-    pages: dict[str, Callable[[Query, Filters], web.Response]] = {
+    pages: dict[str, Callable[[UrlParams, Filters], web.Response]] = {
         "/": routes.episodes,
         "/episode": routes.episode,
         "/next": routes.following,
         "/overview": routes.overview,
-        "/overview.html": partial(routes.overview, alone=True),
+        "/overview.html": partial(routes.overview, standalone=True),
         "/media/thumbnail": routes.thumbnail,
         "/media/frames": routes.frames,
         "/media/evidence": routes.evidence_frames,

@@ -11,7 +11,7 @@ from flora_assets.ingest.datasets import Dataset
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
 from flora_assets.resources.lake import LakeResource
-from flora_assets.sensors.launching import idle_backlog, run_requests, why_not_now
+from flora_assets.sensors.launching import idle_backlog, reason_to_skip, run_requests
 
 
 @dg.sensor(
@@ -23,17 +23,18 @@ from flora_assets.sensors.launching import idle_backlog, run_requests, why_not_n
 def new_episodes(
     context: dg.SensorEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
 ) -> dg.SensorResult | dg.SkipReason:
+    """Ingest the configured sources, and request a labeling run for each new batch."""
     if not settings.sources:
         return dg.SkipReason("flora.toml lists no [[sources]].")
     if time.time() - float(context.cursor or 0) < settings.watch.every_s:
         return dg.SkipReason(f"The sources are listed every {settings.watch.every_s:g} s.")
     listed_at, tables = time.time(), Lake.create(lake.location)
-    if reason := why_not_now(tables, settings):
+    if reason := reason_to_skip(tables, settings):
         return dg.SkipReason(reason)
-    datasets, problems = _take_in(tables, settings)
+    datasets, problems = _ingest(tables, settings)
     for problem in problems:
         context.log.warning(problem)
-    # A batch that has had its run is the schedule's to retry, which is less eager.
+    # A batch that has already had a run is retried by the backfill schedule, which runs less often.
     fresh = {
         batch: steps
         for batch, steps in idle_backlog(context.instance, tables, datasets).items()
@@ -48,13 +49,15 @@ def new_episodes(
     )
 
 
-def _take_in(lake: Lake, settings: Settings) -> tuple[list[Dataset], list[str]]:
+def _ingest(lake: Lake, settings: Settings) -> tuple[list[Dataset], list[str]]:
     require_urls(settings)
     watch = settings.watch
-    terms = LabelOptions(relabel=watch.relabel_stale, settle_s=watch.settle_s)
-    plans, errors = plan_labeling(lake, settings.sources, settings, terms)
-    going = [plan for plan in plans if not (plan.previous and plan.previous.paused)]
-    for plan in going:
+    options = LabelOptions(relabel=watch.relabel_stale, settle_s=watch.settle_s)
+    plans, errors = plan_labeling(lake, settings.sources, settings, options)
+    unpaused = [plan for plan in plans if not (plan.previous and plan.previous.paused)]
+    for plan in unpaused:
         plan.ingest(settings, watch.max_wait_s)
-    paused = [f"A spending cap paused {o.dataset.name}." for o in plans if o not in going]
-    return [plan.dataset for plan in going], [*map(str, errors), *paused]
+    paused = [
+        f"A spending cap paused {plan.dataset.name}." for plan in plans if plan not in unpaused
+    ]
+    return [plan.dataset for plan in unpaused], [*map(str, errors), *paused]

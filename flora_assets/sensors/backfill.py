@@ -7,7 +7,7 @@ from flora_assets.config.schema import Settings
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.store import Lake
 from flora_assets.resources.lake import LakeResource
-from flora_assets.sensors.launching import idle_backlog, run_requests, why_not_now
+from flora_assets.sensors.launching import idle_backlog, reason_to_skip, run_requests
 from flora_assets.storage import is_reachable
 
 
@@ -20,8 +20,9 @@ from flora_assets.storage import is_reachable
 def backfill(
     context: dg.ScheduleEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
 ) -> list[dg.RunRequest] | dg.SkipReason:
+    """Request a run for each idle batch that has unfinished steps."""
     tables = Lake(lake.location)
-    if reason := why_not_now(tables, settings):
+    if reason := reason_to_skip(tables, settings):
         return dg.SkipReason(reason)
     datasets = [each for each in load_datasets(tables).values() if is_reachable(each.source.path)]
     pending = idle_backlog(context.instance, tables, datasets)

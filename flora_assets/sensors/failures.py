@@ -11,6 +11,7 @@ from flora_assets.config.schema import Settings
     description="Posts each failed run to the webhook, if there is one.",
 )
 def failed_runs(context: dg.RunFailureSensorContext, settings: dg.ResourceParam[Settings]) -> None:
+    """Post a failed run and its first error to the webhook."""
     run, steps = context.dagster_run, context.get_step_failure_events()
     errors = [step.step_failure_data.error for step in steps]
     reasons = [(error.cause or error).message.strip() for error in errors if error]

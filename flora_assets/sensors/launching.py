@@ -15,10 +15,11 @@ from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import backlog
 from flora_assets.resources.liveness import live_runs
 
-MOST_RUNS_A_TICK = 500
+MAX_RUNS_PER_TICK = 500
 
 
-def why_not_now(lake: Lake, settings: Settings) -> str | None:
+def reason_to_skip(lake: Lake, settings: Settings) -> str | None:
+    """Return why the daemon may not start labeling now, or None if it may."""
     if not settings.watch.enabled:
         return "watch.enabled is false."
     cap = settings.spending.max_daily_cost
@@ -26,12 +27,14 @@ def why_not_now(lake: Lake, settings: Settings) -> str | None:
 
 
 def busy_batches(instance: dg.DagsterInstance) -> set[str | None]:
+    """Return the batches that have a live run."""
     return {run.tags.get("dagster/partition") for run in live_runs(instance)}
 
 
 def idle_backlog(
     instance: dg.DagsterInstance, lake: Lake, datasets: Iterable[Dataset]
 ) -> dict[str, list[str]]:
+    """Return the pending steps of each batch that is neither running nor in a paused dataset."""
     busy = busy_batches(instance)
     return {
         batch: steps
@@ -45,9 +48,10 @@ def idle_backlog(
 def run_requests(
     instance: dg.DagsterInstance, pending: dict[str, list[str]]
 ) -> list[dg.RunRequest]:
+    """Register the batches as partitions, and return the run requests for one tick."""
     add_batches(instance, list(pending))
-    # The lake says what is done, so a key has only to differ from the others.
+    # The lake records what is done, so a run key only needs to be unique.
     return [
         request_steps(batch, steps, f"{batch}@{time.time():.0f}")
-        for batch, steps in islice(pending.items(), MOST_RUNS_A_TICK)
+        for batch, steps in islice(pending.items(), MAX_RUNS_PER_TICK)
     ]

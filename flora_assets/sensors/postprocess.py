@@ -16,7 +16,7 @@ from flora_assets.lake.tables import ARRIVALS
 from flora_assets.pipeline.postprocess import apply_curation_settings, pending_postprocessing
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.liveness import live_runs
-from flora_assets.sensors.launching import MOST_RUNS_A_TICK, busy_batches
+from flora_assets.sensors.launching import MAX_RUNS_PER_TICK, busy_batches
 
 
 @dg.sensor(
@@ -28,15 +28,16 @@ from flora_assets.sensors.launching import MOST_RUNS_A_TICK, busy_batches
 def labeled_batches(
     context: dg.SensorEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
 ) -> list[dg.RunRequest] | dg.SkipReason:
+    """Request postprocessing for each idle batch that needs it."""
     tables, busy = Lake(lake.location), busy_batches(context.instance)
     pending = [
-        work
+        job
         for each in apply_curation_settings(tables, settings)
-        for work in pending_postprocessing(tables, each)
+        for job in pending_postprocessing(tables, each)
     ]
-    idle = [work for work in pending if work.batch_id not in busy][:MOST_RUNS_A_TICK]
-    add_batches(context.instance, [work.batch_id for work in idle])
-    return [request_postprocessing(work) for work in idle] or dg.SkipReason(
+    idle = [job for job in pending if job.batch_id not in busy][:MAX_RUNS_PER_TICK]
+    add_batches(context.instance, [job.batch_id for job in idle])
+    return [request_postprocessing(job) for job in idle] or dg.SkipReason(
         "Every batch is finished."
     )
 
@@ -50,6 +51,7 @@ def labeled_batches(
 def changed_clips(
     context: dg.SensorEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
 ) -> dg.SensorResult | dg.SkipReason:
+    """Request a curation run if the clips, checks or recipes have changed."""
     seen, _, refreshed_at = (context.cursor or "").partition(" ")
     if time.time() - float(refreshed_at or 0) < settings.watch.curate_every_s:
         return dg.SkipReason(f"Curation waits {settings.watch.curate_every_s:g} s between runs.")

@@ -22,7 +22,7 @@ from flora_assets.training.samples import (
     CARD,
     SPLITS,
     DatasetCard,
-    Frames,
+    FrameBlock,
     TrainingExample,
     store_frame,
 )
@@ -34,20 +34,23 @@ NOT_FOUND = "episodes that are not there, or cannot be read"
 
 @dataclass(frozen=True)
 class TrainingSetConfig:
+    """What to build a training set from, and where to write it."""
+
     role: RoleName
     out: Path
     references: Sequence[str] = ()
-    """By default, the lake's reviews."""
+    """Where the reference labels are. By default, the lake's reviews."""
     sources: Sequence[Source] = ()
-    """By default, the lake's episodes."""
+    """Where the episodes are. By default, in the lake."""
     validation: float = 0.1
     as_given: bool = False
-    """Plan for the settings' model even if it is the tiny one, and the lake has a better."""
+    """Plan for the configured model even if it is the tiny one and the lake has a better one."""
 
 
 def write_training_set(
     location: str, settings: Settings, config: TrainingSetConfig, progress: Progress
 ) -> DatasetCard:
+    """Write a training set to `config.out`, and return its card."""
     if config.out.exists() and any(config.out.iterdir()):
         raise UsageError(f"{config.out} is not empty: choose another --out.")
     uris = list(map(locate_references, config.references or [FROM_REVIEWS]))
@@ -74,24 +77,28 @@ def write_training_set(
                 progress.warn(f"{episode.recording.episode_id}: {error}")
             progress.episode_done()
         if not any(by_revision.values()):
-            told = "; ".join(f"{count} {reason}" for reason, count in (+left_out).items())
+            reasons = "; ".join(f"{count} {reason}" for reason, count in (+left_out).items())
             raise FloraError(
-                f"No sample could be made ({told}). The references name episodes such as "
+                f"No sample could be made ({reasons}). The references name episodes such as "
                 f"{min(ids)}: label those first, or pass --source."
             )
-        splits = _split({key: own for key, own in by_revision.items() if own}, config.validation)
-        lines = {name: [f"{s.model_dump_json()}\n" for s in own] for name, own in splits.items()}
+        splits = _split(
+            {key: items for key, items in by_revision.items() if items}, config.validation
+        )
+        lines = {
+            name: [f"{s.model_dump_json()}\n" for s in items] for name, items in splits.items()
+        }
         card = DatasetCard(
             data_id=digest(lines, length=16),
             role=config.role,
             references=uris,
             specs=specs,
-            episodes={name: len({s.episode_id for s in own}) for name, own in splits.items()},
-            samples={name: Counter(str(s.label) for s in own) for name, own in splits.items()},
+            episodes={name: len({s.episode_id for s in items}) for name, items in splits.items()},
+            samples={name: Counter(str(s.label) for s in items) for name, items in splits.items()},
             left_out=+left_out,
         )
-        for name, own in lines.items():
-            (draft / f"{name}.jsonl").write_text("".join(own), "utf-8")
+        for name, items in lines.items():
+            (draft / f"{name}.jsonl").write_text("".join(items), "utf-8")
         (draft / CARD).write_text(card.model_dump_json(indent=2, exclude_defaults=True), "utf-8")
         draft.rename(config.out)
     return card
@@ -112,15 +119,15 @@ def _samples(
         if spec.role == "rewarder" and recording.task is None:
             left_out[f"{spec.label} references of episodes without a task"] += 1
         for target in targets(spec, recording, rows):
-            if isinstance(read := _read_back(target), Failure):
-                left_out[f"{spec.label} samples: {read.error}"] += 1
+            if isinstance(parsed := _parse_target(target), Failure):
+                left_out[f"{spec.label} samples: {parsed.error}"] += 1
             else:
                 usable.append((spec.label, target))
     for index, jpegs in decode(
         recording, [target.question.request.frame_plans for _, target in usable]
     ):
         (label, target), blocks = usable[index], iter(jpegs)
-        asked = target.question.request
+        model_request = target.question.request
         yield TrainingExample(
             episode_id=recording.episode_id,
             dataset=recording.episode_id.partition("/")[0],
@@ -132,19 +139,19 @@ def _samples(
             prompt=[
                 part
                 if isinstance(part, str)
-                else Frames(
+                else FrameBlock(
                     files=[store_frame(folder, j) for j in next(blocks)], shown_us=part.shown
                 )
-                for part in asked.parts
+                for part in model_request.parts
             ],
-            fps=asked.fps,
-            max_tokens=asked.max_tokens,
+            fps=model_request.fps,
+            max_tokens=model_request.max_tokens,
             window=target.window,
         )
 
 
-def _read_back(target: Target) -> object:
-    """No model is taught an answer that labeling would reject."""
+def _parse_target(target: Target) -> object:
+    """Parse a target as labeling would, so that no model is trained on an invalid answer."""
     if isinstance(target.answer, Failure):
         return target.answer
     return target.question.read(request.Answer((request.Sample(target.answer),)))
@@ -153,11 +160,14 @@ def _read_back(target: Target) -> object:
 def _split(
     by_revision: dict[str, list[TrainingExample]], share: float
 ) -> dict[str, list[TrainingExample]]:
-    """By a hash of the recording, so that it stays put. Of two or more, each side gets one."""
+    """Split by the recording's hash, so that an episode stays in its split.
+
+    With two or more recordings, each split gets at least one.
+    """
     revisions = sorted(by_revision)
-    held = sum(int(revision, 16) / 16 ** len(revision) < share for revision in revisions)
-    held = min(max(held, 1), len(revisions) - 1)
-    sides = revisions[held:], revisions[:held]
+    held_out = sum(int(revision, 16) / 16 ** len(revision) < share for revision in revisions)
+    held_out = min(max(held_out, 1), len(revisions) - 1)
+    sides = revisions[held_out:], revisions[:held_out]
     return {
         name: [sample for revision in side for sample in by_revision[revision]]
         for name, side in zip(SPLITS, sides, strict=True)

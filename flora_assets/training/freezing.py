@@ -9,7 +9,7 @@ from flora_assets.config.schema import Model, RoleName
 from flora_assets.errors import UsageError
 from flora_assets.inference.hf_model import load_hf_model
 
-_TRAINED = {
+_TRAINED_PARTS = {
     ("captioner", "sft"): {"language", "merger"},
     ("captioner", "grpo"): {"language"},
     ("rewarder", "sft"): {"language", "merger", "vision"},
@@ -17,6 +17,7 @@ _TRAINED = {
 
 
 def part_of(name: str) -> str:
+    """Return the part of the model that a weight belongs to: `vision`, `merger` or `language`."""
     path = set(name.split("."))
     if path & {"merger", "connector", "multi_modal_projector"}:
         return "merger"
@@ -24,13 +25,14 @@ def part_of(name: str) -> str:
 
 
 def trainable_hf_model(model: Model, role: RoleName, method: str, lora_rank: int) -> Any:
+    """Load a model with only the role's weights unfrozen. The segmenter trains a LoRA adapter."""
     if role != "segmenter":
         if model.adapter():
             raise UsageError(f"{model.name} is a LoRA adapter, which only the segmenter trains.")
-        # An update is smaller than a 16-bit weight can show.
+        # Use float32, because an update is too small to change a 16-bit weight.
         hf_model = load_hf_model(model, dtype=torch.float32, trainable=True)
         for name, weight in hf_model.named_parameters():
-            weight.requires_grad_(part_of(name) in _TRAINED[role, method])
+            weight.requires_grad_(part_of(name) in _TRAINED_PARTS[role, method])
         return hf_model
     hf_model = load_hf_model(model, trainable=True)
     if isinstance(hf_model, PeftModel):

@@ -26,11 +26,14 @@ ByLabel = dict[str, References]
 
 @dataclass(frozen=True)
 class TrainingEpisode:
+    """An episode that training examples are made from."""
+
     recording: Recording
     embodiment: str | None
 
 
 def gather_references(location: str, role: RoleName, uris: Sequence[str]) -> ByLabel:
+    """Read and merge the references for a role's labels. For an episode, later ones win."""
     labels = [label for label in LABELS.built_in if LABELS[label].role == role]
     files = [uri for uri in uris if is_file(uri)]
     found = [read_reward_references(files)] if role == "rewarder" else []
@@ -54,7 +57,7 @@ def gather_references(location: str, role: RoleName, uris: Sequence[str]) -> ByL
 def specs_for(
     location: str, references: ByLabel, settings: Settings, *, as_given: bool
 ) -> list[LabelSpec]:
-    """Those that `flora label` would use now, with the rubrics that the lake remembers."""
+    """Return the specs that `flora label` would use now, with the rubrics stored in the lake."""
     lake, specs = Lake(location), label_specs(settings)
     names = {id_.partition("/")[0] for each in references.values() for id_ in each}
     datasets = [dataset for name, dataset in load_datasets(lake).items() if name in names]
@@ -78,6 +81,7 @@ def specs_for(
 
 
 def in_lake(lake: Lake, ids: set[str]) -> Iterator[TrainingEpisode]:
+    """Yield these episodes from the lake."""
     arrivals = latest(lake.scan(ARRIVALS).filter(pl.col("episode_id").is_in(ids)), "episode_id")
     embodiments = dict(lake.collect(arrivals.select("episode_id", "embodiment")).rows())
     return (
@@ -87,7 +91,7 @@ def in_lake(lake: Lake, ids: set[str]) -> Iterator[TrainingEpisode]:
 
 
 def in_sources(sources: Sequence[Source], ids: set[str]) -> Iterator[TrainingEpisode]:
-    """Episodes that are only for training need not be labeled first."""
+    """Yield these episodes from their sources, so that they need not be labeled first."""
     for listing in (listing for source in sources for listing in list_datasets(source)):
         for episode in list_episodes(listing):
             episode_id = f"{listing.source.name}/{episode.key}"

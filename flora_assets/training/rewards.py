@@ -1,4 +1,4 @@
-"""How good an answer is, from 0 to 1."""
+"""Reward functions, which score an answer from 0 to 1."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -18,34 +18,40 @@ from flora_assets.labels.stitching import Action, Window
 from flora_assets.training.samples import DatasetCard, TrainingExample
 from flora_assets.video.clock import SECOND, micros
 
-Attempt = tuple[TrainingExample, request.Sample]
-Reward = Callable[[Sequence[Attempt]], list[float | None]]
-"""None where the judge failed, which says nothing about the answer."""
+Rollout = tuple[TrainingExample, request.Sample]
+"""A training example, and the answer that the model generated for it."""
+RewardFunction = Callable[[Sequence[Rollout]], list[float | None]]
+"""CheckpointScores each rollout. None means that the judge failed, not that the answer is bad."""
 
-_WRONG_FLAG_S, _JUDGE_TOKENS = 0.5, 512
+_WRONG_FLAG_PENALTY_S, _MAX_JUDGE_TOKENS = 0.5, 512
 
 
-def reward_for(card: DatasetCard, judged_by: Model | None) -> Reward | None:
+def reward_for(card: DatasetCard, judge_model: Model | None) -> RewardFunction | None:
+    """Return the reward function for a training set's role, or None if there is none."""
     if card.role == "segmenter":
         tick = micros(segments.Segments(card.specs[0]).options.tick_s)
-        return lambda attempts: [_window_reward(tick, *each) for each in attempts]
-    if card.role == "captioner" and judged_by:
-        return partial(_caption_rewards, judged_by, {})
+        return lambda rollouts: [_window_reward(tick, *each) for each in rollouts]
+    if card.role == "captioner" and judge_model:
+        return partial(_caption_rewards, judge_model, {})
     return None
 
 
 def blend(f1_at_half: float, f1_strict: float, precision: float, boundaries: float) -> float:
+    """Return the weighted sum of the four parts of the segmentation reward."""
     return 0.45 * f1_at_half + 0.15 * f1_strict + 0.25 * precision + 0.15 * boundaries
 
 
 def segment_reward(predicted: Sequence[Action], reference: Sequence[Action]) -> float:
+    """Score predicted actions against the reference by F1, precision and boundary error."""
     if not predicted:
         return float(not reference)
 
     def closeness(i: int, j: int) -> float:
         a, b = predicted[i], reference[j]
         flags = (a.open_start != b.open_start) + (a.open_end != b.open_end)
-        error = (abs(a.start - b.start) + abs(a.end - b.end)) / SECOND + _WRONG_FLAG_S * flags
+        error = (
+            abs(a.start - b.start) + abs(a.end - b.end)
+        ) / SECOND + _WRONG_FLAG_PENALTY_S * flags
         return max(0, 1 - error)
 
     ours, theirs = ([(a.start, a.end) for a in side] for side in (predicted, reference))
@@ -54,31 +60,36 @@ def segment_reward(predicted: Sequence[Action], reference: Sequence[Action]) -> 
     return blend(f1(ours, theirs, 0.5), f1(ours, theirs, 0.75), len(pairs) / len(ours), boundaries)
 
 
-def core_actions(window: Window, tick: int, said: request.Sample) -> list[Action]:
+def core_actions(window: Window, tick: int, completion: request.Sample) -> list[Action]:
+    """Parse an answer, and return its actions clipped to the window's core."""
     start, end = window.kept
-    seen = segment_video.parse(window, tick, Answer((said,))).within(window.kept).fragments
-    return [replace(each, start=max(each.start, start), end=min(each.end, end)) for each in seen]
+    fragments = (
+        segment_video.parse(window, tick, Answer((completion,))).within(window.kept).fragments
+    )
+    return [
+        replace(each, start=max(each.start, start), end=min(each.end, end)) for each in fragments
+    ]
 
 
-def _window_reward(tick: int, sample: TrainingExample, said: request.Sample) -> float:
+def _window_reward(tick: int, sample: TrainingExample, completion: request.Sample) -> float:
     assert sample.window is not None
     reference = core_actions(sample.window, tick, request.Sample(sample.answer))
     try:
-        return segment_reward(core_actions(sample.window, tick, said), reference)
+        return segment_reward(core_actions(sample.window, tick, completion), reference)
     except BadAnswerError:
         return 0
 
 
 def _caption_rewards(
-    model: Model, grades: dict[tuple[str, str], float | None], attempts: Sequence[Attempt]
+    model: Model, grades: dict[tuple[str, str], float | None], rollouts: Sequence[Rollout]
 ) -> list[float | None]:
-    """`grades` keeps what the judge has said, so that it is not asked twice."""
-    pairs = [(sample.answer, _caption(said)) for sample, said in attempts]
+    """Grade captions with the judge. `grades` caches its answers, so no pair is asked twice."""
+    pairs = [(sample.answer, _caption(completion)) for sample, completion in rollouts]
     new = sorted({pair for pair in pairs if pair[1] and pair not in grades})
 
     async def grade_all() -> list[float | None]:
-        quiet = model.model_copy(update={"preflight": False})
-        async with connect(quiet, [], lambda: None, lambda _: None) as backend:
+        without_preflight = model.model_copy(update={"preflight": False})
+        async with connect(without_preflight, [], lambda: None, lambda _: None) as backend:
             return await asyncio.gather(*(_grade(backend, model, *pair) for pair in new))
 
     if new:
@@ -86,15 +97,15 @@ def _caption_rewards(
     return [grades[pair] if pair[1] else 0 for pair in pairs]
 
 
-def _caption(said: request.Sample) -> str:
+def _caption(completion: request.Sample) -> str:
     try:
-        return captions.parse(Answer((said,)))
+        return captions.parse(Answer((completion,)))
     except BadAnswerError:
         return ""
 
 
 async def _grade(backend: Backend, model: Model, reference: str, candidate: str) -> float | None:
-    question = judge.quality(reference, candidate, _JUDGE_TOKENS)
+    question = judge.quality(reference, candidate, _MAX_JUDGE_TOKENS)
     for attempt in range(1, model.attempts + 1):
         try:
             grade = question.read(await backend.answer(question.request.at_attempt(attempt), []))

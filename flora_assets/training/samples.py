@@ -19,12 +19,16 @@ from flora_assets.video.frame_plan import FramePlan, Jpegs
 SPLITS, CARD = ("train", "validation"), "data.json"
 
 
-class Frames(BaseModel):
+class FrameBlock(BaseModel):
+    """A block of frames in a prompt: their files, and the times that the model is shown."""
+
     files: list[str]
     shown_us: tuple[int, ...]
 
 
 class TrainingExample(BaseModel):
+    """One prompt with its correct answer."""
+
     episode_id: str
     dataset: str
     embodiment: str | None
@@ -32,13 +36,14 @@ class TrainingExample(BaseModel):
     start_s: float
     end_s: float
     answer: str
-    prompt: list[str | Frames]
+    prompt: list[str | FrameBlock]
     fps: float | None
     max_tokens: int
     window: Window | None = None
 
     def request(self, folder: Path) -> tuple[Request, Jpegs]:
-        blocks = [part for part in self.prompt if isinstance(part, Frames)]
+        """Rebuild the request, and read its frames from the training set's folder."""
+        blocks = [part for part in self.prompt if isinstance(part, FrameBlock)]
         parts = tuple(
             part
             if isinstance(part, str)
@@ -50,23 +55,28 @@ class TrainingExample(BaseModel):
 
 
 class DatasetCard(BaseModel):
+    """What a training set contains, and what it was made from."""
+
     data_id: str
     role: RoleName
     references: list[str]
     specs: list[LabelSpec]
     episodes: dict[str, int]
     samples: dict[str, dict[str, int]]
-    """By split, then label."""
+    """The number of samples, by split and then by label."""
     left_out: dict[str, int]
-    """By reason."""
+    """The number of items left out, by reason."""
 
     @property
     def model(self) -> Model:
+        """The model that the prompts were planned for."""
         return self.specs[0].model
 
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """A training set's card and its two splits."""
+
     folder: Path
     card: DatasetCard
     train: list[TrainingExample]
@@ -74,6 +84,7 @@ class TrainingSet:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Read a folder that `flora train data` wrote."""
         if not (folder / CARD).is_file():
             raise UsageError(f"{folder} is no training set: make one with `flora train data`.")
         try:
@@ -98,7 +109,10 @@ def _read_split(path: Path) -> list[TrainingExample]:
 
 
 def store_frame(folder: Path, jpeg: bytes) -> str:
-    """Named by content, since windows overlap."""
+    """Save a frame and return its relative path.
+
+    Files are named by content, so overlapping windows share them.
+    """
     name = hashlib.sha256(jpeg).hexdigest()[:24]
     path = folder / "frames" / name[:2] / f"{name}.jpg"
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The answers that a perfect model would give to labeling's own questions."""
+"""The answers that a perfect model would give to the questions that labeling asks."""
 
 import json
 import unicodedata
@@ -26,12 +26,15 @@ _SCORES = {"successful": 5, "failure": 1}
 
 @dataclass(frozen=True)
 class Target:
+    """A question with its correct answer, or with the reason why there is none."""
+
     question: Question[Any]
     answer: str | Failure
     window: stitching.Window | None = None
 
 
 def targets(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[Target]:
+    """Return the targets for one label of an episode, from its reference rows."""
     makers = {
         "segments": _segments,
         "captions": _captions,
@@ -45,7 +48,7 @@ def targets(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[
 
 
 def window_answer(window: stitching.Window, tick: int, actions: Sequence[tuple[int, int]]) -> str:
-    """Every action that overlaps the core, with as much of it as is in view."""
+    """Return the segmenter's answer: each action that overlaps the core, clipped to the view."""
     (first, last), core = ticks(window, window.visible, tick), ticks(window, window.kept, tick)
     rows = []
     for start, end in actions:
@@ -57,11 +60,14 @@ def window_answer(window: stitching.Window, tick: int, actions: Sequence[tuple[i
 
 
 def window_grades(window: dense.DenseWindow, duration: int, runs: Sequence[Row]) -> str | Failure:
-    """The worse holds where runs overlap, and between a group's two frames."""
+    """Return the dense label's answer for a window.
+
+    The worse quality wins where runs overlap, and between a group's two frames.
+    """
 
     def grade(time: int) -> tuple[int, str]:
-        over = [r for r in runs if micros(r["start_s"]) <= time < micros(r["end_s"])]
-        grades = [(run["quality"], _line(run.get("rationale"))) for run in over]
+        covering = [r for r in runs if micros(r["start_s"]) <= time < micros(r["end_s"])]
+        grades = [(run["quality"], _line(run.get("rationale"))) for run in covering]
         return min(grades, default=(0, "")) if 0 <= time < duration else (dense.NORMAL, "")
 
     frames = list(map(grade, window.times))
@@ -78,9 +84,9 @@ def window_grades(window: dense.DenseWindow, duration: int, runs: Sequence[Row])
 
 
 def _segments(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[Target]:
-    labeler, actions = Segments(spec), [(micros(r["start_s"]), micros(r["end_s"])) for r in rows]
-    tick = micros(labeler.options.tick_s)
-    for window, question in zip(labeler.windows(recording), labeler.plan(recording), strict=True):
+    label, actions = Segments(spec), [(micros(r["start_s"]), micros(r["end_s"])) for r in rows]
+    tick = micros(label.options.tick_s)
+    for window, question in zip(label.windows(recording), label.plan(recording), strict=True):
         yield Target(question, window_answer(window, tick, actions), window)
 
 
@@ -96,27 +102,27 @@ def _captions(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterato
 
 
 def _outcome(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[Target]:
-    labeler, (row,) = Outcome(spec), rows
+    label, (row,) = Outcome(spec), rows
     score, reason = row["score"] or _SCORES.get(row["quality_label"]), _line(row.get("rationale"))
-    for question in labeler.plan(recording):
-        if not score or (labeler.options.rationale and not reason):
+    for question in label.plan(recording):
+        if not score or (label.options.rationale and not reason):
             yield Target(question, Failure("partial", "its reference lacks a score or rationale"))
         else:
-            lead = f"Rationale: {reason}\n\n" if labeler.options.rationale else ""
-            yield Target(question, f"{lead}Score: {score}")
+            prefix = f"Rationale: {reason}\n\n" if label.options.rationale else ""
+            yield Target(question, f"{prefix}Score: {score}")
 
 
 def _dense(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[Target]:
-    labeler = dense.Dense(spec)
-    for window, question in zip(labeler.windows(recording), labeler.plan(recording), strict=True):
+    label = dense.Dense(spec)
+    for window, question in zip(label.windows(recording), label.plan(recording), strict=True):
         yield Target(question, window_grades(window, recording.clock.duration, rows))
 
 
 def _rubric(spec: LabelSpec, recording: Recording, rows: list[Row]) -> Iterator[Target]:
-    labeler = Rubrics(spec)
-    for row in (row for row in rows if row["rubric"] in (None, labeler.rubric.name)):
+    label = Rubrics(spec)
+    for row in (row for row in rows if row["rubric"] in (None, label.rubric.name)):
         points = ", ".join(map(format_points, row["step_scores"]))
-        yield from (Target(question, f"ANSWER: [{points}]") for question in labeler.plan(recording))
+        yield from (Target(question, f"ANSWER: [{points}]") for question in label.plan(recording))
 
 
 def _line(text: str | None) -> str:

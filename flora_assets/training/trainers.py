@@ -11,10 +11,10 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArgu
 
 from flora_assets.config.training import Grpo, Schedule, Sft
 from flora_assets.inference import request
-from flora_assets.inference.hf_model import Reader
+from flora_assets.inference.hf_model import InputEncoder
 from flora_assets.training.freezing import part_of
-from flora_assets.training.loss import answer_loss, taught
-from flora_assets.training.rewards import Reward
+from flora_assets.training.loss import answer_loss, training_inputs
+from flora_assets.training.rewards import RewardFunction
 from flora_assets.training.samples import TrainingSet
 
 
@@ -28,66 +28,76 @@ class _Reporter(TrainerCallback):
             self._report(state.global_step, state.max_steps, {n: float(logs[n]) for n in names})
 
 
-def reporting(trainer: Trainer, report: Callable[[int, int, dict[str, float]], None]) -> Trainer:
+def with_reporting(
+    trainer: Trainer, report: Callable[[int, int, dict[str, float]], None]
+) -> Trainer:
+    """Make the trainer pass each step's metrics to `report` instead of printing them."""
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_Reporter(report))
     return trainer
 
 
 def sft_trainer(
-    hf_model: Any, reader: Reader, data: TrainingSet, options: Sft, out: Path
+    hf_model: Any, encoder: InputEncoder, data: TrainingSet, options: Sft, out: Path
 ) -> Trainer:
+    """Return the SFT trainer. The vision encoder has a separate learning rate."""
     arguments = TrainingArguments(
-        **_arguments(data, options, out, _rate(data, options, 1)),
+        **_arguments(data, options, out, _learning_rate(data, options, 1)),
         per_device_train_batch_size=1,
         gradient_accumulation_steps=options.batch,
     )
 
-    class TwoRates(Trainer):
+    class TwoRateTrainer(Trainer):
         def create_optimizer(self, model: Any = None) -> Any:
             weights = (hf_model if model is None else model).named_parameters()
             trained = [(part_of(name) == "vision", w) for name, w in weights if w.requires_grad]
             groups = [
-                {"params": own, "lr": arguments.learning_rate * share}
+                {"params": params, "lr": arguments.learning_rate * share}
                 for is_vision, share in ((False, 1), (True, options.vision_rate))
-                if (own := [weight for kind, weight in trained if kind == is_vision])
+                if (params := [weight for kind, weight in trained if kind == is_vision])
             ]
             self.optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
             return self.optimizer
 
-    return TwoRates(
+    return TwoRateTrainer(
         hf_model,
         arguments,
-        data_collator=lambda batch: taught(reader, data.folder, batch[0]),
+        data_collator=lambda batch: training_inputs(encoder, data.folder, batch[0]),
         train_dataset=data.train,
         compute_loss_func=answer_loss,
     )
 
 
 def grpo_trainer(
-    hf_model: Any, reader: Reader, data: TrainingSet, options: Grpo, out: Path, reward: Reward
+    hf_model: Any,
+    encoder: InputEncoder,
+    data: TrainingSet,
+    options: Grpo,
+    out: Path,
+    reward: RewardFunction,
 ) -> Trainer:
+    """Return the GRPO trainer."""
     from datasets import Dataset
     from trl.trainer.grpo_config import GRPOConfig
     from trl.trainer.grpo_trainer import GRPOTrainer
 
-    tokenizer = reader.processor.tokenizer
+    tokenizer = encoder.processor.tokenizer
     tokenizer.padding_side = "left"
 
     def load(rows: dict[str, list[int]]) -> dict[str, list[Any]]:
-        turns = [reader.turn(*data.train[n].request(data.folder)) for n in rows["number"]]
+        chats = [encoder.conversation(*data.train[n].request(data.folder)) for n in rows["number"]]
         return {
             **rows,
-            "prompt": [turn[0] for turn in turns],
-            "images": [turn[1] for turn in turns],
+            "prompt": [chat[0] for chat in chats],
+            "images": [chat[1] for chat in chats],
         }
 
     def score(completion_ids: list[list[int]], number: list[int], **_: Any) -> list[float | None]:
         answers = (as_answer(tokenizer, ids) for ids in completion_ids)
-        return reward([(data.train[n], said) for n, said in zip(number, answers, strict=True)])
+        return reward([(data.train[n], answer) for n, answer in zip(number, answers, strict=True)])
 
     arguments = GRPOConfig(
-        **_arguments(data, options, out, _rate(data, options, 0.1)),
+        **_arguments(data, options, out, _learning_rate(data, options, 0.1)),
         per_device_train_batch_size=options.group,
         gradient_accumulation_steps=options.batch,
         num_generations=options.group,
@@ -99,24 +109,25 @@ def grpo_trainer(
     )
     samples = Dataset.from_dict({"number": range(len(data.train))}).with_transform(load)
     trainer: Trainer = GRPOTrainer(
-        hf_model, score, args=arguments, train_dataset=samples, processing_class=reader.processor
+        hf_model, score, args=arguments, train_dataset=samples, processing_class=encoder.processor
     )
     return trainer
 
 
 def as_answer(tokenizer: Any, ids: list[int]) -> request.Sample:
+    """Decode generated tokens. The answer is finished if it ends with the end-of-text token."""
     finished = ids[-1] == tokenizer.eos_token_id
     return request.Sample(tokenizer.decode(ids[:-1] if finished else ids), finished)
 
 
-def _rate(data: TrainingSet, options: Schedule, scale: float) -> float:
+def _learning_rate(data: TrainingSet, options: Schedule, scale: float) -> float:
     return options.learning_rate or scale * (1e-4 if data.card.role == "segmenter" else 1e-5)
 
 
 def _arguments(data: TrainingSet, options: Schedule, out: Path, rate: float) -> dict[str, Any]:
     on_gpu = torch.cuda.is_available()
-    a_step = options.batch * PartialState(cpu=not on_gpu).num_processes
-    steps = options.steps or math.ceil(options.epochs * len(data.train) / a_step)
+    samples_per_step = options.batch * PartialState(cpu=not on_gpu).num_processes
+    steps = options.steps or math.ceil(options.epochs * len(data.train) / samples_per_step)
     return {
         "output_dir": str(out),
         "max_steps": steps,

@@ -8,47 +8,57 @@ import torch
 
 from flora_assets.config.schema import Model
 from flora_assets.errors import ServerError
-from flora_assets.inference.hf_model import Reader, load_hf_model
-from flora_assets.training.checkpoint_selection import Scores, summarise
-from flora_assets.training.loss import answer_loss, taught
-from flora_assets.training.rewards import Attempt, Reward
+from flora_assets.inference.hf_model import InputEncoder, load_hf_model
+from flora_assets.training.checkpoint_selection import CheckpointScores, summarize
+from flora_assets.training.loss import answer_loss, training_inputs
+from flora_assets.training.rewards import RewardFunction, Rollout
 from flora_assets.training.samples import TrainingExample, TrainingSet
 from flora_assets.training.trainers import as_answer
 
 
-def some_of(samples: Sequence[TrainingExample], most: int) -> list[TrainingExample]:
-    return random.Random(0).sample(samples, min(most, len(samples)))
+def subsample(samples: Sequence[TrainingExample], limit: int) -> list[TrainingExample]:
+    """Return a reproducible random subset of at most `limit` samples."""
+    return random.Random(0).sample(samples, min(limit, len(samples)))
 
 
 @torch.inference_mode()
 def validate(
-    model: Model, step: int, reader: Reader, data: TrainingSet, reward: Reward | None, most: int
-) -> Scores:
-    """Answers are greedy and free of any grammar, as the rewards are for the model's own format."""
-    hf_model, samples = load_hf_model(model), some_of(data.validation, most)
-    losses, attempts = [], list[Attempt]()
+    model: Model,
+    step: int,
+    encoder: InputEncoder,
+    data: TrainingSet,
+    reward: RewardFunction | None,
+    limit: int,
+) -> CheckpointScores:
+    """Score a model on the validation split.
+
+    Decoding is greedy and unconstrained, because the rewards also measure whether the model keeps
+    to the format by itself.
+    """
+    hf_model, samples = load_hf_model(model), subsample(data.validation, limit)
+    losses, rollouts = [], list[Rollout]()
     for sample in samples:
-        inputs = taught(reader, data.folder, sample)
+        inputs = training_inputs(encoder, data.folder, sample)
         labels = inputs.pop("labels")
-        loss = answer_loss(hf_model(**_placed(inputs, hf_model)), labels)
+        loss = answer_loss(hf_model(**_to_device(inputs, hf_model)), labels)
         losses.append((float(loss), labels.shape[1] - 1))
         if reward:
-            tokenizer, (_, asked) = (
-                reader.processor.tokenizer,
-                reader.encode(*sample.request(data.folder)),
+            tokenizer, (_, prompt_inputs) = (
+                encoder.processor.tokenizer,
+                encoder.encode(*sample.request(data.folder)),
             )
             ids = hf_model.generate(
-                **_placed(asked, hf_model),
+                **_to_device(prompt_inputs, hf_model),
                 do_sample=False,
                 max_new_tokens=sample.max_tokens,
                 eos_token_id=tokenizer.eos_token_id,
-            )[0, asked["input_ids"].shape[1] :]
-            attempts.append((sample, as_answer(tokenizer, ids.tolist())))
-    scores = summarise(step, samples, losses, reward(attempts) if reward else None)
+            )[0, prompt_inputs["input_ids"].shape[1] :]
+            rollouts.append((sample, as_answer(tokenizer, ids.tolist())))
+    scores = summarize(step, samples, losses, reward(rollouts) if reward else None)
     if not scores.groups:
         raise ServerError("The judge graded none of the validation captions: try another --judge.")
     return scores
 
 
-def _placed(inputs: Any, hf_model: Any) -> dict[str, Any]:
+def _to_device(inputs: Any, hf_model: Any) -> dict[str, Any]:
     return {k: v.to(hf_model.device) if torch.is_tensor(v) else v for k, v in inputs.items()}

@@ -17,7 +17,7 @@ from PIL import Image
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Model
 from flora_assets.inference.answer_format import AnswerFormat
-from flora_assets.inference.hf_model import load_hf_model, load_reader
+from flora_assets.inference.hf_model import load_hf_model, load_input_encoder
 from flora_assets.inference.providers.base import provider_for
 from flora_assets.inference.request import Request
 from flora_assets.inference.vllm import serve_arguments
@@ -120,7 +120,7 @@ def test_every_frame_is_shown_at_its_time_in_the_tokens_estimated(model, rendere
 
 @pytest.mark.parametrize("label", ANSWERS)
 def test_training_reads_the_tokens_that_vllm_renders(model, renderer, label):
-    request, reader = planned(5)[label][-1], load_reader(model, as_video=True)
+    request, reader = planned(5)[label][-1], load_input_encoder(model, as_video=True)
     theirs = post(f"{renderer}/v1/chat/completions/render", body_of(model, request))["token_ids"]
     ours = reader.encode(request, blank_frames(request))[1]["input_ids"][0].tolist()
     video, image = reader.processor.video_token_id, reader.processor.image_token_id
@@ -136,7 +136,7 @@ def test_pairs_of_frames_give_the_logits_of_a_video(tmp_path):
         (FramePlan(Canvas(96, 64, ()), times, times), "Well?"), 4, 8, AnswerFormat("")
     )
     pictures = [Path(f"{number}.png").read_bytes() for number in times]
-    _, inputs = load_reader(model, as_video=True).encode(request, [pictures])
+    _, inputs = load_input_encoder(model, as_video=True).encode(request, [pictures])
     theirs = json.loads(script("video_logits", model.name).splitlines()[-1])
     assert load_hf_model(model)(**inputs).logits[0, -1].tolist() == pytest.approx(theirs, abs=1e-4)
 

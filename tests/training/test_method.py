@@ -11,7 +11,7 @@ from flora_assets.inference import request
 from flora_assets.labels.dense import Dense
 from flora_assets.labels.segments import Segments
 from flora_assets.labels.stitching import Action, Window
-from flora_assets.training.checkpoint_selection import Scores, choose
+from flora_assets.training.checkpoint_selection import CheckpointScores, choose
 from flora_assets.training.rewards import blend, core_actions, segment_reward
 from flora_assets.training.targets import targets
 from tests.support.builders import answer, recording, spec
@@ -105,7 +105,7 @@ def test_success_failure_and_partial_completion_become_scores(tmp_path):
 )
 def test_a_checkpoint_may_not_win_at_a_groups_cost(role, checkpoints, chosen):
     start, *rest = (
-        Scores(
+        CheckpointScores(
             step=n, loss=1, reward=0.9 * a + 0.1 * b, groups={"embodiment:a": a, "embodiment:b": b}
         )
         for n, (a, b) in enumerate([(0.5, 0.5), *checkpoints])

@@ -13,12 +13,12 @@ from safetensors.torch import load_file
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Model
 from flora_assets.definitions import defs
-from flora_assets.inference.hf_model import load_hf_model, load_reader
+from flora_assets.inference.hf_model import load_hf_model, load_input_encoder
 from flora_assets.inference.vllm import serve_arguments
 from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import open_instance
 from flora_assets.training.freezing import part_of
-from flora_assets.training.loss import answer_loss, taught
+from flora_assets.training.loss import answer_loss, training_inputs
 from flora_assets.training.run import TrainConfig, train
 from flora_assets.training.samples import TrainingSet
 from flora_assets.training.trainers import sft_trainer
@@ -117,10 +117,10 @@ def test_the_trainers_loss_covers_the_answers_tokens_only(data):
     made, model = data("captioner"), Model(name="qwen")
     del made.train[2:]
     made.train[1].answer = "A longer one."
-    hf_model, reader = load_hf_model(model), load_reader(model, as_video=True)
+    hf_model, reader = load_hf_model(model), load_input_encoder(model, as_video=True)
     total = 0
     for sample, length in zip(made.train, (2, 14), strict=True):
-        inputs = taught(reader, made.folder, sample)
+        inputs = training_inputs(reader, made.folder, sample)
         ids = torch.cat([inputs["input_ids"][0], inputs.pop("labels")[0, -1:]])
         assert reader.processor.decode(ids[-length:]) == f"{sample.answer}<|im_end|>"
         every = hf_model(**inputs | {"logits_to_keep": 0}).logits[0].log_softmax(-1)

@@ -6,7 +6,7 @@ export async function ask(path, query, options) {
   return response;
 }
 
-// Each JPEG follows its length, in four bytes.
+// Each JPEG is preceded by its length, in four bytes.
 export async function askForJpegs(path, query) {
   const bytes = await (await ask(path, query)).arrayBuffer();
   const jpegs = [];

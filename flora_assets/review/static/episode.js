@@ -29,7 +29,7 @@ function goTo(action) {
   player.seek(action.start_s);
 }
 
-// An action whose interval changes gets a new id, and the selection goes with it.
+// An action gets a new id when its interval changes, so the selection must follow it.
 function keepSelection(before) {
   const { actions, runs } = saver.labels;
   const known = new Set(before.actions.map((action) => action.segment_id));
@@ -75,7 +75,7 @@ const paint = (quality) => selection && saver.save({ change: "quality", quality,
 const range = () => (selection?.kind === "range" ? span(selection) : { start_s: player.time, end_s: player.time + 1 });
 const mark = (...ends) => select({ kind: "range", start_s: Math.min(...ends), end_s: Math.max(...ends) });
 
-// Each has its key, what it does in words, and in code.
+// Each command has a keyboard shortcut, a description and a handler.
 const COMMANDS = {
   play: [" ", "Play or pause", () => player.toggle()],
   back: ["ArrowLeft", "Back a frame; with Shift, ten", (event) => player.step(event.shiftKey ? -10 : -1)],
@@ -109,7 +109,7 @@ const KEY_NAMES = { " ": "Space", ArrowLeft: "←", ArrowRight: "→", A: "Shift
 
 document.addEventListener("click", (event) => {
   COMMANDS[event.target.closest("[data-do]")?.dataset.do]?.[2](event);
-  if (event.detail) event.target.closest("button")?.blur(); // Or Space would press it again.
+  if (event.detail) event.target.closest("button")?.blur(); // Otherwise Space would press it again.
 });
 
 document.addEventListener("keydown", (event) => {

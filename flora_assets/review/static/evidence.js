@@ -1,7 +1,7 @@
 import { ask, askForJpegs } from "./api.js";
 import { byId, element, interval, seconds } from "./dom.js";
 
-// The requests behind a label: each one's answers, then its frames and prompt in the order sent.
+// Show the requests behind a label: the answers, then the frames and prompt in the order sent.
 export async function showEvidence(id, step, { start_s, end_s }) {
   const title = element("h2.grow", {}, `What the model saw: ${step}`);
   const body = element("div", {}, "Loading…");

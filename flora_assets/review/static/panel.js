@@ -20,14 +20,14 @@ export function showPanel(footage, labels, selection) {
     element("button.link", { onclick: () => showEvidence(footage.episode_id, step, span) }, text);
   const typing = document.activeElement.id === "caption" && document.activeElement;
   const isChanged = typing && typing.value !== typing.defaultValue;
-  if (typing) typing.defaultValue = typing.value; // Its removal is not to save it.
+  if (typing) typing.defaultValue = typing.value; // Removing the field must not save its text.
   byId("panel").replaceChildren(
     selected(selection, evidence),
     outcome(labels, evidence("What the model saw", "outcome", whole)),
     ...labels.rubrics.map((row) => rubric(row, evidence("What the model saw", `rubric:${row.rubric}`, whole))),
     history(labels),
   );
-  // An earlier edit's answer may come while someone types.
+  // The response to an earlier edit may arrive while the user is typing.
   if (typing && byId("caption")) {
     if (isChanged) byId("caption").value = typing.value;
     byId("caption").focus();

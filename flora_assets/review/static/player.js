@@ -17,7 +17,7 @@ export class Player {
     Object.assign(this.#canvas, { width: footage.width * this.scale, height: footage.height * this.scale });
   }
 
-  // The first frame at or after a time, so that seeking to an action lands inside it.
+  // Find the first frame at or after a time, so that seeking to an action lands inside it.
   frameAt(time) {
     const { times } = this.footage;
     let [low, high] = [0, times.length - 1];
@@ -56,7 +56,7 @@ export class Player {
     for (let last = performance.now(); ; ) {
       const now = await new Promise(requestAnimationFrame);
       if (this.#playback !== playback) return;
-      // Time spent waiting for frames is not skipped.
+      // Playback does not skip ahead by the time spent waiting for frames.
       const elapsed = Math.min(Math.max(now - last, 0) / 1000, 0.1);
       last = now;
       await this.seek(this.time + elapsed * byId("speed").value);

@@ -1,7 +1,7 @@
 import { ask } from "./api.js";
 import { byId, element, interval } from "./dom.js";
 
-// Sends edits one at a time. One that is refused stays on the page until someone decides on it.
+// Sends edits one at a time. A refused edit stays on the page until the user resolves it.
 export class Saver {
   #queue = Promise.resolve();
   #pending = 0;
@@ -15,7 +15,7 @@ export class Saver {
     return this.#queue;
   }
 
-  // An edit may be a function, which is called once those before it are in.
+  // An edit may be a function, which is called after the earlier edits are saved.
   save(edit) {
     this.#pending++;
     byId("saving").textContent = "Saving…";

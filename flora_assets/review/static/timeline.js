@@ -4,7 +4,7 @@ const FIRST_VIEW_S = 45;
 const TICKS_S = [0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600];
 const DRAG_PIXELS = 4;
 
-// A hand keeps to lanes of its own, and actions at the same time get one each.
+// Each hand has separate lanes, and overlapping actions get one lane each.
 export function lanesOf(actions) {
   const lanes = [];
   for (const action of actions) {
