@@ -7,7 +7,7 @@ from operator import itemgetter
 
 import polars as pl
 
-from flora_assets.labels.dense import PROGRESS_A_SECOND
+from flora_assets.labels.dense import PROGRESS_PER_SECOND
 from flora_assets.labels.matching import Interval, match, tiou
 from flora_assets.lake.table import Row
 
@@ -81,7 +81,7 @@ class Corrections:
         progress = 0.0
         for run in (run for run in runs if run["quality"]):
             run["progress_start"] = progress / duration_s
-            progress += PROGRESS_A_SECOND[run["quality"]] * (run["end_s"] - run["start_s"])
+            progress += PROGRESS_PER_SECOND[run["quality"]] * (run["end_s"] - run["start_s"])
             run["progress_end"] = progress / duration_s
         return runs
 

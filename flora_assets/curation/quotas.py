@@ -32,7 +32,7 @@ def quotas(recipe: Recipe, cells: Sequence[str], supply: Hours) -> Hours:
 
 
 def _divide(recipe: Recipe, cells: Sequence[str], supply: Hours, budget: float) -> Hours:
-    max_hours = supply * recipe.most_repeats
+    max_hours = supply * recipe.effective_max_repeats
     capacity = max_hours.sum(axis=1)
     targets = {cell.strip().lower(): share for cell, share in recipe.targets.items()}
     is_untargeted = np.array([cell not in targets for cell in cells])
