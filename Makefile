@@ -13,13 +13,13 @@ export TOOLS
 demo: $(RUNTIME)
 	$(BIN)/flora demo
 
-tools: $(TOOLS)/cluster/.installed
+tools: $(TOOLS)/cluster/.installed $(TOOLS)/llama/.installed
 
 test: $(DEVELOPMENT)
 	$(BIN)/python -m tests.support.fetch_model
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m 'not slow' $(ARGS)
 
-test-slow: $(DEVELOPMENT)
+test-slow: $(DEVELOPMENT) $(TOOLS)/llama/.installed
 	$(BIN)/python -m tests.support.fetch_model
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
@@ -60,6 +60,11 @@ $(TOOLS)/cluster/.installed:
 	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH."; exit 1; }
 	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge \
 		kubernetes-server kubernetes-client etcd postgresql openssl
+	touch $@
+
+$(TOOLS)/llama/.installed:
+	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH."; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge 'llama.cpp=*=cpu*'
 	touch $@
 
 $(TOOLS)/vllm/.installed: tests/renderer/install.py

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from flora_assets.config.schema import Settings
     from flora_assets.context import RunContext
+    from flora_assets.evaluation.diff import Diff
     from flora_assets.evaluation.evaluate import Evaluation
     from flora_assets.evaluation.probe import ProbeReport
     from flora_assets.export.formats import ExportResult
@@ -32,8 +33,10 @@ if TYPE_CHECKING:
     from flora_assets.workflows.label import Estimate, LabelResult
     from flora_assets.workflows.mix import ManifestSummary
     from flora_assets.workflows.status import Status
+    from flora_assets.workflows.versions import UseResult
 
 Names: TypeAlias = str | Sequence[str]
+Keys: TypeAlias = str | int | Sequence[str | int]
 Paths: TypeAlias = str | Path | Sequence[str | Path]
 
 
@@ -83,6 +86,9 @@ class Flora:
         keep_stale: bool = ...,
         fps: float | None = ...,
         max_cost: float | None = ...,
+        limit: int | None = ...,
+        episodes: Keys | None = ...,
+        trial: str | None = ...,
         postprocess: bool = ...,
         dry_run: Literal[False] = ...,
     ) -> LabelResult: ...
@@ -101,6 +107,9 @@ class Flora:
         keep_stale: bool = False,
         fps: float | None = None,
         max_cost: float | None = None,
+        limit: int | None = None,
+        episodes: Keys | None = None,
+        trial: str | None = None,
         postprocess: bool = True,
         dry_run: bool = False,
     ) -> LabelResult | Estimate:
@@ -113,7 +122,7 @@ class Flora:
             sources: Datasets, folders of videos, or single videos. By default, flora.toml's.
             server: The base URL of an OpenAI-style server, ending in /v1.
             model: The model's name, for all three roles.
-            preset: qwen, hosted, nvidia-flora or tiny.
+            preset: qwen, hosted, nvidia-flora, laptop or tiny.
             task: The instruction for episodes that have none.
             name: The dataset's name in the lake. By default, the last part of its path.
             rubric: Rubric files to grade by.
@@ -122,15 +131,24 @@ class Flora:
             keep_stale: Keep each dataset's earlier models and prompts, and do not relabel.
             fps: The frame rate of RLDS or HDF5 files.
             max_cost: Stop before spending more than this.
+            limit: Label only this many episodes of each dataset, spread over it, as a pilot.
+            episodes: Label only these, by key or id, in a list or separated by commas.
+            trial: Keep the labels apart under this name, for `diff`, `eval` and `lake_use`.
             postprocess: Also build clips, run the checks and refresh the manifests. If false,
                 the next `label`, `check` or `mix` does that.
             dry_run: Only estimate the calls, tokens and cost.
         """
         from flora_assets.pipeline.plan import LabelOptions
         from flora_assets.workflows import label
-        from flora_assets.workflows.arguments import as_list, choose_sources
+        from flora_assets.workflows.arguments import (
+            as_list,
+            choose_sources,
+            episode_keys,
+            require_range,
+        )
 
         with self._working() as progress:
+            require_range("--limit", limit, 1)
             settings = self._settings(
                 server=server,
                 model=model,
@@ -140,7 +158,13 @@ class Flora:
                 spending=None if max_cost is None else {"max_cost": max_cost},
             )
             chosen = choose_sources(settings, as_list(*sources), task=task, name=name, fps=fps)
-            options = LabelOptions(retry_failed, relabel=not keep_stale)
+            options = LabelOptions(
+                retry_failed,
+                relabel=not keep_stale,
+                limit=limit,
+                episodes=episode_keys(episodes),
+                trial=trial,
+            )
             if dry_run:
                 return label.dry_run(self.lake, chosen, settings, options, progress)
             return label.label(
@@ -152,6 +176,7 @@ class Flora:
         query: str | None = None,
         *,
         set: Mapping[str, object] | None = None,
+        trial: str | None = None,
         lazy: bool = False,
     ) -> DuckDBPyRelation:
         """Run SQL or a named query. Call `.pl()`, `.df()` or `.fetchall()` on the result.
@@ -159,6 +184,7 @@ class Flora:
         Args:
             query: Leave it out to list the views and the named queries.
             set: Values that the query reads with `getvariable('name')`.
+            trial: Query this trial's labels.
             lazy: Run the query only as its rows are read, so that they need not fit in memory.
                 Errors that occur then are DuckDB's own.
         """
@@ -167,7 +193,7 @@ class Flora:
         with self._working() as progress:
             if query is None:
                 return list_views_and_queries()
-            return run_query(self.lake, query, set or {}, progress, lazy=lazy)
+            return run_query(self._open().open_trial(trial), query, set or {}, progress, lazy=lazy)
 
     def connect(self) -> DuckDBPyConnection:
         """Return a DuckDB connection with the lake's views, as of now, for many queries."""
@@ -187,14 +213,53 @@ class Flora:
     def doctor(
         self, *, server: Names | None = None, model: str | None = None, preset: str | None = None
     ) -> DoctorReport:
-        """Check that the model servers handle Flora's requests correctly.
+        """Examine the model servers again, and store in the lake what they take.
 
         If a check fails, this raises `ServerError`, whose `result` is the whole report.
         """
+        from flora_assets.lake.store import Lake
         from flora_assets.workflows.doctor import doctor
 
+        with self._working() as progress:
+            settings = self._settings(server=server, model=model, preset=preset)
+            return doctor(Lake(self.lake), settings, _run(settings, progress))
+
+    def diff(self, trial: str, *, against: str | None = None, top: int = 10) -> Diff:
+        """Compare a trial's labels with the current ones: agreement, cost and worst episodes.
+
+        Args:
+            trial: The name that `label` was given.
+            against: Compare with this other trial.
+            top: How many of the differences to list.
+        """
+        from flora_assets.evaluation.diff import diff
+        from flora_assets.workflows.arguments import require_range
+
         with self._working():
-            return doctor(self._settings(server=server, model=model, preset=preset))
+            require_range("--top", top, 0)
+            lake = self._open()
+            return diff(lake.open_trial(against), lake.open_trial(trial), top)
+
+    def lake_versions(self) -> list[dict[str, Any]]:
+        """Return each version of the labels, with the model, prompt and settings that made it."""
+        from flora_assets.workflows.versions import list_versions
+
+        with self._working():
+            return list_versions(self._open())
+
+    def lake_use(self, *targets: Names) -> UseResult:
+        """Make a trial's labels current, or go back to earlier versions. No model is called.
+
+        Args:
+            targets: One trial's name, or versions from `lake_versions`.
+        """
+        from flora_assets.config.load import load_settings
+        from flora_assets.workflows.arguments import as_list
+        from flora_assets.workflows.versions import use
+
+        with self._working() as progress:
+            settings = load_settings(self.config)
+            return use(self._open(to_write=True), as_list(*targets), settings, progress)
 
     def check(self) -> CheckReport:
         """Run the quality checks that are due, and return all of their latest results."""
@@ -275,6 +340,7 @@ class Flora:
         protocol: str = "both",
         on_reference_intervals: bool = False,
         against: str | None = None,
+        trial: str | None = None,
         judge: str | None = None,
         judge_server: str | None = None,
         gpu_price: float | None = None,
@@ -291,6 +357,7 @@ class Flora:
             protocol: For captions: densecaptionbench, wgo or both.
             on_reference_intervals: Caption the references' intervals, and score those captions.
             against: The id of an evaluation to compare with. By default, the last comparable one.
+            trial: Score this trial's labels, not the current ones.
             judge: The model that grades captions. By default, the captioner.
             judge_server: Where the judge is served.
             gpu_price: The price of a GPU hour, to report the cost of a video hour.
@@ -315,7 +382,8 @@ class Flora:
             settings = self._settings(
                 server=server, model=model, preset=preset, judge=judge, judge_server=judge_server
             )
-            return evaluate(self._open(to_write=True), settings, config, _run(settings, progress))
+            lake = self._open(to_write=True).open_trial(trial)
+            return evaluate(lake, settings, config, _run(settings, progress))
 
     def benchmark(
         self,
@@ -596,6 +664,5 @@ class Flora:
 
 def _run(settings: Settings, progress: Progress) -> RunContext:
     from flora_assets.context import RunContext
-    from flora_assets.inference.budget import Budget
 
-    return RunContext(progress, Budget(settings.spending))
+    return RunContext.of(settings, progress)

@@ -2,17 +2,18 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine, Hashable, Iterator, Set
+from collections.abc import Coroutine, Hashable, Iterator, Mapping, Set
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
-from flora_assets.config.schema import Model
+from flora_assets.config.schema import ROLES, Model, Settings
 from flora_assets.errors import FloraError
 from flora_assets.event_loop import Result, run_coroutine
 from flora_assets.inference.budget import Budget
 from flora_assets.inference.concurrency import ConcurrencyLimiter
+from flora_assets.inference.profile import ServerProfile
 from flora_assets.progress import Progress
 
 
@@ -21,6 +22,8 @@ class Coordinator:
 
     def __init__(self) -> None:
         self._limiters: dict[Hashable, ConcurrencyLimiter] = {}
+        self.profiles: dict[tuple[tuple[str, ...], str], ServerProfile] = {}
+        """By a model's URLs and name. What one step learns of a server, the others know too."""
         self._locked: set[Hashable] = set()
         self._unlocked = threading.Condition()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -89,3 +92,22 @@ class RunContext:
     budget: Budget = field(default_factory=Budget)
     retry_failed: bool = False
     coordinator: Coordinator = field(default_factory=Coordinator)
+    headers: Mapping[tuple[str, ...], dict[str, str]] = field(default_factory=dict)
+    """By a model's URLs. They may hold keys, so they come from the settings and not the lake."""
+
+    @classmethod
+    def of(cls, settings: Settings, progress: Progress, *, retry_failed: bool = False) -> Self:
+        """Return the context of a new run under these settings."""
+        budget = Budget(settings.spending)
+        return cls(progress, budget, retry_failed, headers=headers_by_url(settings))
+
+    def with_headers(self, model: Model) -> Model:
+        """Return a model with the headers that the settings give for its URLs."""
+        return model.model_copy(
+            update={"headers": model.headers or self.headers.get(model.url, {})}
+        )
+
+
+def headers_by_url(settings: Settings) -> dict[tuple[str, ...], dict[str, str]]:
+    """Return each role's HTTP headers, by its model's URLs."""
+    return {model.url: model.headers for model in map(settings.model, ROLES) if model.headers}

@@ -23,6 +23,30 @@ class ServerError(FloraError):
     """The model cannot answer: its server is down, or is set up wrongly."""
 
 
+class WrongKeyError(ServerError):
+    """The server does not accept the key."""
+
+
+class NoCreditError(ServerError):
+    """The account has no credit left."""
+
+
+class QuotaError(ServerError):
+    """The account has reached a quota or a rate limit that waiting did not clear."""
+
+
+class RetryLaterError(ServerError):
+    """The server asks for a longer wait than a run should make."""
+
+
+class FieldRefusedError(ServerError):
+    """The server refuses a field that the settings ask for, so Flora may not leave it out."""
+
+
+class ServerLimitError(ServerError):
+    """The server takes fewer images or tokens than the requests were planned for."""
+
+
 class SpendingCapError(FloraError):
     """The next call could cost more than is left."""
 

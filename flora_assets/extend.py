@@ -7,10 +7,10 @@ from flora_assets.config.checks import CheckSettings
 from flora_assets.config.section import Section as Options
 from flora_assets.errors import EpisodeError
 from flora_assets.inference.answer_format import AnswerFormat, closed_object, one_of
-from flora_assets.inference.providers.base import Provider
+from flora_assets.inference.providers.base import Provider, ServerInfo
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request
-from flora_assets.labels.base import ComputedLabel, failed
+from flora_assets.labels.base import Agreement, ComputedLabel, failed
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check, DriftMeasure, Suite, between, holds, unique
 from flora_assets.labels.model_label import ModelLabel, PromptOptions
@@ -36,6 +36,7 @@ __all__ = [
     "REAL",
     "SECOND",
     "TEXT",
+    "Agreement",
     "Answer",
     "AnswerFormat",
     "BadAnswerError",
@@ -55,6 +56,7 @@ __all__ = [
     "Recording",
     "Request",
     "Row",
+    "ServerInfo",
     "SourceEpisode",
     "SourceFormat",
     "SourceListing",

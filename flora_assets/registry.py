@@ -104,6 +104,15 @@ PROVIDERS: "Registry[type[Provider]]" = Registry(
     "flora.providers",
     {
         "vllm": "flora_assets.inference.providers.vllm:Vllm",
-        "openai": "flora_assets.inference.providers.openai:OpenAI",
+        "llamacpp": "flora_assets.inference.providers.llamacpp:LlamaCpp",
+        "ollama": "flora_assets.inference.providers.ollama:Ollama",
+        "sglang": "flora_assets.inference.providers.sglang:Sglang",
+        "openai": "flora_assets.inference.providers.hosted:OpenAI",
+        "azure": "flora_assets.inference.providers.hosted:Azure",
+        "gemini": "flora_assets.inference.providers.hosted:Gemini",
+        "anthropic": "flora_assets.inference.providers.hosted:Anthropic",
+        "openrouter": "flora_assets.inference.providers.hosted:OpenRouter",
+        "dashscope": "flora_assets.inference.providers.hosted:DashScope",
+        "compatible": "flora_assets.inference.providers.hosted:Compatible",
     },
 )

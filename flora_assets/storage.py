@@ -25,6 +25,7 @@ class File:
     fingerprint: str
     """The size plus the modification time or ETag. It only decides when to hash the file again."""
     modified: datetime | None
+    size: int = 0
 
 
 def is_remote(uri: str) -> bool:
@@ -136,7 +137,7 @@ def _describe(uri: str, entry: dict[str, Any]) -> File:
     if "mtime" in entry:
         modified = datetime.fromtimestamp(entry["mtime"], UTC)
     version = entry.get("ETag") or entry.get("blob_id") or modified
-    return File(uri, f"{entry['size']}:{version}", modified)
+    return File(uri, f"{entry['size']}:{version}", modified, entry["size"])
 
 
 def is_reachable(root: str) -> bool:

@@ -1,4 +1,14 @@
-"""Numbers as people read them."""
+"""Numbers and text as people read them."""
+
+import re
+
+# Terminal escape sequences, control characters but the line feed, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def without_control_characters(text: str) -> str:
+    """Return text that is safe to store, export and print. A tab becomes a space."""
+    return _UNPRINTABLE.sub("", text.replace("\t", " "))
 
 
 def count(number: int, noun: str) -> str:

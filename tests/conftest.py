@@ -118,7 +118,7 @@ def flora(capsys, monkeypatch):
         with pytest.raises(SystemExit) as stopped:
             main()
         outcome = Outcome(stopped.value.code, *capsys.readouterr())
-        assert outcome.status == status, outcome.out + outcome.err
+        assert status in (outcome.status, None), outcome.out + outcome.err
         return outcome
 
     return run

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import dagster as dg
 
 from flora_assets.assets.reporting import batch_spec, materialization
-from flora_assets.context import Coordinator, RunContext
+from flora_assets.config.schema import Settings
+from flora_assets.context import Coordinator, RunContext, headers_by_url
 from flora_assets.inference.budget import Budget
 from flora_assets.labels.catalog import with_inputs
 from flora_assets.pipeline.label import run_steps
@@ -54,12 +55,15 @@ def _op(op_name: str, labels: list[str]) -> dg.AssetsDefinition:
         context: dg.AssetExecutionContext,
         lake: LakeResource,
         options: RunOptions,
+        settings: dg.ResourceParam[Settings],
         progress: dg.ResourceParam[Progress],
         budget: dg.ResourceParam[Budget],
         coordinator: dg.ResourceParam[Coordinator],
     ) -> Iterator[dg.MaterializeResult[None]]:
         tables = {key.to_user_string() for key in context.selected_asset_keys}
-        run = RunContext(progress, budget, options.retry_failed, coordinator)
+        run = RunContext(
+            progress, budget, options.retry_failed, coordinator, headers_by_url(settings)
+        )
         with lake.open_batch(context) as batch:
             dataset_specs = batch.dataset.specs
             # A dataset has no settings for a label that was installed after it was last labeled.

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from flora_assets.cli import curation_commands, quality_commands, training_commands
+from flora_assets.cli import curation_commands, lake_commands, quality_commands, training_commands
 from flora_assets.cli.arguments import (
     DEFAULT_LAKE,
     ConfigOption,
@@ -18,6 +18,7 @@ from flora_assets.cli.arguments import (
     ReportFormat,
     RowFormat,
     ServerOption,
+    TrialOption,
 )
 from flora_assets.cli.calls import client, finish, stop_at_spending_cap
 from flora_assets.errors import FloraError, ServerError, UsageError
@@ -88,6 +89,15 @@ def label(
     ] = False,
     fps: Annotated[float | None, typer.Option(help="The frame rate of RLDS or HDF5 files.")] = None,
     max_cost: Annotated[float | None, typer.Option(help="Stop before spending more.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", help="A pilot: only N episodes of each dataset.")
+    ] = None,
+    episodes: Annotated[
+        str | None, typer.Option(metavar="KEY,...", help="A pilot: only these episodes.")
+    ] = None,
+    trial: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Keep the labels apart, for `flora diff`.")
+    ] = None,
     postprocess: Annotated[
         bool, typer.Option(help="Also build clips, run the checks and refresh the manifests.")
     ] = True,
@@ -114,6 +124,9 @@ def label(
         "keep_stale": keep_stale,
         "fps": fps,
         "max_cost": max_cost,
+        "limit": limit,
+        "episodes": episodes,
+        "trial": trial,
     }
     if dry_run:
         estimate = flora.label(sources or [], dry_run=True, **keywords)
@@ -133,6 +146,7 @@ def sql(
     variables: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=TEXT", help="For getvariable().")
     ] = None,
+    trial: TrialOption = None,
     output: Annotated[RowFormat, typer.Option("--format", case_sensitive=False)] = RowFormat.TABLE,
     lake: LakeOption = DEFAULT_LAKE,
     config: ConfigOption = None,
@@ -143,7 +157,9 @@ def sql(
     pairs = [variable.partition("=") for variable in variables or []]
     if not all(equals for _, equals, _ in pairs):
         raise UsageError("--set takes NAME=TEXT.")
-    result = client(lake, config).sql(query, set={name: text for name, _, text in pairs}, lazy=True)
+    result = client(lake, config).sql(
+        query, set={name: text for name, _, text in pairs}, trial=trial, lazy=True
+    )
     if query is None:
         print_views_and_queries(result)
     else:
@@ -171,7 +187,7 @@ def doctor(
     lake: LakeOption = DEFAULT_LAKE,
     config: ConfigOption = None,
 ) -> None:
-    """Check that the model servers handle Flora's requests correctly."""
+    """Find out what the model servers take, and check that they get every frame."""
     from flora_assets.cli.printing.doctor import print_doctor_report
 
     try:
@@ -221,6 +237,7 @@ def review(
 
 app.add_typer(quality_commands.app)
 app.add_typer(curation_commands.app)
+app.add_typer(lake_commands.app, name="lake")
 app.add_typer(training_commands.app, name="train")
 
 

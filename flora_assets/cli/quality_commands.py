@@ -15,6 +15,7 @@ from flora_assets.cli.arguments import (
     PresetOption,
     ReportFormat,
     ServerOption,
+    TrialOption,
 )
 from flora_assets.cli.calls import client, finish, stop_at_spending_cap
 from flora_assets.text import count
@@ -137,6 +138,24 @@ def probe(
     finish(ok=all(report.ok for report in reports))
 
 
+@app.command()
+def diff(
+    trial: Annotated[str, typer.Argument(help="The name given to `flora label --trial`.")],
+    against: Annotated[
+        str | None, typer.Option(metavar="TRIAL", help="Compare with another trial.")
+    ] = None,
+    top: Annotated[int, typer.Option(help="How many of the differences to list.")] = 10,
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
+) -> None:
+    """Compare a trial's labels with the current ones. It needs no references."""
+    from flora_assets.cli.printing.versions import print_diff
+
+    result = client(lake, config).diff(trial, against=against, top=top)
+    print_diff(result, as_json=output == "json")
+
+
 @app.command("eval")
 def evaluate(
     label: Annotated[EvaluatedLabel, typer.Argument(case_sensitive=False)],
@@ -152,6 +171,7 @@ def evaluate(
     against: Annotated[
         str | None, typer.Option(metavar="ID", help="An evaluation. By default, the last alike.")
     ] = None,
+    trial: TrialOption = None,
     judge: JudgeOption = None,
     judge_server: JudgeServerOption = None,
     gpu_price: Annotated[
@@ -174,6 +194,7 @@ def evaluate(
         protocol=protocol,
         on_reference_intervals=on_reference_intervals,
         against=against,
+        trial=trial,
         judge=judge,
         judge_server=judge_server,
         gpu_price=gpu_price,

@@ -58,7 +58,7 @@ def serve_ui(location: str, config: Path | None, port: int) -> int:
 
 
 def _stop(server: subprocess.Popen[bytes]) -> None:
-    """Interrupt Dagster, then kill its process group: it may ignore the signal or leave children."""
+    """Interrupt Dagster, then kill its process group, in case it ignores the signal."""
     with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
         server.send_signal(signal.SIGINT)
         server.wait(10)

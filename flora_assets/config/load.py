@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flora_assets.config.files import read_document, validate
-from flora_assets.config.machine import can_use_gpu, fitting_model, gpu_memory_gib, vllm_command
+from flora_assets.config.machine import default_model, fitting_model, gpu_memory_gib, vllm_command
 from flora_assets.config.recipe import locate_recipe
 from flora_assets.config.schema import ROLES, RoleName, Settings, settings_type
 from flora_assets.errors import UsageError
@@ -26,8 +26,16 @@ def find_config(config: Path | None) -> Path | None:
     return config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
 
 
-def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
-    """Merge the preset, the file and the flags. Paths become absolute."""
+def load_settings(
+    config: Path | None = None,
+    flags: Mapping[str, Any] | None = None,
+    *,
+    may_download: bool = False,
+) -> Settings:
+    """Merge the preset, the file and the flags. Paths become absolute.
+
+    Commands that call a model pass `may_download`, so that the default is the best to be had.
+    """
     layers = [_layer(validate(flags or {}, settings_type(), "the arguments"), Path())]
     if config := find_config(config):
         # A file that omits these means the defaults. Without a file, a dataset keeps its own.
@@ -35,12 +43,18 @@ def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = 
         layers.insert(0, rules | _layer(read_document(config, settings_type()), config.parent))
     chosen = _merge(*layers)
     chosen = _merge(*(_trained(role, chosen) for role in ROLES), chosen)
+    default_note = None
     if chosen.get("preset", "auto") == "auto":
-        chosen["preset"] = _default_preset({role: chosen["models"][role] for role in ROLES})
+        chosen["preset"] = _preset_for({role: chosen["models"][role] for role in ROLES})
+    if chosen["preset"] is None:
+        chosen["preset"], name, default_note = default_model(may_download=may_download)
+        chosen = _merge({"models": {role: {"name": name} for role in ROLES if name}}, chosen)
     merged = _merge(_layer(preset_settings(chosen["preset"]), _PRESETS), chosen)
     for role in ROLES:
         _suit_machine(merged["models"][role], chosen["models"][role], chosen["preset"])
-    return validate(merged, settings_type(), str(config or "settings"))
+    settings = validate(merged, settings_type(), str(config or "settings"))
+    settings._default_model = default_note
+    return settings
 
 
 def preset_settings(name: str) -> Settings:
@@ -108,12 +122,12 @@ def _merge(*layers: Layer) -> Layer:
     return merged
 
 
-def _default_preset(models: Layer) -> str:
+def _preset_for(models: Layer) -> str | None:
     if any(model.get("url") for model in models.values()):
         return "qwen"
     if names := {model["name"] for model in models.values() if "name" in model}:
         return "tiny" if names == {TINY_MODEL} else "qwen"
-    return "qwen" if can_use_gpu() else "tiny"
+    return None
 
 
 def _suit_machine(model: Layer, chosen: Layer, preset: str) -> None:

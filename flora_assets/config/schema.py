@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from flora_assets.config.checks import COMMON_CHECKS, CheckSettings
 from flora_assets.config.section import (
@@ -19,6 +26,7 @@ from flora_assets.config.section import (
 )
 from flora_assets.config.training import Grpo, Sft
 from flora_assets.errors import FloraError
+from flora_assets.limits import MAX_TASK_CHARACTERS
 from flora_assets.notices import TINY_MODEL
 from flora_assets.registry import FORMATS, LABELS, PROVIDERS
 
@@ -37,6 +45,8 @@ UNHASHED_MODEL_SETTINGS: dict[str, Any] = {
     "constrain": True,
     "max_frames": None,
     "max_pixels": None,
+    "reasoning_effort": None,
+    "extra_body": {},
 }
 """The model settings that shape an answer, each with the one value that hashes leave out.
 
@@ -55,6 +65,7 @@ def _base_url(url: str) -> str:
     return parts.geturl().rstrip("/")
 
 
+HeaderName: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 Url: TypeAlias = Annotated[str, AfterValidator(_base_url)]
 
 
@@ -74,9 +85,9 @@ class Model(Section):
     api_key_env: str = Field("FLORA_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds the server's key."""
     api: Annotated[str, registered_in(PROVIDERS), ANY_CASE] = "vllm"
-    """`openai` sends none of the fields that only vLLM knows, and frames as images."""
+    """The [kind of server](models.md). If it is not set, Flora finds it out."""
     omit: Annotated[tuple[Annotated[OptionalField, ANY_CASE], ...], ONE_OR_MANY] = ()
-    """Fields that the server rejects: `temperature`, `seed`, `n` or `logprobs`."""
+    """Fields never to send: `temperature`, `seed`, `n` or `logprobs`."""
     transport: Annotated[Literal["video", "images"], ANY_CASE] = "video"
     """Frames travel as one video a block, or as images with their times in text."""
     constrain: bool = True
@@ -85,6 +96,14 @@ class Model(Section):
     """Send at most about this many frames in one request."""
     max_pixels: Pixels | None = None
     """Cap every frame at this many pixels."""
+    reasoning_effort: Annotated[str | None, ANY_CASE] = None
+    """Such as `minimal` or `high`. By default `low`, where the server takes that."""
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+    """More fields for every request. They replace Flora's own, and are stored in the lake."""
+    headers: dict[HeaderName, str] = Field(default_factory=dict, repr=False)
+    """More HTTP headers. `$NAME` stands for an environment variable. They are never stored."""
+    service_tier: Annotated[str | None, ANY_CASE] = None
+    """Such as `flex`, for which OpenAI answers more slowly at half the price."""
     attempts: int = Field(3, ge=1, le=10)
     """How often to ask for an answer that parses, at a rising temperature."""
     in_flight: int | None = Field(None, ge=1, le=4096)
@@ -94,7 +113,7 @@ class Model(Section):
     patience_s: float = Field(60, ge=0)
     """How long to retry while the server answers nothing, before the run stops."""
     preflight: bool = True
-    """Check the server as `flora doctor` does, before an op's first call."""
+    """Find out what the server takes before the first call, as `flora doctor` does."""
     gpus: int = Field(1, ge=1, le=64)
     """For the `vllm` back end: the tensor parallelism, and the GPUs of the op's pod."""
     vllm_args: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
@@ -102,9 +121,19 @@ class Model(Section):
     startup_s: float = Field(1800, gt=0)
     """How long `vllm serve` may take to be ready, downloading the weights included."""
     input_price: float | None = Field(None, ge=0)
-    """The price of a million prompt tokens, in any one currency."""
+    """The price of a million prompt tokens. By default, the list price in US dollars."""
     output_price: float | None = Field(None, ge=0)
     """The price of a million answer tokens."""
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.url))  # Some of the other fields are dictionaries.
+
+    @field_validator("extra_body")
+    @classmethod
+    def _leaves_the_question_alone(cls, fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if reserved := {"model", "messages", "stream"} & set(fields):
+            raise ValueError(f"Flora sets {min(reserved)} itself")
+        return fields
 
     @property
     def is_local(self) -> bool:
@@ -127,11 +156,23 @@ class Model(Section):
         return dict(json.loads(path.read_text())) if path.is_file() else {}
 
     def identity(self) -> dict[str, Any]:
-        """Return the settings that shape an answer. Its URL, limits and prices are not among them."""
+        """Return the settings that shape an answer, which its URL and prices do not."""
         values = self.model_dump(mode="json", include=_SHAPING)
         return {
             key: value for key, value in values.items() if value != UNHASHED_MODEL_SETTINGS[key]
         }
+
+    def can_reuse(self, earlier: "Model") -> bool:
+        """Return whether a request that was answered with earlier settings need not be asked again.
+
+        The limits on frames do not matter, because a request's key holds the frames themselves.
+        """
+        ignored = {"omit", "max_frames", "max_pixels"}
+        if earlier.api in PROVIDERS and not (self.takes_video or earlier.takes_video):
+            ignored |= {"api", "transport"}
+        old, new = earlier.identity(), self.identity()
+        is_alike = all(old.get(key) == new.get(key) for key in _SHAPING - ignored)
+        return is_alike and set(earlier.omit) <= set(self.omit)
 
     def reached_as(self, other: "Model") -> Self:
         """Return this model with the other's URL, limits and prices, if both have the same name."""
@@ -139,7 +180,7 @@ class Model(Section):
         return self.model_copy(update=other.model_dump(exclude=_SHAPING)) if same else self
 
     def cost(self, prompt_tokens: float, completion_tokens: float) -> float | None:
-        """Return what these tokens cost, or None if no price is known."""
+        """Return what these tokens cost at its configured prices, or None if it has none."""
         if self.input_price is None and self.output_price is None:
             return None
         prompt = prompt_tokens * (self.input_price or 0)
@@ -175,8 +216,17 @@ class Source(Section):
     """In a folder of videos: each video, or each folder of cameras."""
     fps: float | None = Field(None, ge=0.1, le=1000)
     """The frame rate of RLDS and HDF5 files, which store no times."""
+    glossary: str | None = Field(None, max_length=MAX_TASK_CHARACTERS)
+    """For the captioner: the scene, and your names for its objects. Text, a list or a table."""
     bgr: bool | None = None
     """An HDF5 file's red and blue are swapped. By default, only in ALOHA's compressed files."""
+
+    @field_validator("glossary", mode="before")
+    @classmethod
+    def _as_lines(cls, glossary: object) -> object:
+        if isinstance(glossary, dict):
+            glossary = [f"{name}: {meaning}" for name, meaning in glossary.items()]
+        return "\n".join(map(str, glossary)) if isinstance(glossary, list) else glossary
 
 
 class Batches(Section):
@@ -237,8 +287,10 @@ class GpuPods(Section):
 class Settings(Section):
     """All of flora.toml but the labels' own tables, which `settings_type` adds."""
 
-    preset: Annotated[Literal["auto", "qwen", "hosted", "nvidia-flora", "tiny"], ANY_CASE] = "auto"
-    """`auto` is `qwen` with a server, a named model or a GPU, and `tiny` otherwise."""
+    preset: Annotated[
+        Literal["auto", "qwen", "hosted", "nvidia-flora", "laptop", "tiny"], ANY_CASE
+    ] = "auto"
+    """`auto` is `qwen` with a server or a named model, and else [suits the machine](models.md)."""
     labels: Annotated[tuple[Annotated[str, registered_in(LABELS), ANY_CASE], ...], ONE_OR_MANY] = (
         Field(default_factory=lambda: tuple(LABELS), min_length=1)
     )
@@ -259,6 +311,12 @@ class Settings(Section):
     gpu_pods: GpuPods = GpuPods()
     sft: Sft = Sft()
     grpo: Grpo = Grpo()
+    _default_model: str | None = None
+
+    @property
+    def default_model(self) -> str | None:
+        """If no model, server or preset was named: which model was chosen, and why."""
+        return self._default_model
 
     def model(self, role: RoleName) -> Model:
         """Return a role's model."""

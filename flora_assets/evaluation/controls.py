@@ -4,7 +4,6 @@ A control changes only which frames are shown, so the prompt's text gives nothin
 """
 
 import asyncio
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +14,7 @@ from flora_assets.evaluation.case import intervals
 from flora_assets.inference.question import Question
 from flora_assets.labels.captions import Captions
 from flora_assets.labels.catalog import AnyModelLabel
-from flora_assets.labels.matching import Interval, even_cuts, f1
+from flora_assets.labels.matching import Interval, even_cuts, f1, word_overlap
 from flora_assets.labels.outcome import Outcome
 from flora_assets.labels.segments import Segments
 from flora_assets.labels.spec import LabelSpec
@@ -157,12 +156,6 @@ def truncate(recording: Recording, length: int) -> Recording:
     if clock.duration <= length:
         return recording
     return replace(recording, clock=Clock(clock.times[clock.times < length], length))
-
-
-def word_overlap(a: str, b: str) -> float:
-    """Return the Jaccard similarity of two texts' words."""
-    ours, theirs = (set(re.findall(r"\w+", text.lower())) for text in (a, b))
-    return len(ours & theirs) / len(ours | theirs)
 
 
 def _covered_share(actions: list[Interval], span: Interval) -> float:

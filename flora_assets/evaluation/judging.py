@@ -9,6 +9,8 @@ from flora_assets.context import RunContext
 from flora_assets.evaluation import captions
 from flora_assets.evaluation.case import Case, intervals
 from flora_assets.evaluation.statistics import Scored
+from flora_assets.inference.capacity import suited_model
+from flora_assets.inference.profile import load_profile
 from flora_assets.inference.question import Failure
 from flora_assets.ingest.batch import find_recordings
 from flora_assets.ingest.datasets import load_datasets
@@ -16,6 +18,7 @@ from flora_assets.labels.captions import Captions
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.inference import Ask, BatchRecording, InferenceJob, run_inference
+from flora_assets.pipeline.servers import given_model, prepare_new_servers
 from flora_assets.pipeline.staleness import wanted_specs
 from flora_assets.video.recording import Recording
 
@@ -32,14 +35,22 @@ class CaptionJudge:
     @cached_property
     def captioner(self) -> LabelSpec:
         """The configured caption spec, or else that of the first episode's dataset."""
+        prepare_new_servers(self.lake, [given_model(self.settings, "captioner")], self.run)
         dataset = load_datasets(self.lake)[min(self.cases).partition("/")[0]]
         return wanted_specs(self.lake, dataset, self.settings)["captions"]
 
-    @property
+    @cached_property
     def judge(self) -> Model:
         """The judge model. Settings that it leaves unset are taken from the captioner."""
         overrides = self.settings.models.judge.model_dump(exclude_unset=True)
-        return self.captioner.model.model_copy(update=overrides)
+        captioner = self.captioner.model
+        if (judge := captioner.model_copy(update=overrides)).url == captioner.url:
+            return judge
+        # What was found out about the captioner's server does not hold for another one.
+        given = self.settings.model("captioner").model_dump(exclude_unset=True, exclude={"headers"})
+        judge = Model(**given | {"name": captioner.name} | overrides)
+        prepare_new_servers(self.lake, [judge], self.run)
+        return suited_model(judge, load_profile(self.lake, judge, at_any_url=True))
 
     @cached_property
     def _episodes(self) -> list[BatchRecording]:

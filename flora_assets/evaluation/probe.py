@@ -6,20 +6,23 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from flora_assets.config.schema import Settings
+from flora_assets.config.schema import ROLES, Settings
 from flora_assets.context import RunContext
 from flora_assets.errors import FloraError, UsageError
-from flora_assets.evaluation.controls import EpisodeProbe, ProbeResults, truncate, word_overlap
+from flora_assets.evaluation.controls import EpisodeProbe, ProbeResults, truncate
 from flora_assets.evaluation.records import save_evaluation
 from flora_assets.evaluation.statistics import Figure, wilson
 from flora_assets.identity import digest
 from flora_assets.ingest.batch import find_recordings
 from flora_assets.ingest.datasets import load_datasets
+from flora_assets.labels.matching import word_overlap
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect
 from flora_assets.pipeline.inference import Ask, BatchRecording, InferenceJob, run_inference
+from flora_assets.pipeline.servers import given_model, prepare_new_servers
 from flora_assets.pipeline.staleness import wanted_specs
+from flora_assets.registry import LABELS
 from flora_assets.video.clock import micros
 from flora_assets.video.recording import Recording
 
@@ -85,6 +88,8 @@ def probe(
     if not sample:
         raise FloraError("The lake has no readable episode: run `flora label SOURCE` first.")
     tasks = [task for (task,) in views.sql(_TASKS).fetchall()]
+    roles = [role for role in ROLES if any(LABELS[label].role == role for label in labels)]
+    prepare_new_servers(lake, [given_model(settings, role) for role in roles], run)
     specs = {name: wanted_specs(lake, datasets[name], settings) for name in names}
     groups: dict[tuple[str, str], tuple[LabelSpec, list[BatchRecording]]] = {}
     for label in labels:

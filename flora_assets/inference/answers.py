@@ -2,14 +2,15 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from queue import SimpleQueue
 
 import polars as pl
 from pydantic import TypeAdapter
 
-from flora_assets.inference.request import Answer, Sample
+from flora_assets.config.schema import Model
+from flora_assets.inference.request import Answer, Request, Sample
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import EPISODES, MODEL_CALLS
@@ -18,22 +19,51 @@ SAMPLES = TypeAdapter(tuple[Sample, ...])
 # A killed run may lose up to 5 s of answers. Delta could not keep up with a commit per answer.
 _SAVE_EVERY_S = 3
 
-StoredAnswers = dict[str, dict[int, Answer]]
-"""By request key, then attempt."""
+PREFLIGHT = "preflight"
+"""The kind, and the batch, of the calls that are about a server and not about an episode."""
 
 
-def stored_answers(lake: Lake, revisions: Collection[str], model: str) -> StoredAnswers:
+class StoredAnswers:
+    """One model's stored answers, by request key and then by attempt."""
+
+    def __init__(self, model: Model, equivalents: Sequence[Model]) -> None:
+        self._model, self._equivalents = model, equivalents
+        self._answers: dict[str, dict[int, Answer]] = defaultdict(dict)
+
+    def __getitem__(self, key: str) -> dict[int, Answer]:
+        return self._answers[key]
+
+    def key(self, request: Request) -> str:
+        """Return the request's key, or the one that it was answered under with earlier settings."""
+        if self._answers.get(key := request.key(self._model)):
+            return key
+        return next(filter(self._answers.get, map(request.key, self._equivalents)), key)
+
+
+def has_answered(lake: Lake, model: Model) -> bool:
+    """Return whether the lake holds any usable answer from a model of this name."""
+    calls = lake.scan(MODEL_CALLS).filter(
+        pl.col("kind") != PREFLIGHT, model=model.name, status="ok"
+    )
+    return not lake.collect(calls.select("kind").head(1)).is_empty()
+
+
+def stored_answers(
+    lake: Lake, revisions: Collection[str], model: Model, earlier_models: Iterable[Model] = ()
+) -> StoredAnswers:
     """Return this model's stored answers about these recordings, from any batch or dataset."""
     is_wanted = pl.col("revision").is_in(list(revisions))
     batches = lake.collect(lake.scan(EPISODES).filter(is_wanted).select("batch_id").unique())
     calls = lake.collect(
         lake.scan(MODEL_CALLS)
-        .filter(pl.col("batch_id").is_in(batches["batch_id"].to_list()), is_wanted, model=model)
+        .filter(
+            pl.col("batch_id").is_in(batches["batch_id"].to_list()), is_wanted, model=model.name
+        )
         .drop_nulls("samples")
         .sort("called_at")
         .select("request_key", "attempt", "samples")
     )
-    answers: StoredAnswers = defaultdict(dict)
+    answers = StoredAnswers(model, [each for each in earlier_models if model.can_reuse(each)])
     for key, attempt, samples in calls.iter_rows():
         answers[key].setdefault(attempt, Answer(SAMPLES.validate_json(samples)))
     return answers

@@ -1,35 +1,42 @@
-"""Getting a batch's questions answered: from the lake if it can, else by decoding and asking."""
+"""Answering questions from the stored answers, or else by decoding frames and calling a model."""
 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 from flora_assets.config.schema import Model
-from flora_assets.errors import EpisodeError, ServerError
+from flora_assets.errors import EpisodeError, NoCreditError, ServerError, ServerLimitError
 from flora_assets.inference.answers import SAMPLES, StoredAnswers
 from flora_assets.inference.backends import connect
 from flora_assets.inference.budget import CostTracker
 from flora_assets.inference.concurrency import ConcurrencyLimiter
 from flora_assets.inference.question import Failure, Question
-from flora_assets.inference.request import Answer, Backend, RefusedError, Request
+from flora_assets.inference.reasoning import answer_limit, learn_reasoning
+from flora_assets.inference.request import ANSWER_ROOM, Answer, Backend, RefusedError, Request
+from flora_assets.inference.server import Caller
 from flora_assets.lake.table import Row
+from flora_assets.registry import PROVIDERS
 from flora_assets.sources.frames import DECODERS, decode
 from flora_assets.video.clock import SECOND
 from flora_assets.video.frame_plan import Jpegs
 from flora_assets.video.recording import Recording
 
-# This many refusals and no answer mean that the server is at fault, not the episodes.
-_REFUSALS_TO_STOP = 8
-# For all of the process's ops: more threads than cores only fight over the interpreter.
+# If a model has never answered, this many refusals mean that the set-up is at fault.
+_REFUSALS_TO_STOP, _EPISODES_TO_STOP = 8, 3
+# Shared by all steps: more threads than cores would only compete for the interpreter.
 _THREADS = ThreadPoolExecutor(DECODERS)
 
 
 class InferenceClient:
+    """Asks one model for one step. It retries bad answers, and logs every call."""
+
     def __init__(
         self,
         model: Model,
@@ -37,40 +44,46 @@ class InferenceClient:
         log: Callable[[Row], None],
         costs: CostTracker,
         limiter: ConcurrencyLimiter,
-        warn: Callable[[str], None],
+        caller: Caller,
         *,
+        has_answered_before: Callable[[], bool],
         retry_failed: bool = False,
     ) -> None:
         self._model, self._stored, self._log, self._costs = model, stored, log, costs
-        self._warn, self._retry_failed = warn, retry_failed
-        self._limiter = limiter
+        self._limiter, self._caller, self._retry_failed = limiter, caller, retry_failed
+        self._has_answered_before = cache(has_answered_before)
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._retried: set[str] = set()
-        self._refusals: list[str] = []
+        self._refusals: list[tuple[str, str]] = []
+        """Each refused request's episode and error."""
         self._answered = False
+        self._in_flight, self._is_idle = 0, asyncio.Event()
+        self._stop: ServerError | None = None
         self._connection = AsyncExitStack()
         self._opening: asyncio.Task[Backend] | None = None
         self._first_requests: list[Request] = []
 
     async def aclose(self) -> None:
+        """Close the connection, or unload the model."""
         await self._connection.aclose()
 
-    def blame_server_if_all_refused(self, at_least: int = 1) -> None:
-        if len(self._refusals) >= at_least and not self._answered:
-            raise ServerError(
-                f"{self._model.name} refused every request: {self._refusals[0]}\nIf they are too "
-                "long, raise vLLM's --max-model-len, or lower max_pixels under [models]."
-            )
+    async def raise_if_server_at_fault(self) -> None:
+        """If every request was refused, find out with a plain one whether any could succeed."""
+        if (
+            self._refusals
+            and not self._answered
+            and await (await self._connect()).refuses_greeting()
+        ):
+            raise self._all_refused()
 
     async def ask(self, recording: Recording, questions: Sequence[Question[Any]]) -> list[Any]:
-        """Each question's value, or its Failure."""
-        keys = [question.request.key(self._model) for question in questions]
+        """Return each question's parsed answer, or its `Failure`."""
+        keys = [self._stored.key(question.request) for question in questions]
         distinct = dict(zip(keys, questions, strict=True))
         # Identical recordings take turns, so that the second finds the first one's answers.
         async with self._turns[recording.revision]:
             unanswered = [(key, q) for key, q in distinct.items() if self._attempts_left(key, q)]
             failures = await self._ask_model(recording, unanswered) if unanswered else {}
-        self._answered |= any(self._stored[key] for key in keys)
         return [
             failures.get(key) or question.replay(self._stored[key])
             for key, question in zip(keys, questions, strict=True)
@@ -83,7 +96,7 @@ class InferenceClient:
     async def _ask_model(
         self, recording: Recording, questions: list[tuple[str, Question[Any]]]
     ) -> dict[str, Failure]:
-        """Store an answer to each question. Returns the failures that left none."""
+        """Store an answer to each question. Return the failures that left none."""
         failures: dict[str, Failure] = {}
         undecoded = dict(questions)
         if self._opening is None:
@@ -118,37 +131,85 @@ class InferenceClient:
         backend = await self._connect()
         for attempt in attempts:
             call: Row = {"request_key": key, "attempt": attempt}
-            async with self._limiter.turn(), self._costs.reserve(question.request) as charge:
-                sent = time.monotonic()
-                try:
-                    answer = await backend.answer(question.request.at_attempt(attempt), jpegs)
-                    result, call["cost"] = question.read(answer), charge(answer)
-                except RefusedError as error:
-                    answer, result = None, Failure("refused", str(error))
-                call["latency_s"] = time.monotonic() - sent
-                self._log(call | self._describe(recording, question, answer, result))
-            if answer is None:
-                assert isinstance(result, Failure)
-                self._refusals.append(result.error)
-                self.blame_server_if_all_refused(_REFUSALS_TO_STOP)
-                return result
+            async with self._limiter.turn():
+                request = self._at_attempt(key, question.request, attempt)
+                async with self._costs.reserve(request) as charge, self._sending():
+                    sent, refusal = time.monotonic(), None
+                    try:
+                        answer = await backend.answer(request, jpegs)
+                        result = question.read(answer)
+                    except RefusedError as error:
+                        refusal, result = error, Failure(error.status, str(error))
+                    if paid := (refusal.usage if refusal else answer):
+                        call |= token_columns(paid) | {"cost": charge(paid)}
+                    if not refusal:
+                        call |= _answer_columns(answer)
+                    call["latency_s"] = time.monotonic() - sent
+                    self._log(call | self._describe(recording, question, result))
+                    if refusal and refusal.is_new_limit:
+                        raise ServerLimitError(f"{self._model.name}: {refusal}")
+            if refusal:
+                self._note_refusal(recording, refusal)
+                return Failure(refusal.status, str(refusal))
             self._stored[key][attempt], self._answered = answer, True
+            if not (self._model.is_local or PROVIDERS[self._model.api].takes_video):
+                learn_reasoning(self._caller.profile, answer)
             if not isinstance(result, Failure):
                 break
         return None
 
+    @asynccontextmanager
+    async def _sending(self) -> AsyncIterator[None]:
+        """Hold back an error that ends the step until the requests in flight are answered.
+
+        They are paid for, and would be cancelled. No new request is sent meanwhile.
+        """
+        if not self._stop:
+            self._in_flight += 1
+            self._is_idle.clear()
+            try:
+                yield
+                return
+            except (ServerLimitError, NoCreditError) as error:
+                self._stop = self._stop or error
+            finally:
+                self._in_flight -= 1
+                if not self._in_flight:
+                    self._is_idle.set()
+        await self._is_idle.wait()
+        raise self._stop
+
+    def _at_attempt(self, key: str, request: Request, attempt: int) -> Request:
+        profile = self._caller.profile
+        limit = answer_limit(request.max_tokens, profile, self._stored[key].values())
+        if profile.context:  # Some servers refuse a request whose longest answer would not fit.
+            room = profile.context - profile.prompt_tokens(request, self._model)
+            limit = min(limit, max(ANSWER_ROOM, room - ANSWER_ROOM))
+        return replace(request.at_attempt(attempt), max_tokens=limit)
+
+    def _note_refusal(self, recording: Recording, refusal: RefusedError) -> None:
+        if refusal.status != "moderated":
+            self._refusals.append((recording.episode_id, str(refusal)))
+        if (
+            not self._answered
+            and len(self._refusals) >= _REFUSALS_TO_STOP
+            and len(dict(self._refusals)) >= _EPISODES_TO_STOP
+            and not self._has_answered_before()
+        ):
+            raise self._all_refused()
+
+    def _all_refused(self) -> ServerError:
+        episode_id, error = self._refusals[0]
+        return ServerError(f"{self._model.name} refused every request. For {episode_id}: {error}")
+
     async def _connect(self) -> Backend:
-        """Only once a call is due, since a model takes from seconds to minutes to load."""
+        """Connect only once a call is due, since a model takes from seconds to minutes to load."""
         if self._opening is None:
-            opening = connect(
-                self._model, self._first_requests, self._limiter.overloaded, self._warn
-            )
+            opening = connect(self._model, self._first_requests, self._caller)
             self._opening = asyncio.create_task(self._connection.enter_async_context(opening))
         return await self._opening
 
-    def _describe(
-        self, recording: Recording, question: Question[Any], answer: Answer | None, result: object
-    ) -> Row:
+    def _describe(self, recording: Recording, question: Question[Any], result: object) -> Row:
         call: Row = {
             "episode_id": recording.episode_id,
             "revision": recording.revision,
@@ -161,11 +222,14 @@ class InferenceClient:
         }
         if isinstance(result, Failure):
             call |= {"status": result.status, "error": result.error}
-        if answer:
-            call |= {
-                "raw_answer": answer.samples[0].text,
-                "samples": SAMPLES.dump_json(answer.samples, exclude_defaults=True).decode(),
-                "prompt_tokens": answer.prompt_tokens,
-                "completion_tokens": answer.completion_tokens,
-            }
         return call
+
+
+def token_columns(answer: Answer) -> Row:
+    """Return an answer's token counts, as columns of `model_calls`."""
+    return {"prompt_tokens": answer.prompt_tokens, "completion_tokens": answer.completion_tokens}
+
+
+def _answer_columns(answer: Answer) -> Row:
+    samples = SAMPLES.dump_json(answer.samples, exclude_defaults=True).decode()
+    return {"raw_answer": answer.samples[0].text, "samples": samples}

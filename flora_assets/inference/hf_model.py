@@ -67,7 +67,7 @@ def load_input_encoder(model: Model, *, as_video: bool) -> InputEncoder:
 
 def load_hf_model(model: Model, *, dtype: object = None, trainable: bool = False) -> Any:
     """Load a model with its adapter, if any. A trainable one stays on the CPU for accelerate."""
-    on_gpu = torch.cuda.is_available()
+    on_gpu = torch.cuda.is_available() or (torch.backends.mps.is_available() and not trainable)
     with _loading(model) as (name, hub_options):
         hf_model = transformers.AutoModelForImageTextToText.from_pretrained(
             name,

@@ -39,6 +39,10 @@ class LocalBackend:
         """Generate the answer to a request."""
         return await asyncio.wrap_future(self._thread.submit(self._generate, request, jpegs))
 
+    async def refuses_greeting(self) -> bool:
+        """Return False: a local model refuses only requests that are too long."""
+        return False
+
     @torch.inference_mode()
     def _generate(self, request: Request, jpegs: Jpegs) -> Answer:
         weights = Model(**self._model.model_dump(include={"name", "revision", "base"}))

@@ -1,39 +1,30 @@
-"""Whether a server will take these requests as they are meant. Much that is wrong gets a 200."""
+"""Checking that vLLM takes requests as they are meant. Many wrong set-ups still get a 200."""
 
-import io
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from PIL import Image
-
 from flora_assets.config.schema import Model
 from flora_assets.inference.answer_format import AnswerFormat
+from flora_assets.inference.frame_check import BLANK_HZ, blank_frames
+from flora_assets.inference.http_client import key_variable
 from flora_assets.inference.providers.base import provider_for
 from flora_assets.inference.providers.vllm import GIVE_LOGPROBS, KEEP_FRAMES
-from flora_assets.inference.request import Request, Sample
+from flora_assets.inference.request import GREETING, Request, Sample
 from flora_assets.inference.server import Server
-from flora_assets.video.canvas import Canvas
-from flora_assets.video.clock import SECOND
-from flora_assets.video.frame_plan import FramePlan
 
 Status = Literal["ok", "failed", "unknown"]
 
-_FRAMES, _HZ, _SIDE = 64, 4, 64
-_TIMES = tuple(index * SECOND // _HZ for index in range(_FRAMES))
-_VIDEO = Request(
-    (FramePlan(Canvas(_SIDE, _SIDE, ()), _TIMES, _TIMES), "Describe it."),
-    _HZ,
-    8,
-    AnswerFormat(".+"),
-)
-# No model would say this of its own accord.
-_TRIAL = Request(("Say hello.",), None, 16, AnswerFormat("Flora: [1-5]"))
+_FRAMES, _SIDE = 64, 64
+# No model would give this answer unless it were constrained to.
+_CONSTRAINED = replace(GREETING, answer_format=AnswerFormat("Flora: [1-5]"))
 
 
 @dataclass(frozen=True)
 class ServerCheck:
+    """The result of one check."""
+
     check: str
     status: Status
     detail: str
@@ -47,14 +38,23 @@ class _UnansweredError(Exception):
 
 @dataclass
 class Preflight:
-    model: Model
+    """The checks of one URL, for requests like these."""
+
     server: Server
     url: str
     requests: Sequence[Request]
     _context: int | None = None
 
-    async def findings(self, *, only_vllm: bool = False) -> list[ServerCheck]:
-        """`only_vllm` spares others the trials: they may charge, or take names they do not list."""
+    @property
+    def model(self) -> Model:
+        """The model that the server should serve."""
+        return self.server.model
+
+    async def run(self, *, only_vllm: bool = False) -> list[ServerCheck]:
+        """Run the checks that the requests need.
+
+        With `only_vllm`, stop if the model list is not vLLM's: a gateway lacks the other routes.
+        """
         listed = await self._run("model", self._is_served)
         if only_vllm and self._context is None:
             reason = listed.detail if listed.status == "unknown" else "it does not answer as vLLM"
@@ -65,17 +65,13 @@ class Preflight:
         if listed.status == "failed":
             return [listed]
         model, requests = self.model, self.requests
-        is_vllm = model.api == "vllm"
+        needs_logprobs = "logprobs" not in model.omit and any(r.logprobs for r in requests)
         checks = [
             ("context", self._fits, True),
             ("frames", self._keeps_frames, any(r.is_sent_as_video(model) for r in requests)),
-            ("constraints", self._constrains, is_vllm and model.constrain),
-            (
-                "logprobs",
-                self._gives_logprobs,
-                "logprobs" not in model.omit and any(r.logprobs for r in requests),
-            ),
-            ("thinking", self._thinks, is_vllm and any(r.thinking for r in requests)),
+            ("constraints", self._constrains, model.constrain),
+            ("logprobs", self._gives_logprobs, needs_logprobs),
+            ("thinking", self._thinks, any(r.thinking for r in requests)),
         ]
         return [listed, *[await self._run(name, check) for name, check, due in checks if due]]
 
@@ -91,15 +87,20 @@ class Preflight:
         return ServerCheck(name, "ok" if passed else "failed", detail, self.url)
 
     async def _ask(self, url: str, body: object = None) -> Any:
-        status, said = await self.server.inquire(url, body)
+        status, said = await self.server.http.try_once(url, body)
         if status == 200:
             return said
-        if remedy := provider_for(self.model).remedy(status, said):
+        remedy = provider_for(self.model).remedy(said) if status in (400, 413, 422) else None
+        if status in (401, 403):
+            remedy = f"Put the server's key in the environment variable {key_variable(self.model)}."
+        if remedy:
             raise _UnansweredError("failed", f"{remedy} It says: {said}")
-        raise _UnansweredError("unknown", f"{url}: {f'HTTP {status}: ' * bool(status)}{said}")
+        raise _UnansweredError(
+            "unknown", f"{url}: HTTP {status}: {said}" if status else f"{url}: {said}"
+        )
 
     async def _is_there(self) -> bool:
-        return bool((await self.server.inquire(f"{self.url}/models"))[0])
+        return bool((await self.server.http.try_once(f"{self.url}/models"))[0])
 
     async def _is_served(self) -> tuple[bool, str]:
         cards = {card["id"]: card for card in (await self._ask(f"{self.url}/models"))["data"]}
@@ -128,8 +129,7 @@ class Preflight:
         )
 
     async def _keeps_frames(self) -> tuple[bool, str]:
-        Image.new("RGB", (_SIDE, _SIDE)).save(jpeg := io.BytesIO(), "JPEG")
-        body = provider_for(self.model).encode(_VIDEO, [[jpeg.getvalue()] * _FRAMES])
+        body = provider_for(self.model).encode(*blank_frames(_FRAMES, _SIDE, _SIDE))
         kept = ("model", "messages", "media_io_kwargs", "chat_template_kwargs")
         root = self.url.removesuffix("/v1")
         tokens = (await self._ask(f"{root}/tokenize", {key: body[key] for key in kept}))["tokens"]
@@ -137,19 +137,16 @@ class Preflight:
         labels = [float(time) for time in re.findall(r"<([\d.]+) seconds>", said["prompt"])]
         if not labels:
             raise _UnansweredError("unknown", "this model's prompts show no times")
-        middles = [(time + SECOND / _HZ / 2) / SECOND for time in _TIMES[::2]]
+        middles = [(frame + 0.5) / BLANK_HZ for frame in range(0, _FRAMES, 2)]
         seen = f"{2 * len(labels)} of {_FRAMES} frames, from {labels[0]} to {labels[-1]} s"
         if len(labels) == len(middles) and all(
             abs(label - middle) < 0.06 for label, middle in zip(labels, middles, strict=True)
         ):
             return True, f"the model gets {seen}"
-        return False, (
-            f"the model gets {seen}, not 0.1 to 15.6. {KEEP_FRAMES} "
-            'For another server, set transport = "images" under [models].'
-        )
+        return False, (f"the model gets {seen}, not 0.1 to 15.6. {KEEP_FRAMES}")
 
     async def _constrains(self) -> tuple[bool, str]:
-        if re.fullmatch(_TRIAL.answer_format.regex, (await self._try(_TRIAL)).text):
+        if re.fullmatch(_CONSTRAINED.answer_format.regex, (await self._sample(_CONSTRAINED)).text):
             return True, "an answer kept to its pattern"
         return False, (
             "an answer ignored its pattern. Start vLLM 0.35 with --reasoning-parser qwen3, "
@@ -157,18 +154,20 @@ class Preflight:
         )
 
     async def _gives_logprobs(self) -> tuple[bool, str]:
-        if (await self._try(replace(_TRIAL, logprobs=True))).tokens:
+        if (await self._sample(replace(_CONSTRAINED, logprobs=True))).tokens:
             return True, "an answer came with them"
         return False, f"an answer came without them. {GIVE_LOGPROBS}"
 
     async def _thinks(self) -> tuple[bool, str]:
-        await self._try(replace(_TRIAL, thinking=True))
+        await self._sample(replace(_CONSTRAINED, thinking=True))
         return True, "it takes a thinking budget"
 
-    async def _try(self, request: Request) -> Sample:
-        body = provider_for(self.model).encode(request, [])
-        return (
-            provider_for(self.model)
-            .decode(await self._ask(f"{self.url}/chat/completions", body))
-            .samples[0]
-        )
+    async def _sample(self, request: Request) -> Sample:
+        provider = provider_for(self.model)
+        response = await self._ask(f"{self.url}/chat/completions", provider.encode(request, []))
+        answer = provider.decode(response)
+        # These are sent before every step, so they are recorded only if they cost something.
+        if self.model.cost(1, 1):
+            with self.server.caller.meter(request) as record:
+                record(answer)
+        return answer.samples[0]

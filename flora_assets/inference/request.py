@@ -1,14 +1,17 @@
-"""What every back end takes and gives."""
+"""The requests that every backend takes, and the answers that it gives."""
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Protocol, Self
 
 from flora_assets.config.schema import Model
 from flora_assets.identity import digest
 from flora_assets.inference.answer_format import AnswerFormat
+from flora_assets.text import without_control_characters
 from flora_assets.video.clock import SECOND
 from flora_assets.video.frame_plan import FramePlan, Jpegs
 
@@ -20,9 +23,11 @@ _TIME_LABEL_TOKENS = 8
 
 @dataclass(frozen=True)
 class Request:
+    """A prompt of text and frames, with how to answer it."""
+
     parts: tuple[str | FramePlan, ...]
     fps: float | None
-    """The one rate at which every clip plays from zero; None for each clip's `shown` times."""
+    """The rate at which every block of frames plays from 0. None to use their `shown` times."""
     max_tokens: int
     answer_format: AnswerFormat
     temperature: float = 0
@@ -33,27 +38,39 @@ class Request:
 
     @property
     def frame_plans(self) -> list[FramePlan]:
+        """Its blocks of frames."""
         return [part for part in self.parts if isinstance(part, FramePlan)]
 
     @property
+    def characters(self) -> int:
+        """The length of its text."""
+        return sum(len(part) for part in self.parts if isinstance(part, str))
+
+    def image_sizes(self) -> Counter[tuple[int, int]]:
+        """Count its images by width and height, for a server that does not take video."""
+        return Counter(size for plan in self.frame_plans for size in plan.image_sizes())
+
+    @property
     def thinking_budget(self) -> int:
+        """The most tokens that thinking may take."""
         return max(self.max_tokens - ANSWER_ROOM, self.max_tokens // 2)
 
     def is_sent_as_video(self, model: Model) -> bool:
+        """Return whether this model gets its frames as video. Contact sheets are always images."""
         return model.takes_video and {clip.sheet for clip in self.frame_plans} == {0}
 
     def prompt_tokens(self, model: Model) -> int:
-        """By Qwen3.5's rule: a token for 32x32 pixels of an image, or of a pair of frames."""
-        frames_a_picture = 2 if self.is_sent_as_video(model) else 1
+        """Estimate as Qwen3.5 counts: a token per 32x32 pixels of an image or a frame pair."""
+        frames_per_image = 2 if self.is_sent_as_video(model) else 1
         vision = sum(
-            math.ceil(len(clip.times) / frames_a_picture)
+            math.ceil(len(clip.times) / frames_per_image)
             * (clip.canvas.width * clip.canvas.height // 32**2 + _TIME_LABEL_TOKENS)
             for clip in self.frame_plans
         )
-        return vision + sum(len(part) for part in self.parts if isinstance(part, str)) // 4
+        return vision + self.characters // 4
 
     def key(self, model: Model) -> str:
-        """All that shapes the answer, known without decoding. Changing it orphans paid answers."""
+        """Hash all that shapes the answer. Stored answers are found by it, so it must not change."""
         parts = [part if isinstance(part, str) else part.identity for part in self.parts]
         sampling = [self.max_tokens, float(self.temperature), self.samples, self.thinking]
         return digest(
@@ -66,12 +83,12 @@ class Request:
         )
 
     def at_attempt(self, attempt: int) -> Self:
-        """A greedy answer would only repeat, so later attempts sample, warmer each time."""
+        """Return it for an attempt. Each has a higher temperature, or its answer would repeat."""
         temperature = min(1.0, round(_RETRY_TEMPERATURE_STEP * (attempt - 1), 3))
         return replace(self, temperature=max(self.temperature, temperature), seed=attempt)
 
     def as_images(self, jpegs: Jpegs) -> Iterator[str | bytes]:
-        """The request with each frame as an image after its time."""
+        """Yield its text and JPEGs, with each frame's time written before it."""
         text, frames = "", iter(jpegs)
         for part in self.parts:
             if isinstance(part, str):
@@ -86,20 +103,41 @@ class Request:
             yield text
 
 
+GREETING = Request(("Say hello.",), None, 16, AnswerFormat(".+"))
+"""The smallest request, for finding out how a server behaves."""
+
+
 @dataclass(frozen=True)
 class Token:
+    """One token of an answer."""
+
     text: str
     top: Mapping[str, float]
     """The likeliest tokens here, with their log-probabilities. Kept only at digits."""
 
+    def __post_init__(self) -> None:
+        top = {
+            without_control_characters(text): p
+            for text, p in sorted(self.top.items(), key=itemgetter(1))
+        }
+        object.__setattr__(self, "text", without_control_characters(self.text))
+        object.__setattr__(self, "top", top)
+
 
 @dataclass(frozen=True)
 class Sample:
+    """One generated text. Control characters are removed from it, so that no table gets any."""
+
     text: str
     finished: bool = True
     """False when it was cut off, or stopped in any other abnormal way."""
     reasoning: str | None = None
     tokens: tuple[Token, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", without_control_characters(self.text))
+        if self.reasoning:
+            object.__setattr__(self, "reasoning", without_control_characters(self.reasoning))
 
     def final_text(self) -> str:
         """Return the text without any thinking or Markdown fence. Raises if it was cut off."""
@@ -112,9 +150,20 @@ class Sample:
 
 @dataclass(frozen=True)
 class Answer:
+    """A model's samples for one request, and the tokens that they took."""
+
     samples: tuple[Sample, ...]
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    reasoning_tokens: int = 0
+    """The part of `completion_tokens` that was thinking, where the server tells."""
+    cached_tokens: int = 0
+    """The part of `prompt_tokens` that came from the server's cache, which costs less."""
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether no sample ended normally."""
+        return not any(sample.finished for sample in self.samples)
 
     @property
     def text(self) -> str:
@@ -129,6 +178,27 @@ class BadAnswerError(Exception):
 class RefusedError(Exception):
     """The model cannot take this one request, though it may take others."""
 
+    def __init__(
+        self,
+        message: str,
+        status: str = "refused",
+        usage: Answer | None = None,
+        *,
+        is_new_limit: bool = False,
+    ) -> None:
+        super().__init__(without_control_characters(message))
+        self.status = status
+        self.usage = usage
+        """The tokens that were paid for all the same."""
+        self.is_new_limit = is_new_limit
+        """Whether it showed that the server takes less than requests are planned for."""
+
 
 class Backend(Protocol):
-    async def answer(self, request: Request, jpegs: Jpegs) -> Answer: ...
+    """Something that runs a model."""
+
+    async def answer(self, request: Request, jpegs: Jpegs) -> Answer:
+        """Return the model's answer, or raise `RefusedError`."""
+
+    async def refuses_greeting(self) -> bool:
+        """Return whether even a request without frames is refused."""

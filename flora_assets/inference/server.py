@@ -1,212 +1,228 @@
-"""The `server` back end: OpenAI-compatible URLs that someone else runs."""
+"""The `server` backend: asks an OpenAI-style server, and learns from what it refuses."""
 
-import asyncio
-import json
-import os
-import random
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
-from typing import Any
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 
-import aiohttp
+from pydantic import ValidationError
 from pydantic_core import to_json
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from flora_assets.config.schema import Model
-from flora_assets.errors import ServerError
-from flora_assets.inference.providers.base import provider_for
-from flora_assets.inference.request import Answer, RefusedError, Request
-from flora_assets.limits import MAX_RESPONSE_BYTES
+from flora_assets.errors import (
+    FieldRefusedError,
+    NoCreditError,
+    QuotaError,
+    ServerError,
+    ServerLimitError,
+    WrongKeyError,
+)
+from flora_assets.inference.completion import read_usage
+from flora_assets.inference.http_client import (
+    HttpClient,
+    RefusalError,
+    TransientError,
+    finish_reasons,
+    key_variable,
+    open_http,
+)
+from flora_assets.inference.profile import ServerProfile
+from flora_assets.inference.providers.base import (
+    MAX_TOKENS_FIELDS,
+    Json,
+    provider_for,
+    recognized_provider,
+)
+from flora_assets.inference.refusals import Refusal
+from flora_assets.inference.request import GREETING, Answer, RefusedError, Request, Sample
 from flora_assets.video.frame_plan import Jpegs
 
-_FIRST_BACKOFF_S, _LONGEST_BACKOFF_S, _LONGEST_RETRY_AFTER_S = 0.25, 15, 900
-_UNREACHED_PATIENCE_S = 3
-_INQUIRY = aiohttp.ClientTimeout(total=120, sock_connect=3)
+Meter = Callable[[Request], AbstractContextManager[Callable[[Answer], object]]]
+"""Checks that a preflight request fits the spending cap, and yields what records its answer."""
 
 
-class _TransientError(Exception):
-    """The same request may well succeed later, or at another URL."""
+@dataclass(frozen=True)
+class Caller:
+    """What a connection needs from the run that uses it."""
 
-    def __init__(self, message: str, status: int = 0, retry_after_s: float = 0) -> None:
-        super().__init__(message)
-        self.status, self.retry_after_s = status, retry_after_s
-
-
-@dataclass
-class _Endpoint:
-    url: str
-    in_flight: int = 0
-    failures: int = 0
-    retry_at: float = 0
-
-    def back_off(self, retry_after_s: float) -> None:
-        now = time.monotonic()
-        # Requests that fail together count once.
-        self.failures += now >= self.retry_at
-        backoff = min(_LONGEST_BACKOFF_S, _FIRST_BACKOFF_S * 2 ** min(self.failures - 1, 16))
-        wait = max(retry_after_s, backoff * random.uniform(0.5, 1))
-        self.retry_at = max(self.retry_at, now + wait)
+    profile: ServerProfile = field(default_factory=ServerProfile)
+    meter: Meter = lambda request: nullcontext(lambda answer: None)
+    overloaded: Callable[[], None] = lambda: None
+    warn: Callable[[str], None] = lambda message: None
 
 
 @asynccontextmanager
-async def connect_server(
-    model: Model, overloaded: Callable[[], None] = lambda: None
-) -> AsyncIterator["Server"]:
-    key = os.environ.get(model.api_key_env, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise ServerError(f"{model.api_key_env} holds characters that no key has.")
-    async with aiohttp.ClientSession(
-        headers={"Authorization": f"Bearer {key}"} if key else {},
-        timeout=aiohttp.ClientTimeout(total=model.timeout_s, sock_connect=10),
-        connector=aiohttp.TCPConnector(limit=0),
-        trust_env=model.backend != "vllm",  # No proxy can reach an op's own server.
-    ) as session:
-        yield Server(model, session, key, overloaded)
+async def connect_server(model: Model, caller: Caller) -> AsyncIterator["Server"]:
+    """Yield a connection to a model's URLs."""
+    provider = recognized_provider(model, caller.profile)
+    async with open_http(provider, caller.overloaded, caller.warn) as http:
+        yield Server(model, http, caller)
 
 
 class Server:
-    def __init__(
-        self, model: Model, session: aiohttp.ClientSession, key: str, overloaded: Callable[[], None]
-    ) -> None:
-        self._model, self._session, self._key = model, session, key
-        self._overloaded = overloaded
-        self._endpoints = [_Endpoint(url) for url in model.url]
-        self._reached = False
-        self._silent_since: float | None = None
+    """Raises `RefusedError` if one request is at fault, and `ServerError` if all would fail."""
+
+    def __init__(self, model: Model, http: HttpClient, caller: Caller) -> None:
+        self.model, self.http, self.caller, self.profile = model, http, caller, caller.profile
 
     async def answer(self, request: Request, jpegs: Jpegs) -> Answer:
-        body = to_json(provider_for(self._model).encode(request, jpegs))
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(_TransientError), stop=self._is_hopeless, reraise=True
-        )
+        """Ask the model, leaving out each field that it turns out to refuse."""
+        sent_at = time.monotonic()
         try:
-            return await retrying(self._send, body)
-        except _TransientError as error:
-            if error.status == 500 and await self._answers_plain_text():
-                raise RefusedError(f"the server fails on this request alone, at {error}") from None
+            return await self._answer(request, jpegs)
+        except TransientError as error:
+            # Otherwise one request that breaks the server would hold up its batch for ever.
+            if error.status in (200, 500, 502) and await self._answers_greeting():
+                status = "bad_response" if error.status == 200 else "refused"
+                raise RefusedError(f"this request alone fails, at {error}", status) from None
+            if error.status == 429:
+                raise QuotaError(
+                    f"{error}\nIt is still rate limited after {time.monotonic() - sent_at:.0f} s. "
+                    "Run again later, or lower in_flight under [models]: no answer is lost."
+                ) from None
             raise ServerError(
-                f"{self._model.name} is not answering at {error}. "
+                f"{self.model.name} is not answering at {error}. "
                 "Check the server, then run again: no answer so far is lost."
             ) from None
 
-    async def inquire(self, url: str, body: object = None) -> tuple[int, Any]:
-        """One try. Gives the status, or 0 for none, with the JSON or else what went wrong."""
-        method = "GET" if body is None else "POST"
-        try:
-            async with self._session.request(
-                method, url, json=body, allow_redirects=False, timeout=_INQUIRY
-            ) as response:
-                text = await self._read(response)
-            return response.status, json.loads(text) if response.status == 200 else _message(text)
-        except (aiohttp.ClientError, TimeoutError, ValueError, RefusedError) as error:
-            return 0, str(error) or "timed out"
+    async def preflight(self, request: Request, jpegs: Jpegs) -> Answer:
+        """Ask a question about the server itself. Its cost is recorded like any other."""
+        with self.caller.meter(request) as record:
+            try:
+                answer = await self.answer(request, jpegs)
+            except RefusedError as error:
+                if error.usage:
+                    record(error.usage)
+                raise
+            record(answer)
+        return answer
 
-    async def _answers_plain_text(self) -> bool:
-        """Otherwise one request that crashes the server would hold up its batch for ever."""
-        greeting = [{"role": "user", "content": "Hello."}]
-        limit = provider_for(self._model).max_tokens_field
-        body = {"model": self._model.name, "messages": greeting, limit: 16}
+    async def refuses_greeting(self) -> bool:
+        """Return whether even a request without frames is refused."""
         try:
-            await self._send(to_json(body))
-        except (_TransientError, RefusedError):
+            await self._greet()
+        except RefusalError as error:
+            return error.refusal.kind in ("request", "context", "images", "moderated")
+        except ValueError:
+            return True
+        except (TransientError, RefusedError):
+            return False
+        return False
+
+    async def _answer(self, request: Request, jpegs: Jpegs) -> Answer:
+        # A field is remembered as refused only once the request has worked without it.
+        provider = provider_for(self.model, self.profile.model_copy(deep=True))
+        while True:
+            body = to_json(provider.encode(request, jpegs))
+            try:
+                response = await self.http.complete(body, self.model.patience_s)
+                break
+            except RefusalError as error:
+                if error.refusal.kind == "cut_off":  # OpenAI reports some cut-offs as errors.
+                    return Answer((Sample("", finished=False),), None, request.max_tokens)
+                fields = provider.adjustable_fields(request)
+                if provider.takes_video or not _adjust(provider.profile, error.refusal, fields):
+                    raise await self._explain(error, request, fields) from None
+        self.profile.refused_fields |= provider.profile.refused_fields
+        self.profile.field_limits |= provider.profile.field_limits
+        return self._decode(response)
+
+    def _decode(self, response: Json) -> Answer:
+        usage = None
+        with suppress(ValueError):
+            usage = read_usage(response) if response.get("usage") else None
+        if "content_filter" in finish_reasons(response):
+            raise RefusedError("the provider's content filter withheld it", "moderated", usage)
+        try:
+            return provider_for(self.model).decode(response)
+        except ValueError as error:
+            if isinstance(error, ValidationError):
+                problem = "{loc}: {msg}".format(**error.errors()[0])
+            else:
+                problem = str(error)
+            message = f"the response is not a usable chat completion: {problem}"
+            raise RefusedError(message, "bad_response", usage) from None
+
+    async def _answers_greeting(self) -> bool:
+        try:
+            await self._greet()
+        except (TransientError, RefusalError, RefusedError, ValueError):
             return False
         return True
 
-    def _is_hopeless(self, state: RetryCallState) -> bool:
-        now = time.monotonic()
-        patience = min(
-            self._model.patience_s, float("inf") if self._reached else _UNREACHED_PATIENCE_S
-        )
-        waited = now - (self._silent_since or now)
-        told_to_wait_s = min(endpoint.retry_at for endpoint in self._endpoints) - now
-        tried_all = state.attempt_number > len(self._endpoints)
-        return (tried_all and waited >= patience) or told_to_wait_s > _LONGEST_RETRY_AFTER_S
+    async def _greet(self) -> None:
+        provider = provider_for(self.model, self.profile)
+        fields = provider.adjustable_fields(GREETING)
+        body = {name: fields[name] for name in MAX_TOKENS_FIELDS if name in fields}
+        body |= {"model": self.model.name, "messages": [{"role": "user", "content": "Hello."}]}
+        with self.caller.meter(GREETING) as record:
+            record(provider.decode(await self.http.complete(to_json(body), 0)))
 
-    async def _send(self, body: bytes) -> Answer:
-        endpoint = await self._available_endpoint()
-        endpoint.in_flight += 1
-        try:
-            answer = await self._post(endpoint.url, body)
-        except _TransientError as error:
-            endpoint.back_off(error.retry_after_s)
-            if error.status in (408, 429, 503):
-                self._overloaded()
-            self._silent_since = self._silent_since or time.monotonic()
-            raise
-        finally:
-            endpoint.in_flight -= 1
-        endpoint.failures, self._silent_since = 0, None
-        return answer
+    async def _explain(self, error: RefusalError, request: Request, fields: Json) -> Exception:
+        """Return the exception for a refusal, with the remedy for this server."""
+        refusal, provider = error.refusal, recognized_provider(self.model, self.profile)
+        if refusal.kind == "credit":
+            return NoCreditError(f"{error}\nThe account has no credit. Add some, then run again.")
+        if refusal.kind == "quota":
+            return QuotaError(
+                f"{error}\nThe account's quota is used up. Check its plan and billing, or run "
+                "again when the quota resets: no answer is lost."
+            )
+        if refusal.kind == "model":
+            return ServerError(f"{error}\n{await self._served_models(error.url)}")
+        if refusal.kind == "moderated":
+            return RefusedError(str(refusal), "moderated")
+        if refusal.kind != "key" and (remedy := provider.remedy(refusal.message)):
+            return ServerError(f"{error}\n{remedy}")
+        configured = provider_for(self.model).configured_fields()
+        if refusal.kind == "request" and (name := refusal.named_field(configured)):
+            return FieldRefusedError(f"{error}\nIt refuses {name}, which is set under [models].")
+        if refusal.kind == "key" or (refusal.status == 403 and not refusal.named_field(fields)):
+            return WrongKeyError(
+                f"{error}\nPut the server's key in the environment variable "
+                f"{key_variable(self.model)}, and check that it may use {self.model.name}."
+            )
+        if refusal.kind == "request":
+            return RefusedError(str(refusal))
+        if not self.model.takes_video and _learn_limit(self.profile, refusal, request):
+            return ServerLimitError(f"{error}\n{provider.larger_context}")
+        advice = provider.larger_context if refusal.kind == "context" else ""
+        return RefusedError(f"{refusal} {advice} Or lower max_frames under [models].")
 
-    async def _available_endpoint(self) -> _Endpoint:
-        while True:
-            now = time.monotonic()
-            if available := [e for e in self._endpoints if e.retry_at <= now]:
-                # One request at a time finds out whether a failed URL is back.
-                return min(
-                    available, key=lambda e: (e.failures > 0 and e.in_flight > 0, e.in_flight)
-                )
-            wait = min(endpoint.retry_at for endpoint in self._endpoints) - now
-            await asyncio.sleep(wait + random.uniform(0, _FIRST_BACKOFF_S))
-
-    async def _post(self, url: str, body: bytes) -> Answer:
-        try:
-            async with self._session.post(
-                f"{url}/chat/completions",
-                data=aiohttp.BytesPayload(body, content_type="application/json"),
-                allow_redirects=False,
-            ) as response:
-                self._reached = True
-                text = await self._read(response)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            self._reached |= not isinstance(error, aiohttp.ClientConnectorError)
-            status = 0 if isinstance(error, aiohttp.ClientError) else 408
-            raise _TransientError(f"{url}: {str(error) or 'timed out'}", status) from None
-        if response.status == 200:
-            try:
-                return provider_for(self._model).decode(json.loads(text))
-            except (ValueError, KeyError, TypeError, AttributeError):
-                raise _TransientError(f"{url}: not a chat completion: {text[:200]!r}") from None
-        said = f"{url}: HTTP {response.status}: {_message(text)}"
-        if response.status in (408, 429) or response.status >= 500:
-            wait_s = _retry_after_s(response.headers.get("Retry-After", ""))
-            raise _TransientError(said, response.status, wait_s)
-        if remedy := await self._remedy(url, response.status, text):
-            raise ServerError(f"{said}\n{remedy}")
-        raise RefusedError(f"HTTP {response.status}: {_message(text)}")
-
-    async def _read(self, response: aiohttp.ClientResponse) -> str:
-        content = bytearray()
-        async for chunk in response.content.iter_any():
-            content += chunk
-            if len(content) > MAX_RESPONSE_BYTES:
-                raise RefusedError(f"the answer is over the limit of {MAX_RESPONSE_BYTES:,} bytes")
-        text = content.decode(errors="replace")
-        # Servers quote a wrong key back, and their words reach logs and tables.
-        return text.replace(self._key, "[key]") if self._key and response.status != 200 else text
-
-    async def _remedy(self, url: str, status: int, text: str) -> str | None:
-        if status in (400, 401, 403, 413, 422):
-            return provider_for(self._model).remedy(status, text)
-        with suppress(aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
-            async with self._session.get(f"{url}/models", allow_redirects=False) as response:
-                served = [str(model["id"]) for model in (await response.json())["data"]]
-            return f"Asked for {self._model.name}; it serves {', '.join(served[:10])}. Set --model."
-        return f"Check that the URL ends in /v1, and that it serves {self._model.name} (--model)."
+    async def _served_models(self, url: str) -> str:
+        name, served = self.model.name, []
+        with suppress(LookupError, TypeError):
+            _, listing = await self.http.try_once(f"{url}/models")
+            served = [str(card["id"]).removeprefix("models/") for card in listing["data"]]
+        if not served or name in served:
+            return f"Check that the URL ends in /v1, and that it serves {name} (--model)."
+        pull = f", or run `ollama pull {name}`" if self.profile.server == "ollama" else ""
+        return f"Asked for {name}; it serves {', '.join(served[:10])}. Set --model{pull}."
 
 
-def _message(text: str) -> str:
-    with suppress(ValueError, KeyError, TypeError):
-        text = ascii(json.loads(text)["error"]["message"])[1:-1]
-    return " ".join(text.split())[:500]
+def _adjust(profile: ServerProfile, refusal: Refusal, fields: Json) -> bool:
+    """Lower or drop the field that a refusal names. Return False if that is not possible."""
+    if refusal.kind != "request" or not (name := refusal.named_field(fields)):
+        return False
+    limit = refusal.field_limit() if name in ("top_logprobs", *MAX_TOKENS_FIELDS) else None
+    if limit and limit < int(profile.field_limits.get(name) or fields[name]):
+        profile.field_limits[name] = limit
+        return True
+    if set(MAX_TOKENS_FIELDS) <= {name, *profile.refused_fields}:
+        return False  # An answer without any limit could cost anything.
+    profile.refused_fields.add(name)
+    return True
 
 
-def _retry_after_s(header: str) -> float:
-    with suppress(ValueError):
-        return float(header)
-    with suppress(ValueError):
-        return parsedate_to_datetime(header).timestamp() - time.time()
-    return 0
+def _learn_limit(profile: ServerProfile, refusal: Refusal, request: Request) -> bool:
+    """Remember the limit that a refusal states. Return whether it is lower than was known."""
+    images = request.image_sizes().total()
+    if refusal.kind == "images" and images:
+        limit = refusal.image_limit(images)
+        if limit < (profile.max_images or images):
+            profile.max_images = limit
+            return True
+    elif (context := refusal.context_limit()) and context < (profile.context or context + 1):
+        profile.context = context
+        return True
+    return False

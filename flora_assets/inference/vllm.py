@@ -1,4 +1,4 @@
-"""The `vllm` back end: a vLLM server that the op starts on loopback."""
+"""The `vllm` backend: a vLLM server that the op starts on loopback."""
 
 import asyncio
 import json
@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from tempfile import TemporaryFile
 from typing import IO
@@ -16,7 +16,7 @@ from flora_assets.config.machine import vllm_command
 from flora_assets.config.schema import Model
 from flora_assets.errors import ServerError, missing_extra
 from flora_assets.inference.request import Answer, Request
-from flora_assets.inference.server import Server, connect_server
+from flora_assets.inference.server import Caller, Server, connect_server
 from flora_assets.video.frame_plan import Jpegs
 
 _HOST, _LOG_LINES, _STOP_S = "127.0.0.1", 40, 20
@@ -60,10 +60,14 @@ class OwnServer:
         except ServerError as error:
             raise self._failure(str(error)) from None
 
+    async def refuses_greeting(self) -> bool:
+        """Return whether even a request without frames is refused."""
+        return await self.server.refuses_greeting()
+
     async def wait_until_ready(self) -> None:
         """Wait until it serves, or raise if it exits or takes longer than `startup_s`."""
         deadline = time.monotonic() + self.model.startup_s
-        while (await self.server.inquire(f"{self.model.url[0]}/models"))[0] != 200:
+        while (await self.server.http.try_once(f"{self.model.url[0]}/models"))[0] != 200:
             if (status := self._process.poll()) is not None:
                 raise self._failure(f"vLLM exited with {status} while loading {self.model.name}.")
             if time.monotonic() > deadline:
@@ -78,7 +82,7 @@ class OwnServer:
 
 
 @asynccontextmanager
-async def start_vllm(model: Model, overloaded: Callable[[], None]) -> AsyncIterator[OwnServer]:
+async def start_vllm(model: Model, caller: Caller) -> AsyncIterator[OwnServer]:
     """Start vLLM on a free loopback port, and stop it when the block ends."""
     if not (command := vllm_command()):
         raise missing_extra("vllm")
@@ -87,7 +91,7 @@ async def start_vllm(model: Model, overloaded: Callable[[], None]) -> AsyncItera
     served = model.model_copy(update={"url": (f"http://{_HOST}:{port}/v1",)})
     arguments = [command, "serve", *serve_arguments(model, port)]
     with TemporaryFile() as log, _running(arguments, log) as process:
-        async with connect_server(served, overloaded) as server:
+        async with connect_server(served, caller) as server:
             own = OwnServer(served, server, process, log)
             await own.wait_until_ready()
             yield own

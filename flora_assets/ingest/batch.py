@@ -49,7 +49,9 @@ class Batch:
         in_batch = pl.col("episode_id").is_in(sealed["episode_id"].to_list())
         arrivals = latest(lake.scan(ARRIVALS).filter(in_batch, dataset=name), "episode_id")
         members = lake.collect(arrivals.filter(batch_id=batch_id, removed=False).sort("episode_id"))
-        return cls(lake, batch_id, load_datasets(lake)[name], members.to_dicts())
+        return cls(
+            lake, batch_id, load_datasets(lake)[name].for_batch(batch_id), members.to_dicts()
+        )
 
     @cached_property
     def recordings(self) -> list[Recording]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from math import inf
@@ -39,6 +39,8 @@ class SourceChanges:
     retry_failed: bool = False
     settle_s: float = 0
     """An episode whose files changed within this many seconds is left for a later run."""
+    only: Set[str] | None = None
+    """For a pilot: the episodes to look at. The others count as unchanged."""
     episodes: dict[str, SourceEpisode] = field(init=False)
     """The listed episodes by id, in the source's order."""
 
@@ -71,6 +73,7 @@ class SourceChanges:
     def by_episode(self) -> dict[str, Change]:
         """Return the change of each episode that has changed and whose files have settled."""
         ids = dict.fromkeys([*self.episodes, *self._known])
+        ids = ids if self.only is None else {id_: None for id_ in ids if id_ in self.only}
         settled = (id_ for id_ in ids if self._seconds_unchanged(id_) >= self.settle_s)
         changes = {id_: self._change(id_, self._known.get(id_)) for id_ in settled}
         return {id_: change for id_, change in changes.items() if change != "none"}
@@ -94,7 +97,11 @@ class SourceChanges:
             sealed = table.filter(dataset=self._name).select(pl.col("batch_id").n_unique())
             new = [id_ for id_, change in changes.items() if change == "new"]
             batches = enumerate(self._pack(new, limits, max_wait_s), sealed.collect().item() + 1)
-            batch_of = {id_: batch_id(self._name, n) for n, batch in batches for id_ in batch}
+            batch_of = {
+                id_: self.lake.batch_prefix + batch_id(self._name, n)
+                for n, batch in batches
+                for id_ in batch
+            }
             return [
                 self._arrival(id_, change, batch_of.get(id_))
                 for id_, change in changes.items()

@@ -4,19 +4,22 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from operator import eq
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, cast
 
 import polars as pl
 
-from flora_assets.config.schema import RoleName, Settings
+from flora_assets.config.schema import Model, RoleName, Settings, Source
 from flora_assets.config.section import Section
-from flora_assets.errors import EpisodeError
+from flora_assets.errors import EpisodeError, FloraError
 from flora_assets.identity import digest
+from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.question import Failure
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check, DriftMeasure, Suite, holds, row_key, unique
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Columns, Row, Table
+from flora_assets.text import without_control_characters
 from flora_assets.video.recording import Recording
 
 Options = TypeVar("Options", bound=Section)
@@ -40,6 +43,19 @@ class Inputs:
             for row in label_rows:
                 grouped[label, row["episode_id"]].append(row)
         return cls(grouped, tuple(versions))
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How alike two versions of one episode's label are."""
+
+    share: float
+    """From 0 to 1, where 1 means that they agree."""
+    current: str
+    trial: str
+    """`current` and `trial` are each side's label, in short."""
+    distance: float | None = None
+    """From 0 to 1, to list the largest differences first. By default, 1 minus `share`."""
 
 
 class Label(ABC, Generic[Options]):
@@ -84,6 +100,8 @@ class Label(ABC, Generic[Options]):
     """How much of one episode failed, from 0 to 1, as an aggregate of its rows."""
     shown_columns: ClassVar[tuple[str, ...]] = ()
     """What `flora label` prints for a single episode. By default, all of its own columns."""
+    agreement_measure: ClassVar[str] = "equal values"
+    """What `compare` measures, for `flora diff`."""
     unhashed_options: ClassVar[Mapping[str, Any]] = {}
     """Option values that are left out of the label version. Never change an entry.
 
@@ -104,6 +122,18 @@ class Label(ABC, Generic[Options]):
         """Return the options to label with. Override it to depend on other settings."""
         options: Options = getattr(settings, cls.name)
         return options
+
+    @classmethod
+    def source_options(cls, source: Source) -> dict[str, Any]:
+        """Return the options that a source's own settings replace."""
+        return {}
+
+    @classmethod
+    def suited_options(
+        cls, options: Options, model: Model, server: ServerProfile
+    ) -> dict[str, Any]:
+        """Return other defaults, for a server that takes only `model.max_frames` images."""
+        return {}
 
     @classmethod
     def read_prompt(cls, options: Options) -> str:
@@ -164,7 +194,20 @@ class Label(ABC, Generic[Options]):
         }
         if self.variant_column:
             shared[self.variant_column] = self.spec.variant_name
-        return [shared | row for row in rows]
+        if isinstance(rows, Mapping):
+            raise FloraError(f"The label {self.name} must return a list of rows, not one row.")
+        return [shared | {name: _printable(value) for name, value in row.items()} for row in rows]
+
+    @classmethod
+    def compare(cls, current: Sequence[Row], trial: Sequence[Row]) -> Agreement:
+        """Compare two versions of one episode's rows. Rows of actions have their intervals."""
+        columns = [name for name in cls.table.own_columns if name != "segment_id"]
+        old, new = (
+            [", ".join(str(row[name]) for name in columns) for row in rows]
+            for rows in (current, trial)
+        )
+        share = sum(map(eq, old, new)) / max(len(old), len(new)) if old or new else 1
+        return Agreement(share, "; ".join(old), "; ".join(new))
 
     @classmethod
     def example_rows(cls, recording: Recording) -> list[Row]:
@@ -200,7 +243,8 @@ class Label(ABC, Generic[Options]):
         By default they are copied from the label's columns of the same names.
         """
         keys = ["episode_id", "segment_id"] if cls.per == "action" else ["episode_id"]
-        return rows.select(*keys, *cls.clip_columns)
+        # Repeated rows fail the `invariants` check, and give the clip no value.
+        return rows.select(*keys, *cls.clip_columns).unique(keys, keep="none")
 
 
 class ComputedLabel(Label[Options]):
@@ -223,6 +267,13 @@ class ComputedLabel(Label[Options]):
 def failed(failure: Failure, **columns: Any) -> Row:
     """Return a row that records a failure, with these other columns."""
     return asdict(failure) | columns
+
+
+def _printable(value: object) -> object:
+    """Parsing JSON can bring back the control characters that were removed from an answer."""
+    if isinstance(value, list):
+        return list(map(_printable, value))
+    return without_control_characters(value) if isinstance(value, str) else value
 
 
 def _time_order(row: Row) -> tuple[float, float, str]:

@@ -2,25 +2,28 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from statistics import fmean
+from typing import Any, Self
 
 import polars as pl
 from pydantic import Field, model_validator
 
 from flora_assets.config.checks import CheckSettings
-from flora_assets.config.schema import Settings
+from flora_assets.config.schema import Settings, Source
 from flora_assets.config.section import Frames, Hertz, Pixels
 from flora_assets.inference.answer_format import AnswerFormat, unchanged_since_format_1
 from flora_assets.inference.question import Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request
-from flora_assets.labels.base import Inputs
+from flora_assets.labels.base import Agreement, Inputs
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check, DriftMeasure, Suite, between, holds, row_key, unique
+from flora_assets.labels.matching import match, word_overlap
 from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions
 from flora_assets.labels.segments import Segments
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import TEXT, Row
 from flora_assets.lake.tables import label_table
+from flora_assets.limits import MAX_TASK_CHARACTERS
 from flora_assets.video.clock import SECOND, micros
 from flora_assets.video.frame_plan import even_count, evenly_spaced
 from flora_assets.video.recording import Recording
@@ -28,6 +31,9 @@ from flora_assets.video.recording import Recording
 MAX_CHARACTERS = 1000
 _MIN_CAPTIONS_TO_REPEAT = 5
 _SHEETS_CONTEXT_S = 2.0
+_GLOSSARY_INTRODUCTION = (
+    "Notes on the scene follow. Use their names for the objects that you see, and only for those."
+)
 
 CAPTIONS = label_table(
     "captions",
@@ -54,6 +60,8 @@ class CaptionOptions(PromptOptions):
     """Pixels per frame, with one camera."""
     mosaic_pixels: Pixels = 524_288
     """Pixels per frame, with several cameras."""
+    glossary: str | None = Field(None, max_length=MAX_TASK_CHARACTERS)
+    """The scene, and your names for its objects. A source's own `glossary` replaces it."""
 
     @model_validator(mode="after")
     def _ranges_are_ordered(self) -> Self:
@@ -131,6 +139,7 @@ class Captions(ModelLabel[CaptionOptions, Row]):
     role = "captioner"
     group = "actions"
     per = "action"
+    agreement_measure = "words shared by captions of the same action"
     reads = ("segments",)
     reads_failed_rows = True  # One failed window leaves the episode's other actions valid.
     checks = (
@@ -150,6 +159,7 @@ class Captions(ModelLabel[CaptionOptions, Row]):
         "context_s": None,
         "pixels": 262144,
         "mosaic_pixels": 524288,
+        "glossary": None,
     }
 
     @classmethod
@@ -159,6 +169,20 @@ class Captions(ModelLabel[CaptionOptions, Row]):
         if Segments.read_options(settings).strategy != "sheets" or options.context_s:
             return options
         return options.model_copy(update={"context_s": _SHEETS_CONTEXT_S})
+
+    @classmethod
+    def source_options(cls, source: Source) -> dict[str, Any]:
+        return {"glossary": source.glossary} if source.glossary else {}
+
+    @classmethod
+    def compare(cls, current: Sequence[Row], trial: Sequence[Row]) -> Agreement:
+        """Match the actions by time, then compare their captions' words."""
+        old, new = ([(row["start_s"], row["end_s"]) for row in rows] for rows in (current, trial))
+        pairs = [(current[i]["caption"], trial[j]["caption"]) for i, j in match(old, new, 0.5)]
+        if not pairs:
+            return Agreement(0, current[0]["caption"], trial[0]["caption"])
+        least_alike = min(pairs, key=lambda pair: word_overlap(*pair))
+        return Agreement(fmean(word_overlap(*pair) for pair in pairs), *least_alike)
 
     @classmethod
     def of_intervals(
@@ -203,6 +227,10 @@ class Captions(ModelLabel[CaptionOptions, Row]):
             video = self.frame_plan(canvas, times, shown, of=2 if name == "target" else 4)
             blocks[name] = {"video": video, "start_s": _seconds(start), "end_s": _seconds(end)}
         parts = self.prompt(recording, panels=canvas.legend, **blocks)
+        if options.glossary:  # Added here, so that it also works with a prompt of the user's own.
+            from flora_assets.labels.prompt import as_text  # `flora sql` does not need Jinja.
+
+            parts += (as_text(f"\n\n{_GLOSSARY_INTRODUCTION}\n{options.glossary.strip()}"),)
         request = Request(parts, options.hz, options.max_tokens, _answer_format(options.max_tokens))
         return Question(self.name, target.start, target.end, request, _parse_row)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from flora_assets.config.schema import ROLES, Model, Settings
+from flora_assets.config.schema import ROLES, Model, Settings, Source
 from flora_assets.errors import FloraError
 from flora_assets.inference.request import Request
 from flora_assets.labels.base import Inputs, Label
@@ -31,7 +31,7 @@ def with_inputs(names: Iterable[str]) -> list[str]:
     return list(ordered)
 
 
-def label_specs(settings: Settings) -> dict[str, LabelSpec]:
+def label_specs(settings: Settings, source: Source | None = None) -> dict[str, LabelSpec]:
     """Return every label's spec by step, in an order that they can run in.
 
     A label with variants has a spec for each, and a base spec under its own name that never runs.
@@ -40,10 +40,13 @@ def label_specs(settings: Settings) -> dict[str, LabelSpec]:
     for name in with_inputs(LABELS):
         label = LABELS[name]
         options = label.read_options(settings)
+        if source:
+            options = options.model_copy(update=label.source_options(source))
         values = options.model_dump(mode="json", exclude={"prompt"} if label.role else None)
+        model = settings.model(label.role) if label.role else Model()
         base = LabelSpec(
             label=name,
-            model=settings.model(label.role) if label.role else Model(),
+            model=model.model_copy(update={"headers": {}}),  # They may hold keys.
             options={
                 k: v for k, v in values.items() if (k, v) not in label.unhashed_options.items()
             },

@@ -5,18 +5,20 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
-from typing import Self
+from itertools import groupby, product
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from pydantic import Field, model_validator
 
+from flora_assets.config.schema import Model
 from flora_assets.config.section import Hertz, Pixels
 from flora_assets.inference.answer_format import AnswerFormat, unchanged_since_format_1
+from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request
-from flora_assets.labels.base import failed
+from flora_assets.labels.base import Agreement, failed
 from flora_assets.labels.batch_labels import NOT_FAILED, BatchLabels
 from flora_assets.labels.checks import LENGTH_S, DriftMeasure, Suite, category_at, holds, is_close
 from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions
@@ -61,7 +63,7 @@ class DenseOptions(PromptOptions):
     lead_groups: int = Field(4, ge=0)
     """Grades at a window's start that overlap the window before it."""
     kept_groups: int = Field(24, ge=1)
-    """Grades kept from every window but the last. Windows start `kept_groups - lead_groups` apart."""
+    """Grades kept from every window but the last."""
     view_pixels: Pixels = 100_000
     """Pixels per camera."""
 
@@ -132,6 +134,7 @@ class Dense(ModelLabel[DenseOptions, Grades]):
     needs_task = True
     typical_answer_tokens = 70
     failed_share = LENGTH_S.filter(pl.col("status") != "ok").sum() / pl.first("duration_s")
+    agreement_measure = "share of time with the same quality"
     shown_columns = ("start_s", "end_s", "quality", "rationale")
     clip_columns = {
         "worst_quality": (INTEGER, "1 failure, 2 suboptimal, 3 normal. Null if any is unknown."),
@@ -155,6 +158,29 @@ class Dense(ModelLabel[DenseOptions, Grades]):
         "kept_groups": 24,
         "view_pixels": 100000,
     }
+
+    @classmethod
+    def suited_options(
+        cls, options: DenseOptions, model: Model, server: ServerProfile
+    ) -> dict[str, Any]:
+        """Shorten the windows if a step would otherwise be graded without any frame of it."""
+        frames = model.max_frames or options.groups
+        if (
+            frames >= options.groups
+            or {"groups", "lead_groups", "kept_groups"} & options.model_fields_set
+        ):
+            return {}
+        groups = max(2, frames // 2)
+        return {"groups": groups, "lead_groups": groups // 8, "kept_groups": groups - groups // 4}
+
+    @classmethod
+    def compare(cls, current: Sequence[Row], trial: Sequence[Row]) -> Agreement:
+        same = sum(
+            max(0, min(old["end_s"], new["end_s"]) - max(old["start_s"], new["start_s"]))
+            for old, new in product(current, trial)
+            if old["quality"] == new["quality"]
+        )
+        return Agreement(round(same / current[-1]["end_s"], 6), _faults(current), _faults(trial))
 
     def windows(self, recording: Recording) -> list[DenseWindow]:
         """Return the windows that cover an episode."""
@@ -261,6 +287,14 @@ class Dense(ModelLabel[DenseOptions, Grades]):
         )
         end = min(clock.duration, window.start_of(window.groups))
         return Question(self.name, times[0], end, request, partial(parse, window.groups))
+
+
+def _faults(rows: Sequence[Row]) -> str:
+    faults = (row for row in rows if row["quality"] != NORMAL)
+    spans = (
+        f"{_QUALITIES[r['quality'] - 1]} {r['start_s']:.1f}-{r['end_s']:.1f} s" for r in faults
+    )
+    return ", ".join(spans) or "normal throughout"
 
 
 @unchanged_since_format_1("0c069689ae3a", [(2, 0), (32, 14)])

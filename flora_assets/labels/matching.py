@@ -1,5 +1,6 @@
 """Pairing predicted intervals with reference ones."""
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
@@ -63,3 +64,9 @@ def snap(predicted: Sequence[Interval], reference: Sequence[Interval]) -> list[I
 def even_cuts(duration: float) -> list[Interval]:
     """Return fixed-length intervals: the chance baseline of a segmenter that ignores the video."""
     return list(pairwise([*np.arange(0, duration, CHANCE_CUT_S).tolist(), duration]))
+
+
+def word_overlap(a: str, b: str) -> float:
+    """Return the Jaccard similarity of two texts' words."""
+    ours, theirs = (set(re.findall(r"\w+", text.lower())) for text in (a, b))
+    return len(ours & theirs) / len(ours | theirs) if ours or theirs else 1

@@ -17,7 +17,7 @@ from flora_assets.inference.answer_format import (
 )
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request, Token
-from flora_assets.labels.base import failed
+from flora_assets.labels.base import Agreement, failed
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import (
     Check,
@@ -45,8 +45,15 @@ OUTCOME_REWARDS = label_table(
         "score": (INTEGER, "1 (complete failure) to 5 (complete success)."),
         "probabilities": (pl.List(REAL), "Of scores 1 to 5. Null without log-probabilities."),
         "expected_score": (REAL, "The mean of that distribution."),
-        "reward": (REAL, "(expected_score - 1) / 4. Not a calibrated probability of success."),
+        "reward": (
+            REAL,
+            "From 0 to 1: see reward_source. Not a calibrated probability of success.",
+        ),
         "rationale": (TEXT, "The model's reason, if asked for."),
+        "reward_source": (
+            TEXT,
+            "`logprobs` for (expected_score - 1) / 4. Without them, `score` for (score - 1) / 4.",
+        ),
     },
 )
 
@@ -108,10 +115,11 @@ class Outcome(ModelLabel[OutcomeOptions, Verdict]):
     group = "rewards"
     needs_task = True
     typical_answer_tokens = 6
+    agreement_measure = "share of episodes with the same score"
     shown_columns = ("score", "reward", "rationale")
     clip_columns = {
         "score": (INTEGER, "The episode's outcome, from 1 to 5."),
-        "reward": (REAL, "The episode's outcome, from 0 to 1. Null without log-probabilities."),
+        "reward": (REAL, "The episode's outcome, from 0 to 1."),
     }
     checks = (
         Check(
@@ -154,10 +162,16 @@ class Outcome(ModelLabel[OutcomeOptions, Verdict]):
                 "score": verdict.score,
                 "probabilities": verdict.probabilities,
                 "expected_score": expected,
-                "reward": None if expected is None else min(1, max(0, (expected - 1) / 4)),
+                "reward": min(1, max(0, ((expected or verdict.score) - 1) / 4)),
+                "reward_source": "score" if expected is None else "logprobs",
                 "rationale": verdict.rationale,
             }
         ]
+
+    @classmethod
+    def compare(cls, current: Sequence[Row], trial: Sequence[Row]) -> Agreement:
+        old, new = current[0]["score"], trial[0]["score"]
+        return Agreement(float(old == new), f"score {old}", f"score {new}", abs(old - new) / 4)
 
     def answer_tokens(self, request: Request) -> int:
         return self.typical_answer_tokens + (_RATIONALE_TOKENS if self.options.rationale else 0)
@@ -170,7 +184,10 @@ class Outcome(ModelLabel[OutcomeOptions, Verdict]):
     def invariants(cls, labels: BatchLabels) -> Suite:
         adds_up = is_close(pl.col("probabilities").list.sum(), pl.lit(1))
         adds_up &= is_close(pl.col("reward"), (pl.col("expected_score") - 1) / 4)
-        has_none = pl.col("probabilities").is_null() & pl.col("reward").is_null()
+        from_score = (pl.col("score") - 1) / 4
+        # Lake format 1 left the reward null where there were no probabilities.
+        is_from_score = is_close(pl.col("reward").fill_null(from_score), from_score)
+        has_none = pl.col("probabilities").is_null() & is_from_score
         return Suite(
             labels.values(cls.name).with_columns(adds_up=has_none | adds_up),
             [

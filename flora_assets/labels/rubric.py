@@ -22,7 +22,7 @@ from flora_assets.inference.answer_format import (
 )
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request, Sample
-from flora_assets.labels.base import failed
+from flora_assets.labels.base import Agreement, failed
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import (
     Suite,
@@ -97,6 +97,7 @@ class Rubrics(ModelLabel[RubricOptions, Medoid]):
     variant_column = "rubric"
     variants_hint = "needs a rubric: pass --rubric FILE"
     typical_answer_tokens = 30
+    agreement_measure = "share of steps with the same points"
     shown_columns = ("rubric", "step_scores", "total")
     clip_columns = {
         "rubric_total": (REAL, "The mean of the episode's rubric totals. Null if one failed."),
@@ -116,6 +117,13 @@ class Rubrics(ModelLabel[RubricOptions, Medoid]):
     @classmethod
     def variants(cls, settings: Settings) -> list[dict[str, Any]]:
         return [rubric.to_variant() for rubric in read_rubrics(settings.rubrics)]
+
+    @classmethod
+    def compare(cls, current: Sequence[Row], trial: Sequence[Row]) -> Agreement:
+        old, new = current[0]["step_scores"], trial[0]["step_scores"]
+        same = sum(a == b for a, b in zip(old, new, strict=False)) / max(len(old), len(new))
+        distance = abs(current[0]["total"] - trial[0]["total"])
+        return Agreement(same, f"points {old}", f"points {new}", distance)
 
     @classmethod
     def in_batch(cls, labels: BatchLabels) -> list[Rubric]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, Literal, Protocol, Self
+from typing import Annotated, Any, Literal, Protocol, Self
 
 import numpy as np
 import polars as pl
@@ -11,11 +11,14 @@ from pydantic import Field, model_validator
 
 from flora_assets.config.checks import CheckSettings
 from flora_assets.config.files import read_small_text
+from flora_assets.config.schema import Model
 from flora_assets.config.section import ANY_CASE, Hertz, Pixels
 from flora_assets.identity import digest
+from flora_assets.inference.capacity import USUAL_FRAMES, images_that_fit
+from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.question import Failure, Question
 from flora_assets.labels import segment_sheets, segment_video
-from flora_assets.labels.base import failed
+from flora_assets.labels.base import Agreement, failed
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import (
     LENGTH_S,
@@ -27,10 +30,13 @@ from flora_assets.labels.checks import (
     row_key,
     unique,
 )
+from flora_assets.labels.matching import f1
 from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions
 from flora_assets.labels.stitching import View, Window, is_uncertain, plan_windows, stitch
 from flora_assets.lake.table import BOOLEAN, REAL, TEXT, Row
 from flora_assets.lake.tables import INTERVAL, label_table
+from flora_assets.registry import PROVIDERS
+from flora_assets.text import count
 from flora_assets.video.clock import SECOND, micros
 from flora_assets.video.recording import Recording
 
@@ -153,6 +159,7 @@ class Segments(ModelLabel[SegmentOptions, View]):
         "duration_s"
     )
     shown_columns = ("start_s", "end_s")
+    agreement_measure = "F1 of the actions, at an IoU of 0.5"
     checks = (
         Check(
             "over_segmentation", "Actions are neither too many nor too brief.", _over_segmentation
@@ -190,6 +197,29 @@ class Segments(ModelLabel[SegmentOptions, View]):
         if options.strategy == "sheets" and not options.prompt:
             return read_small_text(PROMPTS / "sheets.jinja")
         return super().read_prompt(options)
+
+    @classmethod
+    def suited_options(
+        cls, options: SegmentOptions, model: Model, server: ServerProfile
+    ) -> dict[str, Any]:
+        """Use contact sheets, unless the server takes a whole window and enforces its grammar."""
+        takes_window = (model.max_frames or 0) >= USUAL_FRAMES
+        if takes_window and PROVIDERS[model.api].takes_grammar and options.strategy == "windows":
+            return {}
+        sheets = {
+            size: images_that_fit(server, size * (options.thumbnail_width + 24) ** 2)
+            for size in (options.sheet_thumbnails, 9, 4)
+        }
+        size = next((size for size, fitting in sheets.items() if fitting >= 1), 4)
+        most = int(max(1, min(options.max_sheets, sheets[size])))
+        # A prompt of the user's own is written for the strategy that they have now.
+        strategy = options.strategy if options.prompt else "sheets"
+        return {"strategy": strategy, "sheet_thumbnails": size, "max_sheets": most}
+
+    @classmethod
+    def compare(cls, current: Sequence[Row], trial: Sequence[Row]) -> Agreement:
+        old, new = ([(row["start_s"], row["end_s"]) for row in rows] for rows in (current, trial))
+        return Agreement(f1(old, new, 0.5), count(len(old), "action"), count(len(new), "action"))
 
     def windows(self, recording: Recording) -> list[Window]:
         """Return the overlapping windows that cover an episode."""

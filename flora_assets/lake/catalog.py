@@ -13,6 +13,17 @@ _FIXED_TABLES = [
     for value in vars(module).values()
     if isinstance(value, Table)
 ]
+SHARED_WITH_TRIALS = (
+    tables.EPISODES,
+    tables.FILES,
+    tables.MODEL_CALLS,
+    tables.SERVERS,
+    tables.TRIALS,
+    quality_tables.EVALUATIONS,
+    quality_tables.EVALUATED_EPISODES,
+    review_tables.REVIEWS,
+)
+"""A trial has its own copy of every other table. So it can reuse answers, but change no label."""
 
 
 def all_tables() -> list[Table]:

@@ -122,7 +122,10 @@ def clips_table() -> Table:
     columns |= _CLIP_FLAGS
     for name in (name for name in LABELS if name not in _LEADING_LABELS):
         if taken := sorted(set(LABELS[name].clip_columns) & {*columns, *_CLIP_VIEW_COLUMNS}):
-            raise FloraError(f"The label {name} cannot add {taken[0]} to clips, which has it.")
+            raise FloraError(
+                f"The label {name} cannot add {taken[0]} to clips, which has it. "
+                "Give the column another name."
+            )
         columns |= LABELS[name].clip_columns
     return Table(
         "clips", "An action with all of its labels, and people's corrections applied.", columns

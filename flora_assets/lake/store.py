@@ -21,9 +21,9 @@ from tenacity import (
 )
 
 from flora_assets.errors import FloraError, UsageError
-from flora_assets.lake.catalog import all_tables
+from flora_assets.lake.catalog import SHARED_WITH_TRIALS, all_tables
 from flora_assets.lake.table import Row, Table
-from flora_assets.lake.tables import DATASETS
+from flora_assets.lake.tables import DATASETS, TRIALS
 from flora_assets.storage import is_remote, to_uri
 
 Rows: TypeAlias = pl.DataFrame | Callable[[], pa.RecordBatchReader]
@@ -57,6 +57,7 @@ class Lake:
             raise UsageError(f"Delta Lake cannot use {self.uri}: avoid [ ] | ^ and % in its path.")
         if is_remote(self.uri) and not re.fullmatch(r"[\w./:@=-]+", self.uri, re.ASCII):
             raise UsageError(f"Delta Lake cannot use {self.uri}: keep to A-Z, 0-9 and . / _ = -")
+        self.trial_name: str | None = None
         self._versions: Mapping[str, int] | None = None
         plain_http = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
         self._options = {"allow_http": "true"} if plain_http and is_remote(self.uri) else {}
@@ -96,12 +97,38 @@ class Lake:
         past._versions = versions
         return past
 
+    def trial(self, name: str | None) -> Self:
+        """Return the lake as a trial sees it, or for None the lake itself."""
+        if name is not None and not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", name.lower()):
+            raise UsageError(f"A trial's name is up to 40 letters, digits, - and _, not {name!r}.")
+        trial = copy(self)
+        trial.trial_name = name and name.lower()
+        return trial
+
+    def open_trial(self, name: str | None) -> Self:
+        """Like `trial`, for one that must exist."""
+        if name is not None and name.lower() not in (names := self.trials()):
+            known = f"only {', '.join(names)}" if names else "nor any other"
+            raise UsageError(
+                f"The lake has no trial {name}, {known}. `flora label --trial` makes one."
+            )
+        return self.trial(name)
+
+    def trials(self) -> list[str]:
+        """Return the names of the lake's trials."""
+        return sorted(set(self.read(TRIALS)["name"]))
+
+    @property
+    def batch_prefix(self) -> str:
+        """What a trial's batch ids begin with. The lake's own ids hold no dot."""
+        return f"{self.trial_name}." if self.trial_name else ""
+
     def delta(self, table: Table) -> DeltaTable | None:
         """Return the Delta table, or None if it has not been created yet."""
         at = None if self._versions is None else self._versions.get(table.name)
         if at is None and self._versions is not None:
             return None
-        if not is_remote(self.uri) and not Path(self.uri, table.name).is_dir():
+        if not is_remote(self.uri) and not Path(self.uri, self._folder(table)).is_dir():
             return None
         with self.storage_errors():
             try:
@@ -229,12 +256,13 @@ class Lake:
             raise_if_key_not_exists=False,
         )
 
+    def _folder(self, table: Table) -> str:
+        is_trials_own = self.trial_name and table not in SHARED_WITH_TRIALS
+        return f"trial_tables/{self.trial_name}/{table.name}" if is_trials_own else table.name
+
     def _location(self, table: Table) -> str:
-        return (
-            f"{self.uri}/{table.name}"
-            if is_remote(self.uri)
-            else Path(self.uri, table.name).as_uri()
-        )
+        folder = self._folder(table)
+        return f"{self.uri}/{folder}" if is_remote(self.uri) else Path(self.uri, folder).as_uri()
 
     @contextmanager
     def storage_errors(self) -> Iterator[None]:

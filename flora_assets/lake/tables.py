@@ -137,7 +137,7 @@ MODEL_CALLS = Table(
     {
         **_EPISODE,
         "role": (TEXT, "`segmenter`, `captioner` or `rewarder`."),
-        "kind": (TEXT, "The label, or `seam` for a window that refines one."),
+        "kind": (TEXT, "The label, `seam` for a window that refines one, or `preflight`."),
         **INTERVAL,
         "model": _MODEL["model"],
         "attempt": (INTEGER, "The attempt's number, from 1."),
@@ -145,14 +145,34 @@ MODEL_CALLS = Table(
         "raw_answer": (TEXT, "The first sample's text."),
         "samples": (TEXT, "JSON: every sample's text, reasoning and log-probabilities."),
         "prompt_tokens": (INTEGER, "The prompt's tokens, as the model counted them."),
-        "completion_tokens": (INTEGER, "The generated tokens, summed over all samples."),
-        "cost": (REAL, "Tokens at the configured prices. Null without prices."),
+        "completion_tokens": (
+            INTEGER,
+            "The generated tokens of all samples, hidden thinking included.",
+        ),
+        "cost": (REAL, "Tokens at the configured or listed prices. Null without prices."),
         "latency_s": (REAL, "From sending to the answer, waits and resends included."),
         "request_key": (TEXT, "A hash of everything that affects the answer, except the attempt."),
         "called_at": (TIMESTAMP, "When the answer came."),
         **_REVISION,
         **_BATCH,
     },
+)
+SERVERS = Table(
+    "servers",
+    "What a server was found to take. The latest row for a URL and a model is current.",
+    {
+        "url": (TEXT, "The server's URLs, separated by spaces."),
+        "model": (TEXT, "The model's name."),
+        "profile": (TEXT, "JSON: its kind, limits, refused fields and tokens per image."),
+        "written_at": (TIMESTAMP, "When the row was written."),
+    },
+    partition=None,
+)
+TRIALS = Table(
+    "trials",
+    "A trial. Its own datasets, arrivals, completions and labels are in `trial_tables/<name>`.",
+    {"name": (TEXT, "The trial's name.")},
+    partition=None,
 )
 PINS = Table(
     "pins",

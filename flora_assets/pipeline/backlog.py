@@ -20,28 +20,39 @@ Backlog = dict[str, list[str]]
 
 
 def backlog(
-    lake: Lake, dataset: Dataset, steps: Sequence[str], *, retry_failed: bool = False
+    lake: Lake, dataset: Dataset, steps: Sequence[str] | None = None, *, retry_failed: bool = False
 ) -> Backlog:
-    """Return the steps that never finished, or whose last version is not the dataset's."""
+    """Return the steps that never finished, or whose last version is not the dataset's.
+
+    By default it looks at the steps that have been requested for each batch.
+    """
     present = latest(lake.scan(ARRIVALS).filter(dataset=dataset.name), "episode_id")
     batches = lake.collect(present.filter(removed=False).select("batch_id").unique())
     done: dict[str, dict[str, Row]] = defaultdict(dict)
     last = latest(lake.scan(COMPLETIONS).filter(dataset=dataset.name), "batch_id", "step")
     for completion in lake.collect(last.drop("settings")).to_dicts():
         done[completion["batch_id"]][completion["step"]] = completion
-    fixed = {"episodes": EPISODES_VERSION, "windows": windows_version(dataset)}
-    wanted = [step for step, spec in dataset.specs.items() if step in steps and spec.is_runnable]
+    piloted = {batch for pilot in dataset.pilots for batch in pilot.batches}
 
     @cache
-    def version(step: str, input_versions: tuple[str, ...]) -> str:
-        inputs = Inputs(versions=input_versions)
-        return fixed.get(step) or make_label(dataset.specs[step], inputs).version
+    def due(pilot_batch: str) -> tuple[list[str], Callable[[str, tuple[str, ...]], str]]:
+        own = dataset.for_batch(pilot_batch)
+        fixed = {"episodes": EPISODES_VERSION, "windows": windows_version(own)}
+        asked = own.steps if steps is None else steps
+        wanted = [step for step, spec in own.specs.items() if step in asked and spec.is_runnable]
+
+        @cache
+        def version(step: str, input_versions: tuple[str, ...]) -> str:
+            inputs = Inputs(versions=input_versions)
+            return fixed.get(step) or make_label(own.specs[step], inputs).version
+
+        return [*fixed, *wanted], version
 
     pending = {
-        batch: _pending([*fixed, *wanted], version, done[batch], retry_failed)
+        batch: _pending(*due(batch if batch in piloted else ""), done[batch], retry_failed)
         for batch in sorted(batches["batch_id"])
     }
-    return {batch: steps for batch, steps in pending.items() if steps}
+    return {batch: left for batch, left in pending.items() if left}
 
 
 def input_steps(step: str, among: Iterable[str]) -> list[str]:

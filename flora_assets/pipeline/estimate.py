@@ -5,16 +5,23 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import polars as pl
+
+from flora_assets.config.schema import Model
 from flora_assets.event_loop import run_coroutine
 from flora_assets.inference.answers import stored_answers
+from flora_assets.inference.prices import token_cost
+from flora_assets.inference.profile import load_profile
 from flora_assets.inference.question import Failure, Question
+from flora_assets.inference.request import Request
+from flora_assets.ingest.copies import one_of_each_copy
+from flora_assets.ingest.datasets import earlier_models
 from flora_assets.labels.base import ComputedLabel, Inputs
 from flora_assets.labels.catalog import AnyModelLabel, make_label, with_inputs
 from flora_assets.labels.model_label import ModelLabel, example_input
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import ARRIVALS
-from flora_assets.pipeline.backlog import backlog
+from flora_assets.lake.tables import ARRIVALS, MODEL_CALLS
 from flora_assets.pipeline.label import label_episode
 from flora_assets.pipeline.plan import LabelPlan
 from flora_assets.video.frame_plan import evenly_spaced
@@ -22,15 +29,17 @@ from flora_assets.video.recording import Recording
 
 SAMPLE = 200
 """At most this many episodes of a dataset are read. The rest are assumed to be like them."""
-_THINKING_TOKENS = 2000
+_THINKING_TOKENS, _LOW_EFFORT_TOKENS = 2000, 500
 _UNASKED = Failure("unasked", "")
 _COUNTS = ("episodes", "calls", "prompt_tokens", "completion_tokens")
 
 
-def estimate(lake: Lake, plan: LabelPlan) -> list[Row]:
+def estimate(lake: Lake, plan: LabelPlan, sample_size: int = SAMPLE) -> list[Row]:
     """Return the episodes, hours, calls, tokens and cost that each step has left."""
     pending = _pending_episodes(lake, plan)
-    sample = evenly_spaced(pending, min(SAMPLE, len(pending)))
+    if len(pending) > SAMPLE == sample_size:  # A copy costs nothing, and a sample would miss that.
+        pending = one_of_each_copy(plan.changes, pending)
+    sample = evenly_spaced(pending, min(sample_size, len(pending)))
     recordings = list(filter(None, map(plan.changes.current_recording, sample)))
     estimator = _Estimator(lake, plan, recordings)
     for recording in recordings:
@@ -40,23 +49,35 @@ def estimate(lake: Lake, plan: LabelPlan) -> list[Row]:
     for step in plan.steps:
         totals, spec = estimator.totals[step], plan.dataset.specs[step]
         counts = {name: round(totals[name] * scale) for name in _COUNTS}
-        tokens = counts["prompt_tokens"], counts["completion_tokens"]
         row = {"dataset": plan.dataset.name, "step": step, "model": spec.model.name or None}
         hours = totals["microseconds"] * scale / 3.6e9
-        cost = spec.model.cost(*tokens) if spec.role else 0.0
+        is_priced = not spec.role or estimator.cost(spec.model, 1, 1) is not None
+        cost = estimator.costs[step] * scale if is_priced else None
         rows.append(row | counts | {"hours": hours, "cost": cost})
     return rows
 
 
+def called_models(lake: Lake, plan: LabelPlan) -> set[Model]:
+    """Return the models that a plan will call. Usually its first episode shows that."""
+    for sample_size in (1, SAMPLE):
+        rows = estimate(lake, plan, sample_size)
+        models = {plan.dataset.specs[row["step"]].model for row in rows if row["calls"]}
+        if models >= set(plan.models):
+            break
+    return models
+
+
 def _pending_episodes(lake: Lake, plan: LabelPlan) -> list[str]:
-    batches = backlog(lake, plan.dataset, plan.steps, retry_failed=plan.changes.retry_failed)
+    batches = plan.pending(plan.dataset)
     present = latest(lake.scan(ARRIVALS).filter(dataset=plan.dataset.name), "episode_id")
     batch_of = dict(lake.collect(present.select("episode_id", "batch_id")).iter_rows())
     changes = plan.changes.by_episode()
     return [
         id_
         for id_, episode in plan.changes.episodes.items()
-        if episode.tracks and (changes.get(id_) == "new" or batch_of.get(id_) in batches)
+        if episode.tracks
+        and (plan.changes.only is None or id_ in plan.changes.only)
+        and (changes.get(id_) == "new" or batch_of.get(id_) in batches)
     ]
 
 
@@ -69,11 +90,19 @@ class _Estimator:
         needed = with_inputs({spec.label for spec in specs if spec.role})
         self._specs = [spec for spec in specs if spec.label in needed]
         revisions = {recording.revision for recording in recordings}
-        names = {model.name for model in plan.models}
-        self._stored = {name: stored_answers(lake, revisions, name) for name in names}
+        earlier, models = earlier_models(lake), set(plan.models)
+        self._stored = {model: stored_answers(lake, revisions, model, earlier) for model in models}
+        self._profiles = {model: load_profile(lake, model, at_any_url=True) for model in models}
+        self._usual_lengths = _usual_lengths(
+            lake, [model.name for model in models if self._profiles[model].reasoning_room]
+        )
         self._retry_failed = plan.changes.retry_failed
         self._counted: set[str] = set()
         self.totals: dict[str, Counter[str]] = defaultdict(Counter)
+        self.costs: dict[str, float] = defaultdict(float)
+
+    def cost(self, model: Model, prompt: float, completion: float) -> float | None:
+        return token_cost(model, self._profiles[model], prompt, completion)
 
     async def add(self, recording: Recording) -> None:
         known: dict[str, list[Row]] = defaultdict(list)
@@ -96,18 +125,34 @@ class _Estimator:
     ) -> list[Any]:
         model, results = label.spec.model, []
         for question in questions:
-            request, key = question.request, question.request.key(model)
-            attempts = self._stored[model.name][key]
+            request, key = question.request, self._stored[model].key(question.request)
+            attempts = self._stored[model][key]
             is_due = question.attempts_left(attempts, model.attempts, again=self._retry_failed)
             if is_due and key not in self._counted:
                 self._counted.add(key)
-                tokens = label.answer_tokens(request) + (
-                    _THINKING_TOKENS if request.thinking else 0
-                )
+                prompt = self._profiles[model].prompt_tokens(request, model)
+                completion = self._completion_tokens(label, request)
                 self.totals[label.spec.step].update(
-                    calls=1,
-                    prompt_tokens=request.prompt_tokens(model),
-                    completion_tokens=min(tokens, request.max_tokens) * request.samples,
+                    calls=1, prompt_tokens=prompt, completion_tokens=completion
                 )
+                self.costs[label.spec.step] += self.cost(model, prompt, completion) or 0
             results.append(_UNASKED if is_due else question.replay(attempts))
         return results
+
+    def _completion_tokens(self, label: AnyModelLabel, request: Request) -> int:
+        model, tokens = label.spec.model, label.answer_tokens(request)
+        if self._profiles[model].reasoning_room:
+            assumed = (tokens + _LOW_EFFORT_TOKENS) * request.samples
+            return round(self._usual_lengths.get((model.name, label.name), assumed))
+        tokens += _THINKING_TOKENS if request.thinking else 0
+        return min(tokens, request.max_tokens) * request.samples
+
+
+def _usual_lengths(lake: Lake, models: list[str]) -> dict[tuple[str, str], float]:
+    """Return the mean tokens of these models' answers so far, by model and label."""
+    if not models:
+        return {}
+    calls = lake.scan(MODEL_CALLS).filter(pl.col("model").is_in(models), status="ok")
+    means = calls.drop_nulls("completion_tokens").group_by("model", "kind")
+    rows = lake.collect(means.agg(pl.mean("completion_tokens"))).iter_rows()
+    return {(model, kind): tokens for model, kind, tokens in rows}

@@ -1,16 +1,23 @@
 """Asking one model about many episodes at once, and storing every answer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from flora_assets.config.schema import Model
 from flora_assets.context import RunContext
-from flora_assets.inference.answers import CallLog, stored_answers
-from flora_assets.inference.client import InferenceClient
+from flora_assets.inference.answers import PREFLIGHT, CallLog, has_answered, stored_answers
+from flora_assets.inference.budget import CostTracker
+from flora_assets.inference.client import InferenceClient, token_columns
+from flora_assets.inference.profile import ServerProfile, load_profile, save_profile
 from flora_assets.inference.question import Question
+from flora_assets.inference.request import Answer, Request
+from flora_assets.inference.server import Caller
+from flora_assets.ingest.datasets import earlier_models
 from flora_assets.interrupts import deferred_signals
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -40,10 +47,10 @@ def run_inference(
     process: Callable[[Ask, Recording], Awaitable[Result]],
 ) -> list[Result]:
     """Call `process` on all episodes concurrently, and return its results in their order."""
-    model, progress, coordinator = job.model, run.progress, run.coordinator
+    model, progress, coordinator = run.with_headers(job.model), run.progress, run.coordinator
     batch_of = {recording.episode_id: batch_id for batch_id, recording in episodes}
-    costs = run.budget.tracker(lake, model)
     revisions = {recording.revision for _, recording in episodes}
+    profile = coordinator.profiles.setdefault((model.url, model.name), load_profile(lake, model))
 
     def log(call: Row) -> None:
         calls.add(call | {"batch_id": batch_of[call["episode_id"]], "role": job.role})
@@ -58,23 +65,56 @@ def run_inference(
     async def process_all() -> list[Result]:
         limiter = coordinator.limiter(job.role, model)
         client = InferenceClient(
-            model, stored, log, costs, limiter, progress.warn, retry_failed=run.retry_failed
+            model,
+            stored,
+            log,
+            costs,
+            limiter,
+            replace(caller, overloaded=limiter.overloaded),
+            has_answered_before=partial(has_answered, lake, model),
+            retry_failed=run.retry_failed,
         )
         async with aclosing(client):
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(process_one(client, each)) for _, each in episodes]
-            client.blame_server_if_all_refused()
+            await client.raise_if_server_at_fault()
         return [task.result() for task in tasks]
 
     # If two batches hold the same recording, the second waits and reuses the first one's answers.
     with coordinator.lock({(job.role, revision) for revision in revisions}):
-        stored = stored_answers(lake, revisions, model.name)
+        stored = stored_answers(lake, revisions, model, earlier_models(lake))
         progress.begin(job.title, len(episodes))
-        with deferred_signals(coordinator.cancel), CallLog(lake).saving() as calls:
-            try:
+        before = profile.model_copy(deep=True)
+        try:
+            with calling(lake, model, profile, run) as (caller, calls, costs):
                 return coordinator.run(process_all())
-            except BaseExceptionGroup as errors:
-                raise _first(errors) from None
+        except BaseExceptionGroup as errors:
+            raise _first(errors) from None
+        finally:
+            if profile != before:
+                save_profile(lake, model, profile)
+
+
+@contextmanager
+def calling(
+    lake: Lake, model: Model, profile: ServerProfile, run: RunContext
+) -> Iterator[tuple[Caller, CallLog, CostTracker]]:
+    """Yield what calls to a model need. Calls are saved even if a signal ends the block."""
+    costs = run.budget.tracker(lake, model, profile)
+
+    def record(request: Request, answer: Answer) -> None:
+        call = {"kind": PREFLIGHT, "batch_id": PREFLIGHT, "model": model.name, "status": "ok"}
+        paid = {"cost": costs.charge(request, answer), "called_at": datetime.now(UTC)}
+        calls.add(call | paid | token_columns(answer))
+        run.budget.calls += 1
+
+    @contextmanager
+    def meter(request: Request) -> Iterator[Callable[[Answer], None]]:
+        costs.require_room(request)
+        yield partial(record, request)
+
+    with deferred_signals(run.coordinator.cancel), CallLog(lake).saving() as calls:
+        yield Caller(profile, meter, warn=run.progress.warn), calls, costs
 
 
 def _first(error: BaseException) -> BaseException:

@@ -11,7 +11,8 @@ from flora_assets.context import RunContext
 from flora_assets.errors import SpendingCapError
 from flora_assets.inference.question import Question
 from flora_assets.ingest.batch import Batch, StepOutput
-from flora_assets.ingest.datasets import save_dataset
+from flora_assets.ingest.datasets import load_datasets, save_dataset
+from flora_assets.ingest.episodes import read_episodes
 from flora_assets.labels.base import ComputedLabel, Inputs
 from flora_assets.labels.catalog import AnyLabel, AnyModelLabel, make_label
 from flora_assets.labels.model_label import ModelLabel
@@ -20,6 +21,7 @@ from flora_assets.lake.table import Row
 from flora_assets.pipeline.backlog import input_steps
 from flora_assets.pipeline.current_labels import completed_rows, last_completions
 from flora_assets.pipeline.inference import Ask, InferenceJob, run_inference
+from flora_assets.pipeline.windows import write_windows
 from flora_assets.registry import LABELS
 from flora_assets.sources.frames import DECODERS
 from flora_assets.video.recording import Recording
@@ -40,10 +42,23 @@ def run_steps(batch: Batch, steps: Sequence[str], run: RunContext) -> Iterator[S
             results = _ask(batch, labels, run)
         except SpendingCapError as stop:
             if not stop.is_daily:  # Otherwise the next backfill would spend what the cap forbade.
-                save_dataset(batch.lake, batch.dataset.model_copy(update={"paused": True}))
+                dataset = load_datasets(batch.lake)[batch.dataset.name]
+                save_dataset(batch.lake, dataset.model_copy(update={"paused": True}))
             raise
         for label, rows in zip(labels, results, strict=True):
             yield _write(batch, label, rows)
+
+
+def run_batch(batch: Batch, steps: Sequence[str], run: RunContext) -> None:
+    """Run a batch's pending steps in order, without Dagster. Trials are labeled this way."""
+    if "episodes" in steps:
+        read_episodes(batch, run)
+    if "windows" in steps:
+        write_windows(batch)
+    left = [step for step in steps if label_of(step) in LABELS]
+    while ready := [step for step in left if not input_steps(step, left)]:
+        list(run_steps(batch, ready, run))
+        left = [step for step in left if step not in ready]
 
 
 def load_label(batch: Batch, spec: LabelSpec) -> AnyLabel:

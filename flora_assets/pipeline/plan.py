@@ -7,8 +7,11 @@ from flora_assets.config.schema import Model, Settings, Source
 from flora_assets.errors import SourceError, UsageError
 from flora_assets.ingest.changes import SourceChanges
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
+from flora_assets.ingest.sample import choose_episodes
+from flora_assets.ingest.splitting import batch_members, isolate
 from flora_assets.labels.catalog import example_requests, label_specs, with_inputs
 from flora_assets.lake.store import Lake
+from flora_assets.pipeline.backlog import Backlog, backlog
 from flora_assets.pipeline.staleness import curation_settings, keep_as_labeled, wanted_specs
 from flora_assets.sources.discovery import list_datasets
 from flora_assets.sources.listing import SourceListing
@@ -25,6 +28,11 @@ class LabelOptions:
     """Whether today's settings replace those that a dataset was labeled with."""
     settle_s: float = 0
     """Leave episodes whose files changed more recently than this for a later call."""
+    limit: int | None = None
+    """Label only a sample of this many episodes of each dataset."""
+    episodes: tuple[str, ...] = ()
+    """Label only these episodes, given by key or by id."""
+    trial: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ class LabelPlan:
     """What one call to label does to one dataset."""
 
     dataset: Dataset
-    """The dataset with the settings that it will have."""
+    """The dataset with the settings that its episodes, or a pilot's, will be labeled with."""
     previous: Dataset | None
     """The dataset as the lake has it."""
     steps: tuple[str, ...]
@@ -46,10 +54,43 @@ class LabelPlan:
 
     def ingest(self, settings: Settings, max_wait_s: float = 0) -> None:
         """Store the dataset's settings, and seal its new episodes into batches."""
+        lake, name, pilot = self.changes.lake, self.dataset.name, self.changes.only
+        dataset = self.dataset if pilot is None else self._without_new_steps()
         # Saving unchanged settings would undo a pause that a run has stored since the plan.
-        if self.dataset != self.previous:
-            save_dataset(self.changes.lake, self.dataset)
+        if dataset != self.previous:
+            save_dataset(lake, dataset)
         self.changes.ingest(settings.batches, max_wait_s)
+        if pilot is None:
+            return
+        members, pending = batch_members(lake, name), self.pending(self.dataset)
+        if batches := isolate(lake, name, {id_ for b in pending for id_ in members[b] & pilot}):
+            specs = {step: self.dataset.specs[step] for step in self.steps}
+            save_dataset(lake, load_datasets(lake)[name].with_pilot(batches, specs))
+
+    def pending(self, dataset: Dataset | None = None) -> Backlog:
+        """Return the plan's unfinished steps, under these settings or else the stored ones."""
+        lake, name, pilot = self.changes.lake, self.dataset.name, self.changes.only
+        settings = dataset or load_datasets(lake)[name]
+        pending = backlog(lake, settings, self.steps, retry_failed=self.changes.retry_failed)
+        if pilot is None:
+            return pending
+        members = batch_members(lake, name)
+        if dataset:
+            return {batch: steps for batch, steps in pending.items() if members[batch] & pilot}
+        return {batch: steps for batch, steps in pending.items() if members[batch] <= pilot}
+
+    def _without_new_steps(self) -> Dataset:
+        """A pilot requests nothing for the dataset as a whole."""
+        steps, pilots = (self.previous.steps, self.previous.pilots) if self.previous else ((), ())
+        specs = self.previous.specs if self.previous and steps else {}
+        kept: dict[str, object] = {
+            "steps": steps,
+            "pilots": pilots,
+            "specs": self.dataset.specs | specs,
+        }
+        if self.previous and self.previous.paused and steps:
+            kept["paused"] = True  # Otherwise the daemon would go on with the rest.
+        return self.dataset.model_copy(update=kept)
 
 
 def plan_labeling(
@@ -76,7 +117,16 @@ def plan_labeling(
             plans.append(_plan(lake, listing, known.get(str(name)), settings, options))
         except SourceError as error:
             errors.append(error)
+    if options.episodes:
+        _require_episodes(plans, options.episodes)
+        plans = [plan for plan in plans if plan.changes.only]
     return plans, errors
+
+
+def replan(plan: LabelPlan, settings: Settings, options: LabelOptions) -> LabelPlan:
+    """Plan again without listing the source, now that more is known about the servers."""
+    previous = load_datasets(plan.changes.lake).get(plan.dataset.name)
+    return _plan_steps(plan.changes, previous, settings, options)
 
 
 def _plan(
@@ -86,10 +136,12 @@ def _plan(
     settings: Settings,
     options: LabelOptions,
 ) -> LabelPlan:
-    if previous:
+    if earlier := _earlier_settings(lake, str(listing.source.name), previous):
         # A rerun without --task keeps the task that was given before.
         given = listing.source.model_dump(exclude_unset=True)
-        listing.source = previous.source.model_copy(update=given)
+        if any(source.path == listing.source.path for source in settings.sources):
+            given["glossary"] = listing.source.glossary  # It may have been taken out.
+        listing.source = earlier.source.model_copy(update=given)
     source = listing.source
     changes = SourceChanges(lake, listing, options.retry_failed, options.settle_s)
     if previous and previous.source.path != source.path and changes.is_another_dataset():
@@ -97,13 +149,49 @@ def _plan(
             f"The lake's {source.name} is {previous.source.path}, and {source.path} holds "
             f"other episodes. {_NAME_REMEDY}"
         )
-    specs = wanted_specs(lake, previous, settings, listing.note)
+    if options.limit or options.episodes:
+        changes.only = choose_episodes(changes.episodes, options.episodes, options.limit)
+    return _plan_steps(changes, previous, settings, options)
+
+
+def _plan_steps(
+    changes: SourceChanges, previous: Dataset | None, settings: Settings, options: LabelOptions
+) -> LabelPlan:
+    lake, source = changes.lake, changes.listing.source
+    earlier = _earlier_settings(lake, str(source.name), previous)
+    if earlier and options.relabel:
+        earlier = earlier.with_pilot_steps()
+    specs = wanted_specs(lake, earlier, settings, changes.listing.note, source)
     needed = with_inputs(settings.labels)
     steps = [step for step, spec in specs.items() if spec.label in needed and spec.is_runnable]
-    if previous:
+    if earlier:
         asked = [step for step in steps if specs[step].label in settings.labels]
-        specs |= keep_as_labeled(previous, specs, relabel=asked if options.relabel else ())
-    every_step = tuple(dict.fromkeys([*(previous.steps if previous else ()), *steps]))
-    curation = curation_settings(previous, settings)
-    dataset = Dataset(source=source, specs=specs, steps=every_step, **curation)
+        specs |= keep_as_labeled(earlier, specs, relabel=asked if options.relabel else ())
+    dataset = Dataset(
+        source=source,
+        specs=specs,
+        steps=tuple(dict.fromkeys([*(previous.steps if previous else ()), *steps])),
+        pilots=previous.pilots_without(steps if options.relabel else ()) if previous else (),
+        **curation_settings(earlier, settings),
+    )
     return LabelPlan(dataset, previous, tuple(steps), changes)
+
+
+def _earlier_settings(lake: Lake, name: str, previous: Dataset | None) -> Dataset | None:
+    """A trial starts from the lake's own settings, so that it pays only for what it changes."""
+    own = load_datasets(lake.trial(None)).get(name) if lake.trial_name else None
+    if not (own and previous):
+        return own or previous
+    tried = previous.with_pilot_steps()
+    specs = {step: tried.specs[step] for step in tried.steps}
+    return own.with_steps(specs).model_copy(update={"source": previous.source})
+
+
+def _require_episodes(plans: list[LabelPlan], names: Sequence[str]) -> None:
+    listed = {id_: episode.key for plan in plans for id_, episode in plan.changes.episodes.items()}
+    known = {*listed, *listed.values()}
+    if plans and (unknown := [name for name in names if name not in known]):
+        raise UsageError(
+            f"--episodes: the sources have no {', '.join(unknown[:10])}. "
+            f"They have keys such as {', '.join(list(listed.values())[:3])}."
+        )

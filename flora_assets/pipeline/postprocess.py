@@ -15,7 +15,7 @@ from flora_assets.lake.curation_tables import DERIVED_STEPS, SKILLS, clips_table
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake, latest
-from flora_assets.lake.tables import COMPLETIONS, EPISODES
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES
 from flora_assets.pipeline.checks import unchecked
 from flora_assets.pipeline.current_labels import current_labels, label_sequences
 from flora_assets.pipeline.staleness import curation_settings
@@ -86,4 +86,5 @@ def _rules_version(dataset: Dataset) -> str:
 def batches_holding(lake: Lake, revision: str) -> list[str]:
     """Return the batches that hold a revision. Copies of a recording share its corrections."""
     rows = lake.scan(EPISODES).filter(revision=revision).select("batch_id").unique()
-    return sorted(lake.collect(rows)["batch_id"])
+    outside_trials = rows.join(lake.scan(ARRIVALS).select("batch_id"), "batch_id", "semi")
+    return sorted(lake.collect(outside_trials)["batch_id"])

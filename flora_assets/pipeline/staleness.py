@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from flora_assets.config.load import preset_settings
-from flora_assets.config.schema import Settings
+from flora_assets.config.schema import Settings, Source
 from flora_assets.config.taxonomy import read_taxonomy
 from flora_assets.ingest.datasets import Dataset
 from flora_assets.labels.catalog import label_specs
@@ -15,6 +15,7 @@ from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import COMPLETIONS
 from flora_assets.notices import TINY_MODEL
 from flora_assets.pipeline.backlog import input_steps
+from flora_assets.pipeline.servers import suited_settings
 from flora_assets.registry import LABELS
 
 Specs = dict[str, LabelSpec]
@@ -22,25 +23,41 @@ Specs = dict[str, LabelSpec]
 
 
 def wanted_specs(
-    lake: Lake, dataset: Dataset | None, settings: Settings, note: Callable[[str], object] = str
+    lake: Lake,
+    dataset: Dataset | None,
+    settings: Settings,
+    note: Callable[[str], object] = str,
+    source: Source | None = None,
 ) -> Specs:
-    """Return the settings' specs, except that the tiny model never replaces another model."""
-    specs = label_specs(settings)
-    if dataset is None or not any(spec.model.is_tiny for spec in specs.values()):
+    """Return the settings' specs, suited to their servers.
+
+    A model that nobody chose, or the tiny one, never replaces the model of a dataset's labels.
+    """
+    if dataset and not source:
+        configured = (each for each in settings.sources if each.path == dataset.source.path)
+        source = next(configured, dataset.source)
+    specs = label_specs(suited_settings(lake, settings), source)
+
+    def is_fallback(spec: LabelSpec) -> bool:
+        return bool(spec.role) and bool(spec.model.is_tiny or settings.default_model)
+
+    if dataset is None or not any(map(is_fallback, specs.values())):
         return specs
-    if lake.read(COMPLETIONS, pl.col("model") != TINY_MODEL, dataset=dataset.name).is_empty():
+    by_others = ~pl.col("model").is_in([TINY_MODEL, *(s.model.name for s in specs.values())])
+    if lake.trial(None).read(COMPLETIONS, by_others, dataset=dataset.name).is_empty():
         return specs
-    note("keeping the models it was labeled with, not the tiny one")
-    tiny = label_specs(preset_settings("tiny"))
+    default = "the tiny one" if settings.preset == "tiny" else "this machine's default"
+    note(f"keeping the models it was labeled with, not {default}")
+    preset = label_specs(preset_settings(settings.preset))
     models = {spec.role: spec.model for spec in dataset.specs.values() if spec.label in LABELS}
 
     def with_earlier_model(spec: LabelSpec) -> LabelSpec:
         if not (earlier := dataset.specs.get(spec.step) or dataset.specs.get(spec.label)):
             return spec.model_copy(update={"model": models[spec.role]})
-        own = {k: v for k, v in spec.options.items() if tiny[spec.label].options.get(k) != v}
+        own = {k: v for k, v in spec.options.items() if preset[spec.label].options.get(k) != v}
         return spec.model_copy(update={"model": earlier.model, "options": earlier.options | own})
 
-    return {step: with_earlier_model(s) if s.model.is_tiny else s for step, s in specs.items()}
+    return {step: with_earlier_model(s) if is_fallback(s) else s for step, s in specs.items()}
 
 
 def curation_settings(dataset: Dataset | None, settings: Settings) -> dict[str, Any]:

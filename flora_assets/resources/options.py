@@ -34,7 +34,7 @@ class RunOptions(dg.ConfigurableResource[None]):
 def current_settings() -> Settings:
     """Read the settings from $FLORA_CONFIG, or else ./flora.toml."""
     config = os.environ.get("FLORA_CONFIG")
-    return load_settings(Path(config) if config else None)
+    return load_settings(Path(config) if config else None, may_download=True)
 
 
 @dg.resource(description="flora.toml, read when a run or a tick starts.")

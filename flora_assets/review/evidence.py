@@ -7,6 +7,7 @@ from typing import Any
 from flora_assets.inference.answers import stored_answers
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer
+from flora_assets.ingest.datasets import earlier_models
 from flora_assets.labels.model_label import ModelLabel
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.table import Row
@@ -53,10 +54,12 @@ def exchanges(episode: EpisodeReview, step: str) -> list[Exchange]:
     if not specs or not isinstance(label := load_label(episode.batch, specs[0]), ModelLabel):
         return []
     spec, recording = label.spec, episode.recording
-    stored = stored_answers(episode.batch.lake, [recording.revision], spec.model.name)
+    stored = stored_answers(
+        episode.batch.lake, [recording.revision], spec.model, earlier_models(episode.batch.lake)
+    )
 
     def exchange(question: Question[Any]) -> Exchange:
-        key = question.request.key(spec.model)
+        key = stored.key(question.request)
         return Exchange(key, spec.model.name, question, stored[key])
 
     planned = [exchange(question) for question in label.questions(recording)]

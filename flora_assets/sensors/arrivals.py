@@ -7,9 +7,13 @@ import dagster as dg
 from flora_assets.assets.jobs import LABEL_JOB
 from flora_assets.config.load import require_urls
 from flora_assets.config.schema import Settings
+from flora_assets.context import RunContext
+from flora_assets.errors import ServerError, SpendingCapError
 from flora_assets.ingest.datasets import Dataset
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
+from flora_assets.pipeline.preflight import ready_plans
+from flora_assets.progress import Progress
 from flora_assets.resources.lake import LakeResource
 from flora_assets.sensors.launching import idle_backlog, reason_to_skip, run_requests
 
@@ -54,10 +58,20 @@ def _ingest(lake: Lake, settings: Settings) -> tuple[list[Dataset], list[str]]:
     watch = settings.watch
     options = LabelOptions(relabel=watch.relabel_stale, settle_s=watch.settle_s)
     plans, errors = plan_labeling(lake, settings.sources, settings, options)
-    unpaused = [plan for plan in plans if not (plan.previous and plan.previous.paused)]
-    for plan in unpaused:
+    problems, ordered = list(map(str, errors)), []
+    for plan in plans:
+        if plan.previous and plan.previous.paused:
+            problems.append(f"A spending cap paused {plan.dataset.name}.")
+        elif plan.previous and not plan.previous.steps:
+            problems.append(
+                f"{plan.dataset.name} has only had a pilot: `flora label` does the rest."
+            )
+        else:
+            ordered.append(plan)
+    try:
+        ordered = ready_plans(lake, ordered, settings, options, RunContext.of(settings, Progress()))
+    except (ServerError, SpendingCapError) as error:
+        return [], [*problems, str(error)]
+    for plan in ordered:
         plan.ingest(settings, watch.max_wait_s)
-    paused = [
-        f"A spending cap paused {plan.dataset.name}." for plan in plans if plan not in unpaused
-    ]
-    return [plan.dataset for plan in unpaused], [*map(str, errors), *paused]
+    return [plan.dataset for plan in ordered], problems

@@ -40,7 +40,7 @@ def idle_backlog(
         batch: steps
         for dataset in datasets
         if not dataset.paused
-        for batch, steps in backlog(lake, dataset, dataset.steps).items()
+        for batch, steps in backlog(lake, dataset).items()
         if batch not in busy
     }
 

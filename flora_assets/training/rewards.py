@@ -12,6 +12,7 @@ from flora_assets.inference import request
 from flora_assets.inference.backends import connect
 from flora_assets.inference.question import Failure
 from flora_assets.inference.request import Answer, Backend, BadAnswerError, RefusedError
+from flora_assets.inference.server import Caller
 from flora_assets.labels import captions, segment_video, segments
 from flora_assets.labels.matching import f1, match
 from flora_assets.labels.stitching import Action, Window
@@ -89,7 +90,7 @@ def _caption_rewards(
 
     async def grade_all() -> list[float | None]:
         without_preflight = model.model_copy(update={"preflight": False})
-        async with connect(without_preflight, [], lambda: None, lambda _: None) as backend:
+        async with connect(without_preflight, [], Caller()) as backend:
             return await asyncio.gather(*(_grade(backend, model, *pair) for pair in new))
 
     if new:

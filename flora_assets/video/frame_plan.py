@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from flora_assets.video.canvas import Canvas
+from flora_assets.video.sheets import sheet_size
 
 Item = TypeVar("Item")
 Jpegs = list[list[bytes]]
@@ -30,6 +31,14 @@ class FramePlan:
         """The values that identify these frames in a request's cache key."""
         sheet = [self.sheet] if self.sheet else []
         return [self.canvas.identity, self.times, self.shown, *sheet]
+
+    def image_sizes(self) -> list[tuple[int, int]]:
+        """Return the width and height of each image that it is sent as."""
+        frame, count = (self.canvas.width, self.canvas.height), len(self.times)
+        if not self.sheet:
+            return [frame] * count
+        counts = (min(self.sheet, count - first) for first in range(0, count, self.sheet))
+        return [sheet_size(frame, self.sheet, thumbnails) for thumbnails in counts]
 
 
 def evenly_spaced(items: Sequence[Item], count: int) -> tuple[Item, ...]:

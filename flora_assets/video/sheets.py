@@ -11,13 +11,20 @@ from flora_assets.video.clock import SECOND
 _TIMESTAMP_HEIGHT, _GAP = 24, 4
 
 
+def sheet_size(thumbnail: tuple[int, int], capacity: int, count: int) -> tuple[int, int]:
+    """Return the width and height of a sheet that holds `count` of its `capacity` thumbnails."""
+    columns = math.ceil(math.sqrt(capacity))
+    rows = math.ceil(count / columns)
+    return columns * (thumbnail[0] + _GAP), rows * (thumbnail[1] + _TIMESTAMP_HEIGHT)
+
+
 def contact_sheets(jpegs: Sequence[bytes], times: Sequence[int], size: int) -> Iterator[bytes]:
     """Yield JPEG contact sheets with up to `size` thumbnails each."""
     columns, font = math.ceil(math.sqrt(size)), ImageFont.load_default(_TIMESTAMP_HEIGHT - 6)
     for first in range(0, len(jpegs), size):
         thumbnails = [Image.open(io.BytesIO(jpeg)) for jpeg in jpegs[first : first + size]]
         width, height = thumbnails[0].width + _GAP, thumbnails[0].height + _TIMESTAMP_HEIGHT
-        sheet = Image.new("RGB", (columns * width, math.ceil(len(thumbnails) / columns) * height))
+        sheet = Image.new("RGB", sheet_size(thumbnails[0].size, size, len(thumbnails)))
         for index, (thumbnail, time) in enumerate(zip(thumbnails, times[first:], strict=False)):
             x, y = index % columns * width, index // columns * height
             timestamp = f"{round(time / SECOND, 2)} s"

@@ -13,7 +13,7 @@ from flora_assets.registry import LABELS
 from flora_assets.storage import to_uri
 
 if TYPE_CHECKING:
-    from flora_assets.api import Names, Paths
+    from flora_assets.api import Keys, Names, Paths
 
 
 def settings_with(
@@ -37,7 +37,7 @@ def settings_with(
         {"name": judge, "url": judge_server, "backend": judge_server and "server"}
     )
     settings |= {"models": models, "rubrics": as_list(rubric) or None, "labels": labels}
-    loaded = load_settings(config, given(settings))
+    loaded = load_settings(config, given(settings), may_download=True)
     require_urls(loaded)
     if labels and len(without := labels_without_variants(loaded)) == len(set(labels)):
         raise UsageError(f"--only {without[0]} {LABELS[without[0]].variants_hint}.")
@@ -69,6 +69,16 @@ def as_list(*values: "Paths | None") -> list[str]:
         if value is not None:
             items += [value] if isinstance(value, str | os.PathLike) else list(value)
     return list(map(str, items))
+
+
+def episode_keys(episodes: "Keys | None") -> tuple[str, ...]:
+    """Return the keys in a list, or in a text that separates them with commas."""
+    if episodes is None:
+        return ()
+    keys = str(episodes).split(",") if isinstance(episodes, str | int) else map(str, episodes)
+    if not (found := tuple(filter(None, map(str.strip, keys)))):
+        raise UsageError("--episodes needs at least one key.")
+    return found
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from flora_assets.config.schema import Settings, Source
 from flora_assets.context import RunContext
 from flora_assets.evaluation.benchmarks import BENCHMARKS, unpack
 from flora_assets.evaluation.evaluate import EvalConfig, Evaluation, evaluate
-from flora_assets.inference.budget import Budget
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.plan import LabelOptions
 from flora_assets.progress import Progress
@@ -44,7 +43,7 @@ def benchmark(
         configs["captions_on_reference_intervals"] = on_references
     lake = Lake.open(location, to_write=True)
     evaluations = {
-        title: evaluate(lake, settings, config, RunContext(progress, Budget(settings.spending)))
+        title: evaluate(lake, settings, config, RunContext.of(settings, progress))
         for title, config in configs.items()
     }
     return BenchmarkResult(labeling, evaluations)

@@ -3,31 +3,36 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 from flora_assets.alerts import announce
 from flora_assets.config.recipe import read_recipes
-from flora_assets.config.schema import Settings, Source, Spending
+from flora_assets.config.schema import ROLES, Model, Settings, Source, Spending
 from flora_assets.context import RunContext
-from flora_assets.errors import FloraError, ServerError, SpendingCapError
-from flora_assets.inference.budget import Budget
+from flora_assets.errors import FloraError, ServerError, ServerLimitError, SpendingCapError
+from flora_assets.inference.discovery import describe_profile
+from flora_assets.inference.profile import load_profile
+from flora_assets.ingest.batch import Batch
 from flora_assets.ingest.datasets import save_dataset
-from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
+from flora_assets.lake.tables import TRIALS
 from flora_assets.lake.views import connect
-from flora_assets.pipeline.backlog import Backlog, backlog
+from flora_assets.pipeline.backlog import Backlog
 from flora_assets.pipeline.estimate import estimate
-from flora_assets.pipeline.plan import LabelOptions, LabelPlan, plan_labeling
+from flora_assets.pipeline.label import run_batch
+from flora_assets.pipeline.plan import LabelOptions, LabelPlan, plan_labeling, replan
+from flora_assets.pipeline.preflight import ready_plans
+from flora_assets.pipeline.servers import given_models, prepare_servers
 from flora_assets.pipeline.staleness import stale_steps
 from flora_assets.progress import Progress
 from flora_assets.registry import LABELS
 from flora_assets.text import count
 from flora_assets.workflows.arguments import labels_without_variants
+from flora_assets.workflows.notes import plan_notes, unmeasured_notes
 from flora_assets.workflows.postprocess import postprocess_and_curate
 from flora_assets.workflows.status import LakeSummary, preview_single_episode, summarize
 
-_MAX_RANGES = 20
+_MAX_REPLANS = 5
 
 
 @dataclass(frozen=True)
@@ -83,23 +88,21 @@ def label(
     """Ingest and label the sources. A `SpendingCapError` carries the result so far."""
     started = time.monotonic()
     read_recipes(settings.recipes)  # Report a mistake in a recipe now, not after labeling.
-    plans, source_errors = _plan(Lake(location), sources, settings, options, progress)
-    run = RunContext(progress, Budget(settings.spending), options.retry_failed)
-    for model in (model for plan in plans for model in plan.models):
-        run.budget.require_prices(model)
-    lake, cap = Lake.create(location), None
+    lake, cap = Lake(location).trial(options.trial), None
+    plans, source_errors = _plan(lake, sources, settings, options, progress)
+    run = RunContext.of(settings, progress, retry_failed=options.retry_failed)
+    for model in _models(plans):
+        run.budget.require_prices(model, load_profile(lake, model))
+    Lake.create(location)
     try:
-        # Under a cap, ingest one dataset at a time. Otherwise the daemon would backfill a
-        # dataset that the cap never let start.
-        for group in [plans] if settings.spending == Spending() else [[plan] for plan in plans]:
-            run_plans(lake, group, settings, run)
+        plans = _run_suited_plans(lake, plans, settings, options, run)
     except SpendingCapError as error:
         cap = error
     except FloraError as error:
         if problem := announce(settings.alerts, "run_failed", f"flora label failed: {error}"):
             progress.warn(problem)
         raise
-    if postprocess:
+    if postprocess and not options.trial:
         postprocess_and_curate(lake, [plan.dataset for plan in plans], settings, progress)
     steps = {plan.dataset.name: plan.steps for plan in plans}
     summary = summarize(views := connect(lake), steps)
@@ -109,7 +112,8 @@ def label(
         calls=run.budget.calls,
         cost=run.budget.spent,
         seconds=time.monotonic() - started,
-        notes=_notes(plans) + [f"Skipped {n}, which {LABELS[n].variants_hint}." for n in skipped],
+        notes=plan_notes(plans)
+        + [f"Skipped {n}, which {LABELS[n].variants_hint}." for n in skipped],
         missing={plan.dataset.name: plan.changes.missing for plan in plans if plan.changes.missing},
         source_errors=source_errors,
         preview=preview_single_episode(views, summary),
@@ -128,7 +132,7 @@ def dry_run(
     progress: Progress,
 ) -> Estimate:
     """Estimate what `label` would do, without calling a model or writing anything."""
-    lake = Lake(location)
+    lake = Lake(location).trial(options.trial)
     plans, source_errors = _plan(lake, sources, settings, options, progress)
     by_dataset = [rows for plan in plans if (rows := estimate(lake, plan))]
     steps = [row for rows in by_dataset for row in rows]
@@ -141,7 +145,7 @@ def dry_run(
         completion_tokens=sum(row["completion_tokens"] for row in steps),
         cost=None if None in costs else sum(costs),
         steps=steps,
-        notes=_notes(plans),
+        notes=plan_notes(plans) + unmeasured_notes(lake, _models(plans)),
         source_errors=source_errors,
     )
 
@@ -151,10 +155,16 @@ def run_plans(lake: Lake, plans: Sequence[LabelPlan], settings: Settings, run: R
     pending: Backlog = {}
     for plan in plans:
         plan.ingest(settings)
-        if batches := _pending(lake, plan, run):
-            _report_start(plan, len(batches), run.progress)
+        if batches := plan.pending():
+            _report_start(plan, len(batches), settings, run.progress)
             pending |= batches
     if not pending:
+        return
+    if lake.trial_name:
+        if lake.trial_name not in lake.trials():
+            lake.append(TRIALS, [{"name": lake.trial_name}])
+        for batch_id, steps in pending.items():
+            run_batch(Batch.load(lake, batch_id), steps, run)
         return
     from flora_assets.orchestration.runner import run_backlog  # Dagster imports slowly.
 
@@ -164,9 +174,38 @@ def run_plans(lake: Lake, plans: Sequence[LabelPlan], settings: Settings, run: R
     except ServerError:
         # Restore the earlier settings, so that later backfills do not use a mistyped URL or model.
         for plan in plans if run.budget.calls == calls_before else ():
-            if plan.previous and _pending(lake, plan, run):
+            if plan.previous and plan.pending():
                 save_dataset(lake, plan.previous.model_copy(update={"source": plan.dataset.source}))
         raise
+
+
+def _run_suited_plans(
+    lake: Lake, plans: list[LabelPlan], settings: Settings, options: LabelOptions, run: RunContext
+) -> list[LabelPlan]:
+    """Run the plans, and start again with smaller requests when a server shows a limit."""
+    replans_left = _MAX_REPLANS
+    while True:
+        plans = ready_plans(lake, plans, settings, options, run)
+        try:
+            # Under a cap, ingest one dataset at a time. Otherwise the daemon would backfill a
+            # dataset that the cap never let start.
+            for group in [plans] if settings.spending == Spending() else [[p] for p in plans]:
+                run_plans(lake, group, settings, run)
+        except ServerLimitError as error:
+            before, plans = plans, [replan(plan, settings, options) for plan in plans]
+            prepare_servers(lake, given_models(settings, _models(plans)), run)
+            if not replans_left or not options.relabel:
+                raise
+            replans_left -= 1
+            run.progress.info(f"Sending less, since the server has a limit. {error}")
+            for model in _models(plans) - _models(before):
+                run.progress.info(describe_profile(model, load_profile(lake, model)))
+        else:
+            return plans
+
+
+def _models(plans: list[LabelPlan]) -> set[Model]:
+    return {model for plan in plans for model in plan.models}
 
 
 def _plan(
@@ -184,39 +223,12 @@ def _plan(
     return plans, list(map(str, errors))
 
 
-def _pending(lake: Lake, plan: LabelPlan, run: RunContext) -> Backlog:
-    return backlog(lake, plan.dataset, plan.steps, retry_failed=run.retry_failed)
-
-
-def _report_start(plan: LabelPlan, batches: int, progress: Progress) -> None:
+def _report_start(plan: LabelPlan, batches: int, settings: Settings, progress: Progress) -> None:
     name, models = plan.dataset.name, ", ".join(sorted({model.name for model in plan.models}))
     progress.info(f"{name}: labeling {count(batches, 'batch')} with {models or 'no model'}")
+    if settings.default_model and any(settings.model(role).name in models for role in ROLES):
+        progress.info(f"No server or model is named, so Flora runs {settings.default_model}.")
     stale = stale_steps(plan.previous, plan.dataset.specs) if plan.previous else {}
     for step, reason in stale.items():
         if step in plan.steps:
             progress.info(f"{name}: relabeling {step}, since {reason}")
-
-
-def _notes(plans: list[LabelPlan]) -> list[str]:
-    return [f"{plan.dataset.name}: {note}" for plan in plans for note in _dataset_notes(plan)]
-
-
-def _dataset_notes(plan: LabelPlan) -> list[str]:
-    notes = list(plan.changes.listing.notes)
-    if missing := plan.changes.missing:
-        notes.append(f"{count(len(missing), 'episode')} missing (no video yet): {_ranges(missing)}")
-    present = [episode for episode in plan.changes.episodes.values() if episode.tracks]
-    taskless = sum(not episode.task and not episode.error for episode in present)
-    needing = [name for name in dict.fromkeys(map(label_of, plan.steps)) if LABELS[name].needs_task]
-    if taskless and needing:
-        labels = " or ".join(needing)
-        notes.append(f"{count(taskless, 'episode')} with no task, so no {labels}: pass --task")
-    return notes
-
-
-def _ranges(keys: list[str]) -> str:
-    """Shorten a list of keys to text such as "0, 3, 5-99"."""
-    runs = groupby(enumerate(keys), lambda k: int(k[1]) - k[0] if k[1].isdecimal() else k[1])
-    spans = [[key for _, key in run] for _, run in runs]
-    parts = [f"{span[0]}-{span[-1]}" if span[1:] else span[0] for span in spans]
-    return ", ".join(parts[:_MAX_RANGES]) + (", ..." if parts[_MAX_RANGES:] else "")

@@ -7,16 +7,17 @@ import duckdb
 import polars as pl
 
 from flora_assets.errors import FloraError, UsageError
+from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect, named_queries, query_descriptions, view_descriptions
 from flora_assets.notices import model_notices
 from flora_assets.progress import Progress
 
 
 def run_query(
-    location: str, query: str, variables: Mapping[str, object], progress: Progress, *, lazy: bool
+    lake: Lake, query: str, variables: Mapping[str, object], progress: Progress, *, lazy: bool
 ) -> duckdb.DuckDBPyRelation:
     """Run SQL or a named query. A statement that returns nothing gives an empty relation."""
-    views = connect(location)
+    views = connect(lake)
     with query_errors():
         for name, value in variables.items():
             if not name.isidentifier():

@@ -58,11 +58,12 @@ class Status(LakeSummary):
 def status(lake: Lake, settings: Settings) -> Status:
     """Summarize the lake, and compare it with the settings."""
     datasets = load_datasets(lake)
-    summary = summarize(connect(lake), {name: dataset.steps for name, dataset in datasets.items()})
+    steps = {name: dataset.with_pilot_steps().steps for name, dataset in datasets.items()}
+    summary = summarize(connect(lake), steps)
     pending = [
         {"dataset": name, "batch_id": batch, "steps": steps, "paused": dataset.paused}
         for name, dataset in datasets.items()
-        for batch, steps in backlog(lake, dataset, dataset.steps).items()
+        for batch, steps in backlog(lake, dataset).items()
     ]
     stale = [
         {"dataset": name, "step": step, "reason": reason}
@@ -79,8 +80,8 @@ def summarize(views: DuckDBPyConnection, steps: Mapping[str, Sequence[str]]) -> 
         return [
             row
             for row in views.sql(query).pl().to_dicts()
-            if row["dataset"] in steps
-            and row.get("step", "episodes") in ("episodes", *steps[row["dataset"]])
+            if row["dataset"] in (*steps, "(preflight)")
+            and row.get("step", "episodes") in ("episodes", *steps.get(row["dataset"], ()))
         ]
 
     labels, queries = rows(_LABELS), named_queries()

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from flora_assets.config import machine
 from flora_assets.config.load import load_settings
 from flora_assets.config.rubric import read_rubrics
 from flora_assets.errors import UsageError
@@ -92,3 +93,27 @@ def test_a_rubric_that_does_not_add_up_is_refused_with_its_sum():
     Path("r.toml").write_text(RUBRIC.replace("0.5", "0.4"))
     with pytest.raises(UsageError, match=r"r\.toml: .* add up to 0\.9, not 1"):
         read_rubrics(("r.toml",))
+
+
+@pytest.mark.parametrize(
+    ("system", "memory_gib", "obtainable", "name", "reason"),
+    [
+        ("Darwin", 64, "Qwen", "Qwen/Qwen3.5-9B", "the largest"),
+        ("Darwin", 16, "Qwen", "Qwen/Qwen3.5-2B", "the largest"),
+        ("Linux", 256, "Qwen", "Qwen/Qwen3.5-2B", "the largest"),
+        ("Linux", 256, "0.8B", "Qwen/Qwen3.5-0.8B", "the largest"),
+        ("Linux", 256, "none", TINY_MODEL, "no Qwen3.5 can be downloaded"),
+        ("Linux", 4, "Qwen", TINY_MODEL, "no Qwen3.5 fits"),
+    ],
+)
+def test_the_default_model_is_the_largest_that_can_be_had_and_run(
+    monkeypatch, system, memory_gib, obtainable, name, reason
+):
+    monkeypatch.setattr(machine, "can_use_gpu", lambda: False)
+    monkeypatch.setattr(machine, "memory_gib", lambda: memory_gib)
+    monkeypatch.setattr(machine, "is_obtainable", lambda name: obtainable in name)
+    monkeypatch.setattr(machine.platform, "system", lambda: system)
+    monkeypatch.setattr(machine.platform, "machine", lambda: "arm64")
+    settings = load_settings(may_download=True)
+    assert settings.model("captioner").name == name
+    assert reason in settings.default_model

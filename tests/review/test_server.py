@@ -29,7 +29,7 @@ def labeled(server, label):
 
     server.truths[0] = Truth(8, [(0.5, 2), (2, 4), (5, 7)], [(3, 4, 1)])
     server.intercept = answer
-    label(write_episode("data", 0, 8), "--model", "old")
+    label(write_episode("data", 0, 8), "--model", "old", postprocess=True)
 
 
 @pytest.mark.slow

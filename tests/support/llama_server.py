@@ -14,7 +14,7 @@ BINARY = processes.TOOLS / "llama/bin/llama-server"
 WIDTH = 32
 END = "</s>"
 CONTROLS = ["<unk>", "<s>", END, "<start_of_image>", "<end_of_image>"]
-TOKENS = [*CONTROLS, "▁", *(f"<0x{byte:02X}>" for byte in range(256))]
+TOKENS = [*CONTROLS, "▁", "Move", *(f"<0x{byte:02X}>" for byte in range(256))]
 CLOSERS = '.\n"{]}'
 """Best first. `{` is before `]` so that a list gets one row."""
 TEMPLATE = (
@@ -35,6 +35,7 @@ def preferences(closers):
     logits[[token(character) for character in "12345"]] = 2
     ranked = [TOKENS.index(END), *map(token, closers + ",")]
     logits[ranked] = 8 * np.arange(len(ranked), 0, -1) + 2
+    logits[TOKENS.index("Move")] = logits[token(closers[0])] - 4  # So that a caption has a word.
     return logits
 
 
@@ -62,7 +63,9 @@ def write_language_model(path, random):
     writer.add_tokenizer_model("llama")
     writer.add_token_list(TOKENS)
     kinds = gguf.TokenType
-    writer.add_token_types([kinds.CONTROL] * len(CONTROLS) + [kinds.NORMAL] + [kinds.BYTE] * 256)
+    writer.add_token_types(
+        [kinds.CONTROL] * len(CONTROLS) + [kinds.NORMAL] * 2 + [kinds.BYTE] * 256
+    )
     writer.add_eos_token_id(TOKENS.index(END))
     writer.add_add_space_prefix(False)
     writer.add_chat_template(TEMPLATE)

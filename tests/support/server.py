@@ -88,7 +88,7 @@ class Call:
 
 class ScriptedServer:
     def __init__(self, port=0):
-        self.listing = [{"id": "served-model"}]
+        self.listing = [{"id": "served-model", "owned_by": "vllm"}]
         self.inquiries = lambda path, body: None
         """May return a Reply to a POST, which is then not a call."""
         self.truths = {}
@@ -232,6 +232,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         script = self.server.script
+        script.headers = self.headers
         self._send(
             script.inquiries(self.path, body) or script.reply(Call(body, dict(self.headers)))
         )

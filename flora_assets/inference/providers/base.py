@@ -3,18 +3,30 @@
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 from flora_assets.config.schema import Model
-from flora_assets.inference.request import Answer, Request, Sample, Token
+from flora_assets.inference.completion import read_samples, read_usage
+from flora_assets.inference.profile import ServerProfile
+from flora_assets.inference.refusals import Refusal, read_refusal
+from flora_assets.inference.request import Answer, Request
 from flora_assets.registry import PROVIDERS
 from flora_assets.video.frame_plan import Jpegs
 
 Json = dict[str, Any]
-_COMMON_REMEDIES = {
-    r"\b(temperature|seed|logprobs)\b|['\"`]n['\"`]": "List that field in omit, under [models].",
-    r"structured_outputs|response_format": "Set constrain = false under [models].",
-}
+MAX_TOKENS_FIELDS = ("max_tokens", "max_completion_tokens")
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    """What a server shows about itself without being asked a question."""
+
+    url: str
+    card: Json = field(default_factory=dict)
+    """The model's entry in `/models`, or else the first entry."""
+    has_ollama_routes: bool = False
 
 
 class Provider:
@@ -22,28 +34,71 @@ class Provider:
 
     name: ClassVar[str]
     """Its name as `api` under `[models]`."""
+    title: ClassVar[str] = "an OpenAI-compatible server"
+    """What messages call it."""
+    hosts: ClassVar[tuple[str, ...]] = ()
+    """The domains that it is recognized by."""
+    key_env: ClassVar[str | None] = None
+    """Its usual variable for the key. It is read only for a URL in `hosts`."""
+    is_self_hosted: ClassVar[bool] = False
+    """If true, list prices do not apply to it."""
     takes_video: ClassVar[bool] = False
+    takes_grammar: ClassVar[bool] = False
+    """Whether it enforces an answer's regular expression, and not only its JSON schema."""
+    max_images: ClassVar[int | None] = None
+    """Its documented limit for one request."""
     max_tokens_field: ClassVar[str] = "max_completion_tokens"
+    default_effort: ClassVar[str | None] = "low"
+    """The `reasoning_effort` to send if the settings give none."""
+    larger_context: ClassVar[str] = "Give the server a larger context, or use another model."
+    """How to make it take longer requests."""
     remedies: ClassVar[Mapping[str, str]] = {}
-    """What to tell the user, by a regular expression for the server's error message."""
+    """For errors that every request would meet: a regular expression, and what to do."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, profile: ServerProfile | None = None) -> None:
+        self.model, self.profile = model, profile or ServerProfile()
+
+    @classmethod
+    def is_at(cls, url: str) -> bool:
+        """Return whether a URL is in one of its domains."""
+        host = f".{urlsplit(url).hostname}"
+        return any(host.endswith(f".{domain}") for domain in cls.hosts)
+
+    @classmethod
+    def recognizes(cls, server: ServerInfo) -> bool:
+        """Return whether a server is of this kind."""
+        return cls.is_at(server.url)
 
     def encode(self, request: Request, jpegs: Jpegs) -> Json:
         """Return the body of a chat completion request."""
-        omit = self.model.omit
-        optional = {"temperature": request.temperature, "seed": request.seed, "n": request.samples}
-        body: Json = {
+        fields = self.adjustable_fields(request)
+        limits = self.profile.field_limits
+        return {
             "model": self.model.name,
             "messages": [{"role": "user", "content": list(self.content(request, jpegs))}],
-            **{name: value for name, value in optional.items() if name not in omit},
-            self.max_tokens_field: request.max_tokens,
-            **self.own_fields(request),
+            **{name: min(v, limits[name]) if name in limits else v for name, v in fields.items()},
+            **self.configured_fields(),
         }
-        if request.logprobs and "logprobs" not in omit:
-            body |= {"logprobs": True, "top_logprobs": 20}
-        return body
+
+    def adjustable_fields(self, request: Request) -> Json:
+        """Return the fields that Flora chose, and may leave out if the server refuses them."""
+        left_out = {*self.model.omit, *self.profile.refused_fields}
+        names = (self.max_tokens_field, *MAX_TOKENS_FIELDS)
+        limit_field = next(name for name in names if name not in left_out)
+        fields: Json = {"temperature": request.temperature, "seed": request.seed}
+        fields |= {"n": request.samples, limit_field: request.max_tokens}
+        fields |= self.own_fields(request)
+        if self.default_effort:
+            fields["reasoning_effort"] = self.default_effort
+        if request.logprobs and left_out.isdisjoint(("logprobs", "top_logprobs")):
+            fields |= {"logprobs": True, "top_logprobs": 20}
+        left_out.update(self.configured_fields())
+        return {name: value for name, value in fields.items() if name not in left_out}
+
+    def configured_fields(self) -> Json:
+        """Return the fields that the settings ask for, which are always sent."""
+        named = self.model.model_dump(include={"reasoning_effort", "service_tier"})
+        return {name: value for name, value in named.items() if value} | self.model.extra_body
 
     def content(self, request: Request, jpegs: Jpegs) -> Iterator[Json]:
         """Yield the parts of the user's message."""
@@ -62,47 +117,25 @@ class Provider:
         return {"response_format": {"type": "json_schema", "json_schema": named}}
 
     def decode(self, body: Json) -> Answer:
-        """Read the samples and the token counts from a response."""
-        usage = body.get("usage") or {}
-        samples = tuple(map(_sample, body["choices"]))
-        if not samples:
-            raise ValueError("no choices")
-        return Answer(samples, usage.get("prompt_tokens"), usage.get("completion_tokens"))
+        """Read the samples and the token counts from a response, or raise `ValueError`."""
+        return replace(read_usage(body), samples=read_samples(body))
 
-    def remedy(self, status: int, message: str) -> str | None:
-        """Return how to fix an error that every request would meet. None if it is this one's."""
-        if status in (401, 403):
-            return f"Put the server's key in the environment variable {self.model.api_key_env}."
-        if status not in (400, 413, 422):
-            return None
-        remedies = {**self.remedies, **_COMMON_REMEDIES}.items()
-        return next((fix for sign, fix in remedies if re.search(sign, message, re.I)), None)
+    def classify(self, status: int, body: str) -> Refusal:
+        """Read what kind of error a response is."""
+        return read_refusal(status, body)
+
+    def remedy(self, message: str) -> str | None:
+        """Return the entry of `remedies` that matches an error's message, if any."""
+        matches = (fix for sign, fix in self.remedies.items() if re.search(sign, message, re.I))
+        return next(matches, None)
 
 
-def provider_for(model: Model) -> Provider:
+def provider_for(model: Model, profile: ServerProfile | None = None) -> Provider:
     """Return the provider that a model's `api` names."""
-    return PROVIDERS[model.api](model)
+    return PROVIDERS[model.api](model, profile)
 
 
-def _sample(choice: Json) -> Sample:
-    message = choice["message"]
-    entries = (choice.get("logprobs") or {}).get("content") or []
-    return Sample(
-        text=_storable(message.get("content")),
-        finished=choice.get("finish_reason") in ("stop", None),
-        reasoning=_storable(message.get("reasoning") or message.get("reasoning_content")) or None,
-        tokens=tuple(map(_token, entries)),
-    )
-
-
-def _token(entry: Json) -> Token:
-    has_digit = any(character.isdigit() for character in entry["token"])
-    top = (entry.get("top_logprobs") or []) if has_digit else []
-    # Under a grammar the list is padded with junk at -9999.
-    likely = {_storable(t["token"]): t["logprob"] for t in top if t["logprob"] > -9999}
-    return Token(_storable(entry["token"]), likely)
-
-
-def _storable(text: str | None) -> str:
-    """JSON can carry half a surrogate pair, which Arrow cannot."""
-    return (text or "").encode(errors="replace").decode()
+def recognized_provider(model: Model, profile: ServerProfile) -> Provider:
+    """Return the provider that recognized the server, whose remedies are the ones that apply."""
+    name = profile.server if profile.server in PROVIDERS else model.api
+    return PROVIDERS[str(name)](model, profile)

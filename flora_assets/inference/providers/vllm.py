@@ -3,7 +3,7 @@
 from base64 import b64encode
 from collections.abc import Iterator
 
-from flora_assets.inference.providers.base import Json, Provider
+from flora_assets.inference.providers.base import Json, Provider, ServerInfo
 from flora_assets.inference.request import Request
 from flora_assets.video.frame_plan import Jpegs
 
@@ -15,8 +15,13 @@ class Vllm(Provider):
     """vLLM's OpenAI-style server, with its own extra fields."""
 
     name = "vllm"
+    title = "vLLM"
+    is_self_hosted = True
     takes_video = True
+    takes_grammar = True
     max_tokens_field = "max_tokens"
+    default_effort = None
+    larger_context = "Start vLLM with a larger --max-model-len."
     remedies = {
         r"trust.request.mm.kwargs|media_io_kwargs": KEEP_FRAMES,
         r"reasoning.(parser|config)|thinking_token": "Start vLLM with --reasoning-parser qwen3.",
@@ -24,7 +29,14 @@ class Vllm(Provider):
         r"logprobs": GIVE_LOGPROBS,
         r"chat_template_kwargs": 'Set api = "openai" under [models], or pass --preset hosted.',
         r"video_url": 'Set transport = "images" under [models].',
+        r"""\b(temperature|seed)\b|['"`]n['"`]""": "List that field in omit, under [models].",
+        r"structured_outputs": "Set constrain = false under [models].",
     }
+
+    @classmethod
+    def recognizes(cls, server: ServerInfo) -> bool:
+        owner = server.card.get("owned_by")
+        return owner == "vllm" or (owner is None and "max_model_len" in server.card)
 
     def content(self, request: Request, jpegs: Jpegs) -> Iterator[Json]:
         if not request.is_sent_as_video(self.model):

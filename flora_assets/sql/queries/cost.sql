@@ -1,4 +1,4 @@
--- Calls, tokens and cost by dataset, with the cost per hour of video. Includes relabeling.
+-- Calls, tokens and cost by dataset, with the cost per hour of video. Includes relabeling and trials.
 SELECT
     dataset,
     calls,
@@ -8,7 +8,7 @@ SELECT
     cost / nullif(hours, 0) AS cost_per_video_hour
 FROM (
     SELECT
-        split_part(episode_id, '/', 1) AS dataset,
+        coalesce(split_part(episode_id, '/', 1), '(preflight)') AS dataset,
         count(*) AS calls,
         sum(prompt_tokens)::BIGINT AS prompt_tokens,
         sum(completion_tokens)::BIGINT AS completion_tokens,

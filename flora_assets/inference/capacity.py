@@ -1,0 +1,70 @@
+"""How many frames, of what size, fit in one request to a server."""
+
+import math
+from typing import Any
+
+from flora_assets.config.schema import Model
+from flora_assets.inference.profile import ServerProfile
+from flora_assets.inference.providers.base import recognized_provider
+from flora_assets.registry import PROVIDERS
+
+USUAL_FRAMES = 64
+_FEWEST_FRAMES, _ENOUGH_FRAMES = 8, 32
+_PIXEL_CAPS = (None, 262_144, 131_072, 65_536)
+_LARGEST_FRAME_PIXELS = 524_288
+_PROMPT_CHARACTERS, _ANSWER_TOKENS = 1600, 1000
+
+
+def images_that_fit(profile: ServerProfile, pixels: int | None) -> float:
+    """Return how many images of this size fit in one request, beside its text and its answer."""
+    most = profile.max_images or math.inf
+    if not profile.context:
+        return most
+    side, counts = math.isqrt(pixels or _LARGEST_FRAME_PIXELS), profile.tokens
+    image = counts.image(side, side) if counts else side**2 / 32**2 + 8
+    text = _PROMPT_CHARACTERS * (counts.per_character if counts else 0.25)
+    return max(0, min(most, (profile.context - text - _ANSWER_TOKENS) // image))
+
+
+def suited_model(model: Model, profile: ServerProfile) -> Model:
+    """Return the model with the settings that its server needs. Those that were given stay."""
+    if profile.server not in PROVIDERS:
+        return model
+    given, chosen = model.model_fields_set, dict[str, Any]()
+    if "api" not in given:
+        model = model.model_copy(update={"api": profile.server})
+    has_limits = profile.context or profile.max_images
+    if PROVIDERS[model.api].takes_video or (profile.keeps_settings and not has_limits):
+        return model
+    caps = (model.max_pixels,) if "max_pixels" in given else _PIXEL_CAPS
+    fitting = {cap: min(2048, images_that_fit(profile, cap)) for cap in caps}
+    wanted = model.max_frames if "max_frames" in given else None
+    # Shrink the frames only as far as that lets enough of them fit.
+    enough = min(wanted or _ENOUGH_FRAMES, max(fitting.values()))
+    chosen["max_pixels"] = next(cap for cap in caps if fitting[cap] >= enough)
+    frames = min(USUAL_FRAMES, fitting[chosen["max_pixels"]])
+    chosen["max_frames"] = wanted or max(2, int(frames) // 2 * 2)
+    return model.model_copy(update={"transport": "images", **chosen})
+
+
+def capacity_problem(model: Model, profile: ServerProfile, *, is_given: bool) -> str | None:
+    """Return why a suited model's requests do not fit its server, and the remedy, or None."""
+    if model.takes_video or not (profile.context or profile.max_images):
+        return None
+    fitting = images_that_fit(profile, model.max_pixels)
+    if fitting >= ((model.max_frames or USUAL_FRAMES) if is_given else _FEWEST_FRAMES):
+        return None
+    provider = recognized_provider(model, profile)
+    limit, remedy = "", "Use a model that takes more."
+    if fitting != profile.max_images:
+        limit = f" in its context of about {profile.context:,} tokens"
+        remedy = provider.larger_context
+    needed = (
+        f"max_frames under [models] is {model.max_frames}. Lower that, or take it out."
+        if is_given
+        else f"Flora needs {_FEWEST_FRAMES}."
+    )
+    return (
+        f"{model.name} on {provider.title} takes only {fitting:.0f} frames{limit}, and would drop "
+        f"or refuse more, but {needed} {remedy}"
+    )

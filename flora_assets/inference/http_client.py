@@ -1,0 +1,225 @@
+"""HTTP to a model's URLs: credentials, size limits, and retries while a server is busy or down."""
+
+import json
+import os
+import re
+import string
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import aiohttp
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
+
+from flora_assets.config.schema import Model
+from flora_assets.errors import RetryLaterError, ServerError, WrongKeyError
+from flora_assets.inference.endpoints import Endpoint, least_busy, seconds_until_available
+from flora_assets.inference.providers.base import Json, Provider
+from flora_assets.inference.refusals import Refusal
+from flora_assets.inference.request import RefusedError
+from flora_assets.limits import MAX_RESPONSE_BYTES
+from flora_assets.registry import PROVIDERS
+
+_LONGEST_RETRY_AFTER_S, _NOTABLE_RETRY_AFTER_S = 900, 10
+_UNREACHED_PATIENCE_S = 3
+_UNREADABLE_TRIES = 3
+_SHORTEST_SECRET = 8
+_SINGLE_TRY = aiohttp.ClientTimeout(total=120, sock_connect=3)
+
+
+class RefusalError(Exception):
+    """A server answered with an error that waiting will not clear."""
+
+    def __init__(self, url: str, refusal: Refusal) -> None:
+        super().__init__(f"{url}: {refusal}")
+        self.url, self.refusal = url, refusal
+
+
+class TransientError(Exception):
+    """The same request may succeed later, or at another URL. Status 0 means no response."""
+
+    def __init__(self, message: str, status: int = 0, retry_after_s: float = 0) -> None:
+        super().__init__(message)
+        self.status, self.retry_after_s = status, retry_after_s
+
+
+def key_variable(model: Model) -> str:
+    """Return the environment variable that holds a model's key."""
+    if model.api_key_env != Model().api_key_env or os.environ.get(model.api_key_env):
+        return model.api_key_env
+    # A provider's own variable is sent to that provider's hosts only.
+    at_provider = (each for each in PROVIDERS.values() if all(map(each.is_at, model.url)))
+    return next((each.key_env for each in at_provider if each.key_env), model.api_key_env)
+
+
+@asynccontextmanager
+async def open_http(
+    provider: Provider, overloaded: Callable[[], None], warn: Callable[[str], None]
+) -> AsyncIterator["HttpClient"]:
+    """Yield a client for the provider's model, with its key and headers."""
+    model = provider.model
+    key = os.environ.get(variable := key_variable(model), "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise WrongKeyError(f"{variable} holds characters that no key has.")
+    headers = {name: _header(name, value) for name, value in model.headers.items()}
+    has_own_authorization = "authorization" in map(str.lower, headers)
+    bearer = {"Authorization": f"Bearer {key}"} if key and not has_own_authorization else {}
+    async with aiohttp.ClientSession(
+        headers=bearer | headers,
+        timeout=aiohttp.ClientTimeout(total=model.timeout_s, sock_connect=10),
+        connector=aiohttp.TCPConnector(limit=0),
+        trust_env=model.backend != "vllm",  # No proxy can reach an op's own server.
+    ) as session:
+        words = (word for value in headers.values() for word in value.split())
+        secrets = [key, *(word for word in words if len(word) >= _SHORTEST_SECRET)]
+        yield HttpClient(provider, session, filter(None, secrets), overloaded, warn)
+
+
+class HttpClient:
+    """Posts chat completion requests to a model's URLs."""
+
+    def __init__(
+        self,
+        provider: Provider,
+        session: aiohttp.ClientSession,
+        secrets: Iterable[str],
+        overloaded: Callable[[], None],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._provider, self._session, self._secrets = provider, session, list(secrets)
+        self._overloaded, self._warn = overloaded, warn
+        self._endpoints = [Endpoint(url) for url in provider.model.url]
+        self._was_reached = False
+        self._failing_since: float | None = None
+
+    async def complete(self, body: bytes, patience_s: float) -> Json:
+        """Return the JSON of a response, retrying until none has come for `patience_s`."""
+        unreadable = 0
+
+        def should_stop(state: RetryCallState) -> bool:
+            nonlocal unreadable
+            assert state.outcome is not None
+            if getattr(state.outcome.exception(), "status", 0) == 200:
+                unreadable += 1
+            if (wait_s := seconds_until_available(self._endpoints)) > _LONGEST_RETRY_AFTER_S:
+                raise RetryLaterError(
+                    f"{state.outcome.exception()}\nThe server asks for a wait of "
+                    f"{wait_s / 60:.0f} minutes (Retry-After). Run again then: no answer is lost."
+                )
+            now = time.monotonic()
+            patience = patience_s if self._was_reached else min(patience_s, _UNREACHED_PATIENCE_S)
+            is_out_of_patience = now - (self._failing_since or now) >= patience
+            has_tried_all = state.attempt_number > len(self._endpoints)
+            return has_tried_all and (is_out_of_patience or unreadable >= _UNREADABLE_TRIES)
+
+        retry = retry_if_exception_type(TransientError)
+        return await AsyncRetrying(retry=retry, stop=should_stop, reraise=True)(self._send, body)
+
+    async def try_once(self, url: str, body: object = None) -> tuple[int, Any]:
+        """GET, or POST a body. Return the status, or 0 for none, and the JSON or the error."""
+        method = "GET" if body is None else "POST"
+        try:
+            async with self._session.request(
+                method, url, json=body, allow_redirects=False, timeout=_SINGLE_TRY
+            ) as response:
+                text = await self._read(response)
+            if response.status == 200:
+                return 200, json.loads(text)
+            return response.status, self._classify(response.status, text).message
+        except (aiohttp.ClientError, TimeoutError, ValueError, RefusedError) as error:
+            return 0, str(error) or "timed out"
+
+    async def _send(self, body: bytes) -> Json:
+        endpoint = await least_busy(self._endpoints)
+        endpoint.in_flight += 1
+        try:
+            response = await self._post(endpoint.url, body)
+        except TransientError as error:
+            endpoint.back_off(error.retry_after_s)
+            if error.status in (408, 429, 503):
+                self._overloaded()
+            if _NOTABLE_RETRY_AFTER_S < error.retry_after_s <= _LONGEST_RETRY_AFTER_S:
+                self._warn(f"{endpoint.url} is rate limited. Waiting for as long as it asks.")
+            # A wait that the server asked for does not count against the patience.
+            resumes_at = time.monotonic() + error.retry_after_s
+            self._failing_since = self._failing_since or resumes_at
+            raise
+        finally:
+            endpoint.in_flight -= 1
+        endpoint.failures, self._failing_since = 0, None
+        return response
+
+    async def _post(self, url: str, body: bytes) -> Json:
+        try:
+            async with self._session.post(
+                f"{url}/chat/completions",
+                data=aiohttp.BytesPayload(body, content_type="application/json"),
+                allow_redirects=False,
+            ) as response:
+                self._was_reached = True
+                text = await self._read(response)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._was_reached |= not isinstance(error, aiohttp.ClientConnectorError)
+            status = 0 if isinstance(error, aiohttp.ClientError) else 408
+            raise TransientError(f"{url}: {str(error) or 'timed out'}", status) from None
+        if response.status == 200:
+            parsed = None
+            with suppress(ValueError, RecursionError):
+                parsed = json.loads(text)
+            if not isinstance(parsed, dict):
+                raise TransientError(f"{url}: not a chat completion: {text[:200]!a}", 200)
+            if not _holds_error(parsed):
+                return parsed
+        refusal = self._classify(response.status, text)
+        if refusal.kind == "busy" and not self._provider.remedy(refusal.message):
+            wait_s = _retry_after_s(response.headers.get("Retry-After", ""), refusal.message)
+            raise TransientError(f"{url}: {refusal}", refusal.status, wait_s)
+        raise RefusalError(url, refusal)
+
+    def _classify(self, status: int, text: str) -> Refusal:
+        # Servers quote a wrong key back, and their words reach logs and tables.
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        return self._provider.classify(status, text)
+
+    async def _read(self, response: aiohttp.ClientResponse) -> str:
+        content = bytearray()
+        async for chunk in response.content.iter_any():
+            content += chunk
+            if len(content) > MAX_RESPONSE_BYTES:
+                raise RefusedError(f"the answer is over the limit of {MAX_RESPONSE_BYTES:,} bytes")
+        return content.decode(errors="replace")
+
+
+def finish_reasons(response: Json) -> list[object]:
+    """Return why each choice of a response ended."""
+    choices = response["choices"] if isinstance(response.get("choices"), list) else []
+    return [choice.get("finish_reason") for choice in choices if isinstance(choice, dict)]
+
+
+def _holds_error(response: Json) -> bool:
+    return bool(response.get("error")) or "error" in finish_reasons(response)
+
+
+def _header(name: str, template: str) -> str:
+    try:
+        value = string.Template(template).substitute(os.environ).strip()
+    except (KeyError, ValueError):
+        raise ServerError(
+            f"models.headers.{name} names an environment variable that is not set. "
+            "For a plain $, write $$."
+        ) from None
+    if not (value.isascii() and value.isprintable()):
+        raise ServerError(f"models.headers.{name} holds characters that no header may have.")
+    return value
+
+
+def _retry_after_s(header: str, message: str) -> float:
+    with suppress(ValueError):
+        return float(header)
+    with suppress(ValueError):
+        return parsedate_to_datetime(header).timestamp() - time.time()
+    in_message = re.search(r"retry in (\d+(?:\.\d+)?) ?s", message)  # Gemini sends no header.
+    return float(in_message[1]) if in_message else 0

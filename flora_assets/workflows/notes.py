@@ -1,0 +1,59 @@
+"""What to tell the user about a plan: how its sources were read, and what it leaves out."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+from flora_assets.config.schema import Model
+from flora_assets.inference.profile import load_profile
+from flora_assets.labels.spec import label_of
+from flora_assets.lake.store import Lake
+from flora_assets.pipeline.plan import LabelPlan
+from flora_assets.registry import LABELS
+from flora_assets.text import count
+
+_MAX_RANGES = 20
+
+
+def unmeasured_notes(lake: Lake, models: Iterable[Model]) -> list[str]:
+    """Return a note if an estimate rests on assumptions about a server."""
+    served = (model for model in models if model.url and model.preflight)
+    if all(load_profile(lake, model, at_any_url=True).server for model in served):
+        return []
+    return [
+        "The server has not been examined, so this assumes vLLM with Qwen3.5. Others may count "
+        "ten times the tokens: run `flora doctor` or a pilot (--limit) first, to measure them."
+    ]
+
+
+def plan_notes(plans: list[LabelPlan]) -> list[str]:
+    """Return the notes on each plan's dataset."""
+    return [f"{plan.dataset.name}: {note}" for plan in plans for note in _dataset_notes(plan)]
+
+
+def _dataset_notes(plan: LabelPlan) -> list[str]:
+    notes = list(plan.changes.listing.notes)
+    if missing := plan.changes.missing:
+        notes.append(f"{count(len(missing), 'episode')} missing (no video yet): {_ranges(missing)}")
+    listed, pilot = plan.changes.episodes, plan.changes.only
+    if pilot is not None:
+        notes.append(
+            f"a pilot of {len(pilot):,} of its {count(len(listed), 'episode')}. "
+            "A run without --limit and --episodes pays only for the rest."
+        )
+    if trial := plan.changes.lake.trial_name:
+        notes.append(f"a trial, which changes no view. Next: flora diff {trial}")
+    present = [listed[id_] for id_ in (listed if pilot is None else pilot) if listed[id_].tracks]
+    taskless = sum(not episode.task and not episode.error for episode in present)
+    needing = [name for name in dict.fromkeys(map(label_of, plan.steps)) if LABELS[name].needs_task]
+    if taskless and needing:
+        labels = " or ".join(needing)
+        notes.append(f"{count(taskless, 'episode')} with no task, so no {labels}: pass --task")
+    return notes
+
+
+def _ranges(keys: list[str]) -> str:
+    """Shorten a list of keys to text such as "0, 3, 5-99"."""
+    runs = groupby(enumerate(keys), lambda k: int(k[1]) - k[0] if k[1].isdecimal() else k[1])
+    spans = [[key for _, key in run] for _, run in runs]
+    parts = [f"{span[0]}-{span[-1]}" if span[1:] else span[0] for span in spans]
+    return ", ".join(parts[:_MAX_RANGES]) + (", ..." if parts[_MAX_RANGES:] else "")

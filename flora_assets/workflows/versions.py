@@ -1,0 +1,113 @@
+"""Listing a lake's label versions, and choosing which of them are current."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from flora_assets.config.schema import Settings
+from flora_assets.errors import UsageError
+from flora_assets.ingest.datasets import load_datasets
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import COMPLETIONS
+from flora_assets.lake.views import connect
+from flora_assets.pipeline.backlog import backlog
+from flora_assets.pipeline.versions import Switch, use_trial, use_versions
+from flora_assets.progress import Progress
+from flora_assets.text import count
+from flora_assets.workflows.postprocess import postprocess_and_curate
+
+_VERSIONS = """
+    WITH made AS (
+        SELECT dataset, step, label_version, model, prompt_version, batch_id,
+               any_value(settings) AS settings, min(written_at) AS made_at
+        FROM stored_completions WHERE settings IS NOT NULL GROUP BY ALL
+    )
+    SELECT made.dataset, step, label_version AS version, made.model, made.prompt_version,
+           count(episodes.episode_id) AS episodes, count(active.episode_id) AS current_episodes,
+           any_value(settings) AS settings, min(made_at) AS made_at
+    FROM made
+    LEFT JOIN episodes ON episodes.batch_id = made.batch_id AND episodes.status = 'ok'
+    LEFT JOIN active_versions AS active USING (episode_id, step, label_version)
+    GROUP BY ALL ORDER BY made.dataset, step, min(made_at)
+"""
+_SHORTEST_PREFIX = 6
+
+
+@dataclass(frozen=True)
+class UseResult:
+    """What became current."""
+
+    changes: list[Row]
+    """Each has dataset, step, model, version, previous_version and episodes."""
+    notes: list[str]
+
+    @property
+    def previous_versions(self) -> list[str]:
+        """The versions to use in order to go back."""
+        replaced = (row for row in self.changes if row["previous_version"] != row["version"])
+        return list(dict.fromkeys(filter(None, (row["previous_version"] for row in replaced))))
+
+
+def list_versions(lake: Lake) -> list[Row]:
+    """Return each label version of the lake and of its trials, with what produced it."""
+    rows = []
+    for trial in (None, *lake.trials()):
+        for row in connect(lake.trial(trial)).sql(_VERSIONS).pl().to_dicts():
+            made_with = json.loads(row.pop("settings"))
+            row["settings"] = {
+                **{key: value for key, value in made_with["model"].items() if key != "name"},
+                **made_with["settings"],
+            }
+            not_current = {"current_episodes": 0} if trial else {}
+            rows.append(row | not_current | {"trial": trial, "prompt": made_with["prompt"]})
+    return rows
+
+
+def use(lake: Lake, targets: Sequence[str], settings: Settings, progress: Progress) -> UseResult:
+    """Make a trial's labels, or these versions, current. Then rebuild clips and checks."""
+    if len(targets) == 1 and targets[0].lower() in lake.trials():
+        switches = use_trial(lake, lake.trial(targets[0]))
+    else:
+        switches = use_versions(lake, [_find_version(lake, target) for target in targets])
+    datasets = load_datasets(lake)
+    changed = [datasets[name] for name in sorted({switch.dataset for switch in switches})]
+    if changed:
+        from flora_assets.orchestration.runner import restore_instance  # Dagster imports slowly.
+
+        restore_instance(lake)
+        postprocess_and_curate(lake, changed, settings, progress)
+    notes = []
+    for dataset in changed:
+        if any(switch.step in pilot.specs for pilot in dataset.pilots for switch in switches):
+            notes.append(
+                f"{dataset.name}: any other episodes stay as they are. To label them alike, run "
+                "`flora label` with the same settings."
+            )
+        if left := backlog(lake, dataset):
+            steps = ", ".join(dict.fromkeys(step for each in left.values() for step in each))
+            batches = count(len(left), "batch")
+            notes.append(f"{dataset.name}: {steps} are still to be labeled in {batches}.")
+    return UseResult(_totals(switches), notes)
+
+
+def _find_version(lake: Lake, target: str) -> str:
+    labeled = lake.read(COMPLETIONS, pl.col("settings").is_not_null())["label_version"].unique()
+    found = [version for version in labeled if version.startswith(target.lower())]
+    if len(found) != 1 or len(target) < _SHORTEST_PREFIX:
+        raise UsageError(
+            f"{target} is not a trial, or one version of the lake's own labels. "
+            "`flora lake versions` lists both. A trial is used by its name, and alone."
+        )
+    return str(found[0])
+
+
+def _totals(switches: list[Switch]) -> list[Row]:
+    episodes = Counter[tuple[str | None, ...]]()
+    keys = ("dataset", "step", "model", "version", "previous_version")
+    for switch in switches:
+        episodes[tuple(getattr(switch, key) for key in keys)] += switch.episodes
+    return [dict(zip(keys, key, strict=True)) | {"episodes": n} for key, n in episodes.items()]
