@@ -86,20 +86,12 @@ def server():
     Path("batches.toml").write_text(f"[batches]\nmax_episodes = {EPISODES}")
     with model_server(slots, latency_s) as url:
         _, lake = label(url, av1(3 * EPISODES), LABELS, "--config", "batches.toml")
-        ((calls,),) = (
-            flora_assets.connect(lake)
-            .sql("SELECT count(*) FROM model_calls WHERE kind != 'preflight'")
-            .fetchall()
-        )
+        ((calls,),) = flora_assets.connect(lake).sql("SELECT count(*) FROM model_calls").fetchall()
         served = take_served(url)[-calls:]
     report("A slow server is busy, over a run", f"{_busy(served, slots):.1%}", "90%")
     with model_server(4, 0.8 * unit_s) as url:
         _, lake = label(url, av1(EPISODES))
-        ((calls,),) = (
-            flora_assets.connect(lake)
-            .sql("SELECT count(*) FROM model_calls WHERE kind != 'preflight'")
-            .fetchall()
-        )
+        ((calls,),) = flora_assets.connect(lake).sql("SELECT count(*) FROM model_calls").fetchall()
         served = take_served(url)[-calls:]
     ops = [[each for each in served if LABELS[each[0]].role == role] for role in ROLES]
     report("... within its least busy op", f"{min(_busy(op, 4) for op in ops):.1%}", "95%")

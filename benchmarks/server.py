@@ -53,12 +53,16 @@ def _serve(listener, slots, latency_s):
         usage = {"prompt_tokens": 1, "completion_tokens": 1}
         return web.json_response({"choices": [choice], "usage": usage})
 
+    async def models(_):
+        return web.json_response({"data": [{"id": "scripted", "owned_by": "vllm"}]})
+
     async def take(_):
         taken, served[:] = list(served), []
         return web.json_response(taken)
 
     app = web.Application(client_max_size=2**30)
     app.add_routes([web.post("/v1/chat/completions", complete), web.get("/v1/served", take)])
+    app.add_routes([web.get("/v1/models", models)])
     web.run_app(app, sock=listener, print=None)
 
 

@@ -66,7 +66,7 @@ def require_urls(settings: Settings) -> None:
     """Raise if a role that needs a server's URL or a model's name has none."""
     for role in ROLES:
         if settings.model(role).backend == "server" and not settings.model(role).url:
-            raise UsageError(f"models.{role}.url: the server back end needs a URL, or --server.")
+            raise UsageError(f"models.{role}.url: the server backend needs a URL, or --server.")
         if not settings.model(role).name:
             raise UsageError(f"models.{role}.name: this preset needs a model's name, or --model.")
 
@@ -131,7 +131,7 @@ def _preset_for(models: Layer) -> str | None:
 
 
 def _suit_machine(model: Layer, chosen: Layer, preset: str) -> None:
-    """For a role without a server, choose the back end and a model that fit this machine."""
+    """For a role without a server, choose the backend and a model that fit this machine."""
     if model.get("url") or preset != "qwen" or not gpu_memory_gib():
         return
     if model.get("backend", "auto") == "auto" and vllm_command():

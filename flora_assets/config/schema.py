@@ -73,7 +73,7 @@ class Model(Section):
     """One role's model: what it is, where it is served, and what it costs."""
 
     name: str = Field("", max_length=1000)
-    """The name the server knows; for the other back ends, a Hugging Face name or a folder."""
+    """The name the server knows; for the other backends, a Hugging Face name or a folder."""
     revision: str = ""
     """The weights' revision. Change it when the weights change under one name."""
     base: str | None = None
@@ -115,7 +115,7 @@ class Model(Section):
     preflight: bool = True
     """Find out what the server takes before the first call, as `flora doctor` does."""
     gpus: int = Field(1, ge=1, le=64)
-    """For the `vllm` back end: the tensor parallelism, and the GPUs of the op's pod."""
+    """For the `vllm` backend: the tensor parallelism, and the GPUs of the op's pod."""
     vllm_args: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     """More flags for `vllm serve`. They override Flora's own."""
     startup_s: float = Field(1800, gt=0)

@@ -1,1 +1,1 @@
-"""Asking models: one request type, its back ends, and the answers already paid for."""
+"""Asking models: one request type, its backends, and the answers already paid for."""

@@ -65,6 +65,6 @@ def capacity_problem(model: Model, profile: ServerProfile, *, is_given: bool) ->
         else f"Flora needs {_FEWEST_FRAMES}."
     )
     return (
-        f"{model.name} on {provider.title} takes only {fitting:.0f} frames{limit}, and would drop "
-        f"or refuse more, but {needed} {remedy}"
+        f"{model.name} on {provider.title} takes only {fitting:.0f} frames{limit}, "
+        f"but {needed} {remedy}"
     )

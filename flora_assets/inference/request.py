@@ -70,7 +70,7 @@ class Request:
         return vision + self.characters // 4
 
     def key(self, model: Model) -> str:
-        """Hash all that shapes the answer. Stored answers are found by it, so it must not change."""
+        """Hash all that shapes the answer. Changing it would orphan the stored answers."""
         parts = [part if isinstance(part, str) else part.identity for part in self.parts]
         sampling = [self.max_tokens, float(self.temperature), self.samples, self.thinking]
         return digest(

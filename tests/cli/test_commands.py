@@ -27,13 +27,14 @@ def test_sql_prints_tables_csv_and_json(lake, flora):
 
 
 def test_a_models_text_stays_text(server, label, flora):
-    caption = "=HYPERLINK(1) [red]x[/red] \x1b[2J"
-    server.intercept = lambda call: caption if call.kind == "captions" else None
+    caption = "=HYPERLINK(1) [red]x[/red]"
+    server.intercept = lambda call: f"{caption}\x00\x1b[2J\x9b" if call.kind == "captions" else None
     label(write_episode("data", 0, 3))
     sql = "SELECT caption FROM captions"
     assert flora("sql", sql, "--format", "json").json() == [{"caption": caption}]
     assert flora("sql", sql, "--format", "csv").out == f"caption\n'{caption}\n"
-    assert "[red]x[/red] \ufffd[2J" in flora("sql", sql).out
+    assert "[red]x[/red]" in flora("sql", sql).out
+    assert "u001b" not in flora("sql", "FROM model_calls", "--format", "json").out
 
 
 def test_every_listed_view_and_query_runs(lake, flora):

@@ -1,4 +1,4 @@
-"""The `vllm` back end, with a stand-in for the command. tests/renderer has the real flags."""
+"""The `vllm` backend, with a stand-in for the command. tests/renderer has the real flags."""
 
 import json
 import signal

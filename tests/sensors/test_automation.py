@@ -193,3 +193,13 @@ def test_the_real_daemon_labels_each_arrival_once(server, configure, query):
         **{("dense", number): 1 for number in range(2)},
     }
     assert query("SELECT count(*) FROM stored_arrivals") == [(4,)]
+
+
+def test_a_pilot_is_no_order_for_the_rest(configure, tick, flora, server):
+    for number in range(4):
+        arrive(number)
+    flora("label", "--limit", 1, "--no-postprocess")
+    assert (tick(new_episodes), tick(backfill), len(server.calls)) == ([], [], 1)
+    flora("label", "--no-postprocess")
+    arrive(4)
+    assert len(tick(new_episodes)) == 1
