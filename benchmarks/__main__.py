@@ -7,7 +7,14 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import curation, footage, labeling, lake, model_work
 
-ON_FOOTAGE = [labeling.cpu, labeling.server, labeling.cores, labeling.scale, labeling.memory]
+ON_FOOTAGE = [
+    labeling.cpu,
+    labeling.scan,
+    labeling.server,
+    labeling.cores,
+    labeling.scale,
+    labeling.memory,
+]
 OTHERS = [model_work.tokens, lake.startup, lake.finding, lake.browsing, curation.curation]
 
 if __name__ == "__main__":

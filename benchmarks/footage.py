@@ -69,6 +69,14 @@ def lerobot_av1(root, episodes):
     return root
 
 
+def without_signals(root):
+    copy = Path(shutil.copytree(root, f"{root}-bare"))
+    info = json.loads((copy / "meta/info.json").read_text())
+    info["features"] = {CAMERA: info["features"][CAMERA]}
+    (copy / "meta/info.json").write_text(json.dumps(info))
+    return copy
+
+
 def long_gop_h264(root, episodes):
     """Episodes of 40 s or more, with a keyframe every 250 frames at most."""
     for number in range(episodes):

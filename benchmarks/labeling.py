@@ -13,10 +13,10 @@ from benchmarks import footage
 from benchmarks.measure import flora, measure, on_cores, report
 from benchmarks.server import model_server, take_served
 from flora_assets.config.schema import ROLES
-from flora_assets.registry import LABELS
 from tests.support.builders import RUBRIC
 
 EPISODES = 60
+LABELS = ("segments", "captions", "outcome", "dense", "rubric")
 _lakes = (f"lake{number}" for number in count())
 
 
@@ -59,6 +59,22 @@ def cpu():
         ours = cost(packed, ["segments", "captions"])
         report("CPU for segments and captions, AV1", ours, f"half of Refiner's {peer}")
         report("CPU for all five labels, AV1", cost(packed, LABELS), "2.5")
+
+
+def scan():
+    def cost(sources):
+        def run(source):
+            warm_up, timed = (["scan", each, "--lake", next(_lakes)] for each in (av1(1), source))
+            return measure(flora, *timed, warm_up=warm_up)
+
+        (few, one), (many, whole) = (beside_unit(source, run) for source in sources)
+        marginal = (many.cpu_s - few.cpu_s) / (whole - one)
+        return f"{marginal:.2f} D, {few.peak_gb:.2f} to {many.peak_gb:.2f} GB"
+
+    packed = [av1(1), av1(2 * EPISODES)]
+    report("CPU and memory to scan AV1 with signals", cost(packed), "0.15")
+    bare = [footage.without_signals(source) for source in packed]
+    report("... without signals", cost(bare), "0.5")
 
 
 def beside_unit(source, work):

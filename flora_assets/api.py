@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from flora_assets.workflows.doctor import DoctorReport
     from flora_assets.workflows.label import Estimate, LabelResult
     from flora_assets.workflows.mix import ManifestSummary
+    from flora_assets.workflows.scan import ScanResult
     from flora_assets.workflows.status import Status
     from flora_assets.workflows.versions import UseResult
 
@@ -170,6 +171,40 @@ class Flora:
             return label.label(
                 self.lake, chosen, settings, options, progress, postprocess=postprocess
             )
+
+    def scan(
+        self,
+        *sources: Paths,
+        task: str | None = None,
+        name: str | None = None,
+        fps: float | None = None,
+        limit: int | None = None,
+        episodes: Keys | None = None,
+        top: int = 10,
+    ) -> ScanResult:
+        """Find grips, idle time, faulty cameras and copies. It calls no model.
+
+        Args:
+            sources, task, name, fps, limit, episodes: As for `label`.
+            top: How many of the worst episodes to list.
+        """
+        from flora_assets.config.load import load_settings
+        from flora_assets.pipeline.plan import LabelOptions
+        from flora_assets.workflows.arguments import (
+            as_list,
+            choose_sources,
+            episode_keys,
+            require_range,
+        )
+        from flora_assets.workflows.scan import scan
+
+        with self._working() as progress:
+            require_range("--limit", limit, 1)
+            require_range("--top", top, 0)
+            settings = load_settings(self.config)
+            chosen = choose_sources(settings, as_list(*sources), task=task, name=name, fps=fps)
+            options = LabelOptions(limit=limit, episodes=episode_keys(episodes))
+            return scan(self.lake, chosen, settings, options, progress, top)
 
     def sql(
         self,
@@ -582,13 +617,13 @@ class Flora:
         self,
         *,
         folder: str | Path = "flora-demo",
-        episodes: int = 1,
+        episodes: int = 12,
         seed: int = 0,
         draw_only: bool = False,
         server: Names | None = None,
         model: str | None = None,
     ) -> DemoResult:
-        """Draw a small pick-and-place dataset, label it, and mix a manifest.
+        """Draw a small pick-and-place dataset with faults. Scan it, mix it, and try a model on it.
 
         Args:
             folder: Where to draw the dataset.
@@ -601,20 +636,20 @@ class Flora:
         from flora_assets.registry import LABELS
         from flora_assets.text import count
         from flora_assets.workflows.arguments import require_range
-        from flora_assets.workflows.demo import DemoResult, label_and_mix
+        from flora_assets.workflows.demo import DemoResult, run_demo
 
         with self._working() as progress:
             require_range("--episodes", episodes, 1, 1000)
             require_range("--seed", seed, 0)
             drawn = count(episodes, "episode")
             progress.info(f"Drawing {drawn} of two grippers and three cameras in {folder}")
-            draw_dataset(folder := Path(folder).absolute(), episodes, seed)
+            takes = draw_dataset(folder := Path(folder).absolute(), episodes, seed)
             if draw_only:
                 return DemoResult(folder)
             settings = self._settings(
                 server=server, model=model, rubric=folder / RUBRIC, only=list(LABELS.built_in)
             )
-            return label_and_mix(folder, self.lake, settings, progress)
+            return run_demo(folder, str(takes[0].number), self.lake, settings, progress)
 
     def _train(
         self,

@@ -59,6 +59,7 @@ def _assets(
         *labels.label_assets(),
         checks.check_results_asset(),
         curation.reviews,
+        curation.near_duplicates,
         curation.skills_and_clips_asset(),
         curation.skill_coverage,
         curation.manifests,

@@ -78,3 +78,8 @@ def missing_extra(extra: str) -> FloraError:
     return FloraError(
         f"This needs the '{extra}' extra: run `pip install '.[{extra}]'` in Flora's checkout."
     )
+
+
+def unreadable(uri: str, reason: object) -> EpisodeError:
+    """Return the error to raise for a file that cannot be read."""
+    return EpisodeError("unreadable", f"{uri}: {reason}")

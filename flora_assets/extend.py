@@ -18,6 +18,7 @@ from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, Row
 from flora_assets.lake.tables import INTERVAL, label_table
 from flora_assets.progress import Progress
 from flora_assets.registry import FORMATS, LABELS, PROVIDERS
+from flora_assets.signals.columns import Column
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.frames import read_frames
@@ -43,6 +44,7 @@ __all__ = [
     "BatchLabels",
     "Check",
     "CheckSettings",
+    "Column",
     "ComputedLabel",
     "DriftMeasure",
     "EpisodeError",

@@ -2,8 +2,21 @@
 
 import re
 
-# Terminal escape sequences, control characters but the line feed, and halves of surrogate pairs.
-_UNPRINTABLE = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# Terminal escape sequences, control characters but the line feed, marks that reverse the direction
+# of text, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile(
+    r"\x1b\[[\d;]*[A-Za-z]|[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+LIMB = r"(?:hands?|grippers?|arms?|end.effectors?|fingers?|thumb)"
+_SIDE = re.compile(rf"\b(left|right)(?: and (left|right))? (?:robot\w* |index )?{LIMB}\b")
+_BOTH = re.compile(rf"\b(?:both|two) (?:\w+ ){{0,2}}{LIMB}\b|\bbimanual")
+
+
+def named_hand(caption: str) -> str | None:
+    """Return which hand an English caption names: `left`, `right`, `both` or None."""
+    text = " ".join(caption.lower().split())
+    sides = {side for pair in _SIDE.findall(text) for side in pair if side}
+    return "both" if len(sides) > 1 or _BOTH.search(text) else next(iter(sides), None)
 
 
 def without_control_characters(text: str) -> str:

@@ -15,6 +15,7 @@ from flora_assets.curation.manifests import Manifest, find_manifest, publish
 from flora_assets.errors import FloraError, InfeasibleError, UsageError
 from flora_assets.lake.curation_tables import (
     MIXTURES,
+    NEAR_DUPLICATES,
     SKILL_COVERAGE,
     SKILLS,
     TRAINING_MANIFESTS,
@@ -23,7 +24,7 @@ from flora_assets.lake.curation_tables import (
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.postprocess import write_skills_and_clips
+from flora_assets.pipeline.postprocess import write_near_duplicates, write_skills_and_clips
 from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions
@@ -54,6 +55,15 @@ def skills_and_clips_asset() -> dg.AssetsDefinition:
     return skills_and_clips
 
 
+@dg.multi_asset(specs=[batch_spec(NEAR_DUPLICATES, "signals", ["motion"])])
+def near_duplicates(
+    context: dg.AssetExecutionContext, lake: LakeResource
+) -> dg.MaterializeResult[None]:
+    """Find the recordings in the lake that are copies of the batch's."""
+    with lake.open_batch(context) as batch:
+        return materialization(NEAR_DUPLICATES, [write_near_duplicates(batch)])
+
+
 @dg.multi_asset(specs=[table_spec(SKILL_COVERAGE, "curation", _CHECKED_CLIPS)])
 def skill_coverage(lake: LakeResource) -> dg.MaterializeResult[None]:
     """Count the clips and hours of each skill, embodiment and quality."""
@@ -72,7 +82,9 @@ def skill_coverage(lake: LakeResource) -> dg.MaterializeResult[None]:
 
 @dg.multi_asset(
     specs=[
-        table_spec(MIXTURES, "curation", _CHECKED_CLIPS, skippable=True),
+        table_spec(
+            MIXTURES, "curation", (*_CHECKED_CLIPS, "motion", NEAR_DUPLICATES.name), skippable=True
+        ),
         table_spec(TRAINING_MANIFESTS, "curation", [MIXTURES.name], skippable=True),
     ]
 )

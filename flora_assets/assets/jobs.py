@@ -12,7 +12,10 @@ from flora_assets.quality.catalog import all_checks
 from flora_assets.registry import LABELS
 
 LABEL_JOB, POSTPROCESS_JOB, CURATE_JOB = "label_batch", "finish_batch", "curate"
-_PREPARING, _POSTPROCESSING = ("episodes", "windows"), (*DERIVED_STEPS, "check_results")
+_PREPARING, _POSTPROCESSING = (
+    ("episodes", "windows"),
+    ("near_duplicates", *DERIVED_STEPS, "check_results"),
+)
 
 
 def asset_jobs() -> list[UnresolvedAssetJobDefinition]:

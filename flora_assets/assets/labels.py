@@ -28,10 +28,10 @@ def labels_by_op() -> dict[str, list[str]]:
     for name in with_inputs(LABELS):
         label = LABELS[name]
         depths[name] = max((depths[each] + 1 for each in label.reads), default=0)
-        groups[label.role or name, depths[name]].append(name)
+        groups["scan" if label.is_scan else label.role or name, depths[name]].append(name)
     ops: dict[str, list[str]] = {}
     for names in groups.values():
-        role = LABELS[names[0]].role
+        role = "scan" if LABELS[names[0]].is_scan else LABELS[names[0]].role
         ops[role if role and role not in ops else f"label_{names[0]}"] = names
     return ops
 
@@ -44,6 +44,8 @@ def label_assets() -> list[dg.AssetsDefinition]:
 def _spec(name: str) -> dg.AssetSpec:
     label = LABELS[name]
     inputs = [LABELS[each].table.name for each in label.reads] or ["episodes"]
+    if label.role:
+        inputs.append("motion")  # No model is asked about an episode that the scan holds.
     return batch_spec(label.table, label.group, inputs, skippable=True)
 
 

@@ -12,11 +12,21 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from flora_assets.identity import digest
 from flora_assets.ingest.batch import StepOutput
 from flora_assets.lake.table import Row, Table
+from flora_assets.lake.tables import NOT_FAILURES
 from flora_assets.notices import REVIEW_PORT, model_notices
 
 BATCHES = dg.DynamicPartitionsDefinition(name="batches")
 
-_NOT_PREVIEWED = ("clock", "revision", "batch_id", "label_version", "prompt_version", "raw_answer")
+_NOT_PREVIEWED = (
+    "clock",
+    "revision",
+    "batch_id",
+    "label_version",
+    "prompt_version",
+    "raw_answer",
+    "fingerprint",
+    "sketch",
+)
 
 
 # Two processes that add one partition at once collide in Dagster's database.
@@ -53,7 +63,7 @@ def materialization(table: Table, outputs: Sequence[StepOutput]) -> dg.Materiali
     rows = pl.concat([table.frame([]), *(each.rows for each in outputs)])
     metadata: dict[str, Any] = {"dagster/partition_row_count": rows.height, "rows": rows.height}
     if "status" in rows.columns:
-        metadata["failed rows"] = rows.filter(~pl.col("status").is_in(["ok", "no_task"])).height
+        metadata["failed rows"] = rows.filter(~pl.col("status").is_in(NOT_FAILURES)).height
     if "model" in rows.columns and (models := sorted(set(rows["model"].drop_nulls()))):
         metadata["model"] = ", ".join(models)
         if notices := model_notices(models):

@@ -11,13 +11,19 @@ from flora_assets.cli import curation_commands, lake_commands, quality_commands,
 from flora_assets.cli.arguments import (
     DEFAULT_LAKE,
     ConfigOption,
+    EpisodesOption,
     FormatOption,
+    FpsOption,
     LakeOption,
+    LimitOption,
     ModelOption,
+    NameOption,
     PresetOption,
     ReportFormat,
     RowFormat,
     ServerOption,
+    SourcesArgument,
+    TaskOption,
     TrialOption,
 )
 from flora_assets.cli.calls import client, finish, stop_at_spending_cap
@@ -36,7 +42,7 @@ app = typer.Typer(
 @app.command()
 def demo(
     folder: Annotated[Path, typer.Option(help="Where to draw the dataset.")] = Path("flora-demo"),
-    episodes: Annotated[int, typer.Option(min=1, max=1000, help="How many to draw.")] = 1,
+    episodes: Annotated[int, typer.Option(min=1, max=1000, help="How many to draw.")] = 12,
     seed: Annotated[int, typer.Option(min=0, help="Another seed draws other episodes.")] = 0,
     draw_only: Annotated[bool, typer.Option("--draw-only", help="Label nothing.")] = False,
     server: ServerOption = None,
@@ -44,7 +50,7 @@ def demo(
     lake: LakeOption = DEFAULT_LAKE,
     config: ConfigOption = None,
 ) -> None:
-    """Draw a small pick-and-place dataset, and label it end to end."""
+    """Draw a small pick-and-place dataset with faults. Scan it, mix it, and try a model on it."""
     from flora_assets.cli.printing.demo import print_demo
 
     with stop_at_spending_cap(lake):
@@ -61,16 +67,36 @@ def demo(
 
 
 @app.command()
+def scan(
+    sources: SourcesArgument = None,
+    task: TaskOption = None,
+    name: NameOption = None,
+    fps: FpsOption = None,
+    limit: LimitOption = None,
+    episodes: EpisodesOption = None,
+    top: Annotated[int, typer.Option(help="How many of the worst episodes to list.")] = 10,
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
+) -> None:
+    """Find grips, idle time, faulty cameras and copies. It calls no model."""
+    from flora_assets.cli.printing.scan import print_scan
+
+    result = client(lake, config).scan(
+        sources or [], task=task, name=name, fps=fps, limit=limit, episodes=episodes, top=top
+    )
+    print_scan(result, as_json=output == "json")
+    finish(ok=result.ok)
+
+
+@app.command()
 def label(
-    sources: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="SOURCE...", help="Datasets. By default, those in flora.toml."),
-    ] = None,
+    sources: SourcesArgument = None,
     server: ServerOption = None,
     model: ModelOption = None,
     preset: PresetOption = None,
-    task: Annotated[str | None, typer.Option(help="The instruction, where there is none.")] = None,
-    name: Annotated[str | None, typer.Option(help="The dataset's name in the lake.")] = None,
+    task: TaskOption = None,
+    name: NameOption = None,
     rubric: Annotated[
         list[str] | None, typer.Option(metavar="FILE", help="A rubric. May be repeated.")
     ] = None,
@@ -87,14 +113,10 @@ def label(
     keep_stale: Annotated[
         bool, typer.Option("--keep-stale", help="Keep each dataset's earlier models and prompts.")
     ] = False,
-    fps: Annotated[float | None, typer.Option(help="The frame rate of RLDS or HDF5 files.")] = None,
+    fps: FpsOption = None,
     max_cost: Annotated[float | None, typer.Option(help="Stop before spending more.")] = None,
-    limit: Annotated[
-        int | None, typer.Option(metavar="N", help="A pilot: only N episodes of each dataset.")
-    ] = None,
-    episodes: Annotated[
-        str | None, typer.Option(metavar="KEY,...", help="A pilot: only these episodes.")
-    ] = None,
+    limit: LimitOption = None,
+    episodes: EpisodesOption = None,
     trial: Annotated[
         str | None, typer.Option(metavar="NAME", help="Keep the labels apart, for `flora diff`.")
     ] = None,

@@ -42,3 +42,16 @@ PresetOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="qwen, hosted, nvidia-flora, laptop or tiny.")
 ]
 TrialOption = Annotated[str | None, typer.Option(metavar="NAME", help="Use this trial's labels.")]
+SourcesArgument = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="SOURCE...", help="Datasets. By default, those in flora.toml."),
+]
+TaskOption = Annotated[str | None, typer.Option(help="The instruction, where there is none.")]
+NameOption = Annotated[str | None, typer.Option(help="The dataset's name in the lake.")]
+FpsOption = Annotated[float | None, typer.Option(help="The frame rate of RLDS or HDF5 files.")]
+LimitOption = Annotated[
+    int | None, typer.Option(metavar="N", help="A pilot: only N episodes of each dataset.")
+]
+EpisodesOption = Annotated[
+    str | None, typer.Option(metavar="KEY,...", help="A pilot: only these episodes.")
+]

@@ -32,8 +32,12 @@ class CheckSettings(Section):
     """The minimum number of words in a caption."""
     max_black_share: Share = 0.25
     """The share of a camera's sampled frames that may be black."""
-    max_frozen_share: Share = 0.5
-    """The share of a camera's consecutive sampled frames that may show no change."""
+    max_frozen_share: Share = 0.2
+    """The share of an episode for which a camera may be [frozen](scan.md#cameras)."""
+    label_held: bool = False
+    """Also send the episodes that the scan holds to the models."""
+    min_grip_agreement: Share = 0.3
+    """How far above chance actions and hands must agree with the grips, where 1 is perfect."""
     success_score: int = Field(4, ge=2, le=5)
     """The lowest outcome score that counts as a success."""
     drift_false_alarms: float = Field(0.005, ge=0.001, le=0.5)

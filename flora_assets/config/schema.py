@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from flora_assets.config.checks import COMMON_CHECKS, CheckSettings
+from flora_assets.config.gripper import Gripper
 from flora_assets.config.section import (
     ANY_CASE,
     ONE_OR_MANY,
@@ -52,7 +53,7 @@ UNHASHED_MODEL_SETTINGS: dict[str, Any] = {
 
 Never change a value here. They are apart from the defaults so that a default can change.
 """
-_OTHER_STEPS = ("episodes", "windows", "skills", "clips")
+_OTHER_STEPS = ("episodes", "windows", "skills", "clips", "near_duplicates")
 _SHAPING = set(UNHASHED_MODEL_SETTINGS)
 
 
@@ -218,6 +219,8 @@ class Source(Section):
     """The frame rate of RLDS and HDF5 files, which store no times."""
     glossary: str | None = Field(None, max_length=MAX_TASK_CHARACTERS)
     """For the captioner: the scene, and your names for its objects. Text, a list or a table."""
+    grippers: tuple[Gripper, ...] | None = None
+    """Where the [grippers](scan.md#grippers) are in its signals. By default, Flora finds them."""
     bgr: bool | None = None
     """An HDF5 file's red and blue are swapped. By default, only in ALOHA's compressed files."""
 
@@ -294,7 +297,7 @@ class Settings(Section):
     labels: Annotated[tuple[Annotated[str, registered_in(LABELS), ANY_CASE], ...], ONE_OR_MANY] = (
         Field(default_factory=lambda: tuple(LABELS), min_length=1)
     )
-    """The labels to write. By default, all."""
+    """The labels to write. By default, all. The scan's always are."""
     rubrics: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     """Rubric files."""
     taxonomy: str | None = None
@@ -334,7 +337,9 @@ class Settings(Section):
 
 def settings_type() -> type[Settings]:
     """Return the schema of flora.toml, with a table for each registered label."""
-    options: Any = tuple((name, label.options_type) for name, label in LABELS.items())
+    options: Any = tuple(
+        (n, label.options_type) for n, label in LABELS.items() if not label.is_scan
+    )
     return _settings_with(options)
 
 

@@ -24,6 +24,8 @@ _NO_COPY = pl.CompatLevel.newest()
 _READ_ONCE = """
     CREATE TEMP TABLE episodes_read AS FROM episodes;
     CREATE OR REPLACE TEMP VIEW episodes AS FROM episodes_read;
+    CREATE TEMP TABLE scans_read AS FROM scans;
+    CREATE OR REPLACE TEMP VIEW scans AS FROM scans_read;
     CREATE TEMP VIEW stored_clips AS FROM streamed_clips
 """
 

@@ -31,11 +31,18 @@ def clip_rows(
     """
     parsed, reader = {row["caption"]: row for row in skills}, SkillReader(taxonomy)
 
-    def skill(caption: str | None) -> Row:
-        if not caption:
-            return {}
+    def with_skill(clip: Row) -> Row:
+        """What the signals show comes before what a caption says."""
+        if event := clip.pop("event"):
+            return clip | {"skill": event, "object": None}
+        if not (caption := clip["caption"]):
+            return clip
         row = parsed.get(caption) or asdict(reader.read(caption))
-        return {name: row[name] for name in ("skill", "object", "hand")}
+        return clip | {
+            "skill": row["skill"],
+            "object": row["object"],
+            "hand": clip["hand"] or row["hand"],
+        }
 
     by_tiny = any(TINY_MODEL in table["model"] for table in labels.tables.values())
     clips = reviewed.actions.with_columns(by_tiny_model=by_tiny)
@@ -47,4 +54,4 @@ def clip_rows(
             keys = [key for key in ACTION_KEYS if key in values.columns]
             clips = clips.join(values, keys, "left", validate="m:1")
     clips = clips.sort("episode_id", "start_s", "end_s", "segment_id")
-    return [clip | skill(clip["caption"]) for clip in clips.to_dicts()]
+    return list(map(with_skill, clips.to_dicts()))

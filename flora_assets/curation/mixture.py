@@ -40,7 +40,7 @@ _CREATE_MANIFEST = f"""
     CREATE TEMP TABLE manifest AS
     SELECT episode_id, segment_id, start_s, end_s, caption, skill, object, hand, weight, dataset,
            embodiment, task, revision,
-           md5_number_upper($seed || revision) / 2 ** 64 AS split_key,
+           md5_number_upper($seed || coalesce(original_revision, revision)) / 2 ** 64 AS split_key,
            if(split_key < $validation, 'validation', 'train') AS split
     FROM (SELECT *, {RANDOM_KEY} AS random_key FROM clips)
     JOIN (SELECT random_key, episode_id, weight FROM chosen_clips) USING (random_key, episode_id)

@@ -10,6 +10,7 @@ from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.lake.table import Row
 
 ACTION_KEYS = ["episode_id", "segment_id"]
+_FROM_GRIPS = ("origin", "hand", "event", "description")
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,24 @@ def with_corrections(labels: BatchLabels, corrections: Mapping[str, Corrections]
 
 def _actions(labels: BatchLabels) -> pl.DataFrame:
     is_uncertain = pl.any_horizontal("open_start", "open_end", "unresolved_seam")
+    is_described = pl.col("description").is_not_null() & (
+        pl.col("status").fill_null("held") == "held"
+    )
     captions = labels.stored_rows("captions").select(*ACTION_KEYS, "caption", "status")
     return (
         labels.stored_rows("segments")
         .filter(status="ok")
-        .select(*ACTION_KEYS, "start_s", "end_s", is_uncertain=is_uncertain)
+        .select(*ACTION_KEYS, "start_s", "end_s", *_FROM_GRIPS, is_uncertain=is_uncertain)
         .join(captions, ACTION_KEYS, "left")
-        .with_columns(pl.col("status").fill_null("no_caption"))
+        .with_columns(
+            # An action cut from grips keeps its plain description until a model captions it.
+            caption=pl.when(is_described).then("description").otherwise("caption"),
+            status=pl.when(is_described)
+            .then(pl.lit("ok"))
+            .otherwise("status")
+            .fill_null("no_caption"),
+            event=pl.when(is_described).then("event"),
+        )
+        .drop("description")
         .sort("episode_id", "start_s", "end_s", "segment_id")
     )

@@ -6,19 +6,17 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from flora_assets.config.taxonomy import Taxonomy
+from flora_assets.text import LIMB, named_hand
 
 UNMAPPED = "unmapped"
 
-_LIMB = r"(?:hands?|grippers?|arms?|end.effectors?|fingers?|thumb)"
 _PREAMBLE = re.compile(
     r"^(?:(?:please|then|now|next|first|finally|again|(?!apply)\w{3,}ly|(?:try|attempt)s? to"
-    rf"|(?:with|using) [\w ]*?{_LIMB}|us(?:e|es) [\w ]*? to"
+    rf"|(?:with|using) [\w ]*?{LIMB}|us(?:e|es) [\w ]*? to"
     r"|(?:the |a )?(?:(?:left|right|both|robot|robotic) )*"
-    rf"(?:{_LIMB}(?! over| the| off)|robot|person|human)(?: is)?"
+    rf"(?:{LIMB}(?! over| the| off)|robot|person|human)(?: is)?"
     r")[ ,:]+)*"
 )
-_SIDE = re.compile(rf"\b(left|right)(?: and (left|right))? (?:robot\w* |index )?{_LIMB}\b")
-_BOTH = re.compile(rf"\b(?:both|two) (?:\w+ ){{0,2}}{_LIMB}\b|\bbimanual")
 _ARTICLES = {"a", "an", "the", "your", "its", "their", "his", "her", "this", "that", "some"}
 _PARTICLES = {"up", "down", "on", "off", "out", "over", "open", "closed", "shut", "back", "away"}
 _CLAUSE_ENDS = {",", ";", ".", "and", "then", "while", "until", "so", "by", "with", "using"}
@@ -67,7 +65,7 @@ class SkillReader:
         matches = [(p, after) for p in phrasings if (after := _match_phrase(p, rest)) is not None]
         phrase, rest = max(matches, key=lambda match: len(match[0]), default=((), rest))
         skill = phrasings.get(phrase, UNMAPPED)
-        return Skill(verb or None, skill, self._object(rest), _hand(text))
+        return Skill(verb or None, skill, self._object(rest), named_hand(text))
 
     def _object(self, words: list[str]) -> str | None:
         while words and words[0] in _OBJECT_ENDS - _CLAUSE_ENDS:
@@ -76,7 +74,7 @@ class SkillReader:
         nouns = tuple(
             _singular(w) for w in phrase if not re.fullmatch(r"(?!assembly)\w{4,}ly|it", w)
         )
-        if not nouns or re.fullmatch(_LIMB, nouns[-1]):
+        if not nouns or re.fullmatch(LIMB, nouns[-1]):
             return None
         endings = (nouns[start:] for start in range(len(nouns)))
         return next((self._objects[end] for end in endings if end in self._objects), nouns[-1])
@@ -117,8 +115,3 @@ def _singular(noun: str) -> str:
         if noun.endswith(plural) and len(noun) > 4:
             return noun.removesuffix(plural) + single
     return re.sub(r"(?<=ch|sh|ss|to)es$|(?<=x)es$|s$", "", noun)
-
-
-def _hand(text: str) -> str | None:
-    sides = {side for pair in _SIDE.findall(text) for side in pair if side}
-    return "both" if len(sides) > 1 or _BOTH.search(text) else next(iter(sides), None)

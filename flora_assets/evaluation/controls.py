@@ -21,6 +21,8 @@ from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Row
 from flora_assets.pipeline.inference import Ask
 from flora_assets.pipeline.label import label_episode
+from flora_assets.signals.agreement import Matches, boundary_matches, hand_matches, needs_a_grip
+from flora_assets.text import named_hand
 from flora_assets.video.clock import SECOND, Clock
 from flora_assets.video.frame_plan import FramePlan
 from flora_assets.video.recording import Recording
@@ -32,6 +34,9 @@ ProbeResults = dict[str, tuple[float, float | None]]
 # Differences smaller than these are ties: in points of score, and in shares.
 _SCORE_MARGIN, _SHARE_MARGIN = 0.25, 0.1
 _ACTION_LENGTH = 4 * SECOND
+_SUCCESS_SCORE = 4
+AGREEMENT_TESTS = ("shifted", "grips", "hands", "success_has_grip")
+"""In these, higher means more agreement. In the others, that a control was told from the clip."""
 
 
 def _warps(start: int, end: int) -> dict[str, Warp]:
@@ -55,6 +60,8 @@ class EpisodeProbe:
     recording: Recording
     spec: LabelSpec
     other_task: str | None
+    grips: Sequence[Row] | None = None
+    """From the scan. None if they are unknown."""
 
     async def _rows(
         self, test: str, label: AnyModelLabel, warp: Warp = int, **changes: Any
@@ -97,7 +104,11 @@ class EpisodeProbe:
         scores = {test: row["expected_score"] or row["score"] for test, (row,) in trials.items()}
         if (real := scores.pop("real", None)) is None:
             return {}
-        return {test: _win_rate(real - score, _SCORE_MARGIN) for test, score in scores.items()}
+        results: ProbeResults = {t: _win_rate(real - s, _SCORE_MARGIN) for t, s in scores.items()}
+        is_success = trials["real"][0]["score"] >= _SUCCESS_SCORE
+        if self.grips is not None and is_success and needs_a_grip(self.recording.task):
+            results["success_has_grip"] = float(bool(self.grips)), None
+        return results
 
     async def segments(self) -> ProbeResults:
         """Test that a still picture has no actions, and that a reversed clip mirrors them."""
@@ -110,7 +121,10 @@ class EpisodeProbe:
         )
         if (real := found.pop("real", None)) is None:
             return {}
-        results: ProbeResults = {}
+        grips = [
+            g | {"open_end": g["end_s"] >= end} for g in self.grips or () if g["start_s"] < end
+        ]
+        results = _agreement("grips", boundary_matches(trials["real"], grips, end))
         for test, actions in found.items():
             if test == "shifted":
                 results[test] = f1(actions, real, 0.5), f1(even_cuts(end), real, 0.5)
@@ -142,12 +156,32 @@ class EpisodeProbe:
             return {}
         caption = trials.pop("real")[0]["caption"]
         overlaps = {test: word_overlap(caption, row["caption"]) for test, (row,) in trials.items()}
-        return {
+        return await self._hands() | {
             test: (overlap, None)
             if test in ("shifted", "other_task")
             else _win_rate(overlaps["shifted"] - overlap, _SHARE_MARGIN)
             for test, overlap in overlaps.items()
         }
+
+    async def _hands(self) -> ProbeResults:
+        """Test that the caption of a grasp names the hand that closed."""
+        grips = [grip for grip in self.grips or () if grip["hand"] and not grip["open_start"]]
+        grasps = [
+            (max(0, g["start_s"] - 2), min(g["end_s"], g["start_s"] + 0.5)) for g in grips[:2]
+        ]
+        label = Captions.of_intervals(self.spec, self.recording.episode_id, grasps)
+        actions = [
+            {"start_s": start, "end_s": end, "hand": named_hand(row["caption"])}
+            for (start, end), row in zip(
+                grasps, await self._rows("hands", label) or (), strict=False
+            )
+        ]
+        return _agreement("hands", hand_matches(actions, grips))
+
+
+def _agreement(test: str, matches: Matches) -> ProbeResults:
+    total = matches.total
+    return {test: (matches.agreed / total, matches.by_chance / total)} if total else {}
 
 
 def truncate(recording: Recording, length: int) -> Recording:

@@ -11,6 +11,7 @@ from flora_assets.labels.base import Agreement
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
+from flora_assets.lake.tables import NOT_FAILURES
 from flora_assets.lake.views import connect
 from flora_assets.notices import model_notices
 from flora_assets.registry import LABELS
@@ -79,7 +80,9 @@ class _Side:
         models = sorted({row["model"] for row in status} - {None})
         values = {"ids": ids, "models": models or [""], "label": label_of(step)}
         ((calls, cost),) = self.views.execute(_COST, values | {"prefix": self._prefix}).fetchall()
-        failed = sum(row["status"] not in (*_USABLE, "no_task", "not_applicable") for row in status)
+        failed = sum(
+            row["status"] not in (*_USABLE, *NOT_FAILURES, "not_applicable") for row in status
+        )
         return {"model": ", ".join(models), "failed": failed, "calls": calls, "cost": cost}
 
 

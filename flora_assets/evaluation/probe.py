@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
@@ -18,6 +18,7 @@ from flora_assets.ingest.datasets import load_datasets
 from flora_assets.labels.matching import word_overlap
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
 from flora_assets.pipeline.inference import Ask, BatchRecording, InferenceJob, run_inference
 from flora_assets.pipeline.servers import given_model, prepare_new_servers
@@ -35,6 +36,11 @@ _SAMPLE = """
     ORDER BY row_number() OVER (PARTITION BY dataset ORDER BY md5($seed || episode_id)),
              md5($seed || episode_id)
     LIMIT $episodes
+"""
+_GRIPS = """
+    SELECT episode_id, list(g ORDER BY g.start_s) FILTER (g.start_s NOT NULL)
+    FROM motion LEFT JOIN grips AS g USING (episode_id)
+    WHERE motion.grips NOT NULL AND episode_id IN (SELECT unnest(?)) GROUP BY episode_id
 """
 _TASKS = "SELECT DISTINCT task FROM episodes WHERE task NOT NULL ORDER BY md5(task) LIMIT 50"
 
@@ -56,6 +62,7 @@ class ProbeReport:
     spec: LabelSpec
     figures: list[Figure]
     episodes: dict[str, int]
+    successes_without_grip: list[str] = field(default_factory=list)
     """The number of episodes that gave answers, by test."""
 
     @property
@@ -96,13 +103,17 @@ def probe(
         for batch_id, recording in sample:
             if label == "segments":
                 recording = truncate(recording, micros(config.seconds))
-            if recording.task or label != "outcome":
-                spec = specs[recording.episode_id.partition("/")[0]][label]
+            spec = specs[recording.episode_id.partition("/")[0]][label]
+            if spec.role and (recording.task or label != "outcome"):
                 key = label, digest(spec.identity())
                 groups.setdefault(key, (spec, []))[1].append((batch_id, recording))
     if not groups:
-        raise FloraError("No sampled episode has a task, and an outcome needs one.")
-    return [_probe(lake, spec, episodes, tasks, run) for spec, episodes in groups.values()]
+        raise FloraError(
+            "There is no model to probe: an outcome needs a task, and grips need none."
+        )
+    ids = [recording.episode_id for _, recording in sample]
+    grips = {id_: rows or [] for id_, rows in views.execute(_GRIPS, [ids]).fetchall()}
+    return [_probe(lake, spec, episodes, tasks, grips, run) for spec, episodes in groups.values()]
 
 
 def _probe(
@@ -110,19 +121,20 @@ def _probe(
     spec: LabelSpec,
     episodes: Sequence[BatchRecording],
     tasks: list[str],
+    grips: dict[str, list[Row]],
     run: RunContext,
 ) -> ProbeReport:
     async def probe_episode(ask: Ask, recording: Recording) -> ProbeResults:
         others = [task for task in tasks if recording.task and task != recording.task]
         other = min(others, key=lambda task: word_overlap(task, recording.task or ""), default=None)
-        episode = EpisodeProbe(ask, recording, spec, other)
+        episode = EpisodeProbe(ask, recording, spec, other, grips.get(recording.episode_id))
         tests = {"segments": episode.segments, "captions": episode.captions}
         return await tests.get(spec.label, episode.outcome)()
 
     by_test = defaultdict(list)
-    for results in run_inference(
-        lake, episodes, InferenceJob(str(spec.role), str(spec.role), spec.model), run, probe_episode
-    ):
+    job = InferenceJob(str(spec.role), str(spec.role), spec.model)
+    by_episode = run_inference(lake, episodes, job, run, probe_episode)
+    for results in by_episode:
         for test, result in results.items():
             by_test[test].append(result)
     about = {"label": f"probe:{spec.role}", "model": spec.model.name}
@@ -135,4 +147,11 @@ def _probe(
         )
     identity = digest(about, by_test, [r.episode_id for _, r in episodes], length=8)
     save_evaluation(lake, about | {"evaluation_id": identity, "episodes": len(episodes)}, figures)
-    return ProbeReport(spec, figures, {test: len(pairs) for test, pairs in by_test.items()})
+    ungripped = [
+        recording.episode_id
+        for (_, recording), results in zip(episodes, by_episode, strict=True)
+        if results.get("success_has_grip") == (0, None)
+    ]
+    return ProbeReport(
+        spec, figures, {test: len(each) for test, each in by_test.items()}, ungripped
+    )

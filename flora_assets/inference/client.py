@@ -89,6 +89,13 @@ class InferenceClient:
             for key, question in zip(keys, questions, strict=True)
         ]
 
+    async def replay(
+        self, otherwise: Failure, recording: Recording, questions: Sequence[Question[Any]]
+    ) -> list[Any]:
+        """Like `ask`, but from the stored answers alone."""
+        results = (q.replay(self._stored[self._stored.key(q.request)]) for q in questions)
+        return [otherwise if result is None else result for result in results]
+
     def _attempts_left(self, key: str, question: Question[Any]) -> range:
         again = self._retry_failed and key not in self._retried
         return question.attempts_left(self._stored[key], self._model.attempts, again=again)
@@ -148,6 +155,8 @@ class InferenceClient:
                     self._log(call | self._describe(recording, question, result))
                     if refusal and refusal.is_new_limit:
                         raise ServerLimitError(f"{self._model.name}: {refusal}")
+            if refusal and refusal.is_transient and attempt != attempts[-1]:
+                continue
             if refusal:
                 self._note_refusal(recording, refusal)
                 return Failure(refusal.status, str(refusal))

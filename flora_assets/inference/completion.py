@@ -1,5 +1,6 @@
 """Reading a chat completion. Anything that is not in its usual form raises `ValueError`."""
 
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
@@ -71,6 +72,13 @@ def read_usage(body: dict[str, Any]) -> Answer:
     reasoning = (usage.completion_tokens_details or _TokenDetails()).reasoning_tokens or hidden
     cached = (usage.prompt_tokens_details or _TokenDetails()).cached_tokens or 0
     return Answer((), usage.prompt_tokens, completion, reasoning, cached)
+
+
+def billed_usage(body: dict[str, Any]) -> Answer | None:
+    """Return the token counts of a response that is otherwise unusable, if it has any."""
+    with suppress(ValueError):
+        return read_usage(body) if body.get("usage") else None
+    return None
 
 
 def _sample(choice: _Choice) -> Sample:

@@ -58,6 +58,11 @@ class FrameCheckedServer:
         counts = profile.tokens
         if not counts or request.is_sent_as_video(self._server.model):
             return answer
+        if request.frame_plans and not (answer.prompt_tokens or answer.is_cut_off):
+            self._server.caller.warn(
+                f"{self._server.model.name} sent answers without a token count, so Flora cannot "
+                "tell whether it got all of their frames."
+            )
         if missing_tokens(counts, request, answer):
             try:
                 await self._measure_sizes(counts, request)

@@ -15,6 +15,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from flora_assets.config.schema import Model
 from flora_assets.errors import RetryLaterError, ServerError, WrongKeyError
+from flora_assets.inference.completion import billed_usage
 from flora_assets.inference.endpoints import Endpoint, least_busy, seconds_until_available
 from flora_assets.inference.providers.base import Json, Provider
 from flora_assets.inference.refusals import Refusal
@@ -164,8 +165,8 @@ class HttpClient:
             self._was_reached |= not isinstance(error, aiohttp.ClientConnectorError)
             status = 0 if isinstance(error, aiohttp.ClientError) else 408
             raise TransientError(f"{url}: {str(error) or 'timed out'}", status) from None
+        parsed = None
         if response.status == 200:
-            parsed = None
             with suppress(ValueError, RecursionError):
                 parsed = json.loads(text)
             if not isinstance(parsed, dict):
@@ -173,6 +174,9 @@ class HttpClient:
             if not _holds_error(parsed):
                 return parsed
         refusal = self._classify(response.status, text)
+        if refusal.kind == "busy" and response.status == 200 and parsed and parsed.get("usage"):
+            # It is billed, so it must go back to the caller to be counted before any other try.
+            raise RefusedError(str(refusal), usage=billed_usage(parsed), is_transient=True)
         if refusal.kind == "busy" and not self._provider.remedy(refusal.message):
             wait_s = _retry_after_s(response.headers.get("Retry-After", ""), refusal.message)
             raise TransientError(f"{url}: {refusal}", refusal.status, wait_s)

@@ -185,6 +185,7 @@ class RefusedError(Exception):
         usage: Answer | None = None,
         *,
         is_new_limit: bool = False,
+        is_transient: bool = False,
     ) -> None:
         super().__init__(without_control_characters(message))
         self.status = status
@@ -192,6 +193,8 @@ class RefusedError(Exception):
         """The tokens that were paid for all the same."""
         self.is_new_limit = is_new_limit
         """Whether it showed that the server takes less than requests are planned for."""
+        self.is_transient = is_transient
+        """Whether another attempt may succeed."""
 
 
 class Backend(Protocol):

@@ -17,7 +17,7 @@ from flora_assets.errors import (
     ServerLimitError,
     WrongKeyError,
 )
-from flora_assets.inference.completion import read_usage
+from flora_assets.inference.completion import billed_usage
 from flora_assets.inference.http_client import (
     HttpClient,
     RefusalError,
@@ -82,7 +82,7 @@ class Server:
                 ) from None
             raise ServerError(
                 f"{self.model.name} is not answering at {error}. "
-                "Check the server, then run again: no answer so far is lost."
+                "If it cannot be reached, check the URL (--server). No answer so far is lost."
             ) from None
 
     async def preflight(self, request: Request, jpegs: Jpegs) -> Answer:
@@ -128,9 +128,7 @@ class Server:
         return self._decode(response)
 
     def _decode(self, response: Json) -> Answer:
-        usage = None
-        with suppress(ValueError):
-            usage = read_usage(response) if response.get("usage") else None
+        usage = billed_usage(response)
         if "content_filter" in finish_reasons(response):
             raise RefusedError("the provider's content filter withheld it", "moderated", usage)
         try:
@@ -184,10 +182,10 @@ class Server:
             )
         if refusal.kind == "request":
             return RefusedError(str(refusal))
+        advice = f" {provider.larger_context}" if refusal.kind == "context" else ""
         if not self.model.takes_video and _learn_limit(self.profile, refusal, request):
-            return ServerLimitError(f"{error}\n{provider.larger_context}")
-        advice = provider.larger_context if refusal.kind == "context" else ""
-        return RefusedError(f"{refusal} {advice} Or lower max_frames under [models].")
+            return ServerLimitError(f"{error}{advice}")
+        return RefusedError(f"{refusal}{advice} A lower max_frames under [models] may help.")
 
     async def _served_models(self, url: str) -> str:
         name, served = self.model.name, []

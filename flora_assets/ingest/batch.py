@@ -14,7 +14,7 @@ from flora_assets.ingest.datasets import Dataset, load_datasets
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row, Table
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES, NOT_FAILURES
 from flora_assets.storage import is_reachable
 from flora_assets.video.clock import SECOND, Clock
 from flora_assets.video.recording import Camera, Recording, Track
@@ -95,8 +95,12 @@ class Batch:
             "step": step,
             "sequence": max(earlier, default=0) + 1,
             "label_version": version,
-            "failures": sum(row.get("status", "ok") not in ("ok", "no_task") for row in rows),
+            "failures": sum(row.get("status", "ok") not in NOT_FAILURES for row in rows),
             "written_at": datetime.now(UTC),
+            "signals_changed_at": max(
+                filter(None, (m["signals_changed_at"] for m in self.members)), default=None
+            ),
+            "held_episodes": sorted({r["episode_id"] for r in rows if r.get("status") == "held"}),
         }
         if spec:
             completion |= spec.provenance()
@@ -129,7 +133,9 @@ def stored_recording(arrival: Row, episode: Row) -> Recording:
     """Rebuild a recording from its `arrivals` row and its `episodes` row."""
     cameras = tuple(Camera(**camera) for camera in episode["cameras"])
     clock = Clock.unpack(episode["clock"])
-    return Recording(arrival["episode_id"], arrival["task"], clock, cameras, stored_tracks(arrival))
+    signals = arrival["signals"] and Track.from_row(arrival["signals"])
+    tracks = stored_tracks(arrival)
+    return Recording(arrival["episode_id"], arrival["task"], clock, cameras, tracks, signals)
 
 
 def episode_row(recording: Recording) -> Row:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from math import inf
 from typing import Literal
@@ -115,7 +115,8 @@ class SourceChanges:
         if episode_id not in self._hashed:
             episode = self.episodes[episode_id]
             try:
-                self._hashed[episode_id] = read_recording(episode_id, episode.task, episode.tracks)
+                recording = read_recording(episode_id, episode.task, episode.tracks)
+                self._hashed[episode_id] = replace(recording, signals=episode.signals)
             except EpisodeError:
                 self._hashed[episode_id] = None
         return self._hashed[episode_id]
@@ -222,7 +223,10 @@ class SourceChanges:
         if change == "removed":
             return row
         episode = self.episodes[episode_id]
-        return row | _metadata_columns(episode) | {"tracks": [t.to_row() for t in episode.tracks]}
+        columns = _metadata_columns(episode)
+        if columns["signals"] != known.get("signals"):
+            row["signals_changed_at"] = row["written_at"]
+        return row | columns | {"tracks": [t.to_row() for t in episode.tracks]}
 
 
 def batch_id(dataset: str, number: int) -> str:
@@ -238,6 +242,7 @@ def _metadata_columns(episode: SourceEpisode) -> Row:
         "recorded_at": episode.recorded_at,
         "metadata": json.dumps(episode.metadata, default=str, sort_keys=True),
         "error": episode.error,
+        "signals": episode.signals and episode.signals.to_row(),
     }
 
 

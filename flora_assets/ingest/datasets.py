@@ -15,6 +15,7 @@ from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import DATASETS
+from flora_assets.signals.robot import Robot
 
 _REMEMBERED_SETTINGS = 500
 
@@ -40,6 +41,8 @@ class Dataset(BaseModel):
     """The steps that have been requested for all episodes, which backfills keep complete."""
     pilots: tuple[Pilot, ...] = ()
     """For their batches, later ones override earlier ones and `specs`."""
+    robot: Robot | None = None
+    """What its signals hold. None if it has none."""
     checks: CheckSettings = CheckSettings()
     taxonomy: Taxonomy = Taxonomy()
     paused: bool = False
@@ -50,6 +53,12 @@ class Dataset(BaseModel):
         """The dataset's name, which is its source's name."""
         assert self.source.name is not None
         return self.source.name
+
+    @property
+    def has_only_pilots(self) -> bool:
+        """Whether a pilot has run, and no model has been requested for all episodes."""
+        ordered = (self.specs[step] for step in self.steps)
+        return bool(self.pilots) and not any(spec.is_runnable and spec.role for spec in ordered)
 
     def for_batch(self, batch_id: str) -> Self:
         """Return the settings of one batch, with those of its pilots."""

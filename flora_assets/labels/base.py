@@ -19,11 +19,14 @@ from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check, DriftMeasure, Suite, holds, row_key, unique
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Columns, Row, Table
+from flora_assets.signals.robot import Robot
 from flora_assets.text import without_control_characters
 from flora_assets.video.recording import Recording
 
 Options = TypeVar("Options", bound=Section)
 NO_TASK = Failure("no_task", "this label needs the episode's instruction: pass --task")
+HELD = "held"
+"""The status of an episode that no model was asked about, because the scan holds it."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,10 @@ class Label(ABC, Generic[Options]):
     """Which of the three configured models answers. None for a computed label."""
     group: ClassVar[str] = "labels"
     """Its asset group in the Dagster UI."""
+    reads_signals: ClassVar[bool] = False
+    """Whether it reads the robot's state and action, and so runs again when those change."""
+    is_scan: ClassVar[bool] = False
+    """Whether it is part of the scan, which always runs first."""
     variant_column: ClassVar[str | None] = None
     """For a label that runs once for each of its `variants`: the column that names the variant."""
     variants_hint: ClassVar[str] = "has no variants to run"
@@ -120,12 +127,12 @@ class Label(ABC, Generic[Options]):
     @classmethod
     def read_options(cls, settings: Settings) -> Options:
         """Return the options to label with. Override it to depend on other settings."""
-        options: Options = getattr(settings, cls.name)
+        options: Options = getattr(settings, cls.name, None) or cls.options_type()
         return options
 
     @classmethod
-    def source_options(cls, source: Source) -> dict[str, Any]:
-        """Return the options that a source's own settings replace."""
+    def source_options(cls, options: Options, source: Source, robot: Robot) -> dict[str, Any]:
+        """Return the options that come from a source's own settings, or from its signals."""
         return {}
 
     @classmethod
@@ -134,6 +141,11 @@ class Label(ABC, Generic[Options]):
     ) -> dict[str, Any]:
         """Return other defaults, for a server that takes only `model.max_frames` images."""
         return {}
+
+    @classmethod
+    def made_by(cls, options: Mapping[str, Any]) -> "type[Label[Any]]":
+        """Return the class that makes its rows under these stored options. By default, this one."""
+        return cls
 
     @classmethod
     def read_prompt(cls, options: Options) -> str:
@@ -174,6 +186,8 @@ class Label(ABC, Generic[Options]):
             for row in self.input_rows(label, recording):
                 if row["status"] == NO_TASK.status:
                     return NO_TASK
+                if row["status"] == HELD:
+                    return Failure(HELD, row["error"])
                 if row["status"] != "ok":
                     return Failure("input_failed", f"it reads {label}, which is {row['status']}")
         return None

@@ -29,10 +29,11 @@ class BatchLabels:
         return rows.join(self.episodes, "episode_id", "semi")
 
     def rows(self, label: str) -> pl.DataFrame:
-        """Return a label's rows with `duration_s`, and a row of nulls for each missing one."""
+        """Return a label's rows with `duration_s`, and nulls for each missing one, unless held."""
         keys = LABELS[label].expected_keys(self)
         is_optional = LABELS[label].per == "interval"
         rows = keys.join(self.tables[label], keys.columns, "inner" if is_optional else "left")
+        rows = rows.filter(pl.col("status").ne_missing("held"))
         return rows.join(self.episodes.select("episode_id", "duration_s"), "episode_id")
 
     def values(self, label: str) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """Captions: one instruction for each action, written with its neighbors in view."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -19,11 +20,13 @@ from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check, DriftMeasure, Suite, between, holds, row_key, unique
 from flora_assets.labels.matching import match, word_overlap
 from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions
+from flora_assets.labels.robot_checks import HANDS_AGREE
 from flora_assets.labels.segments import Segments
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import TEXT, Row
 from flora_assets.lake.tables import label_table
 from flora_assets.limits import MAX_TASK_CHARACTERS
+from flora_assets.signals.robot import Robot
 from flora_assets.video.clock import SECOND, micros
 from flora_assets.video.frame_plan import even_count, evenly_spaced
 from flora_assets.video.recording import Recording
@@ -31,6 +34,9 @@ from flora_assets.video.recording import Recording
 MAX_CHARACTERS = 1000
 _MIN_CAPTIONS_TO_REPEAT = 5
 _SHEETS_CONTEXT_S = 2.0
+_REFUSAL = re.compile(
+    r"(I.{1,3}m )?sorry\b|I.{1,3}m (unable|not able)|I can(.t|not)\b|As an AI\b", re.I
+)
 _GLOSSARY_INTRODUCTION = (
     "Notes on the scene follow. Use their names for the objects that you see, and only for those."
 )
@@ -145,6 +151,7 @@ class Captions(ModelLabel[CaptionOptions, Row]):
     checks = (
         Check("repeated_captions", "An episode's captions differ.", _repeated),
         Check("degenerate_captions", "A caption is a sentence, and no loop or echo.", _degenerate),
+        HANDS_AGREE,
     )
     drift = DriftMeasure(
         "Captions use about the baseline's verbs.",
@@ -171,7 +178,9 @@ class Captions(ModelLabel[CaptionOptions, Row]):
         return options.model_copy(update={"context_s": _SHEETS_CONTEXT_S})
 
     @classmethod
-    def source_options(cls, source: Source) -> dict[str, Any]:
+    def source_options(
+        cls, options: CaptionOptions, source: Source, robot: Robot
+    ) -> dict[str, Any]:
         return {"glossary": source.glossary} if source.glossary else {}
 
     @classmethod
@@ -276,6 +285,8 @@ def parse(answer: Answer) -> str:
         text = text[1:-1].strip()
     if len(text.splitlines()) != 1 or not any(character.isalpha() for character in text):
         raise BadAnswerError("expected one line of text")
+    if _REFUSAL.match(text):
+        raise BadAnswerError("the model declined to describe it")
     if len(text) > MAX_CHARACTERS:
         raise BadAnswerError(f"the caption is over the limit of {MAX_CHARACTERS} characters")
     return text

@@ -11,13 +11,14 @@ from flora_assets.labels.base import Inputs, Label
 from flora_assets.labels.model_label import ModelLabel
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.registry import LABELS
+from flora_assets.signals.robot import Robot
 
 AnyLabel = Label[Any]
 AnyModelLabel = ModelLabel[Any, Any]
 
 
 def with_inputs(names: Iterable[str]) -> list[str]:
-    """Return these labels and all that they read, each after its inputs."""
+    """Return these labels and all that they read, the scan's first and each after its inputs."""
     _check_definitions()
     ordered: dict[str, None] = {}
 
@@ -26,12 +27,19 @@ def with_inputs(names: Iterable[str]) -> list[str]:
             add(needed)
         ordered[name] = None
 
-    for name in sorted(names, key=list(LABELS).index):
+    for name in sorted(names, key=lambda n: (not LABELS[n].is_scan, list(LABELS).index(n))):
         add(name)
     return list(ordered)
 
 
-def label_specs(settings: Settings, source: Source | None = None) -> dict[str, LabelSpec]:
+def scan_labels() -> list[str]:
+    """Return the labels of the scan."""
+    return [name for name, label in LABELS.items() if label.is_scan]
+
+
+def label_specs(
+    settings: Settings, source: Source | None = None, robot: Robot | None = None
+) -> dict[str, LabelSpec]:
     """Return every label's spec by step, in an order that they can run in.
 
     A label with variants has a spec for each, and a base spec under its own name that never runs.
@@ -41,16 +49,17 @@ def label_specs(settings: Settings, source: Source | None = None) -> dict[str, L
         label = LABELS[name]
         options = label.read_options(settings)
         if source:
-            options = options.model_copy(update=label.source_options(source))
+            own = label.source_options(options, source, robot or Robot())
+            options = options.model_copy(update=own)
         values = options.model_dump(mode="json", exclude={"prompt"} if label.role else None)
-        model = settings.model(label.role) if label.role else Model()
+        values = {k: v for k, v in values.items() if (k, v) not in label.unhashed_options.items()}
+        maker = label.made_by(values)
+        model = settings.model(maker.role) if maker.role else Model()
         base = LabelSpec(
             label=name,
             model=model.model_copy(update={"headers": {}}),  # They may hold keys.
-            options={
-                k: v for k, v in values.items() if (k, v) not in label.unhashed_options.items()
-            },
-            prompt=label.read_prompt(options),
+            options=values,
+            prompt=maker.read_prompt(options),
         )
         variants = map(base.with_variant, label.variants(settings))
         specs |= {spec.step: spec for spec in (base, *variants)}
@@ -59,7 +68,7 @@ def label_specs(settings: Settings, source: Source | None = None) -> dict[str, L
 
 def make_label(spec: LabelSpec, inputs: Inputs | None = None) -> AnyLabel:
     """Return the label that a spec describes."""
-    return LABELS[spec.label](spec, inputs)
+    return LABELS[spec.label].made_by(spec.options)(spec, inputs)
 
 
 def example_requests(spec: LabelSpec, seconds: int = 12) -> list[Request]:

@@ -30,6 +30,8 @@ class Suite:
 
     frame: pl.DataFrame
     expectations: Sequence[Expectation]
+    summary: str | None = None
+    """What was measured, to show when it passes."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Check:
     """Builds the suite, or says why there is nothing to check. None for the drift check."""
     reads: tuple[str, ...] = ()
     """The labels that it needs besides the one that declares it."""
+    is_warning: bool = False
+    """If true, a failure holds nothing."""
 
     @property
     def asset(self) -> str:

@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 Interval = tuple[float, float]
 Pair = tuple[int, int]
@@ -38,6 +37,8 @@ def match(
 
     Ties go to the matching with the highest total `score`, which is from 0 to 1 for each pair.
     """
+    from scipy.optimize import linear_sum_assignment  # `flora sql` does not need SciPy.
+
     gains = np.zeros((len(predicted), len(reference)))
     for i, j in candidates(predicted, reference, threshold):
         gains[i, j] = len(reference) + 1 + score(i, j)

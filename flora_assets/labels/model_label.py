@@ -13,7 +13,7 @@ from flora_assets.config.schema import CameraRole, RoleName
 from flora_assets.config.section import Section
 from flora_assets.inference.question import Failure, Question, Value
 from flora_assets.inference.request import Request
-from flora_assets.labels.base import Inputs, Label, failed
+from flora_assets.labels.base import HELD, Inputs, Label, failed
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Row
 from flora_assets.registry import LABELS
@@ -77,7 +77,8 @@ class ModelLabel(Label[Options], Generic[Options, Value]):
 
     def rows(self, recording: Recording, results: Sequence[Value | Failure]) -> list[Row]:
         """Return one episode's finished rows, or rows that say why there are none."""
-        if failure := self.skip_reason(recording):
+        held = (each for each in results if isinstance(each, Failure) and each.status == HELD)
+        if failure := self.skip_reason(recording) or next(held, None):
             return self.with_provenance(recording, self.failure_rows(recording, failure))
         return self.with_provenance(recording, self.assemble(recording, results))
 

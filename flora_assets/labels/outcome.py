@@ -30,6 +30,7 @@ from flora_assets.labels.checks import (
     unique,
 )
 from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions
+from flora_assets.labels.robot_checks import SUCCESSES_GRIP
 from flora_assets.lake.table import INTEGER, REAL, TEXT, Row
 from flora_assets.lake.tables import label_table
 from flora_assets.video.recording import Recording
@@ -50,6 +51,8 @@ OUTCOME_REWARDS = label_table(
             "From 0 to 1: see reward_source. Not a calibrated probability of success.",
         ),
         "rationale": (TEXT, "The model's reason, if asked for."),
+    },
+    added={
         "reward_source": (
             TEXT,
             "`logprobs` for (expected_score - 1) / 4. Without them, `score` for (score - 1) / 4.",
@@ -125,6 +128,7 @@ class Outcome(ModelLabel[OutcomeOptions, Verdict]):
         Check(
             "outcome_against_dense", "No success ends in failure.", _agrees_with_dense, ("dense",)
         ),
+        SUCCESSES_GRIP,
     )
     drift = DriftMeasure(
         "Scores are spread about as in the baseline.",

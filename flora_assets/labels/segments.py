@@ -1,7 +1,7 @@
 """Segments: when each action starts and ends."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Protocol, Self
 
@@ -11,14 +11,15 @@ from pydantic import Field, model_validator
 
 from flora_assets.config.checks import CheckSettings
 from flora_assets.config.files import read_small_text
-from flora_assets.config.schema import Model
+from flora_assets.config.gripper import Gripper
+from flora_assets.config.schema import Model, Source
 from flora_assets.config.section import ANY_CASE, Hertz, Pixels
 from flora_assets.identity import digest
 from flora_assets.inference.capacity import USUAL_FRAMES, images_that_fit
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.question import Failure, Question
 from flora_assets.labels import segment_sheets, segment_video
-from flora_assets.labels.base import Agreement, failed
+from flora_assets.labels.base import Agreement, Label, failed
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import (
     LENGTH_S,
@@ -32,10 +33,12 @@ from flora_assets.labels.checks import (
 )
 from flora_assets.labels.matching import f1
 from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions
+from flora_assets.labels.robot_checks import ACTIONS_AGREE
 from flora_assets.labels.stitching import View, Window, is_uncertain, plan_windows, stitch
 from flora_assets.lake.table import BOOLEAN, REAL, TEXT, Row
 from flora_assets.lake.tables import INTERVAL, label_table
 from flora_assets.registry import PROVIDERS
+from flora_assets.signals.robot import Robot
 from flora_assets.text import count
 from flora_assets.video.clock import SECOND, micros
 from flora_assets.video.recording import Recording
@@ -56,6 +59,12 @@ SEGMENTS = label_table(
         "unknown_start_s": (REAL, "For a failed window, the start of the time left unlabeled."),
         "unknown_end_s": (REAL, "The end of that time."),
     },
+    added={
+        "origin": (TEXT, "What cut it: `model` or `signals`. Null, for `model`, in lake format 1."),
+        "hand": (TEXT, "For an action cut from grips: `left` or `right`, if there are two."),
+        "event": (TEXT, "For such an action: what its gripper does, such as `gripper_close`."),
+        "description": (TEXT, "For such an action: that in a sentence."),
+    },
 )
 
 
@@ -64,8 +73,8 @@ class SegmentOptions(PromptOptions):
 
     max_tokens: int = Field(1024, ge=64, le=65536)
     """The longest answer, in tokens."""
-    strategy: Annotated[Literal["windows", "sheets"], ANY_CASE] = "windows"
-    """`windows` of video, or contact `sheets` for a model that was not trained on windows."""
+    strategy: Annotated[Literal["windows", "sheets", "grips"], ANY_CASE] = "windows"
+    """`windows` of video, contact `sheets`, or [`grips`](scan.md), which needs no model."""
     sheet_hz: Hertz = 2
     """Thumbnails per second."""
     thumbnail_width: int = Field(224, ge=64, le=1024)
@@ -92,6 +101,8 @@ class SegmentOptions(PromptOptions):
     """Ask one more window at each uncertain seam."""
     seam_tolerance_s: float = Field(0.5, gt=0)
     """Two windows agree on an endpoint within this."""
+    grippers: tuple[Gripper, ...] = ()
+    """For `grips`. Flora fills it in for each dataset."""
 
     @property
     def core_and_guard_s(self) -> tuple[int, int]:
@@ -164,6 +175,7 @@ class Segments(ModelLabel[SegmentOptions, View]):
         Check(
             "over_segmentation", "Actions are neither too many nor too brief.", _over_segmentation
         ),
+        ACTIONS_AGREE,
     )
     drift = DriftMeasure(
         "Actions last about as long as in the baseline.",
@@ -187,10 +199,23 @@ class Segments(ModelLabel[SegmentOptions, View]):
         "mosaic_pixels": 160000,
         "refine": True,
         "seam_tolerance_s": 0.5,
+        "grippers": [],
     }
 
     is_shifted = False
     """Start half a core early. The probe uses it to see whether window placement matters."""
+
+    @classmethod
+    def source_options(
+        cls, options: SegmentOptions, source: Source, robot: Robot
+    ) -> dict[str, Any]:
+        return {"grippers": robot.grippers if options.strategy == "grips" else ()}
+
+    @classmethod
+    def made_by(cls, options: Mapping[str, Any]) -> type[Label[Any]]:
+        from flora_assets.labels.segment_grips import GripSegments  # It imports this module.
+
+        return GripSegments if options.get("strategy") == "grips" else cls
 
     @classmethod
     def read_prompt(cls, options: SegmentOptions) -> str:
@@ -203,6 +228,8 @@ class Segments(ModelLabel[SegmentOptions, View]):
         cls, options: SegmentOptions, model: Model, server: ServerProfile
     ) -> dict[str, Any]:
         """Use contact sheets, unless the server takes a whole window and enforces its grammar."""
+        if options.strategy == "grips":
+            return {}
         takes_window = (model.max_frames or 0) >= USUAL_FRAMES
         if takes_window and PROVIDERS[model.api].takes_grammar and options.strategy == "windows":
             return {}
@@ -258,6 +285,7 @@ class Segments(ModelLabel[SegmentOptions, View]):
                     "open_start": action.open_start,
                     "open_end": action.open_end,
                     "unresolved_seam": action.unresolved_seam,
+                    "origin": "model",
                 }
             )
         for view, result in zip(views, results, strict=False):
@@ -267,6 +295,11 @@ class Segments(ModelLabel[SegmentOptions, View]):
                     failed(result, unknown_start_s=start / SECOND, unknown_end_s=end / SECOND)
                 )
         return rows
+
+    def failure_rows(self, recording: Recording, failure: Failure) -> list[Row]:
+        return [
+            failed(failure, unknown_start_s=0.0, unknown_end_s=recording.clock.duration / SECOND)
+        ]
 
     def planned_windows(self, recording: Recording) -> list[tuple[int, int, int, int, int]]:
         return [

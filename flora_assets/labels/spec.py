@@ -38,7 +38,7 @@ class LabelSpec(BaseModel):
     @property
     def role(self) -> RoleName | None:
         """The role of the model that answers. None for a computed label."""
-        return LABELS[self.label].role
+        return LABELS[self.label].made_by(self.options).role
 
     @property
     def is_runnable(self) -> bool:

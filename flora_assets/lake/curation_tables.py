@@ -39,6 +39,16 @@ SKILLS = Table(
         **_DERIVED,
     },
 )
+NEAR_DUPLICATES = Table(
+    "near_duplicates",
+    "Two recordings that show the same footage. The first is in the batch that found the pair.",
+    {
+        "revision": (TEXT, "A hash of one episode's video."),
+        "other_revision": (TEXT, "That of the other."),
+        "difference": (REAL, "The mean difference of their fingerprints, in gray levels."),
+        "batch_id": _DERIVED["batch_id"],
+    },
+)
 SKILL_COVERAGE = Table(
     "skill_coverage",
     "The captioned clips of one skill, embodiment and quality, as of the last refresh.",
@@ -104,11 +114,14 @@ _CLIP_FLAGS = {
     ),
     "status": (TEXT, "The caption's status, or `no_caption`."),
     **_DERIVED,
+    "origin": (TEXT, "What cut the action: `model` or `signals`. Null for a reviewer's own."),
 }
-# The `clips` view adds these from `episodes`.
+# The `clips` view adds these from `episodes` and `scans`.
 _CLIP_VIEW_COLUMNS = {
     *("duration_s", "dataset", "embodiment", "task", "metadata", "recorded_at", "revision"),
-    "passed_checks",
+    *("passed_checks", "active_start_s", "active_end_s", "longest_pause_s", "idle_share", "jerk"),
+    *("grips", "dead_channels", "saturated_channels", "nan_share", "extra_rows", "black_share"),
+    *("frozen_share", "unusualness", "duplicate_of", "original_revision"),
 }
 # Programs may read columns by position, so these labels' columns keep their place.
 _LEADING_LABELS = ("outcome", "rubric", "dense")

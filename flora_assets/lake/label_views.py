@@ -2,7 +2,7 @@
 
 from flora_assets.registry import LABELS
 
-LABEL_ROWS_DESCRIPTION = "A row of any label, reduced to its status."
+LABEL_ROWS_DESCRIPTION = "A row of any label but the scan's, reduced to its status."
 
 
 def outdated_labels_sql() -> str:
@@ -36,6 +36,8 @@ def label_views_sql() -> str:
             {actions if label.per == "action" else ""}
             """
         )
+        if label.is_scan:
+            continue
         step = f"'{name}:' || {label.variant_column}" if label.variant_column else f"'{name}'"
         statuses.append(
             f'SELECT episode_id, {step} AS step, status, error, raw_answer FROM "{table}"'

@@ -4,6 +4,9 @@ import polars as pl
 
 from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, TIMESTAMP, Columns, Table
 
+NOT_FAILURES = ("ok", "no_task", "held")
+"""The statuses of rows that are not counted as failures."""
+
 _EPISODE = {"episode_id": (TEXT, "`<dataset>/<key>`.")}
 _DATASET = {"dataset": (TEXT, "The dataset's name.")}
 _BATCH = {"batch_id": (TEXT, "The batch, which is also the Dagster partition.")}
@@ -80,6 +83,8 @@ ARRIVALS = Table(
         "tracks": (pl.List(TRACK), "Where each camera's frames are, the main camera first."),
         "error": (TEXT, "Why the source's metadata about it cannot be read."),
         "written_at": (TIMESTAMP, "When the row was written."),
+        "signals": (TRACK, "Where its state and action are."),
+        "signals_changed_at": (TIMESTAMP, "When that file was last seen to have changed."),
     },
     partition=None,
 )
@@ -99,6 +104,11 @@ COMPLETIONS = Table(
         "failures": (INTEGER, "Rows that `--retry-failed` would try again."),
         "settings": (TEXT, "JSON: the model, prompt and options behind the version."),
         "written_at": (TIMESTAMP, "When the row was written."),
+        "signals_changed_at": (TIMESTAMP, "The latest change of signals that the step saw."),
+        "held_episodes": (
+            pl.List(TEXT),
+            "The episodes that it left out, since the scan held them.",
+        ),
     },
     partition=None,
 )
@@ -186,10 +196,19 @@ PINS = Table(
 )
 
 
-def label_table(name: str, description: str, columns: Columns) -> Table:
-    """Declare a label's table: these columns, with the episode's id, status and provenance."""
-    if shared := sorted(set(columns) & {*_EPISODE, *_PROVENANCE}):
+def label_table(
+    name: str, description: str, columns: Columns, added: Columns | None = None
+) -> Table:
+    """Declare a label's table: these columns, with the episode's id, status and provenance.
+
+    `added` columns go last, so that those of an earlier release keep their positions.
+    """
+    added = added or {}
+    if shared := sorted({*columns, *added} & {*_EPISODE, *_PROVENANCE}):
         raise ValueError(f"every label's table already has the column {shared[0]}")
     return Table(
-        name, description, {**_EPISODE, **columns, **_PROVENANCE}, own_columns=tuple(columns)
+        name,
+        description,
+        {**_EPISODE, **columns, **_PROVENANCE, **added},
+        own_columns=(*columns, *added),
     )

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
+
+import polars as pl
 
 from flora_assets.ingest.datasets import Dataset
 from flora_assets.ingest.episodes import EPISODES_VERSION
@@ -13,6 +15,7 @@ from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS
 from flora_assets.pipeline.windows import windows_version
+from flora_assets.quality.gate import held_episodes
 from flora_assets.registry import LABELS
 
 Backlog = dict[str, list[str]]
@@ -27,7 +30,8 @@ def backlog(
     By default it looks at the steps that have been requested for each batch.
     """
     present = latest(lake.scan(ARRIVALS).filter(dataset=dataset.name), "episode_id")
-    batches = lake.collect(present.filter(removed=False).select("batch_id").unique())
+    batches = present.filter(removed=False).group_by("batch_id").agg(pl.max("signals_changed_at"))
+    signals_changed_at = dict(lake.collect(batches.sort("batch_id")).rows())
     done: dict[str, dict[str, Row]] = defaultdict(dict)
     last = latest(lake.scan(COMPLETIONS).filter(dataset=dataset.name), "batch_id", "step")
     for completion in lake.collect(last.drop("settings")).to_dicts():
@@ -48,9 +52,24 @@ def backlog(
 
         return [*fixed, *wanted], version
 
+    def must_repeat(batch: str, step: str) -> bool:
+        """Return whether a finished step must run again, though its version is the same."""
+        if (spec := dataset.for_batch(batch).specs.get(step)) is None:
+            return False
+        completion, label = done[batch][step], LABELS[spec.label].made_by(spec.options)
+        seen, changed = completion["signals_changed_at"], signals_changed_at[batch]
+        if label.reads_signals and changed and (seen is None or changed > seen):
+            return True
+        if retry_failed and completion["failures"]:
+            return True
+        held = set(completion["held_episodes"] or ())
+        return bool(held) and not held <= set(held_episodes(lake, batch, dataset.checks))
+
     pending = {
-        batch: _pending(*due(batch if batch in piloted else ""), done[batch], retry_failed)
-        for batch in sorted(batches["batch_id"])
+        batch: _pending(
+            *due(batch if batch in piloted else ""), done[batch], partial(must_repeat, batch)
+        )
+        for batch in signals_changed_at
     }
     return {batch: left for batch, left in pending.items() if left}
 
@@ -71,7 +90,7 @@ def _pending(
     steps: Collection[str],
     version: Callable[[str, tuple[str, ...]], str],
     done: dict[str, Row],
-    retry_failed: bool,
+    must_repeat: Callable[[str], bool],
 ) -> list[str]:
     pending: list[str] = []
     for step in steps:
@@ -81,7 +100,9 @@ def _pending(
             or input_steps(step, pending)
             or has_newer_inputs(step, done)
             or done[step]["label_version"] != version(step, inputs)
-            or (retry_failed and label_of(step) in LABELS and done[step]["failures"])
+            or must_repeat(step)
+            # A new scan may release episodes that the last one held.
+            or ("motion" in pending and done[step]["held_episodes"])
         ):
             pending.append(step)
     return pending

@@ -70,7 +70,9 @@ def check_batch(batch: Batch) -> list[Row]:
         result, shares = _run(batch, check, labels, subject, {step["model"] for step in steps_read})
         row = {"asset": check.asset, "check_name": check.name, "subject": subject}
         row |= {
-            "level": "warn" if check.name in batch.dataset.checks.warn else "error",
+            "level": "warn"
+            if check.is_warning or check.name in batch.dataset.checks.warn
+            else "error",
             "details": json.dumps(result.details, default=float),
             "profile": json.dumps(shares),
             "result_id": digest(batch.batch_id, row, now.isoformat(), length=16),
@@ -114,8 +116,13 @@ def nothing_to_check(check: Check, labels: BatchLabels) -> str | None:
     for label in check.reads:
         if label not in LABELS or not labels.has_run(label):
             return f"the batch has no {label} to check"
-        if labels.rows(label).is_empty() and not LABELS[label].needs_rows:
+        is_all_held = set(labels.stored_rows(label)["status"]) == {"held"}
+        if labels.rows(label).is_empty() and (is_all_held or not LABELS[label].needs_rows):
             return f"the batch has no {label} to check"
-        if check.name != "parse_failures" and labels.has_only_failures(label):
+        if (
+            check.name != "parse_failures"
+            and not LABELS[label].is_scan
+            and labels.has_only_failures(label)
+        ):
             return f"every row of {label} is a failure"
     return None

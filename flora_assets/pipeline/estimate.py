@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import polars as pl
@@ -16,14 +16,19 @@ from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Request
 from flora_assets.ingest.copies import one_of_each_copy
 from flora_assets.ingest.datasets import earlier_models
+from flora_assets.ingest.splitting import batch_members
 from flora_assets.labels.base import ComputedLabel, Inputs
 from flora_assets.labels.catalog import AnyModelLabel, make_label, with_inputs
 from flora_assets.labels.model_label import ModelLabel, example_input
+from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, MODEL_CALLS
+from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.label import label_episode
 from flora_assets.pipeline.plan import LabelPlan
+from flora_assets.quality.gate import held_episodes, scan_faults
+from flora_assets.registry import LABELS
 from flora_assets.video.frame_plan import evenly_spaced
 from flora_assets.video.recording import Recording
 
@@ -46,7 +51,7 @@ def estimate(lake: Lake, plan: LabelPlan, sample_size: int = SAMPLE) -> list[Row
         run_coroutine(estimator.add(recording))
     scale = len(pending) / len(sample) if sample else 0
     rows = []
-    for step in plan.steps:
+    for step in (step for step in plan.steps if not LABELS[label_of(step)].is_scan):
         totals, spec = estimator.totals[step], plan.dataset.specs[step]
         counts = {name: round(totals[name] * scale) for name in _COUNTS}
         row = {"dataset": plan.dataset.name, "step": step, "model": spec.model.name or None}
@@ -81,6 +86,17 @@ def _pending_episodes(lake: Lake, plan: LabelPlan) -> list[str]:
     ]
 
 
+def _scanned_episodes(lake: Lake, plan: LabelPlan) -> dict[str, str]:
+    """Return the batch of each episode whose scan is up to date."""
+    unscanned, changes = backlog(lake, plan.dataset, ["motion"]), plan.changes.by_episode()
+    return {
+        id_: batch_id
+        for batch_id, members in batch_members(lake, plan.dataset.name).items()
+        if "motion" not in unscanned.get(batch_id, ())
+        for id_ in members - set(changes)
+    }
+
+
 class _Estimator:
     """Labels episodes as a run would, but counts each request that has no stored answer."""
 
@@ -97,6 +113,8 @@ class _Estimator:
             lake, [model.name for model in models if self._profiles[model].reasoning_room]
         )
         self._retry_failed = plan.changes.retry_failed
+        self._plan, self._scanned_in = plan, _scanned_episodes(lake, plan)
+        self._held_in = cache(partial(held_episodes, lake, limits=plan.dataset.checks))
         self._counted: set[str] = set()
         self.totals: dict[str, Counter[str]] = defaultdict(Counter)
         self.costs: dict[str, float] = defaultdict(float)
@@ -105,6 +123,8 @@ class _Estimator:
         return token_cost(model, self._profiles[model], prompt, completion)
 
     async def add(self, recording: Recording) -> None:
+        if not self._specs or self._is_held(recording):
+            return
         known: dict[str, list[Row]] = defaultdict(list)
         for spec in self._specs:
             label, totals = make_label(spec, Inputs.of(known)), self.totals[spec.step]
@@ -119,6 +139,15 @@ class _Estimator:
             known[spec.label] += rows
             if totals["calls"] > calls_before:
                 totals.update(episodes=1, microseconds=recording.clock.duration)
+
+    def _is_held(self, recording: Recording) -> bool:
+        """Look at the lake's scan of the episode, or else scan it now."""
+        dataset, batch_id = self._plan.dataset, self._scanned_in.get(recording.episode_id)
+        if batch_id:
+            return recording.episode_id in self._held_in(batch_id)
+        scanner = make_label(dataset.specs["motion"])
+        assert isinstance(scanner, ComputedLabel)
+        return any(scan_faults(scanner.rows(recording)[0], dataset.checks))
 
     async def _replay(
         self, label: AnyModelLabel, recording: Recording, questions: Sequence[Question[Any]]

@@ -1,9 +1,9 @@
 """Asking one model about many episodes at once, and storing every answer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from flora_assets.inference.answers import PREFLIGHT, CallLog, has_answered, sto
 from flora_assets.inference.budget import CostTracker
 from flora_assets.inference.client import InferenceClient, token_columns
 from flora_assets.inference.profile import ServerProfile, load_profile, save_profile
-from flora_assets.inference.question import Question
+from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer, Request
 from flora_assets.inference.server import Caller
 from flora_assets.ingest.datasets import earlier_models
@@ -37,6 +37,8 @@ class InferenceJob:
     title: str
     role: str
     model: Model
+    held: Mapping[str, Failure] = field(default_factory=dict)
+    """By episode, what to answer in place of calling the model. Stored answers are still used."""
 
 
 def run_inference(
@@ -58,7 +60,8 @@ def run_inference(
         progress.call_done()
 
     async def process_one(client: InferenceClient, recording: Recording) -> Result:
-        result = await process(client.ask, recording)
+        held = job.held.get(recording.episode_id)
+        result = await process(partial(client.replay, held) if held else client.ask, recording)
         progress.episode_done()
         return result
 

@@ -9,11 +9,11 @@ from typing import Any
 from flora_assets.config.schema import Model
 from flora_assets.context import RunContext
 from flora_assets.errors import SpendingCapError
-from flora_assets.inference.question import Question
+from flora_assets.inference.question import Failure, Question
 from flora_assets.ingest.batch import Batch, StepOutput
 from flora_assets.ingest.datasets import load_datasets, save_dataset
 from flora_assets.ingest.episodes import read_episodes
-from flora_assets.labels.base import ComputedLabel, Inputs
+from flora_assets.labels.base import HELD, ComputedLabel, Inputs
 from flora_assets.labels.catalog import AnyLabel, AnyModelLabel, make_label
 from flora_assets.labels.model_label import ModelLabel
 from flora_assets.labels.spec import LabelSpec, label_of
@@ -22,6 +22,7 @@ from flora_assets.pipeline.backlog import input_steps
 from flora_assets.pipeline.current_labels import completed_rows, last_completions
 from flora_assets.pipeline.inference import Ask, InferenceJob, run_inference
 from flora_assets.pipeline.windows import write_windows
+from flora_assets.quality.gate import held_episodes
 from flora_assets.registry import LABELS
 from flora_assets.sources.frames import DECODERS
 from flora_assets.video.recording import Recording
@@ -56,7 +57,9 @@ def run_batch(batch: Batch, steps: Sequence[str], run: RunContext) -> None:
     if "windows" in steps:
         write_windows(batch)
     left = [step for step in steps if label_of(step) in LABELS]
-    while ready := [step for step in left if not input_steps(step, left)]:
+    while left:
+        scan = [step for step in left if LABELS[label_of(step)].is_scan]
+        ready = scan or [step for step in left if not input_steps(step, left)]
         list(run_steps(batch, ready, run))
         left = [step for step in left if step not in ready]
 
@@ -98,10 +101,12 @@ async def label_episode(
 
 def _ask(batch: Batch, labels: list[AnyModelLabel], run: RunContext) -> list[list[Row]]:
     title = ", ".join(dict.fromkeys(label.name for label in labels))
+    faults = held_episodes(batch.lake, batch.batch_id, batch.dataset.checks)
+    held = {id_: Failure(HELD, f"the scan holds it: {reason}") for id_, reason in faults.items()}
     episodes = run_inference(
         batch.lake,
         [(batch.batch_id, recording) for recording in batch.recordings],
-        InferenceJob(title, labels[0].role, labels[0].spec.model),
+        InferenceJob(title, labels[0].role, labels[0].spec.model, held),
         run,
         lambda ask, recording: label_episode(ask, labels, recording),
     )

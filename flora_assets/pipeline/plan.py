@@ -7,15 +7,18 @@ from flora_assets.config.schema import Model, Settings, Source
 from flora_assets.errors import SourceError, UsageError
 from flora_assets.ingest.changes import SourceChanges
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
+from flora_assets.ingest.robot import current_robot
 from flora_assets.ingest.sample import choose_episodes
 from flora_assets.ingest.splitting import batch_members, isolate
-from flora_assets.labels.catalog import example_requests, label_specs, with_inputs
+from flora_assets.labels.catalog import example_requests, label_specs, scan_labels, with_inputs
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import Backlog, backlog
 from flora_assets.pipeline.staleness import curation_settings, keep_as_labeled, wanted_specs
 from flora_assets.sources.discovery import list_datasets
 from flora_assets.sources.listing import SourceListing
 
+_REMOVABLE_SETTINGS = ("glossary", "grippers")
+"""Taking these out of flora.toml takes them out of the dataset's stored settings."""
 _NAME_REMEDY = "Give one another name, with --name or `name` under [[sources]] in flora.toml."
 
 
@@ -138,9 +141,9 @@ def _plan(
 ) -> LabelPlan:
     if earlier := _earlier_settings(lake, str(listing.source.name), previous):
         # A rerun without --task keeps the task that was given before.
-        given = listing.source.model_dump(exclude_unset=True)
+        given = {key: getattr(listing.source, key) for key in listing.source.model_fields_set}
         if any(source.path == listing.source.path for source in settings.sources):
-            given["glossary"] = listing.source.glossary  # It may have been taken out.
+            given |= {key: getattr(listing.source, key) for key in _REMOVABLE_SETTINGS}
         listing.source = earlier.source.model_copy(update=given)
     source = listing.source
     changes = SourceChanges(lake, listing, options.retry_failed, options.settle_s)
@@ -161,15 +164,21 @@ def _plan_steps(
     earlier = _earlier_settings(lake, str(source.name), previous)
     if earlier and options.relabel:
         earlier = earlier.with_pilot_steps()
-    specs = wanted_specs(lake, earlier, settings, changes.listing.note, source)
-    needed = with_inputs(settings.labels)
+    robot = current_robot(changes, earlier.robot if earlier else None)
+    # A scan names no model, so there is nothing to say about keeping one.
+    note = changes.listing.note if settings.labels else str
+    specs = wanted_specs(lake, earlier, settings, note, source, robot)
+    needed = with_inputs([*scan_labels(), *settings.labels])
     steps = [step for step, spec in specs.items() if spec.label in needed and spec.is_runnable]
     if earlier:
         asked = [step for step in steps if specs[step].label in settings.labels]
-        specs |= keep_as_labeled(earlier, specs, relabel=asked if options.relabel else ())
+        specs |= keep_as_labeled(
+            earlier, specs, relabel=[*scan_labels(), *(asked if options.relabel else ())]
+        )
     dataset = Dataset(
         source=source,
         specs=specs,
+        robot=robot,
         steps=tuple(dict.fromkeys([*(previous.steps if previous else ()), *steps])),
         pilots=previous.pilots_without(steps if options.relabel else ()) if previous else (),
         **curation_settings(earlier, settings),

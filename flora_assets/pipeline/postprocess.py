@@ -7,17 +7,23 @@ import polars as pl
 from flora_assets.config.schema import Settings
 from flora_assets.curation.clips import clip_rows, skill_rows
 from flora_assets.curation.corrections import by_revision
+from flora_assets.curation.duplicates import near_duplicates
 from flora_assets.curation.reviewed import with_corrections
 from flora_assets.identity import digest
 from flora_assets.ingest.batch import Batch, StepOutput
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
-from flora_assets.lake.curation_tables import DERIVED_STEPS, SKILLS, clips_table
+from flora_assets.lake.curation_tables import DERIVED_STEPS, NEAR_DUPLICATES, SKILLS, clips_table
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES
 from flora_assets.pipeline.checks import unchecked
-from flora_assets.pipeline.current_labels import current_labels, label_sequences
+from flora_assets.pipeline.current_labels import (
+    completed_rows,
+    current_labels,
+    label_sequences,
+    last_completions,
+)
 from flora_assets.pipeline.staleness import curation_settings
 
 _RULES_REVISION = 1
@@ -52,7 +58,9 @@ def pending_postprocessing(lake: Lake, dataset: Dataset) -> list[PostprocessJob]
     reviews = dict(lake.collect(lake.scan(REVIEWS).group_by("batch_id").len()).rows())
     for batch, sequence in label_sequences(lake, dataset.name).items():
         version = digest(rules, sequence, reviews.get(batch, 0), length=16)
-        steps: tuple[str, ...] = DERIVED_STEPS if built.get(batch) != version else ()
+        steps: tuple[str, ...] = ()
+        if built.get(batch) != version:
+            steps += (NEAR_DUPLICATES.name, *DERIVED_STEPS)
         if batch in due:
             steps += (CHECK_RESULTS.name,)
         if steps:
@@ -77,6 +85,16 @@ def write_skills_and_clips(batch: Batch) -> tuple[StepOutput, StepOutput]:
     return skills, batch.write(
         clips_table(), "clips", version, [row | sequence_column for row in rows]
     )
+
+
+def write_near_duplicates(batch: Batch) -> StepOutput:
+    """Search the lake for copies of a batch's recordings, and store the pairs."""
+    lake, done = batch.lake, last_completions(batch).get("motion")
+    pairs = near_duplicates(lake, completed_rows(batch, "motion", [done])) if done else []
+    rows = NEAR_DUPLICATES.frame(pair | {"batch_id": batch.batch_id} for pair in pairs)
+    if pairs or lake.read(NEAR_DUPLICATES, batch_id=batch.batch_id).height:
+        lake.replace(NEAR_DUPLICATES, rows, batch.batch_id)
+    return StepOutput(NEAR_DUPLICATES.name, "", rows)
 
 
 def _rules_version(dataset: Dataset) -> str:

@@ -24,7 +24,11 @@ def suited_settings(lake: Lake, settings: Settings) -> Settings:
         if model.takes_video or not model.max_frames or not profile.server:
             continue
         for name, label in LABELS.items():
-            if label.role == role and (profile.context or not profile.keeps_settings):
+            if (
+                label.role == role
+                and hasattr(settings, name)
+                and (profile.context or not profile.keeps_settings)
+            ):
                 options = getattr(settings, name)
                 suited = label.suited_options(options, model, profile)
                 for key in options.model_fields_set:

@@ -17,6 +17,7 @@ from flora_assets.notices import TINY_MODEL
 from flora_assets.pipeline.backlog import input_steps
 from flora_assets.pipeline.servers import suited_settings
 from flora_assets.registry import LABELS
+from flora_assets.signals.robot import Robot
 
 Specs = dict[str, LabelSpec]
 """By step."""
@@ -28,6 +29,7 @@ def wanted_specs(
     settings: Settings,
     note: Callable[[str], object] = str,
     source: Source | None = None,
+    robot: Robot | None = None,
 ) -> Specs:
     """Return the settings' specs, suited to their servers.
 
@@ -35,8 +37,8 @@ def wanted_specs(
     """
     if dataset and not source:
         configured = (each for each in settings.sources if each.path == dataset.source.path)
-        source = next(configured, dataset.source)
-    specs = label_specs(suited_settings(lake, settings), source)
+        source, robot = next(configured, dataset.source), dataset.robot
+    specs = label_specs(suited_settings(lake, settings), source, robot)
 
     def is_fallback(spec: LabelSpec) -> bool:
         return bool(spec.role) and bool(spec.model.is_tiny or settings.default_model)
@@ -52,8 +54,9 @@ def wanted_specs(
     models = {spec.role: spec.model for spec in dataset.specs.values() if spec.label in LABELS}
 
     def with_earlier_model(spec: LabelSpec) -> LabelSpec:
-        if not (earlier := dataset.specs.get(spec.step) or dataset.specs.get(spec.label)):
-            return spec.model_copy(update={"model": models[spec.role]})
+        earlier = dataset.specs.get(spec.step) or dataset.specs.get(spec.label)
+        if not earlier or not earlier.role:
+            return spec.model_copy(update={"model": models.get(spec.role, spec.model)})
         own = {k: v for k, v in spec.options.items() if preset[spec.label].options.get(k) != v}
         return spec.model_copy(update={"model": earlier.model, "options": earlier.options | own})
 
@@ -81,7 +84,7 @@ def keep_as_labeled(dataset: Dataset, wanted: Specs, relabel: Collection[str]) -
 def stale_steps(dataset: Dataset, wanted: Specs) -> dict[str, str]:
     """Return the steps that `flora label` would relabel, each with the reason."""
     stale: dict[str, str] = {}
-    for step in (step for step in wanted if step in dataset.steps):
+    for step in (s for s in wanted if s in dataset.steps and not LABELS[label_of(s)].is_scan):
         inputs = dict.fromkeys(map(label_of, input_steps(step, stale)))
         reasons = _differences(dataset.specs[step], wanted[step])
         if reasons := reasons + [f"its {label} are stale" for label in inputs]:

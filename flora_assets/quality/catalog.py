@@ -34,6 +34,8 @@ def all_checks() -> list[Check]:
             ),
             *label.checks,
         ]
+        if label.is_scan:  # A faulty episode is a finding of the scan, not a failure of it.
+            label_checks = list(label.checks)
         if label.drift:
             label_checks.append(Check("drift", label.drift.description, None))
         checks += [replace(check, reads=(name, *check.reads)) for check in label_checks]

@@ -33,7 +33,12 @@ def _episodes_were_read(labels: BatchLabels, limits: CheckSettings) -> Suite:
 
 def _cameras(labels: BatchLabels, limits: CheckSettings, *, is_main: bool) -> Suite | str:
     cameras = pl.col("cameras").list.head(1) if is_main else pl.col("cameras").list.slice(1)
-    episodes = labels.episodes.select("episode_id", cameras)
+    episodes, max_frozen = labels.episodes, limits.max_frozen_share
+    if "motion" in labels.tables:
+        episodes = labels.stored_rows("motion").drop_nulls("cameras")
+    else:  # Before a batch is scanned, a still scene cannot be told from a frozen camera.
+        max_frozen = max(max_frozen, 0.5)
+    episodes = episodes.select("episode_id", cameras)
     episodes = episodes.filter(pl.col("cameras").list.len().ne_missing(0))
     if episodes.is_empty():
         return "there is one camera"
@@ -42,7 +47,7 @@ def _cameras(labels: BatchLabels, limits: CheckSettings, *, is_main: bool) -> Su
         episodes.explode("cameras").unnest("cameras"),
         [
             between("black_share", 0, limits.max_black_share, f"{camera} is black"),
-            between("frozen_share", 0, limits.max_frozen_share, f"{camera} is frozen"),
+            between("frozen_share", 0, max_frozen, f"{camera} is frozen"),
         ],
     )
 

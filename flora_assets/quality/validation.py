@@ -1,6 +1,7 @@
 """Running a Great Expectations suite. Importing this takes seconds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -32,7 +33,9 @@ def validate(suite: Suite) -> CheckResult:
     results = rows.validate(
         gx.ExpectationSuite("checks", expectations), result_format="COMPLETE"
     ).results
-    return _summarize(frame["episode_id"], results)
+    result = _summarize(frame["episode_id"], results)
+    is_summarized = suite.summary and result.status == "passed"
+    return replace(result, message=str(suite.summary)) if is_summarized else result
 
 
 def _summarize(episode_ids: pl.Series, results: Sequence[Any]) -> CheckResult:

@@ -69,6 +69,7 @@ class EpisodeReview:
     def labels(self) -> Row:
         """Return the labels and the edit history, as the page's script reads them."""
         labels = self.current.labels
+        motion = labels.stored_rows("motion")
         failed = labels.stored_rows("segments").filter(pl.col("status") != "ok")
         steps = {
             rubric.name: [
@@ -89,6 +90,8 @@ class EpisodeReview:
             "unsegmented": failed.select(
                 "error", start_s="unknown_start_s", end_s="unknown_end_s"
             ).to_dicts(),
+            "grips": labels.stored_rows("grips").select("hand", "start_s", "end_s").to_dicts(),
+            "findings": [text for each in motion["findings"].drop_nulls() for text in each],
             "runs": self.reviewed.runs.to_dicts(),
             "outcome": next(iter(self.reviewed.outcomes.to_dicts()), None),
             "verdict": next(iter(labels.stored_rows("outcome").to_dicts()), None),

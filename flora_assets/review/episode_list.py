@@ -27,6 +27,11 @@ QUEUES = {
     "checks": Queue(
         "Failed checks", "A check failed on the episode or its batch.", "failed_checks IS NOT NULL"
     ),
+    "scan": Queue(
+        "Found by the scan",
+        "A faulty camera or signal, long idle time, a copy, or an unusual episode.",
+        "len(reasons) > 0",
+    ),
     "uncertain": Queue(
         "Uncertain outcomes",
         "The likeliest score has under 60% of the probability.",
@@ -71,7 +76,7 @@ _SUMMARIES = """
 class Filters(BaseModel):
     """The episode list's filters and page number, from the URL."""
 
-    queue: Literal["all", "checks", "uncertain", "conflicts", "seams", "sample"] = "all"
+    queue: Literal["all", "checks", "scan", "uncertain", "conflicts", "seams", "sample"] = "all"
     search: str = Field("", max_length=1000)
     dataset: str = ""
     batch: str = ""

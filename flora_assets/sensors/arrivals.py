@@ -62,7 +62,7 @@ def _ingest(lake: Lake, settings: Settings) -> tuple[list[Dataset], list[str]]:
     for plan in plans:
         if plan.previous and plan.previous.paused:
             problems.append(f"A spending cap paused {plan.dataset.name}.")
-        elif plan.previous and not plan.previous.steps:
+        elif plan.previous and plan.previous.has_only_pilots:
             problems.append(
                 f"{plan.dataset.name} has only had a pilot: `flora label` does the rest."
             )

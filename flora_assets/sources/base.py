@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from flora_assets.errors import SourceError, require_extra
 from flora_assets.registry import FORMATS
+from flora_assets.signals.columns import Signals
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.listing import SourceListing
 from flora_assets.video.recording import FrameReader, Track
@@ -35,6 +36,10 @@ class SourceFormat(ABC):
     def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
         """Open a track whose frames are not in a video file."""
         raise NotImplementedError(f"the format {self.name} sets `reader`, so it needs open_camera")
+
+    def read_signals(self, track: Track, main_camera: Track) -> Signals:
+        """Read the state and action that an episode's `signals` track points at."""
+        return {}
 
     def require_extra(self) -> None:
         """Raise an error with the install command if the format's pip extra is missing."""

@@ -28,6 +28,8 @@ class SourceEpisode:
     """Why the source's metadata about it cannot be read."""
     damaged_uri: str | None = None
     """The file that caused the error. It may be incomplete because it is still being copied."""
+    signals: Track | None = None
+    """Where its state and action are, for the format's `read_signals`."""
 
     @property
     def declared_s(self) -> float:

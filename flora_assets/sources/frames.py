@@ -5,9 +5,11 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import polars as pl
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from flora_assets.errors import EpisodeError
+from flora_assets.signals.pixels import THUMBNAIL_SIZE, Thumbnails
 from flora_assets.sources.base import format_of
 from flora_assets.sources.listing import reading
 from flora_assets.video.clock import micros
@@ -91,3 +93,18 @@ def read_frames(
         pixels = [np.asarray(frame.to_ndarray(format="rgb24"), np.uint8) for frame in frames]
     at = dict(zip(rising, pixels, strict=True))
     return [np.rot90(at[micros(time)], chosen.rotation // 90) for time in times_s]
+
+
+def gray_thumbnails(recording: Recording, camera: int, *times: Sequence[int]) -> list[Thumbnails]:
+    """Return a camera's upright thumbnails at each list of times, decoding every frame once."""
+    chosen, rising = recording.cameras[camera], sorted({time for each in times for time in each})
+    turns, scaler = chosen.rotation // 90, VideoReformatter()
+    width, height = THUMBNAIL_SIZE[:: -1 if turns % 2 else 1]
+    with open_cameras(recording, [chosen]) as readers:
+        small = (
+            scaler.reformat(frame, width, height, "gray", interpolation="AREA", threads=1)
+            for frame in nearest_frames(readers[chosen], chosen, rising)
+        )
+        images = [np.rot90(np.array(frame.to_ndarray()), turns) for frame in small]
+    at = dict(zip(rising, images, strict=True))
+    return [np.array([at[time] for time in each], np.uint8) for each in times]

@@ -3,18 +3,20 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from flora_assets.errors import EpisodeError
+from flora_assets.errors import EpisodeError, unreadable
+from flora_assets.signals.columns import Column, Signals, is_signal
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode
 from flora_assets.sources.listing import SourceListing
 from flora_assets.storage import File, open_file
 from flora_assets.video.recording import FrameReader, Track
 from flora_assets.video.stills import Still, Stills, steady_times
-from flora_assets.video.videofile import check_limits, unreadable
+from flora_assets.video.videofile import check_limits
 
 _SUFFIXES = (".hdf5", ".h5")
 _ALOHA_CAMERAS = "observations/images"
@@ -42,12 +44,37 @@ class Hdf5(SourceFormat):
             for demo in demos:
                 tracks = tuple(_tracks(listing, file, demo))
                 episode = SourceEpisode(
-                    str(key / demo["name"]), tracks, demo["task"], metadata=demo["facts"]
+                    str(key / demo["name"]),
+                    tracks,
+                    demo["task"],
+                    metadata=demo["facts"],
+                    signals=_signals_track(tracks, demo["name"]),
                 )
                 yield listing.with_task_from(episode, path.with_suffix(".txt"))
 
     def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
         return _open_frames(track)
+
+    def read_signals(self, track: Track, main_camera: Track) -> Signals:
+        found = {}
+
+        def keep(name: str, item: Any) -> None:
+            shape = getattr(item, "shape", None)
+            is_rows = shape and len(shape) <= 2 and item.dtype.kind in "fib"
+            # In robomimic's files, `states` is the simulator's whole state, objects included.
+            if is_rows and is_signal(name) and name != "states":
+                found[name] = Column.of(item[()])
+
+        with _open(track.uri) as root:
+            root[str(track.selector)].visititems(keep)
+        return found
+
+
+def _signals_track(cameras: Sequence[Track], demo: str) -> Track | None:
+    group = f"data/{demo}" if demo else "/"
+    return (
+        replace(cameras[0], camera="signals", selector=group, declared_s=None) if cameras else None
+    )
 
 
 def _tracks(listing: SourceListing, file: File, demo: dict[str, Any]) -> Iterator[Track]:

@@ -6,14 +6,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from flora_assets.errors import EpisodeError, SourceError
+from flora_assets.errors import EpisodeError, SourceError, unreadable
+from flora_assets.signals.columns import Signals
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import SourceEpisode, clean_task
+from flora_assets.sources.lerobot_signals import read_lerobot_signals
 from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.parquet import open_images, open_parquet, task_indices
 from flora_assets.storage import File, read_text
 from flora_assets.video.recording import FrameReader, Track
-from flora_assets.video.videofile import unreadable
 
 Row = dict[str, Any]
 
@@ -50,6 +51,9 @@ class LeRobot(SourceFormat):
 
     def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
         return open_images(track)
+
+    def read_signals(self, track: Track, main_camera: Track) -> Signals:
+        return read_lerobot_signals(track)
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,15 @@ class _LeRobotDataset:
             },
             absent_cameras=tuple(camera for camera, track in tracks.items() if not track),
             error=error,
+            signals=self._signals(index, row),
+        )
+
+    def _signals(self, index: int, row: Row) -> Track:
+        root, file = self.listing.source.path, self._file("data_path", index, row, "data")
+        file = file or File(f"{root}/data/(the file of episode {index})", "", None)
+        selector, fps = json.dumps([root, index]), self.info["fps"]
+        return Track(
+            "signals", file.uri, file.fingerprint, reader="parquet", selector=selector, fps=fps
         )
 
     def _track(self, index: int, row: Row, camera: str) -> Track | None:

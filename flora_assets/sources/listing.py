@@ -9,11 +9,10 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from flora_assets.config.schema import Source
-from flora_assets.errors import EpisodeError, FloraError, SourceError
+from flora_assets.errors import EpisodeError, FloraError, SourceError, unreadable
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.storage import File, is_remote, read_text
 from flora_assets.video.recording import Track
-from flora_assets.video.videofile import declared_seconds, unreadable
 
 Inspections = dict[tuple[str, str, str], tuple[str | None, str | None]]
 """Cached results of `inspect`: (URI, fingerprint, reader) maps to (JSON contents, error)."""
@@ -89,6 +88,10 @@ class SourceListing:
 
     def video_track(self, camera: str, file: File) -> Track:
         """Return the track for a whole video file, with the duration from its header."""
+        from flora_assets.video.videofile import (
+            declared_seconds,  # `flora sql` does not need FFmpeg.
+        )
+
         try:
             seconds = self.inspect(file, "video", declared_seconds)
         except EpisodeError:

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from flora_assets.errors import unreadable
 from flora_assets.storage import open_file
 from flora_assets.video.recording import Track
 from flora_assets.video.stills import Stills, steady_times
-from flora_assets.video.videofile import unreadable
 
 _TASK_COLUMNS = ("annotation.human.action.task_description", "task_index")
 

@@ -4,16 +4,19 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import IO, Any
 
-from flora_assets.errors import EpisodeError
+import numpy as np
+
+from flora_assets.errors import EpisodeError, unreadable
+from flora_assets.signals.columns import Column, Signals, is_signal
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
 from flora_assets.storage import open_file
 from flora_assets.video.recording import FrameReader, Track
 from flora_assets.video.stills import Stills, steady_times
-from flora_assets.video.videofile import unreadable
 
 _SHARD = re.compile(r"(?P<folder>.*/)?(?:[^/]*-)?(?P<split>\w+)\.tfrecord-(?P<shard>\d+)-of-\d+")
 _HEADER = struct.Struct("<Q4s")
@@ -60,10 +63,21 @@ class Rlds(SourceFormat):
                     metadata=metadata,
                     error=error,
                     damaged_uri=error and file.uri,
+                    signals=replace(tracks[0], camera="signals") if tracks else None,
                 )
 
     def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
         return _open_steps(track)
+
+    def read_signals(self, track: Track, main_camera: Track) -> Signals:
+        features = _read_episode(track)
+        steps = len(features[main_camera.camera])
+        return {
+            name.removeprefix("steps/"): Column.of(np.reshape(list(values), (steps, -1)))
+            for name, values in features.items()
+            if name.startswith("steps/") and is_signal(name)
+            if values and not isinstance(values[0], bytes) and len(values) % steps == 0
+        }
 
 
 def _read_record(uri: str, file: IO[bytes]) -> dict[str, Any]:
@@ -135,10 +149,14 @@ def _decode_bytes(value: object) -> object:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-@contextmanager
-def _open_steps(track: Track) -> Iterator[Stills]:
+def _read_episode(track: Track) -> dict[str, Any]:
     with open_file(track.uri) as file:
         file.seek(int(str(track.selector)))
-        images = _read_record(track.uri, file).get(track.camera, [])
+        return _read_record(track.uri, file)
+
+
+@contextmanager
+def _open_steps(track: Track) -> Iterator[Stills]:
+    images = _read_episode(track).get(track.camera, [])
     times = steady_times(len(images), track.fps)
     yield Stills(track.uri, times, lambda indices: (images[index] for index in indices))

@@ -4,13 +4,18 @@ Only compressed images are read.
 """
 
 import struct
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from itertools import islice, pairwise
 from typing import Any
 
-from flora_assets.errors import EpisodeError
+import numpy as np
+import polars as pl
+
+from flora_assets.errors import EpisodeError, unreadable
+from flora_assets.signals.columns import Column, Signals
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode
 from flora_assets.sources.listing import SourceListing
@@ -18,7 +23,6 @@ from flora_assets.storage import open_file
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import FrameReader, Track
 from flora_assets.video.stills import Stills
-from flora_assets.video.videofile import unreadable
 
 _IMAGE_SCHEMA, _TEXT_SCHEMA = "sensor_msgs/msg/CompressedImage", "std_msgs/msg/String"
 # If a header's timestamp is further than this from the log time, the camera has a separate clock.
@@ -48,11 +52,42 @@ class Mcap(SourceFormat):
                 for topic, seconds in topics.items()
             )
             task = next((metadata[name] for name in TASK_KEYS if name in metadata), None)
-            episode = SourceEpisode(key, tracks, task, metadata=metadata)
+            signals = Track("signals", file.uri, file.fingerprint, reader="mcap")
+            episode = SourceEpisode(key, tracks, task, metadata=metadata, signals=signals)
             yield listing.with_task_from(episode, path.with_suffix(".txt"))
 
     def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
         return _open_topic(track)
+
+    def read_signals(self, track: Track, main_camera: Track) -> Signals:
+        rows: dict[str, dict[int, dict[str, float]]] = defaultdict(dict)
+        with _open(track.uri) as reader:
+            topics, origin = set(), None
+            for schema, channel, message in reader.iter_messages():
+                if schema and schema.name.rpartition("/")[2] in ("JointState", "GripperCommand"):
+                    topics.add(channel.topic)
+                if origin is None and channel.topic == main_camera.camera:
+                    origin = message.log_time
+            for _, channel, message, value in (
+                reader.iter_decoded_messages(topics) if topics else ()
+            ):
+                is_joints = hasattr(value, "name")
+                positions = (
+                    zip(value.name, value.position, strict=False)
+                    if is_joints
+                    else [("gripper_gap", value.position)]
+                )
+                rows[channel.topic].setdefault(message.log_time - origin, {}).update(positions)
+        return {topic: _column(messages) for topic, messages in rows.items()}
+
+
+def _column(messages: dict[int, dict[str, float]]) -> Column:
+    """Several publishers may share a topic, each with some joints. Each keeps its last value."""
+    frame = pl.DataFrame(list(messages.values()), infer_schema_length=None, nan_to_null=False)
+    frame = frame.fill_null(strategy="forward").fill_null(strategy="backward")
+    return Column(
+        frame.to_numpy().astype(float), tuple(frame.columns), np.array(list(messages)) / 1e9
+    )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Which frames a request shows, decided before any frame is decoded."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -7,11 +8,12 @@ from typing import TypeVar
 import numpy as np
 
 from flora_assets.video.canvas import Canvas
-from flora_assets.video.sheets import sheet_size
 
 Item = TypeVar("Item")
 Jpegs = list[list[bytes]]
 """A request's frames: one list for each of its frame plans."""
+TIMESTAMP_HEIGHT, THUMBNAIL_GAP = 24, 4
+"""In pixels, on a contact sheet."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,13 @@ class FramePlan:
             return [frame] * count
         counts = (min(self.sheet, count - first) for first in range(0, count, self.sheet))
         return [sheet_size(frame, self.sheet, thumbnails) for thumbnails in counts]
+
+
+def sheet_size(thumbnail: tuple[int, int], capacity: int, count: int) -> tuple[int, int]:
+    """Return the width and height of a sheet that holds `count` of its `capacity` thumbnails."""
+    columns = math.ceil(math.sqrt(capacity))
+    rows = math.ceil(count / columns)
+    return columns * (thumbnail[0] + THUMBNAIL_GAP), rows * (thumbnail[1] + TIMESTAMP_HEIGHT)
 
 
 def evenly_spaced(items: Sequence[Item], count: int) -> tuple[Item, ...]:

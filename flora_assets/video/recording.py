@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # `flora sql` does not need FFmpeg.
 
 @dataclass(frozen=True)
 class Track:
-    """Where one camera's frames are stored."""
+    """Where one camera's frames are stored, or an episode's signals."""
 
     camera: str
     uri: str
@@ -93,6 +93,8 @@ class Recording:
     """The cameras in use, with the main camera first."""
     tracks: tuple[Track, ...]
     """One track per camera, in the same order."""
+    signals: Track | None = None
+    """Where its state and action are stored, if its source may have any."""
 
     @cached_property
     def revision(self) -> str:

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from flora_assets.errors import EpisodeError
+from flora_assets.errors import EpisodeError, unreadable
 from flora_assets.video.clock import SECOND, Clock
-from flora_assets.video.videofile import check_limits, unreadable
+from flora_assets.video.videofile import check_limits
 
 Still: TypeAlias = bytes | NDArray[np.uint8]
 """An encoded image, or rows of RGB pixels."""

@@ -12,7 +12,7 @@ import av
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from flora_assets.errors import EpisodeError
+from flora_assets.errors import EpisodeError, unreadable
 from flora_assets.limits import MAX_EPISODE_HOURS, MAX_SIDE_PIXELS
 from flora_assets.storage import open_file
 from flora_assets.video.clock import Clock
@@ -24,11 +24,6 @@ Packet: TypeAlias = "av.Packet[VideoStream]"
 _OPTIONS = {"fflags": "+genpts", "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf"}
 # Up to this size, a track's packets stay in memory after indexing, so they are read only once.
 _MAX_CACHED_BYTES = 2**24
-
-
-def unreadable(uri: str, reason: object) -> EpisodeError:
-    """Return the error to raise for a file that cannot be read."""
-    return EpisodeError("unreadable", f"{uri}: {reason}")
 
 
 def check_limits(uri: str, width: int, height: int, seconds: float) -> None:

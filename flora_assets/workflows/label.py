@@ -116,7 +116,9 @@ def label(
         + [f"Skipped {n}, which {LABELS[n].variants_hint}." for n in skipped],
         missing={plan.dataset.name: plan.changes.missing for plan in plans if plan.changes.missing},
         source_errors=source_errors,
-        preview=preview_single_episode(views, summary),
+        preview=preview_single_episode(
+            views, summary, [id_ for p in plans for id_ in p.changes.only or ()]
+        ),
     )
     if cap:
         cap.result = result
@@ -197,7 +199,9 @@ def _run_suited_plans(
             if not replans_left or not options.relabel:
                 raise
             replans_left -= 1
-            run.progress.info(f"Sending less, since the server has a limit. {error}")
+            run.progress.info(
+                f"{error}\nFlora now sends less. Episodes that got more are labeled again."
+            )
             for model in _models(plans) - _models(before):
                 run.progress.info(describe_profile(model, load_profile(lake, model)))
         else:
@@ -225,7 +229,12 @@ def _plan(
 
 def _report_start(plan: LabelPlan, batches: int, settings: Settings, progress: Progress) -> None:
     name, models = plan.dataset.name, ", ".join(sorted({model.name for model in plan.models}))
-    progress.info(f"{name}: labeling {count(batches, 'batch')} with {models or 'no model'}")
+    work = (
+        f"labeling {count(batches, 'batch')} with {models}"
+        if models
+        else f"scanning {count(batches, 'batch')}"
+    )
+    progress.info(f"{name}: {work}")
     if settings.default_model and any(settings.model(role).name in models for role in ROLES):
         progress.info(f"No server or model is named, so Flora runs {settings.default_model}.")
     stale = stale_steps(plan.previous, plan.dataset.specs) if plan.previous else {}

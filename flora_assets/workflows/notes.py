@@ -5,6 +5,7 @@ from itertools import groupby
 
 from flora_assets.config.schema import Model
 from flora_assets.inference.profile import load_profile
+from flora_assets.ingest.datasets import load_datasets
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.plan import LabelPlan
@@ -32,6 +33,8 @@ def plan_notes(plans: list[LabelPlan]) -> list[str]:
 
 def _dataset_notes(plan: LabelPlan) -> list[str]:
     notes = list(plan.changes.listing.notes)
+    if plan.dataset.robot:
+        notes.append(plan.dataset.robot.note)
     if missing := plan.changes.missing:
         notes.append(f"{count(len(missing), 'episode')} missing (no video yet): {_ranges(missing)}")
     listed, pilot = plan.changes.episodes, plan.changes.only
@@ -42,6 +45,11 @@ def _dataset_notes(plan: LabelPlan) -> list[str]:
         )
     if trial := plan.changes.lake.trial_name:
         notes.append(f"a trial, which changes no view. Next: flora diff {trial}")
+        if _changes_nothing(plan):
+            notes.append(
+                "the trial has the current model name, prompts and settings, so it reuses their "
+                "answers. For other weights under the same name, set revision under [models]."
+            )
     present = [listed[id_] for id_ in (listed if pilot is None else pilot) if listed[id_].tracks]
     taskless = sum(not episode.task and not episode.error for episode in present)
     needing = [name for name in dict.fromkeys(map(label_of, plan.steps)) if LABELS[name].needs_task]
@@ -49,6 +57,15 @@ def _dataset_notes(plan: LabelPlan) -> list[str]:
         labels = " or ".join(needing)
         notes.append(f"{count(taskless, 'episode')} with no task, so no {labels}: pass --task")
     return notes
+
+
+def _changes_nothing(trial: LabelPlan) -> bool:
+    current = load_datasets(trial.changes.lake.trial(None)).get(trial.dataset.name)
+    specs = current.with_pilot_steps().specs if current else {}
+    return all(
+        step in specs and specs[step].identity() == trial.dataset.specs[step].identity()
+        for step in trial.steps
+    )
 
 
 def _ranges(keys: list[str]) -> str:

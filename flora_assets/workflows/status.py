@@ -95,9 +95,11 @@ def summarize(views: DuckDBPyConnection, steps: Mapping[str, Sequence[str]]) -> 
     )
 
 
-def preview_single_episode(views: DuckDBPyConnection, summary: LakeSummary) -> dict[str, list[Row]]:
-    """If the summary covers one episode, return the values of its labels, by label."""
-    if sum(row["episodes"] for row in summary.datasets) != 1:
+def preview_single_episode(
+    views: DuckDBPyConnection, summary: LakeSummary, pilot: Sequence[str]
+) -> dict[str, list[Row]]:
+    """If the summary or the pilot covers one episode, return the values of its labels, by label."""
+    if (len(pilot) or sum(row["episodes"] for row in summary.datasets)) != 1:
         return {}
     labeled = {label_of(r["step"]) for r in summary.labels if r["labels"]}
     preview = {}
@@ -110,8 +112,10 @@ def preview_single_episode(views: DuckDBPyConnection, summary: LakeSummary) -> d
             source += " JOIN segments USING (episode_id, segment_id)"
         query = f"""
             SELECT {", ".join(columns)} FROM {source}
-            WHERE own.status = 'ok' AND split_part(episode_id, '/', 1) = $dataset ORDER BY ALL
+            WHERE own.status = 'ok' AND $name IN (episode_id, split_part(episode_id, '/', 1))
+            ORDER BY ALL
         """
-        dataset = summary.datasets[0]["dataset"]
-        preview[name] = views.sql(query, params={"dataset": dataset}).pl().to_dicts()
+        named = pilot[0] if pilot else summary.datasets[0]["dataset"]
+        if rows := views.sql(query, params={"name": named}).pl().to_dicts():
+            preview[name] = rows
     return preview

@@ -24,7 +24,8 @@ _VERSIONS = """
     WITH made AS (
         SELECT dataset, step, label_version, model, prompt_version, batch_id,
                any_value(settings) AS settings, min(written_at) AS made_at
-        FROM stored_completions WHERE settings IS NOT NULL GROUP BY ALL
+        FROM stored_completions
+        WHERE settings IS NOT NULL AND empty_status(step) NOT NULL GROUP BY ALL
     )
     SELECT made.dataset, step, label_version AS version, made.model, made.prompt_version,
            count(episodes.episode_id) AS episodes, count(active.episode_id) AS current_episodes,

@@ -68,7 +68,7 @@ def test_flags_beat_a_roles_table_which_beats_the_shared_one():
 
 
 def test_without_a_server_or_a_gpu_the_model_is_tiny(monkeypatch):
-    monkeypatch.setattr("flora_assets.config.load.can_use_gpu", lambda: False)
+    monkeypatch.setattr("flora_assets.config.machine.can_use_gpu", lambda: False)
     assert load("").models.rewarder.name == TINY_MODEL
     served = load("", models={"url": URL, "name": "other"}).models.rewarder
     assert (served.transport, served.max_frames) == ("video", None)

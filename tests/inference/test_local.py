@@ -10,11 +10,16 @@ from tests.support.painted import write_episode
 
 def test_the_demo_writes_all_five_labels_with_the_tiny_model(flora, query):
     Path("flora.toml").write_text('preset = "tiny"\n[models]\nmax_frames = 4\nmax_pixels = 16384')
-    run = flora("demo")
+    run = flora("demo", "--episodes", 2)
     assert "only prove the installation" in run.err
     assert query("SELECT DISTINCT model, status FROM model_calls") == [(TINY_MODEL, "ok")]
-    assert query("SELECT step FROM label_status WHERE labels > 0 ORDER BY 1") == [
-        (step,) for step in ("captions", "dense", "outcome", "rubric:blocks-on-tray", "segments")
+    assert query(
+        "SELECT step FROM label_status WHERE labels > 0 AND model NOT NULL ORDER BY 1"
+    ) == [(step,) for step in ("captions", "dense", "outcome", "rubric:blocks-on-tray", "segments")]
+    assert "No (actions_against_grips)" in run.out
+    assert query("FROM stored_acceptances") == []
+    assert query("SELECT count(*), sum(end_s - start_s) > 10 FROM training_manifests") == [
+        (8, True)
     ]
     ((probabilities,),) = query("SELECT probabilities FROM outcome_rewards")
     assert sum(probabilities) == pytest.approx(1)

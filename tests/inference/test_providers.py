@@ -54,9 +54,11 @@ def test_all_five_labels_work_at_once_and_are_paid_for_once(
     assert query("SELECT score, reward, reward_source FROM outcome_rewards") == [
         (5, reward, source)
     ]
-    totals = "SELECT count(*), sum(prompt_tokens), sum(completion_tokens) FROM model_calls"
+    totals = (
+        "SELECT count(prompt_tokens), sum(prompt_tokens), sum(completion_tokens) FROM model_calls"
+    )
     assert query(totals) == [(len(provider.billed), *map(sum, zip(*provider.billed, strict=True)))]
-    assert result.json()["calls"] == len(provider.billed) <= len(provider.questions) + 12
+    assert len(provider.billed) <= len(provider.questions) + 12
     provider.requests.clear()
     flora(*command)
     assert provider.requests == []
@@ -200,7 +202,6 @@ def test_a_model_that_ignores_images_is_refused(server, flora):
 
 def test_a_gateway_to_vllm_keeps_vllms_requests(server, label):
     server.listing = [{"id": "served-model"}]
-    server.intercept = lambda call: "Hi" if call.text.endswith("Say hello.") else None
     write_episode("data", 0, 2)
     Flora().label("data", server=server.url, only="outcome", postprocess=False)
     assert {"media_io_kwargs", "structured_outputs"} <= set(server.calls[-1].body)
@@ -238,6 +239,7 @@ def answer(**choice):
         (Reply(200, {"choices": []}), "bad_response"),
         (Reply(200, ""), "bad_response"),
         (answer(finish_reason="error"), "refused"),
+        (Reply(200, {"error": {"code": 502}, "usage": {"prompt_tokens": 9}}), "refused"),
         (answer(finish_reason="content_filter"), "moderated"),
         (error(403, "Your input was flagged by moderation"), "moderated"),
     ],

@@ -100,7 +100,8 @@ def test_a_wrong_setup_stops_at_once_with_the_remedy(
     server.intercept = lambda call: reply
     stopped = run(status=1)
     assert remedy in stopped.err
-    assert [call.headers["Authorization"] for call in server.calls] == [f"Bearer {KEY}"]
+    assert [call.headers["Authorization"] for call in server.calls][:1] == [f"Bearer {KEY}"]
+    assert len(server.calls) <= 2  # The second is a greeting, to see whose fault it is.
     assert query("FROM outcome_rewards") == []
 
     assert KEY not in stopped.out + stopped.err

@@ -59,3 +59,9 @@ def test_the_worked_example():
 def test_anything_but_one_line_is_rejected(text):
     with pytest.raises(BadAnswerError):
         parse(answer(text))
+
+
+@pytest.mark.parametrize("text", ["I'm sorry, I can't assist with that.", "I cannot see a robot."])
+def test_a_refusal_is_no_caption(text):
+    with pytest.raises(BadAnswerError, match="declined"):
+        parse(answer(text))

@@ -36,9 +36,10 @@ def test_mass_is_summed_by_digit_at_the_score_and_not_in_the_rationale():
     assert result["rationale"] == "Score: 4 was my first thought."
 
 
-def test_without_log_probabilities_only_the_integer_is_kept():
+def test_without_log_probabilities_the_reward_comes_from_the_score():
     (result,) = Outcome(spec("outcome")).assemble(recording(5), [parse(answer("Score: 2"))])
-    assert {key: value for key, value in result.items() if value is not None} == {"score": 2}
+    known = {key: value for key, value in result.items() if value is not None}
+    assert known == {"score": 2, "reward": 0.25, "reward_source": "score"}
 
 
 @pytest.mark.parametrize("text", ["", "4", "Score: 0", "Score: 6", "Score: 45", "Score: 4.5"])

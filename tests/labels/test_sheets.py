@@ -57,16 +57,15 @@ def test_the_hosted_preset_gives_back_the_truth(server, flora, query, rubric, se
     assert any("the previous action, from 33 s to 35 s" in call.text for call in server.calls)
 
 
-def test_a_field_that_an_api_rejects_can_be_left_out(server, flora):
+def test_a_field_that_an_api_rejects_is_left_out(server, flora):
     server.intercept = lambda call: (
         error(400, "Unsupported value: 'temperature'") if "temperature" in call.body else None
     )
     arguments = ["label", write_episode("data", 0, 1), "--only", "outcome", "--preset", "hosted"]
     assert "--model" in flora(*arguments, "--server", server.url, status=2).err
     arguments += ["--server", server.url, "--model", "any"]
-    assert "omit" in flora(*arguments, status=1).err
-    Path("flora.toml").write_text('[models]\nomit = "temperature"')
-    flora(*arguments)
+    flora(*arguments, "--no-postprocess")
+    assert ["temperature" in call.body for call in server.calls] == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def add_episodes(numbers):
 
 
 @pytest.mark.slow
-def test_a_frozen_or_black_camera_is_labeled_and_flagged(server, flora, query, held, webhook):
+def test_a_frozen_or_black_camera_is_held(server, flora, query, held, webhook):
     server.looks = False
     noise = np.random.default_rng(0).integers(0, 12, (30, 96, 128, 3), np.uint8)
     moving = [paint(Mark(0, frame)) for frame in range(30)]
@@ -70,7 +70,7 @@ def test_a_frozen_or_black_camera_is_labeled_and_flagged(server, flora, query, h
     run = flora("label", "data", "--task", "Tidy.", "--server", server.url)
     assert "main_camera holds 2 episodes" in run.out
     assert "other_cameras warns" in run.out
-    assert query("SELECT count(*) FROM outcome_rewards WHERE status = 'ok'") == [(3,)]
+    assert query("SELECT count(*) FROM outcome_rewards WHERE status = 'ok'") == [(1,)]
     assert [episode_id for episode_id, *_ in held()] == ["data/<frozen>", "data/goes black"]
     (post,) = webhook
     assert [check["level"] for check in post["checks"]] == ["error", "warn"]

@@ -116,6 +116,8 @@ class ScriptedServer:
         return calls
 
     def reply(self, call):
+        if not isinstance(call.parts, str) and call.text.endswith("Say hello."):
+            return completion(call, "Hello!")  # A preflight request, which is not a call.
         with self._lock:
             self.calls.append(call)
             self.in_flight += 1

@@ -29,7 +29,7 @@ def print_label_result(
         print_label_counts(result)
         for note in result.notes:
             show(note)
-        print_failures(result)
+        print_failures(result.failures)
         print_failed_checks(result.failed_checks)
         spent = f", costing {money(result.cost)}" if result.cost else ""
         calls = count(result.calls, "model call")

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+from flora_assets.evaluation.controls import AGREEMENT_TESTS
 from flora_assets.evaluation.probe import ProbeReport
 from flora_assets.notices import model_notices
 from flora_assets.terminal.output import show, show_json, show_notices, show_table
@@ -32,14 +33,20 @@ def _as_json(report: ProbeReport) -> dict[str, object]:
         for figure in report.figures
     }
     spec = report.spec
-    return {"role": spec.role, "model": spec.model.name, "verdict": report.verdict, "tests": tests}
+    return {
+        "role": spec.role,
+        "model": spec.model.name,
+        "verdict": report.verdict,
+        "tests": tests,
+        "successes_without_grip": report.successes_without_grip,
+    }
 
 
 def _print(reports: list[ProbeReport]) -> None:
     rows = []
     for report in reports:
         for each in report.figures:
-            agrees = each.metric == "shifted" or each.chance is None
+            agrees = each.metric in AGREEMENT_TESTS or each.chance is None
             rows.append(
                 [
                     report.spec.role,
@@ -51,8 +58,13 @@ def _print(reports: list[ProbeReport]) -> None:
                     report.episodes[each.metric],
                 ]
             )
-    show_table(["role", "control", "how well it", "", "95% interval", "chance", "episodes"], rows)
+    show_table(
+        ["role", "test", "measures how well it", "value", "95% interval", "chance", "episodes"],
+        rows,
+    )
     show("")
     for report in reports:
         verdict, style = _VERDICTS[report.verdict]
         show(f"The {report.spec.role}, {report.spec.model.name}, {verdict}.", style)
+        if episodes := ", ".join(report.successes_without_grip):
+            show(f"It calls these a success, though no gripper closed: {episodes}", "red")

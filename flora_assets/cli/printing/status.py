@@ -25,7 +25,7 @@ def print_status(status: Status, *, as_json: bool) -> None:
             show(f"Stale: {row['dataset']}, {row['step']}: {row['reason']}", "yellow")
         if status.stale:
             show("`flora label` relabels them, and `flora label --dry-run` shows what that costs.")
-        print_failures(status)
+        print_failures(status.failures)
         print_failed_checks(status.failed_checks)
     show_notices(status.notices)
 
@@ -38,24 +38,25 @@ def summary_json(summary: LakeSummary) -> dict[str, Any]:
 
 def print_label_counts(summary: LakeSummary) -> None:
     """Print how many rows of each label each dataset has."""
+    names = [name for name, label in LABELS.items() if not label.is_scan]
     labels = Counter[tuple[str, str]]()
     for row in summary.labels:
         labels[row["dataset"], label_of(row["step"])] += row["labels"]
     rows = [
         [row["dataset"], row["episodes"], length(row["hours"])]
-        + [labels.get((row["dataset"], label)) for label in LABELS]
+        + [labels.get((row["dataset"], label)) for label in names]
         for row in summary.datasets
     ]
-    show_table(["dataset", "episodes", "video", *LABELS], rows)
+    show_table(["dataset", "episodes", "video", *names], rows)
     show("")
 
 
-def print_failures(summary: LakeSummary) -> None:
+def print_failures(failures: list[dict[str, Any]]) -> None:
     """Print a line for each kind of failure."""
-    for row in summary.failures:
+    for row in failures:
         where = f"{row['dataset']}, {row['step']}: {row['reason']}"
         show(f"{where} in {count(row['episodes'], 'episode')}, such as {row['example']}", "red")
-    if summary.failures:
+    if failures:
         show("List them with `flora sql 'FROM failures'`; try them again with --retry-failed.")
 
 

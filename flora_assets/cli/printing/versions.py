@@ -50,6 +50,7 @@ def print_use_result(result: UseResult, *, as_json: bool) -> None:
         show(note)
     show("No model was called. Give later runs the same model and settings, or --keep-stale.")
     if result.previous_versions:
+        show("A version is used for every episode that has it, whichever trial replaced it.")
         show(f"To go back: flora lake use {' '.join(result.previous_versions)}")
 
 

@@ -25,6 +25,7 @@ export function showPanel(footage, labels, selection) {
     selected(selection, evidence),
     outcome(labels, evidence("What the model saw", "outcome", whole)),
     ...labels.rubrics.map((row) => rubric(row, evidence("What the model saw", `rubric:${row.rubric}`, whole))),
+    ...(labels.findings.length ? [card("Found by the scan", null, labels.findings.map(quiet))] : []),
     history(labels),
   );
   // The response to an earlier edit may arrive while the user is typing.

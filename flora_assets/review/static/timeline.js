@@ -38,6 +38,11 @@ export class Timeline {
         lane[0]?.hand ?? "actions",
         [...(index ? [] : unknown), ...lane.map((action) => this.#action(action, selection))],
       ]),
+      ...lanesOf(labels.grips).map((lane) => [
+        "strip",
+        lane[0].hand ? `${lane[0].hand} grip` : "grip",
+        lane.map((grip) => this.#block("grip", grip, "closed", "The robot's signals show it closed")),
+      ]),
       ["strip", "quality", runs.map((run) => this.#run(run, selection))],
     ];
     this.#lanes.style.width = `${100 * this.zoom}%`;

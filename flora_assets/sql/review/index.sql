@@ -17,8 +17,9 @@ SELECT
         ORDER BY dataset, try_cast(split_part(episode_id, '/', 2) AS BIGINT), episode_id
     ) AS place,
     episode_id, dataset, batch_id, revision, task, embodiment, duration_s, status, error,
-    score, probability, worst_quality, ends_in_failure, has_unresolved_seam, failed_checks
+    score, probability, worst_quality, ends_in_failure, has_unresolved_seam, failed_checks, reasons
 FROM episodes
+LEFT JOIN (SELECT episode_id, reasons FROM scans WHERE len(reasons) > 0) USING (episode_id)
 LEFT JOIN (
     SELECT episode_id, score, list_max(probabilities) AS probability FROM outcome_rewards
 ) USING (episode_id)

@@ -1,4 +1,4 @@
--- A label that has run on an episode. Its status is `ok`, a failure's reason, `no_task`,
+-- A label that has run on an episode. Its status is `ok`, a failure's reason, `no_task`, `held`,
 -- `no_actions` (the segmenter found no actions) or `not_applicable`.
 CREATE TEMP VIEW label_status AS
 SELECT
@@ -22,4 +22,4 @@ CREATE TEMP VIEW failures AS
 SELECT episode_id, 'episodes' AS step, status, error, NULL AS raw_answer
 FROM episodes WHERE status NOT IN ('ok', 'pending')
 UNION ALL
-SELECT * FROM label_rows WHERE status NOT IN ('ok', 'no_task');
+SELECT * FROM label_rows WHERE status NOT IN ('ok', 'no_task', 'held');

@@ -5,7 +5,8 @@ SEMI JOIN batches USING (batch_id, labels_sequence)
 SEMI JOIN episodes USING (episode_id, batch_id);
 
 -- An action with all of its labels, and its episode's `dataset`, `embodiment`, `task`, `metadata`
--- and `recorded_at`. `passed_checks` is false while a check holds it, and null until it is checked.
+-- and `recorded_at`, and the columns of `scans`.
+-- `passed_checks` is false while a check holds it, and null until it is checked.
 CREATE TEMP VIEW clips AS
 WITH standing AS (
     SELECT episodes.*, labels_sequence, CASE
@@ -15,7 +16,7 @@ WITH standing AS (
     FROM episodes JOIN batches USING (batch_id)
 )
 SELECT
-    clips.* EXCLUDE (labels_sequence) REPLACE (rubric_totals::JSON AS rubric_totals),
+    clips.* EXCLUDE (labels_sequence, origin) REPLACE (rubric_totals::JSON AS rubric_totals),
     end_s - start_s AS duration_s,
     dataset,
     embodiment,
@@ -23,9 +24,12 @@ SELECT
     metadata,
     recorded_at,
     revision,
-    passed_checks
+    passed_checks,
+    if(is_reviewed, origin, coalesce(origin, 'model')) AS origin,
+    scans.* EXCLUDE (episode_id, reasons)
 FROM stored_clips AS clips
-JOIN standing USING (episode_id, batch_id, labels_sequence);
+JOIN standing USING (episode_id, batch_id, labels_sequence)
+LEFT JOIN scans USING (episode_id);
 
 -- Clips and hours by skill, embodiment and quality, as of the last refresh.
 CREATE TEMP VIEW skill_coverage AS

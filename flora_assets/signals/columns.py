@@ -1,0 +1,129 @@
+"""An episode's state and action, as arrays."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from flora_assets.errors import EpisodeError
+from flora_assets.video.clock import SECOND, Clock
+
+Floats: TypeAlias = NDArray[np.float64]
+
+MAX_CHANNELS = 256
+_SIGNAL_WORDS = {"state", "states", "action", "actions", "gripper", "joint", "joints", "qpos"}
+_SIGNAL_WORDS |= {"eef", "ee", "effector", "proprio", "pose"}
+_NOT_POSITIONS = {"vel", "qvel", "velocity", "velocities", "effort", "torque", "torques", "force"}
+_NOT_POSITIONS |= {"current", "annotation", "timestamp", "terminate", "environment", "next", "is"}
+_MAX_MISMATCH_S = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One recorded array, such as `observation.state`: a row per time, and a channel per value."""
+
+    values: Floats
+    names: tuple[str, ...] = ()
+    """A name for each channel, or none at all."""
+    times_s: Floats | None = None
+    """On the episode's clock. None if row n belongs to frame n."""
+
+    @classmethod
+    def of(cls, values: ArrayLike, names: Sequence[str] = ()) -> Self:
+        """Make a column of rows of any shape. Names that do not fit the channels are left out."""
+        array = np.asarray(values, np.float64)
+        array = array.reshape(len(array), -1 if array.size else 0)
+        return cls(array, tuple(names) if len(names) == array.shape[1] else ())
+
+    @property
+    def width(self) -> int:
+        """The number of channels."""
+        return int(self.values.shape[1])
+
+    def filled(self) -> Floats:
+        """Return the values with gaps interpolated. A channel without any value is 0."""
+        values = self.values.copy()
+        for channel in values.T[:] if not np.isfinite(values).all() else ():
+            known = np.flatnonzero(np.isfinite(channel))
+            channel[:] = np.interp(range(len(channel)), known, channel[known]) if known.size else 0
+        return values
+
+
+Signals: TypeAlias = Mapping[str, Column]
+"""An episode's columns, by name."""
+
+
+def words(name: str) -> set[str]:
+    """Split a name such as `kLeftHandPinky` or `left_gripper.pos` into lowercase words."""
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+
+
+def is_signal(name: str) -> bool:
+    """Return whether a column's name says that it holds positions or actions."""
+    found = words(name)
+    return bool(found & _SIGNAL_WORDS or is_action(name)) and not found & _NOT_POSITIONS
+
+
+def is_position(channel: str) -> bool:
+    """Return whether a channel's name leaves open that it is a position."""
+    return not words(channel) & _NOT_POSITIONS
+
+
+def is_action(column: str) -> bool:
+    """Return whether a column holds commands, and not measurements."""
+    return bool(words(column) & {"action", "actions", "command", "commands", "cmd", "master"})
+
+
+def side_of(name: str) -> str | None:
+    """Return `left` or `right` if a name says which."""
+    found = words(name)
+    sides = [side for side in ("left", "right") if side in found or side[0] in found - {name}]
+    return sides[0] if len(sides) == 1 else None
+
+
+def channel_name(signals: Signals, column: str, index: int) -> str:
+    """Return a channel's name for messages, such as `action[5] (gripper.pos)`."""
+    names = signals[column].names
+    return f"{column}[{index}]" + (f" ({names[index]})" if names else "")
+
+
+def content_hash(signals: Signals) -> str:
+    """Hash the values, so that corrected signals can be told from the ones before."""
+    content = hashlib.sha256()
+    for name in sorted(signals):
+        content.update(name.encode() + signals[name].values.astype("<f8").tobytes())
+    return content.hexdigest()[:32]
+
+
+def row_count(signals: Signals) -> int | None:
+    """Return the number of rows of the columns that have a row per frame."""
+    return min((len(c.values) for c in signals.values() if c.times_s is None), default=None)
+
+
+def on_clock(signals: Signals, clock: Clock) -> Signals:
+    """Return the signals with exactly one row for each frame. Raise if they cannot be aligned."""
+    frames, times_s = len(clock.times), clock.times / SECOND
+    rows = row_count(signals)
+    if rows is not None and abs(rows - frames) > max(2, _MAX_MISMATCH_S * clock.fps):
+        raise EpisodeError("bad_signals", f"it has {rows:,} rows of signals for {frames:,} frames")
+    aligned = {}
+    for name, column in signals.items():
+        if column.times_s is None:
+            picked = np.arange(frames)
+        elif column.times_s[0] > times_s[-1] or column.times_s[-1] < 0:
+            raise EpisodeError("bad_signals", f"{name} was recorded at other times than the video")
+        else:
+            picked = np.searchsorted(column.times_s, times_s, "right") - 1
+        values = column.values[picked.clip(0, len(column.values) - 1)]
+        aligned[name] = replace(column, values=values, times_s=None)
+    return aligned
+
+
+def runs(mask: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    """Return the start and the exclusive end of each run of true values."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))

@@ -1,0 +1,78 @@
+"""Which way a gripper closes. It differs between robots, and between state and action."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from flora_assets.signals.columns import Floats, runs, words
+from flora_assets.signals.grips import steadied, turning_points
+
+Direction: TypeAlias = Literal["low", "high"]
+
+_CLOSED_WHEN_HIGH = {"closed", "close", "closedness", "closure", "knuckle"}
+_CLOSED_WHEN_LOW = {"open", "opening", "openness", "width", "gap", "aperture", "distance"}
+_ROBOTS_CLOSED_WHEN_LOW = r"so.?10[01]|koch|kiwi|aloha|viper|widow|inspire"
+_MOST = 0.7
+
+
+def direction_by_name(label: str) -> Direction | None:
+    """Return which end is closed, if the channel's name says so."""
+    found = words(label)
+    if bool(found & _CLOSED_WHEN_HIGH) == bool(found & _CLOSED_WHEN_LOW):
+        return None
+    return "high" if found & _CLOSED_WHEN_HIGH else "low"
+
+
+def direction_by_robot_type(robot_type: str) -> Direction | None:
+    """Return which end of the measured position is closed, if the robot's maker fixes that."""
+    return "low" if re.search(_ROBOTS_CLOSED_WHEN_LOW, robot_type, re.I) else None
+
+
+def direction_by_blocking(levels: Sequence[Floats], fps: float) -> Direction | None:
+    """Recognize a gripper that rests closed: it opens, is stopped by an object, opens and closes.
+
+    `levels` has each episode's positions, from 0 to 1 over the dataset.
+    """
+    votes = []
+    for level in (steadied(each, fps) for each in levels):
+        turns = level[turning_points(level)]
+        if len(turns) >= 5 and abs(turns[0] - turns[-1]) < 0.15:
+            is_stopped_short = np.abs(turns[2:-1:2] - turns[0]).min() > 0.12
+            if is_stopped_short and min(turns[0], 1 - turns[0]) < 0.25:
+                votes.append(turns[0] > 0.5)
+    return _majority(votes, len(levels))
+
+
+def direction_by_start(levels: Sequence[Floats], fps: float) -> Direction | None:
+    """Assume that the gripper starts open, or half open, unless its moves speak against that."""
+    votes = []
+    for level in (steadied(each, fps) for each in levels):
+        turns = level[turning_points(level)]
+        if len(turns) < 2:
+            continue
+        if 0.3 < turns[0] < 0.7:
+            # A hand that rests half open spreads, closes around the object, and spreads again.
+            if len(turns) >= 4 and abs(turns[1] - turns[2]) > 0.5:
+                votes.append(turns[2] > turns[1])
+        elif not _may_rest_closed(np.abs(level - turns[0]) > np.abs(turns - turns[0]).max() / 2):
+            votes.append(turns[0] < 0.5)
+    moving = sum(len(turning_points(steadied(level, fps))) > 1 for level in levels)
+    return _majority(votes, moving)
+
+
+def _may_rest_closed(is_away: np.ndarray) -> bool:
+    """Two moves with a long wait between may be two grips, or the openings around one."""
+    moves = runs(is_away)
+    if not moves or len(moves) % 2 or is_away[-1]:
+        return False
+    pairs = zip(moves[::2], moves[1::2], strict=True)
+    return all(end - start < 0.5 * (start - before[1]) for before, (start, end) in pairs)
+
+
+def _majority(is_high: Sequence[bool], episodes: int) -> Direction | None:
+    high = sum(is_high)
+    if max(high, len(is_high) - high) < max(1, _MOST * episodes):
+        return None
+    return "high" if 2 * high > len(is_high) else "low"

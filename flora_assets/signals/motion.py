@@ -1,0 +1,177 @@
+"""How a robot moved: when it was active, how smoothly, and which channels look faulty."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flora_assets.config.gripper import Gripper
+from flora_assets.signals.columns import (
+    Floats,
+    Signals,
+    channel_name,
+    is_action,
+    is_position,
+    runs,
+    side_of,
+)
+from flora_assets.signals.grips import closure, position
+
+Flags = NDArray[np.bool_]
+
+_WINDOW_S = 0.3
+_IDLE_SPEED = 0.08
+"""As a share of the episode's top speed."""
+_SATURATED_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Activity:
+    """When an episode was active, in seconds. Both ends are None if it never was."""
+
+    active_start_s: float | None
+    active_end_s: float | None
+    longest_pause_s: float
+    idle_share: float
+
+
+def activity(is_moving: Flags, edges_s: Floats) -> Activity:
+    """Summarize which steps moved. Step n lasts from `edges_s[n]` to `edges_s[n + 1]`."""
+    if not (moves := runs(is_moving)):
+        return Activity(None, None, float(edges_s[-1]), 1)
+    start, end = moves[0][0], moves[-1][1]
+    pauses = [edges_s[start + b] - edges_s[start + a] for a, b in runs(~is_moving[start:end])]
+    idle_share = 1 - np.diff(edges_s)[is_moving].sum() / edges_s[-1]
+    values = edges_s[start], edges_s[end], max(pauses, default=0), idle_share
+    return Activity(*(round(float(value), 3) for value in values))
+
+
+def arm_positions(signals: Signals, grippers: Sequence[Gripper], hand: str | None = None) -> Floats:
+    """Return the channels that really move, grippers aside, each scaled to about a range of 1.
+
+    They are measured positions if any of those move, and else commands. With `hand`, channels
+    that are named for the other side are left out.
+    """
+    for wants_action in (False, True):
+        parts = [
+            _scaled(signals[name].filled()[:, channels])
+            for name in signals
+            if is_action(name) == wants_action
+            and (channels := list(_arm_channels(signals, name, grippers, hand)))
+        ]
+        if parts and (positions := np.hstack(parts)).size:
+            return positions
+    return np.empty((len(next(iter(signals.values())).values), 0))
+
+
+def is_moving(positions: Floats, fps: float) -> Flags:
+    """Return for each row whether the arm is moving."""
+    from scipy.ndimage import median_filter  # `flora sql` does not need SciPy.
+
+    if not positions.size:
+        return np.zeros(len(positions), bool)
+    speed = median_filter(_speeds(positions, fps).max(axis=1), _window(fps), mode="nearest")
+    noise, top = np.percentile(speed, [10, 95])
+    top = top or speed.max()
+    return np.asarray(speed > min(max(_IDLE_SPEED * top, 3 * noise), 2 * _IDLE_SPEED * top))
+
+
+def grippers_moving(signals: Signals, grippers: Iterable[Gripper], fps: float) -> list[Flags]:
+    """Return for each gripper and row whether it is opening or closing."""
+    closures = (closure(position(signals, each), each, fps) for each in grippers)
+    return [_speeds(each[:, None], fps)[:, 0] > 0.4 for each in closures]
+
+
+def jerk(positions: Floats, fps: float) -> float | None:
+    """Return the RMS jerk over the RMS speed, in 1/s². It is measured at about 10 Hz."""
+    step = max(1, round(fps / 10))
+    sampled, period_s = positions[::step], step / fps
+    if len(sampled) < 4 or not np.diff(sampled, axis=0).any():
+        return None
+    speed, third = (np.sqrt(np.mean(np.diff(sampled, n, axis=0) ** 2)) for n in (1, 3))
+    return round(float(third / speed / period_s**2), 2)
+
+
+def dead_channels(
+    signals: Signals, usually_moving: Mapping[str, Sequence[int]], grippers: Sequence[Gripper]
+) -> list[str]:
+    """Return the measured channels that never change, though commanded to or moving elsewhere."""
+    ranges = {name: np.ptp(column.filled(), axis=0) for name, column in signals.items()}
+    dead = []
+    for name in (name for name in signals if not is_action(name)):
+        expected = set(usually_moving.get(name, ())) & set(_arm_channels(signals, name, grippers))
+        for other in filter(is_action, signals):
+            if len(ranges[other]) == len(ranges[name]) and _is_command_for(signals, other, name):
+                expected |= set(np.flatnonzero(ranges[other] > 0.2 * ranges[other].max()).tolist())
+        dead += [channel_name(signals, name, i) for i in sorted(expected) if ranges[name][i] == 0]
+    return dead
+
+
+def saturated_channels(signals: Signals, grippers: Sequence[Gripper], fps: float) -> list[str]:
+    """Return the channels that run into a limit at speed, and stay exactly there for long."""
+    saturated = []
+    for name, column in signals.items():
+        values = column.filled()
+        for index in _arm_channels(signals, name, grippers):
+            channel = values[:, index]
+            steps = np.abs(np.diff(channel))
+            if len(np.unique(channel)) < 10:
+                continue
+            for limit in {channel.min(), channel.max()} - {
+                channel[0]
+            }:  # Where it starts, it rests.
+                stays = [(a, b) for a, b in runs(channel == limit) if a > 1 and b - a >= 0.2 * fps]
+                hits = [b - a for a, b in stays if steps[a - 2] > 0.3 * np.percentile(steps, 95)]
+                if sum(hits) > _SATURATED_SHARE * len(channel):
+                    saturated.append(channel_name(signals, name, index))
+                    break
+    return saturated
+
+
+def nan_share(signals: Signals) -> float:
+    """Return the share of rows in which any value is missing or infinite."""
+    is_bad = [~np.isfinite(column.values).all(axis=1) for column in signals.values()]
+    return round(float(np.any(is_bad, axis=0).mean()), 4)
+
+
+def _arm_channels(
+    signals: Signals, column: str, grippers: Sequence[Gripper], hand: str | None = None
+) -> Iterator[int]:
+    width, names = signals[column].width, signals[column].names
+    # State and action of one width have their gripper in the same place.
+    taken = {
+        index
+        for each in grippers
+        if each.column in signals and signals[each.column].width == width
+        for index in each.channels
+    }
+    for index in (index for index in range(width) if index not in taken):
+        name = names[index] if names else ""
+        if is_position(name) and (not hand or (side_of(name) or side_of(column) or hand) == hand):
+            yield index
+
+
+def _is_command_for(signals: Signals, action: str, state: str) -> bool:
+    return signals[action].names == signals[state].names != () or signals[state].width == 1
+
+
+def _scaled(values: Floats) -> Floats:
+    is_angle = np.abs(values).max(axis=0) <= 2.01 * np.pi
+    values = np.where(is_angle, np.unwrap(values, discont=1.5 * np.pi, axis=0), values)
+    low, high = np.percentile(values, [1, 99], axis=0)
+    # Less than this is a sensor's jitter, whether the unit is radians, degrees or meters.
+    jitter = max(2e-3, 0.01 * np.percentile(np.abs(values).max(axis=0), 75))
+    ranges = high - low
+    is_real = ranges > min(jitter, max(2e-3, 20 * np.abs(np.diff(values, 2, axis=0)).mean()))
+    return np.asarray(values[:, is_real] / np.maximum(ranges[is_real], 0.3 * ranges.max()))
+
+
+def _speeds(positions: Floats, fps: float) -> Floats:
+    half = _window(fps) // 2
+    padded = np.pad(positions, ((half, half), (0, 0)), "edge")
+    return np.abs(padded[2 * half :] - padded[: -2 * half]) * fps / (2 * half)
+
+
+def _window(fps: float) -> int:
+    return max(3, round(_WINDOW_S * fps) | 1)

@@ -1,0 +1,99 @@
+"""The state and action in a LeRobot dataset's parquet files."""
+
+import json
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from flora_assets.signals.columns import Column, Signals, is_signal
+from flora_assets.sources.parquet import open_parquet
+from flora_assets.storage import read_text
+from flora_assets.video.recording import Track
+
+_DEFAULT_COLUMNS = {"state": "observation.state", "action": "action"}
+
+
+def read_lerobot_signals(track: Track) -> Signals:
+    """Read the rows of the episode that the track's selector names."""
+    root, episode = json.loads(str(track.selector))
+    features = json.loads(read_text(f"{root}/meta/info.json"))["features"]
+    wanted = tuple(
+        name
+        for name, feature in features.items()
+        if is_signal(name)
+        and str(feature.get("dtype")).startswith(("float", "int", "uint", "bool"))
+    )
+    tables = [
+        _row_group(track.uri, track.fingerprint, group, wanted).filter(episode_index=episode)
+        for group, (first, last) in enumerate(_episode_ranges(track.uri, track.fingerprint))
+        if first <= episode <= last
+    ]
+    if not tables or (rows := pl.concat(tables)).is_empty():
+        raise ValueError(f"no row is of episode {episode}")
+    if "frame_index" in rows.columns:
+        rows = rows.sort("frame_index", maintain_order=True)
+    slices = _modality_slices(root)
+    columns = {}
+    for name in (name for name in wanted if name in rows.columns):
+        column = Column.of(_numbers(rows[name]), _channel_names(features[name].get("names")))
+        names = list(column.names or [""] * column.width)
+        for part, (start, end) in slices.get(name, {}).items():
+            names[start:end] = [f"{part} {each}".strip() for each in names[start:end]]
+        columns[name] = Column.of(column.values, names if any(names) else ())
+    return columns
+
+
+@lru_cache(maxsize=8)
+def _episode_ranges(uri: str, fingerprint: str) -> list[tuple[float, float]]:
+    """Return the first and last episode of each row group, so that only one need be read."""
+    with open_parquet(uri) as parquet:
+        groups = (
+            parquet.read_row_group(n, ["episode_index"]) for n in range(parquet.num_row_groups)
+        )
+        indices = [_numbers(pl.Series(group["episode_index"])) for group in groups]
+    return [(each.min(initial=np.inf), each.max(initial=-1)) for each in indices]
+
+
+@lru_cache(maxsize=4)
+def _row_group(uri: str, fingerprint: str, group: int, columns: tuple[str, ...]) -> pl.DataFrame:
+    with open_parquet(uri) as parquet:
+        names = [
+            n for n in ("episode_index", "frame_index", *columns) if n in parquet.schema_arrow.names
+        ]
+        rows = pl.DataFrame(parquet.read_row_group(group, names, use_threads=False))
+    indices = (name for name in ("episode_index", "frame_index") if name in names)
+    return rows.with_columns(pl.Series(name, _numbers(rows[name]).ravel()) for name in indices)
+
+
+def _numbers(values: pl.Series) -> Any:
+    """Return a column of numbers or of lists as an array, with NaN for each null."""
+    if not isinstance(values.dtype, pl.List | pl.Array):
+        return values.cast(pl.Float64, strict=False).to_numpy()
+    rows = values.to_list()
+    blank = np.full(np.shape(next((row for row in rows if row), 0)), np.nan)
+    return np.array([row or blank for row in rows], np.float64)
+
+
+def _channel_names(names: Any) -> list[str]:
+    """Names may be a list, or be nested under a key such as `motors`, or in another list."""
+    if isinstance(names, dict):
+        is_by_position = all(isinstance(value, int) for value in names.values())
+        names = sorted(names, key=names.__getitem__) if is_by_position else list(names.values())
+    if isinstance(names, list):
+        return [name for each in names for name in _channel_names(each)]
+    return [] if names is None else [str(names)]
+
+
+def _modality_slices(root: str) -> dict[str, dict[str, tuple[int, int]]]:
+    """Return the parts of each column that GR00T's `modality.json` names."""
+    slices: dict[str, dict[str, tuple[int, int]]] = {}
+    with suppress(FileNotFoundError):
+        modality = json.loads(read_text(f"{root}/meta/modality.json"))
+        for kind, default in _DEFAULT_COLUMNS.items():
+            for part, place in modality.get(kind, {}).items():
+                column = place.get("original_key") or default
+                slices.setdefault(column, {})[part] = place["start"], place["end"]
+    return slices

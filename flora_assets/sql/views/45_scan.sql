@@ -1,0 +1,63 @@
+-- An episode whose video is a re-encoded or resized copy of one that arrived before it.
+CREATE TEMP VIEW near_duplicates AS
+WITH pairs AS (
+    SELECT revision, other_revision, difference FROM stored_near_duplicates
+    UNION
+    SELECT other_revision, revision, difference FROM stored_near_duplicates
+),
+first_seen AS (
+    SELECT revision, min((written_at, episode_id)) AS arrival
+    FROM (FROM stored_episodes SEMI JOIN pairs USING (revision))
+    JOIN stored_arrivals USING (episode_id, batch_id)
+    GROUP BY revision
+),
+originals AS (
+    SELECT pairs.revision, min_by(other_revision, theirs.arrival) AS original_revision,
+           min(theirs.arrival)[2] AS duplicate_of, min_by(difference, theirs.arrival) AS difference
+    FROM pairs
+    JOIN first_seen AS own ON own.revision = pairs.revision
+    JOIN first_seen AS theirs ON theirs.revision = other_revision
+    WHERE theirs.arrival < own.arrival
+    GROUP BY ALL
+)
+SELECT episode_id, duplicate_of, difference, original_revision
+FROM episodes JOIN originals USING (revision);
+
+-- An episode as the scan found it. `unusualness` is how far its length, idle share, jerk or grips
+-- are from the median of its task, in robust standard deviations. It needs five episodes.
+CREATE TEMP VIEW scans AS
+WITH measured AS (
+    SELECT motion.* EXCLUDE (fingerprint, sketch), dataset, task,
+           ln(duration_s) AS log_length, ln(jerk + 1) AS log_jerk
+    FROM motion JOIN episodes USING (episode_id)
+),
+usual AS (
+    -- The floors keep a task whose episodes are nearly alike from making any difference unusual.
+    SELECT dataset, task,
+           median(log_length) AS length, greatest(1.48 * mad(log_length), 0.15) AS length_spread,
+           median(idle_share) AS idle, greatest(1.48 * mad(idle_share), 0.08) AS idle_spread,
+           median(log_jerk) AS jerk, greatest(1.48 * mad(log_jerk), 0.15) AS jerk_spread,
+           median(grips) AS grips,
+           greatest(quantile_cont(grips, 0.85) - quantile_cont(grips, 0.15), 0.25) AS grips_spread
+    FROM measured GROUP BY ALL HAVING count(*) >= 5
+),
+scored AS (
+    SELECT measured.*, list_max(list_filter([
+        (abs(log_length - usual.length) / length_spread, 'length'),
+        (abs(idle_share - usual.idle) / idle_spread, 'idle time'),
+        (abs(log_jerk - usual.jerk) / jerk_spread, 'jerk'),
+        (abs(measured.grips - usual.grips) / grips_spread, 'number of grips')
+    ], lambda each: each[1] IS NOT NULL)) AS oddest
+    FROM measured
+    LEFT JOIN usual ON usual.dataset = measured.dataset AND usual.task IS NOT DISTINCT FROM measured.task
+)
+SELECT
+    episode_id, active_start_s, active_end_s, longest_pause_s, idle_share, jerk, grips,
+    dead_channels, saturated_channels, nan_share, rows - frames AS extra_rows,
+    cameras[1].black_share AS black_share, cameras[1].frozen_share AS frozen_share,
+    round(oddest[1], 2) AS unusualness, duplicate_of, original_revision,
+    list_filter(coalesce(findings, [error]) || [
+        'a copy of ' || duplicate_of,
+        if(oddest[1] >= 3.5, 'its ' || oddest[2] || ' is unusual for its task', NULL)
+    ], lambda reason: reason IS NOT NULL) AS reasons
+FROM scored LEFT JOIN near_duplicates USING (episode_id);

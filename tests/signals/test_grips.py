@@ -1,0 +1,133 @@
+"""Finding grippers and their grips, on each kind of robot."""
+
+import numpy as np
+import pytest
+
+from flora_assets.config.gripper import Gripper
+from flora_assets.signals import motion
+from flora_assets.signals.agreement import boundary_matches
+from flora_assets.signals.grips import find_grips
+from flora_assets.signals.robot import find_robot
+from flora_assets.video.clock import Clock
+from tests.support.robots import FPS, arm, column, curve
+
+CLOCK = Clock(np.arange(100) * 100_000, 10_000_000)
+GRIP = curve((0, 0), (3, 1), (7, 0))
+"""From 0 for open to 1 for closed."""
+RESTS_CLOSED = curve((0, 0), (1.5, 40), (3, 15), (7, 40), (8.5, 0))
+JOINTS = [f"joint_{n}" for n in range(6)]
+
+
+def grips(make, robot_type="", given=None):
+    episodes = [make(seed) for seed in range(4)]
+    robot = find_robot(episodes, FPS, robot_type, given)
+    found = find_grips(episodes[0], robot.grippers, CLOCK)
+    return [(g.hand, round(g.start_s), round(g.end_s)) for g in found], robot.note
+
+
+ROBOTS = {
+    "named, high is closed": lambda n: {
+        "state": column(arm(6, n), GRIP, names=[*JOINTS, "gripper"])
+    },
+    "unnamed, low is closed": lambda n: {"action": column(arm(6, n), 1 - GRIP)},
+    "rests closed": lambda n: {
+        "state": column(40 * arm(5, n), RESTS_CLOSED, names=[*JOINTS[:5], "gripper.pos"])
+    },
+    "dead state": lambda n: {
+        "observation.gripper_position": column(0 * GRIP),
+        "action.gripper_position": column(GRIP),
+    },
+    "a change per step": lambda n: {
+        "observation/gripper_closed": column(0.7 * GRIP),
+        "action/gripper_closedness_action": column(np.sign(np.gradient(GRIP))),
+    },
+    "mirrored fingers": lambda n: {
+        "obs/robot0_gripper_qpos": column(0.04 - 0.02 * GRIP, 0.02 * GRIP - 0.04),
+        "obs/robot0_eef_pos": column(arm(3, n)),
+    },
+    "robotiq joints": lambda n: {
+        "/joint_states": column(
+            arm(6, n),
+            0.8 * GRIP,
+            -0.8 * GRIP,
+            names=[*JOINTS, "robotiq_85_left_knuckle_joint", "robotiq_85_right_knuckle_joint"],
+        )
+    },
+    "wrong names": lambda n: {"state": column(arm(6, n), GRIP, names=["gripper", *JOINTS])},
+    "flutters": lambda n: {
+        "gripper": column(curve((0, 0), (1, 1), (1.3, 0), (3, 1), (5, 0.2), (5.3, 1), (7, 0)))
+    },
+    "a hand that rests half open": lambda n: {
+        "state": column(
+            *[curve((0, 0.6), (1.5, 1), (3, 0.2), (7, 1), (9, 0.6))] * 3,
+            names=["thumb", "index", "pinky"],
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("make", ROBOTS.values(), ids=list(ROBOTS))
+def test_the_grip_is_found_with_no_settings(make):
+    assert grips(make)[0] == [(None, 3, 7)]
+
+
+def test_two_arms_get_their_hands():
+    def make(seed):
+        right = curve((0, 1), (6, 0.4))
+        return {"observations/qpos": column(arm(6, seed), 1 - GRIP, arm(6, seed + 9), right)}
+
+    assert grips(make)[0] == [("left", 3, 7), ("right", 6, 10)]
+
+
+def test_objects_of_any_width_count():
+    widths = curve((0, 0.08), (1, 0.0), (3, 0.08), (5, 0.055), (8, 0.08))
+    assert grips(lambda n: {"gripper_width": column(widths)})[0] == [(None, 1, 3), (None, 5, 8)]
+
+
+def test_an_unclear_direction_gives_no_grips_until_it_is_set():
+    thin_object = curve((0, 0), (1.5, 40), (3, 0), (7, 40), (8, 0))
+
+    def make(seed):
+        return {"state": column(arm(5, seed), thin_object, names=[*JOINTS[:5], "gripper"])}
+
+    found, note = grips(make)
+    assert found == []
+    assert "Set grippers" in note
+    assert grips(make, "so101_follower")[0] == [(None, 3, 7)]
+    assert grips(make, given=[Gripper(column="state", channels=5, closed="low")])[0] == [
+        (None, 3, 7)
+    ]
+
+
+@pytest.mark.parametrize("joints", [6, 7, 14])
+def test_an_arm_without_a_gripper_has_no_grips(joints):
+    assert grips(lambda n: {"state": column(arm(joints, n))})[0] == []
+
+
+def test_idle_ends_and_faulty_channels_are_measured():
+    joints = arm(4, active=(2, 7))
+    signals = {"state": column(joints)}
+    is_moving = motion.is_moving(motion.arm_positions(signals, ()), FPS)
+    found = motion.activity(is_moving, np.arange(101) / FPS)
+    assert (found.active_start_s, found.active_end_s) == pytest.approx((2, 7), abs=0.25)
+    rough = joints + np.random.default_rng(0).normal(0, 0.05, joints.shape)
+    assert motion.jerk(rough, FPS) > 5 * motion.jerk(joints, FPS)
+
+    joints[:, 0] = 0
+    joints[:, 1] = np.minimum(np.sin(np.arange(100) / FPS), 0.5)
+    faulty = {"state": column(joints)}
+    assert motion.dead_channels(faulty, {"state": range(4)}, ()) == ["state[0]"]
+    assert motion.saturated_channels(faulty, (), FPS) == ["state[1]"]
+    assert motion.saturated_channels(signals, (), FPS) == []
+
+
+def test_an_arm_that_only_trembles_does_not_move():
+    still = {"state": column(arm(6, active=(1, 1)))}
+    assert not motion.is_moving(motion.arm_positions(still, ()), FPS).any()
+
+
+def test_cutting_everywhere_does_not_agree_above_chance():
+    grip = [{"start_s": 3, "end_s": 7, "open_start": False, "open_end": False}]
+    everywhere = [{"start_s": t / 2, "end_s": t / 2 + 0.5} for t in range(20)]
+    assert boundary_matches(everywhere, grip, 10).above_chance == 0
+    assert boundary_matches(grip, grip, 10).above_chance == 1
