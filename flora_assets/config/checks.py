@@ -41,7 +41,7 @@ class CheckSettings(Section):
     success_score: int = Field(4, ge=2, le=5)
     """The lowest outcome score that counts as a success."""
     drift_false_alarms: float = Field(0.005, ge=0.001, le=0.5)
-    """The chance that an unchanged batch fails any of its four drift checks."""
+    """The chance that an unchanged batch fails any of its drift checks."""
     drift_min_shift: Share = 0.05
     """A share that moves by less than this is not drift, however large the batch."""
     drift_min_episodes: int = Field(50, ge=10)

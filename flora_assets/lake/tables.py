@@ -120,7 +120,7 @@ EPISODES = Table(
         **_REVISION,
         "duration_s": (REAL, "From the first frame to one frame period past the last."),
         "fps": (REAL, "The main camera's frame count divided by the duration."),
-        "cameras": (pl.List(_CAMERA), "Each camera's role, hash, upright size and health."),
+        "cameras": (pl.List(_CAMERA), "Each camera's role, hash and upright size."),
         "clock": (pl.Binary(), "The main camera's frame periods: zlib over int64 microseconds."),
         **_STATUS,
         **_BATCH,

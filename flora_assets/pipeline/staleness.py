@@ -93,6 +93,10 @@ def stale_steps(dataset: Dataset, wanted: Specs) -> dict[str, str]:
 
 
 def _differences(old: LabelSpec, new: LabelSpec) -> list[str]:
+    if old.model.name != new.model.name:
+        return [
+            f"models.name changed from {old.model.name or 'none'} to {new.model.name or 'none'}"
+        ]
     found = ["the prompt changed"] if old.prompt != new.prompt else []
     if old.variant != new.variant:
         found.append(f"the {LABELS[old.label].variant_column} changed")

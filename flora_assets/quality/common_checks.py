@@ -36,7 +36,9 @@ def _cameras(labels: BatchLabels, limits: CheckSettings, *, is_main: bool) -> Su
     episodes, max_frozen = labels.episodes, limits.max_frozen_share
     if "motion" in labels.tables:
         episodes = labels.stored_rows("motion").drop_nulls("cameras")
-    else:  # Before a batch is scanned, a still scene cannot be told from a frozen camera.
+    elif episodes["cameras"].list.first().struct.field("black_share").is_null().all():
+        return "the batch has not been scanned"
+    else:  # Lake format 1 measured cameras, but could not tell a still scene from a frozen one.
         max_frozen = max(max_frozen, 0.5)
     episodes = episodes.select("episode_id", cameras)
     episodes = episodes.filter(pl.col("cameras").list.len().ne_missing(0))

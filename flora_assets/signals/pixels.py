@@ -18,8 +18,8 @@ SKETCH_LENGTH = 16
 SKETCH_RADIUS = 6.0
 """No value of a copy's sketch is further than this from the original's."""
 _FINGERPRINT_SHAPE = 8, 12, 16
-# In gray levels out of 255. Encoding the same image twice changes a thumbnail by a level or two.
-_BLACK, _SAME_IMAGE, _VISIBLE_CHANGE = 24, 3, 8
+# In gray levels out of 255. Encoding the same image twice changes a thumbnail by a few levels.
+_BLACK, _VISIBLE_CHANGE = 24, 8
 _COPY_MEAN, _COPY_WORST = 1.5, 10
 _MIN_FROZEN_STEPS, _UNEXPLAINED_FREEZE = 3, 1 / 3
 
@@ -49,7 +49,7 @@ def repeats(thumbnails: Thumbnails) -> Flags:
     """Return for each step whether the image is the one that its run of repeats began with."""
     first, is_repeat = thumbnails[0], []
     for thumbnail in thumbnails[1:]:
-        is_repeat.append(_difference(first, thumbnail).max() <= _SAME_IMAGE)
+        is_repeat.append(_difference(first, thumbnail).max() <= _VISIBLE_CHANGE)
         first = first if is_repeat[-1] else thumbnail
     return np.array(is_repeat, bool)
 

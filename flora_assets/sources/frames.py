@@ -14,7 +14,6 @@ from flora_assets.sources.base import format_of
 from flora_assets.sources.listing import reading
 from flora_assets.video.clock import micros
 from flora_assets.video.frame_plan import FramePlan, Jpegs
-from flora_assets.video.health import black_and_frozen_shares
 from flora_assets.video.recording import Camera, FrameReader, Recording, Track
 from flora_assets.video.render import nearest_frames, render
 
@@ -31,7 +30,7 @@ def _open(track: Track) -> Iterator[FrameReader]:
 
 
 def read_recording(episode_id: str, task: str | None, tracks: Sequence[Track]) -> Recording:
-    """Hash each track, and decode a few frames to measure its size, rotation and health."""
+    """Hash each track, and decode its first frame to find its size and rotation."""
     cameras: list[Camera] = []
     for track in tracks:
         with _open(track) as reader:
@@ -43,8 +42,7 @@ def read_recording(episode_id: str, task: str | None, tracks: Sequence[Track]) -
             if rotation % 180:
                 width, height = height, width
             geometry = width, height, rotation, reader.started_at - origin
-            health = black_and_frozen_shares(reader)
-            cameras.append(Camera(track.camera, track.role, reader.content, *geometry, *health))
+            cameras.append(Camera(track.camera, track.role, reader.content, *geometry))
     return Recording(episode_id, task, clock, tuple(cameras), tuple(tracks))
 
 

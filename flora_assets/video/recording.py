@@ -52,8 +52,6 @@ class FrameReader(Protocol):
     started_at: int
     """The first frame's time on a clock that all cameras share, or 0 if they start together."""
     pixel_aspect: float
-    keyframes: Sequence[int]
-    """The indices of frames that can be decoded without any other frame."""
 
     def frames(self, indices: Sequence[int]) -> Iterator["VideoFrame"]:
         """Yield the frames at these indices, which must be in ascending order."""
@@ -73,8 +71,9 @@ class Camera:
     """Degrees counter-clockwise that turn a decoded frame upright."""
     offset_us: int = 0
     """The time of its first frame on the episode's clock."""
-    black_share: float = 0
-    frozen_share: float = 0
+    black_share: float | None = None
+    frozen_share: float | None = None
+    """Only lake format 1 has these two. The scan measures them now."""
 
     @property
     def identity(self) -> list[object]:

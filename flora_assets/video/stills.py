@@ -46,7 +46,6 @@ class Stills:
             raise unreadable(uri, "it has no frames")
         self._uri, self._read, self._bgr = uri, read, bgr
         self.started_at = times[0]
-        self.keyframes: Sequence[int] = range(len(times))
         self.clock = Clock.from_ticks(times, Fraction(1, SECOND), SECOND // 10)
         check_limits(uri, 0, 0, self.clock.duration / SECOND)
         next(self.frames([0]))  # Reject oversized frames before hashing all of them.

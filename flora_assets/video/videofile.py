@@ -83,23 +83,22 @@ class VideoFile:
         check_limits(track.uri, stream.width, stream.height, seconds)
 
         self._cached_packets: list[tuple[int, Packet]] = []
-        hashes, keyframes = self._index_packets(track)
+        hashes = self._index_packets(track)
         self._pts = sorted(hashes)
-        self.keyframes: Sequence[int] = [n for n, pts in enumerate(self._pts) if pts in keyframes]
         self.clock = Clock.from_ticks(self._pts, tick, self._period)
         check_limits(track.uri, stream.width, stream.height, self.clock.duration / 1e6)
         content = hashlib.sha256(self.clock.times.astype("<i8").tobytes())
         content.update(b"".join(hashes[pts] for pts in self._pts))
         self.content = content.hexdigest()[:32]
 
-    def _index_packets(self, track: Track) -> tuple[dict[int, bytes], set[int]]:
-        """Return each packet's hash by timestamp, and the timestamps of the keyframes."""
+    def _index_packets(self, track: Track) -> dict[int, bytes]:
+        """Return each packet's hash by timestamp."""
         # Offsets are sums of floats. Moving both limits half a frame earlier absorbs the error.
         start, end = (
             self._origin + float(seconds / self._tick) - self._period / 2
             for seconds in (track.start_s or 0.0, track.end_s or float("inf"))
         )
-        hashes, keyframes, latest, size = {}, set(), self._origin, 0
+        hashes, latest, size = {}, self._origin, 0
         for pts, packet in self._packets_from(int(start + self._period / 2)):
             if (pts if packet.dts is None else packet.dts) >= end:
                 break
@@ -110,15 +109,13 @@ class VideoFile:
                 if packet.is_corrupt:
                     raise unreadable(self._uri, "the video is cut off or damaged")
                 hashes[pts] = hashlib.sha256(packet).digest()[:16]
-                if packet.is_keyframe:
-                    keyframes.add(pts)
             latest = max(latest, pts + (packet.duration or self._period))
         else:
             if self._is_truncated(latest):
                 raise unreadable(self._uri, "the video is cut off before its stated end")
         if not hashes:
             raise unreadable(self._uri, f"it has no frames from {track.start_s or 0:g} s on")
-        return hashes, keyframes
+        return hashes
 
     def _is_truncated(self, latest: int) -> bool:
         if self._stream.duration:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from flora_assets.demo.take import FAULTS
 from flora_assets.notices import TINY_MODEL
 from tests.support.painted import write_episode
 
@@ -41,3 +42,13 @@ def test_the_tiny_model_never_displaces_another_models_labels(server, flora, lab
     write_episode("data", 1, 2)
     assert "not the tiny one" in flora("label", "--no-postprocess", "data", "--preset", "tiny").out
     assert query("SELECT model, count(*) FROM outcome_rewards GROUP BY 1") == [("real", 2)]
+
+
+@pytest.mark.slow
+def test_the_scan_finds_every_fault_that_the_demo_plants(flora):
+    flora("demo", "--draw-only")
+    worst = flora("scan", "flora-demo", "--format", "json").json()["worst"]
+    found = {int(row["episode_id"].partition("/")[2]): " ".join(row["reasons"]) for row in worst}
+    words = {3: "idle", 5: "black", 6: "dead", 8: "frozen", 10: "never moves", 11: "a copy"}
+    assert set(found) == set(words) == set(FAULTS)
+    assert all(word in found[number] for number, word in words.items())

@@ -36,7 +36,7 @@ def _print(result: ManifestSummary) -> None:
     clips, hours = (
         summary[key] + sum(s[key] for s in summary["funnel"]) for key in ("clips", "hours")
     )
-    rows = [["every clip", None, "", clips, length(hours)]]
+    rows = [["(before any filter)", None, "", clips, length(hours)]]
     for stage in summary["funnel"]:
         clips, hours = clips - stage["clips"], hours - stage["hours"]
         if stage["clips"] or stage["reason"].startswith("not "):
