@@ -181,12 +181,14 @@ class Flora:
         limit: int | None = None,
         episodes: Keys | None = None,
         top: int = 10,
+        pictures: str | Path | None = None,
     ) -> ScanResult:
         """Find grips, idle time, faulty cameras and copies. It calls no model.
 
         Args:
             sources, task, name, fps, limit, episodes: As for `label`.
             top: How many of the worst episodes to list.
+            pictures: A folder for a picture of each dataset, as a model will get it.
         """
         from flora_assets.config.load import load_settings
         from flora_assets.pipeline.plan import LabelOptions
@@ -204,7 +206,15 @@ class Flora:
             settings = load_settings(self.config)
             chosen = choose_sources(settings, as_list(*sources), task=task, name=name, fps=fps)
             options = LabelOptions(limit=limit, episodes=episode_keys(episodes))
-            return scan(self.lake, chosen, settings, options, progress, top)
+            return scan(
+                self.lake,
+                chosen,
+                settings,
+                options,
+                progress,
+                top,
+                Path(pictures) if pictures else None,
+            )
 
     def sql(
         self,

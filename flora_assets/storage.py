@@ -14,7 +14,8 @@ import fsspec
 from flora_assets.errors import FloraError, SourceError, require_extra
 
 _HIDDEN = re.compile(r"(?:^|/)(?:\.|__MACOSX)")
-_EXTRAS = {"s3": ("s3", "s3fs"), "hf": ("hub", "huggingface_hub")}
+_MAX_POINTER_BYTES = 1024
+_EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "hf": ("hub", "huggingface_hub")}
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ def open_file(uri: str) -> IO[bytes]:
     # Video is read twice, to index and to decode; the block cache downloads it once.
     cache = {"cache_type": "blockcache", "block_size": 2**22, "cache_options": {"maxblocks": 16}}
     file: IO[bytes] = filesystem(uri).open(uri, "rb", **(cache if is_remote(uri) else {}))
+    if 0 < (getattr(file, "size", 0) or 0) < _MAX_POINTER_BYTES:
+        if file.read().startswith(b"version https://git-lfs"):
+            file.close()
+            raise OSError(f"{uri} is a Git LFS pointer, not the file itself: run `git lfs pull`")
+        file.seek(0)
     return file
 
 
@@ -134,9 +140,9 @@ def _follow_link(link: Path) -> dict[str, File]:
 
 def _describe(uri: str, entry: dict[str, Any]) -> File:
     modified = entry.get("LastModified")
-    if "mtime" in entry:
-        modified = datetime.fromtimestamp(entry["mtime"], UTC)
-    version = entry.get("ETag") or entry.get("blob_id") or modified
+    if (mtime := entry.get("mtime")) is not None:
+        modified = mtime if isinstance(mtime, datetime) else datetime.fromtimestamp(mtime, UTC)
+    version = entry.get("ETag") or entry.get("blob_id") or entry.get("generation") or modified
     return File(uri, f"{entry['size']}:{version}", modified, entry["size"])
 
 

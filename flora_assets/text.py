@@ -1,6 +1,9 @@
 """Numbers and text as people read them."""
 
 import re
+from itertools import groupby
+
+_MAX_RANGES = 20
 
 # Terminal escape sequences, control characters but the line feed, marks that reverse the direction
 # of text, and halves of surrogate pairs.
@@ -52,3 +55,11 @@ def number(value: float | None) -> str:
 def interval(low: float | None, high: float | None) -> str:
     """Return a confidence interval, such as "0.120 to 0.480"."""
     return "" if low is None else f"{number(low)} to {number(high)}"
+
+
+def ranges(keys: list[str]) -> str:
+    """Shorten a list of keys to text such as "0, 3, 5-99"."""
+    runs = groupby(enumerate(keys), lambda k: int(k[1]) - k[0] if k[1].isdecimal() else k[1])
+    spans = [[key for _, key in run] for _, run in runs]
+    parts = [f"{span[0]}-{span[-1]}" if span[1:] else span[0] for span in spans]
+    return ", ".join(parts[:_MAX_RANGES]) + (", ..." if parts[_MAX_RANGES:] else "")

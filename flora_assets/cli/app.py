@@ -75,6 +75,10 @@ def scan(
     limit: LimitOption = None,
     episodes: EpisodesOption = None,
     top: Annotated[int, typer.Option(help="How many of the worst episodes to list.")] = 10,
+    pictures: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write a picture of each dataset, as a model gets it."),
+    ] = None,
     output: FormatOption = ReportFormat.TABLE,
     lake: LakeOption = DEFAULT_LAKE,
     config: ConfigOption = None,
@@ -83,7 +87,14 @@ def scan(
     from flora_assets.cli.printing.scan import print_scan
 
     result = client(lake, config).scan(
-        sources or [], task=task, name=name, fps=fps, limit=limit, episodes=episodes, top=top
+        sources or [],
+        task=task,
+        name=name,
+        fps=fps,
+        limit=limit,
+        episodes=episodes,
+        top=top,
+        pictures=pictures,
     )
     print_scan(result, as_json=output == "json")
     finish(ok=result.ok)

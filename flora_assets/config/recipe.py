@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from flora_assets.config.files import read_document
 from flora_assets.config.section import ANY_CASE, ONE_OR_MANY, Section, Share
 from flora_assets.errors import UsageError
+from flora_assets.limits import MAX_CELLS
 from flora_assets.storage import to_uri
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
@@ -29,7 +30,7 @@ class Recipe(Section):
     """The budget, counting repeats and both splits. Without one, all clips are kept, weighted."""
     balance: Annotated[tuple[Annotated[str, ANY_CASE], ...], ONE_OR_MANY] = ("skill",)
     """The columns to balance by. Each combination of their values is a cell."""
-    targets: dict[str, Share] = Field(default_factory=dict)
+    targets: dict[str, Share] = Field(default_factory=dict, max_length=MAX_CELLS)
     """Shares by cell, such as `pour` or `"pour/left"`. Other cells divide what is left."""
     temperature: float = Field(2, ge=0.1)
     """A cell's share grows as its hours to the power 1/temperature. 1 keeps the natural shares."""

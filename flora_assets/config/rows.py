@@ -64,17 +64,23 @@ def _csv_rows(
     uri: str, text: str, known: Collection[str]
 ) -> Iterator[tuple[str, list[tuple[str, Any]]]]:
     lines = list(io.StringIO(text, newline=""))
+    # An over-long cell is its own row's fault, and must not refuse the file.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     skipped, delimiter = _find_header(uri, lines, known)
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    header = next(reader)
-    for cells in reader:
+    try:
+        header = next(reader)
+        for cells in reader:
+            where = f"{uri}, line {skipped + reader.line_num}"
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise UsageError(
+                    f"{where}: more cells than columns; quote text that holds {delimiter!r}."
+                )
+            if cells != header:
+                yield where, list(zip(header, cells, strict=False))
+    except csv.Error as error:
         where = f"{uri}, line {skipped + reader.line_num}"
-        if any(cell.strip() for cell in cells[len(header) :]):
-            raise UsageError(
-                f"{where}: more cells than columns; quote text that holds {delimiter!r}."
-            )
-        if cells != header:
-            yield where, list(zip(header, cells, strict=False))
+        raise UsageError(f"{where} is not valid CSV: {error}.") from error
 
 
 def _find_header(uri: str, lines: list[str], known: Collection[str]) -> tuple[int, str]:

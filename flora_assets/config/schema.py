@@ -33,6 +33,8 @@ from flora_assets.registry import FORMATS, LABELS, PROVIDERS
 
 RoleName: TypeAlias = Literal["segmenter", "captioner", "rewarder"]
 CameraRole: TypeAlias = Literal["main", "left_wrist", "right_wrist", "wrist", "side", "ignore"]
+Flip: TypeAlias = Annotated[Literal["vertical", "horizontal", "none"], ANY_CASE]
+Degrees: TypeAlias = Literal[-90, 0, 90, 180, 270]
 OptionalField: TypeAlias = Literal["temperature", "seed", "n", "logprobs"]
 ROLES: tuple[RoleName, ...] = get_args(RoleName)
 
@@ -221,8 +223,14 @@ class Source(Section):
     """For the captioner: the scene, and your names for its objects. Text, a list or a table."""
     grippers: tuple[Gripper, ...] | None = None
     """Where the [grippers](scan.md#grippers) are in its signals. By default, Flora finds them."""
-    bgr: bool | None = None
-    """An HDF5 file's red and blue are swapped. By default, only in ALOHA's compressed files."""
+    bgr: bool | dict[str, bool] | None = None
+    """Swap red and blue, for all cameras or by camera. By default, where known to be needed."""
+    flip: Flip | dict[str, Flip] | None = None
+    """Mirror the picture: `vertical`, `horizontal` or `none`, for all cameras or by camera."""
+    rotate: Degrees | dict[str, Degrees] | None = None
+    """Then turn it clockwise by 90, 180 or 270 degrees, for all cameras or by camera."""
+    images: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
+    """Where the frames are in an [HDF5 file](sources.md#hdf5) of another layout."""
 
     @field_validator("glossary", mode="before")
     @classmethod

@@ -23,6 +23,9 @@ def quotas(recipe: Recipe, cells: Sequence[str], supply: Hours) -> Hours:
         return _divide(recipe, cells, supply, recipe.hours)
     # With no budget, weights set the shares. Lower the total until no weight is over the cap.
     total = float(supply.sum())
+    # No lower total helps a target for a cell that has no clips.
+    targets = {cell.strip().lower(): share for cell, share in recipe.targets.items()}
+    _require_targets(recipe, dict.fromkeys(cells, total), targets, total)
     for _ in range(200):
         try:
             return _divide(recipe, cells, supply, total)
@@ -75,9 +78,9 @@ def _divide(recipe: Recipe, cells: Sequence[str], supply: Hours, budget: float) 
 def _require_targets(
     recipe: Recipe, capacity: dict[str, float], targets: dict[str, float], budget: float
 ) -> None:
-    shortfalls = []
+    shortfalls = list[str]()
     for cell, share in targets.items():
-        if share * budget > capacity.get(cell, 0) * _TOLERANCE:
+        if share * budget > capacity.get(cell, 0) * _TOLERANCE and len(shortfalls) < 5:
             close = get_close_matches(cell, [name for name in capacity if name != cell], 1)
             hint = f" (did you mean {close[0]}?)" if close and cell not in capacity else ""
             need = _format_need(recipe, share * budget, budget)

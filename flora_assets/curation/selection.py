@@ -10,9 +10,9 @@ from flora_assets.config.recipe import Recipe
 from flora_assets.curation.quotas import quotas
 from flora_assets.curation.variety import Indices, by_variety
 from flora_assets.errors import InfeasibleError
+from flora_assets.limits import MAX_CELLS
 
 _VARIETY_COLUMNS = ("object", "task", "dataset")
-_MAX_CELLS = 10_000
 
 _CLIPS = """
     SELECT random_key, cell, is_recovery, object, task, dataset, duration_s / 3600 AS hours
@@ -44,9 +44,9 @@ def select(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> None:
     cells = [
         cell for (cell,) in views.sql(f"SELECT DISTINCT cell FROM ({units}) ORDER BY 1").fetchall()
     ]
-    if len(cells) > _MAX_CELLS:
+    if len(cells) > MAX_CELLS:
         raise InfeasibleError(
-            f"balance makes {len(cells):,} cells, over the limit of {_MAX_CELLS:,}"
+            f"balance makes {len(cells):,} cells, over the limit of {MAX_CELLS:,}"
         )
     views.register("cells", pl.DataFrame({"cell": cells}).with_row_index("number"))
     pool = views.sql(

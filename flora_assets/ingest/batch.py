@@ -14,7 +14,7 @@ from flora_assets.ingest.datasets import Dataset, load_datasets
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row, Table
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES, NOT_FAILURES
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES, NOT_FAILURES, SOURCE_FAILURES
 from flora_assets.storage import is_reachable
 from flora_assets.video.clock import SECOND, Clock
 from flora_assets.video.recording import Camera, Recording, Track
@@ -100,6 +100,7 @@ class Batch:
             "signals_changed_at": max(
                 filter(None, (m["signals_changed_at"] for m in self.members)), default=None
             ),
+            "source_failures": sum(row.get("status") in SOURCE_FAILURES for row in rows),
             "held_episodes": sorted({r["episode_id"] for r in rows if r.get("status") == "held"}),
         }
         if spec:

@@ -16,7 +16,7 @@ from flora_assets.identity import digest
 from flora_assets.ingest.batch import stored_recording, stored_tracks
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import ARRIVALS, EPISODES, FILES
+from flora_assets.lake.tables import ARRIVALS, EPISODES, FILES, SOURCE_FAILURES
 from flora_assets.sources.discovery import list_episodes
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.frames import read_recording
@@ -151,13 +151,16 @@ class SourceChanges:
             return "new" if is_present else "none"
         if episode is None or not is_present:
             return "removed"
+        if episode.is_in_doubt:
+            return "none" if known["error"] == episode.error else "new"
         if episode.error:  # Metadata that is being rewritten says nothing about the video.
             return "none"
         if known["error"] or episode.task != known["task"]:
             return "new"
         if episode.tracks != stored_tracks(known):
             return self._change_of_files(episode, known)
-        if self.retry_failed and self._episode_row(known) and not self._recorded(known):
+        status = (self._episode_row(known) or {}).get("status", "ok")
+        if status in SOURCE_FAILURES or (self.retry_failed and status != "ok"):
             return "new" if self.hashed(episode_id) else "none"
         columns = _metadata_columns(episode)
         return "none" if all(known[key] == columns[key] for key in columns) else "metadata_changed"
@@ -247,4 +250,4 @@ def _metadata_columns(episode: SourceEpisode) -> Row:
 
 
 def _locations(tracks: tuple[Track, ...]) -> list[object]:
-    return [(t.uri, t.role, t.start_s, t.end_s, t.selector, t.fps) for t in tracks]
+    return [(t.uri, t.role, t.start_s, t.end_s, t.selector, t.fps, t.corrections) for t in tracks]

@@ -13,9 +13,10 @@ from flora_assets.signals.columns import Signals, on_clock
 from flora_assets.signals.robot import Robot, find_robot, is_about_the_same
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.signals import read_signals
+from flora_assets.storage import is_remote
 from flora_assets.video.clock import SECOND, Clock
 
-_SAMPLE = 24
+_SAMPLE, _REMOTE_SAMPLE = 24, 8
 _RESAMPLED_HZ = 20
 
 
@@ -36,10 +37,11 @@ def current_robot(changes: SourceChanges, known: Robot | None) -> Robot | None:
         ]
         return digest(files, source.model_dump(mode="json", include={"grippers"}))
 
-    is_enough = known and (len(known.sample) >= _SAMPLE or len(episodes) < 2 * len(known.sample))
+    size = _REMOTE_SAMPLE if is_remote(source.path) else _SAMPLE
+    is_enough = known and (len(known.sample) >= size or len(episodes) < 2 * len(known.sample))
     if known and is_enough and known.basis == basis(known.sample):
         return known
-    sample = spread_sample(list(episodes), _SAMPLE)
+    sample = spread_sample(list(episodes), size)
     readable, problem = [], ""
     for episode in (episodes[id_] for id_ in sample):
         try:
@@ -53,7 +55,7 @@ def current_robot(changes: SourceChanges, known: Robot | None) -> Robot | None:
         robot = find_robot(readable, fps, first.embodiment or "", source.grippers)
     # Otherwise each new episode would move every grip a little, and captions would be paid again.
     if known and is_about_the_same(known, robot):
-        kept = ("grippers", "moving_channels") if len(known.sample) >= _SAMPLE else ("grippers",)
+        kept = ("grippers", "moving_channels") if len(known.sample) >= size else ("grippers",)
         robot = robot.model_copy(update={name: getattr(known, name) for name in kept})
     return robot.model_copy(update={"sample": tuple(sample), "basis": basis(sample)})
 

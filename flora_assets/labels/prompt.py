@@ -6,9 +6,9 @@ from typing import Any
 
 from jinja2 import StrictUndefined, Template, pass_context
 from jinja2.runtime import Context
-from jinja2.sandbox import SandboxedEnvironment
 
 from flora_assets.errors import UsageError
+from flora_assets.labels.sandbox import BoundedEnvironment, render_bounded
 from flora_assets.video.frame_plan import FramePlan
 
 _FRAMES_PLACEHOLDER = "\0"
@@ -32,19 +32,19 @@ def as_text(text: str) -> str:
     return _CONTROL_TOKEN.sub("< ", text.replace(_FRAMES_PLACEHOLDER, ""))
 
 
-_JINJA = SandboxedEnvironment(
+_JINJA = BoundedEnvironment(
     undefined=StrictUndefined, finalize=_format_value, trim_blocks=True, lstrip_blocks=True
 )
 
 
 @lru_cache
 def _compile(template: str) -> Template:
-    return _JINJA.from_string(template.replace(_FRAMES_PLACEHOLDER, ""))
+    return _JINJA.bounded_template(template.replace(_FRAMES_PLACEHOLDER, ""))
 
 
 def render_text(template: str, **values: Any) -> str:
     """Render a template that contains no frames."""
-    return _compile(template).render(**values)
+    return render_bounded(_compile(template), values)
 
 
 def render_prompt(label: str, template: str, **values: Any) -> tuple[str | FramePlan, ...]:

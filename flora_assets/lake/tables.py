@@ -6,6 +6,8 @@ from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, TIMESTAMP, Col
 
 NOT_FAILURES = ("ok", "no_task", "held")
 """The statuses of rows that are not counted as failures."""
+SOURCE_FAILURES = ("missing", "source_changed")
+"""The statuses for a file that was away or changing. The next run tries again by itself."""
 
 _EPISODE = {"episode_id": (TEXT, "`<dataset>/<key>`.")}
 _DATASET = {"dataset": (TEXT, "The dataset's name.")}
@@ -105,6 +107,7 @@ COMPLETIONS = Table(
         "settings": (TEXT, "JSON: the model, prompt and options behind the version."),
         "written_at": (TIMESTAMP, "When the row was written."),
         "signals_changed_at": (TIMESTAMP, "The latest change of signals that the step saw."),
+        "source_failures": (INTEGER, "Rows that failed because a file was away or changing."),
         "held_episodes": (
             pl.List(TEXT),
             "The episodes that it left out, since the scan held them.",

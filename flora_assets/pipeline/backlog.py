@@ -60,7 +60,7 @@ def backlog(
         seen, changed = completion["signals_changed_at"], signals_changed_at[batch]
         if label.reads_signals and changed and (seen is None or changed > seen):
             return True
-        if retry_failed and completion["failures"]:
+        if completion["source_failures"] or (retry_failed and completion["failures"]):
             return True
         held = set(completion["held_episodes"] or ())
         return bool(held) and not held <= set(held_episodes(lake, batch, dataset.checks))

@@ -17,7 +17,7 @@ from flora_assets.pipeline.staleness import curation_settings, keep_as_labeled, 
 from flora_assets.sources.discovery import list_datasets
 from flora_assets.sources.listing import SourceListing
 
-_REMOVABLE_SETTINGS = ("glossary", "grippers")
+_REMOVABLE_SETTINGS = ("glossary", "grippers", "bgr", "flip", "rotate", "images")
 """Taking these out of flora.toml takes them out of the dataset's stored settings."""
 _NAME_REMEDY = "Give one another name, with --name or `name` under [[sources]] in flora.toml."
 

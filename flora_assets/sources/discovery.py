@@ -10,11 +10,14 @@ from flora_assets.errors import EpisodeError, SourceError, UsageError
 from flora_assets.limits import MAX_CAMERAS, MAX_TASK_CHARACTERS
 from flora_assets.registry import FORMATS
 from flora_assets.sources.base import SourceFormat
+from flora_assets.sources.dates import read_times
 from flora_assets.sources.episode import SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
 from flora_assets.storage import list_files
-from flora_assets.video.roles import assign_roles, is_named
+from flora_assets.video.recording import Track
+from flora_assets.video.roles import assign_roles, for_camera, is_named
 
+_BY_CAMERA = ("cameras", "bgr", "flip", "rotate")
 _DATASET_MARKERS = ("/meta/info.json",)
 
 
@@ -51,6 +54,10 @@ def list_episodes(listing: SourceListing) -> list[SourceEpisode]:
         _apply_settings(episode, source, roles_of(tuple(track.camera for track in episode.tracks)))
         for episode in episodes
     ]
+    times = read_times((episode.metadata.get("recorded_at") for episode in completed), listing.note)
+    completed = [
+        replace(e, recorded_at=t) if t else e for e, t in zip(completed, times, strict=True)
+    ]
     absent = Counter(camera for e in episodes if e.tracks for camera in e.absent_cameras)
     if absent:
         listing.notes.append(f"no files for camera {', '.join(absent)}; using the other cameras")
@@ -81,10 +88,11 @@ def _choose_format(listing: SourceListing) -> SourceFormat:
 
 def _check_configured_cameras(source: Source, episodes: list[SourceEpisode]) -> None:
     cameras = {c for e in episodes for c in (*e.absent_cameras, *(t.camera for t in e.tracks))}
-    for name in source.cameras:
-        if not any(is_named(camera, name) for camera in cameras):
+    tables = {key: table for key in _BY_CAMERA if isinstance(table := getattr(source, key), dict)}
+    for key, name in ((key, name) for key, table in tables.items() for name in table):
+        if cameras and not any(is_named(camera, name) for camera in cameras):
             raise UsageError(
-                f"sources.cameras.{name}: {source.name} has no such camera, "
+                f"sources.{key}.{name}: {source.name} has no such camera, "
                 f"only {', '.join(sorted(cameras))}."
             )
 
@@ -99,11 +107,31 @@ def _apply_settings(
     if len(tracks) > MAX_CAMERAS:
         error = f"{len(tracks)} cameras is over the limit of {MAX_CAMERAS}"
     if task and len(task) > MAX_TASK_CHARACTERS:
-        task, error = None, f"its task is over the limit of {MAX_TASK_CHARACTERS} characters"
+        task, error = (
+            None,
+            error or f"its task is over the limit of {MAX_TASK_CHARACTERS} characters",
+        )
     return replace(
         episode,
-        tracks=tuple(replace(tracks[camera], role=role) for camera, role in roles.items()),
+        tracks=tuple(
+            _corrected(replace(tracks[camera], role=role), source) for camera, role in roles.items()
+        ),
         task=task,
         embodiment=episode.embodiment or source.embodiment,
         error=error,
     )
+
+
+def _corrected(track: Track, source: Source) -> Track:
+    """Apply the settings for a camera's picture. Each replaces the format's own choice."""
+    by_kind = {correction.partition("=")[0]: correction for correction in track.corrections}
+    bgr, flip = for_camera(source.bgr, track.camera), for_camera(source.flip, track.camera)
+    rotate = for_camera(source.rotate, track.camera)
+    if bgr is not None and track.reader != "hdf5":  # That reader swaps them itself.
+        by_kind["bgr"] = "bgr" if bgr else ""
+    if flip is not None:
+        by_kind["flip"] = "" if flip == "none" else f"flip={flip}"
+    if rotate is not None:
+        by_kind["rotate"] = f"rotate={rotate % 360}" if rotate else ""
+    ordered = (by_kind.get(kind) for kind in ("hdr", "bgr", "flip", "rotate"))
+    return replace(track, corrections=tuple(filter(None, ordered)))

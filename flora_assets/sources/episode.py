@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from flora_assets.video.recording import Track
@@ -30,20 +30,17 @@ class SourceEpisode:
     """The file that caused the error. It may be incomplete because it is still being copied."""
     signals: Track | None = None
     """Where its state and action are, for the format's `read_signals`."""
+    is_in_doubt: bool = False
+    """Whether `error` means that its frames cannot be told, so that earlier labels may be wrong."""
+    expected_uri: str | None = None
+    """Where its video was looked for, to tell the user if it is missing."""
+    recorded_at: datetime | None = None
+    """Flora reads it from the metadata's `recorded_at`."""
 
     @property
     def declared_s(self) -> float:
         """The duration of the longest track according to the metadata, or 0 if unknown."""
         return max((track.declared_s or 0 for track in self.tracks), default=0)
-
-    @property
-    def recorded_at(self) -> datetime | None:
-        """The metadata's `recorded_at` in UTC, or None if it is missing or invalid."""
-        try:
-            recorded = datetime.fromisoformat(str(self.metadata.get("recorded_at")))
-        except ValueError:
-            return None
-        return recorded.astimezone(UTC) if recorded.tzinfo else recorded.replace(tzinfo=UTC)
 
 
 def clean_task(text: object) -> str | None:

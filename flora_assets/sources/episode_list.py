@@ -6,6 +6,7 @@ from typing import Any
 
 from flora_assets.config.rows import CSV_SUFFIXES, JSON_SUFFIXES, read_rows
 from flora_assets.errors import SourceError, UsageError
+from flora_assets.limits import MAX_TASK_CHARACTERS
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode
 from flora_assets.sources.folder import VIDEO_SUFFIXES
@@ -59,6 +60,8 @@ class EpisodeTable(SourceFormat):
             key = str(_first_present(row, _ID_COLUMNS, stem))
             if seen.setdefault(key, where) != where:
                 raise SourceError(f"{where}: the id {key!r} is also that of {seen[key]}.")
+            is_too_long = len(str(_first_present(row, TASK_KEYS, ""))) > MAX_TASK_CHARACTERS
+            limit = f"{where}: its task is over the limit of {MAX_TASK_CHARACTERS} characters"
             yield SourceEpisode(
                 key,
                 tuple(
@@ -68,6 +71,8 @@ class EpisodeTable(SourceFormat):
                 embodiment=str(row["embodiment"]) if "embodiment" in row else None,
                 metadata={k: row[k] for k in row if k not in {*columns, *_ID_COLUMNS, *TASK_KEYS}},
                 absent_cameras=tuple(c for c, uri in cameras.items() if uri not in files),
+                error=limit if is_too_long else None,
+                expected_uri=next(iter(cameras.values())),
             )
 
 

@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import PurePosixPath
 
+from flora_assets.limits import MAX_CAMERAS
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.listing import SourceListing
@@ -46,7 +48,7 @@ class VideoFolder(SourceFormat):
             stems = Counter(path.stem for path in videos)
             for path, track in videos.items():
                 key = path.with_suffix("") if stems[path.stem] == 1 else path
-                camera = Track("video", track.uri, track.fingerprint, declared_s=track.declared_s)
+                camera = replace(track, camera="video")
                 yield listing.with_task_from(
                     SourceEpisode(str(key), (camera,)), path.with_suffix(".txt")
                 )
@@ -87,7 +89,29 @@ def _camera_folders(
     single_camera = {
         f for f, videos in named.items() if f not in multi_camera and _stems(videos) <= cameras
     }
-    return grouped | single_camera
+    return grouped | single_camera | _numbered_cameras(listing, folders)
+
+
+def _numbered_cameras(
+    listing: SourceListing, folders: dict[PurePosixPath, Videos]
+) -> set[PurePosixPath]:
+    """Folders that each hold `0.mp4` and `1.mp4` are episodes only if their lengths show it."""
+    numbered = {
+        folder: videos
+        for folder, videos in folders.items()
+        if 1 < len(videos) <= MAX_CAMERAS and all(stem.isdecimal() for stem in _stems(videos))
+    }
+    names = {frozenset(_stems(videos)) for videos in numbered.values()}
+    if len(numbered) < 2 or len(names) > 1 or not all(map(_have_same_duration, numbered.values())):
+        return set()
+    every_video = {path: track for videos in numbered.values() for path, track in videos.items()}
+    if not _have_same_duration(every_video):
+        return set(numbered)
+    listing.note(
+        "each folder holds numbered videos of one length, which may be cameras; "
+        'set episode_is = "folder" if a folder is one episode'
+    )
+    return set()
 
 
 def _stems(videos: Videos) -> set[str]:

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from flora_assets.errors import EpisodeError
 from flora_assets.signals.pixels import THUMBNAIL_SIZE, Thumbnails
 from flora_assets.sources.base import format_of
-from flora_assets.sources.listing import reading
+from flora_assets.sources.listing import has_changed, reading
 from flora_assets.video.clock import micros
+from flora_assets.video.corrections import CorrectedReader
 from flora_assets.video.frame_plan import FramePlan, Jpegs
 from flora_assets.video.recording import Camera, FrameReader, Recording, Track
 from flora_assets.video.render import nearest_frames, render
@@ -25,8 +26,13 @@ DECODERS = pl.thread_pool_size()
 def _open(track: Track) -> Iterator[FrameReader]:
     source_format = format_of(track)
     source_format.require_extra()
-    with reading(track.uri), source_format.open_camera(track) as reader:
-        yield reader
+    try:
+        with reading(track.uri), source_format.open_camera(track) as reader:
+            yield CorrectedReader(reader, track.corrections) if track.corrections else reader
+    except EpisodeError as error:
+        if error.status == "unreadable" and has_changed(track):  # It may be half copied.
+            raise EpisodeError("source_changed", f"{error}; it changed during the run") from error
+        raise
 
 
 def read_recording(episode_id: str, task: str | None, tracks: Sequence[Track]) -> Recording:

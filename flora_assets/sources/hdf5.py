@@ -1,30 +1,30 @@
-"""HDF5 in ALOHA's layout (one episode per file) or robomimic's (many episodes per file)."""
+"""HDF5 files, with one episode or many in each."""
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
+from pathlib import PurePosixPath
 from typing import Any
-
-import numpy as np
 
 from flora_assets.errors import EpisodeError, unreadable
 from flora_assets.signals.columns import Column, Signals, is_signal
 from flora_assets.sources.base import SourceFormat
-from flora_assets.sources.episode import TASK_KEYS, SourceEpisode
+from flora_assets.sources.episode import SourceEpisode
+from flora_assets.sources.hdf5_layouts import camera_name, find_demos
 from flora_assets.sources.listing import SourceListing
-from flora_assets.storage import File, open_file
+from flora_assets.storage import File, open_file, read_text
 from flora_assets.video.recording import FrameReader, Track
+from flora_assets.video.roles import for_camera
 from flora_assets.video.stills import Still, Stills, steady_times
 from flora_assets.video.videofile import check_limits
 
 _SUFFIXES = (".hdf5", ".h5")
-_ALOHA_CAMERAS = "observations/images"
-_ALOHA_FPS, _ROBOMIMIC_FPS = 50, 20
 
 
 class Hdf5(SourceFormat):
-    """HDF5 files in ALOHA's or robomimic's layout."""
+    """HDF5 files in the layouts of ALOHA, robomimic, LIBERO, RoboMIND and RoboTwin, or as set."""
 
     name = "hdf5"
     reader = "hdf5"
@@ -34,10 +34,11 @@ class Hdf5(SourceFormat):
         return listing.has_suffix(*_SUFFIXES)
 
     def list_episodes(self, listing: SourceListing) -> Iterator[SourceEpisode]:
+        images = list(listing.source.images)
         for path, file in listing.with_suffix(*_SUFFIXES).items():
             key = path.with_suffix("")
             try:
-                demos = listing.inspect(file, "hdf5", _find_demos)
+                demos = listing.inspect(file, f"hdf5 at {images}", partial(_inspect, images))
             except EpisodeError as error:
                 yield SourceEpisode(str(key), error=str(error), damaged_uri=file.uri)
                 continue
@@ -48,8 +49,11 @@ class Hdf5(SourceFormat):
                     tracks,
                     demo["task"],
                     metadata=demo["facts"],
-                    signals=_signals_track(tracks, demo["name"]),
+                    signals=replace(
+                        tracks[0], camera="signals", selector=demo["group"], corrections=()
+                    ),
                 )
+                episode = _with_robotwin_task(listing, episode, path)
                 yield listing.with_task_from(episode, path.with_suffix(".txt"))
 
     def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
@@ -70,27 +74,24 @@ class Hdf5(SourceFormat):
         return found
 
 
-def _signals_track(cameras: Sequence[Track], demo: str) -> Track | None:
-    group = f"data/{demo}" if demo else "/"
-    return (
-        replace(cameras[0], camera="signals", selector=group, declared_s=None) if cameras else None
-    )
-
-
 def _tracks(listing: SourceListing, file: File, demo: dict[str, Any]) -> Iterator[Track]:
-    fps = listing.frame_rate(demo["fps"], _ROBOMIMIC_FPS if demo["name"] else _ALOHA_FPS)
-    bgr = demo["bgr"] if listing.source.bgr is None else listing.source.bgr
-    if bgr and listing.source.bgr is None:
-        listing.note("swapping red and blue, as ALOHA's recorder needs; bgr = false stops that")
-    for dataset, frames in demo["cameras"].items():
+    fps, source = listing.frame_rate(demo["fps"], demo["usual_fps"]), listing.source
+    if demo["bgr"] and source.bgr is None:
+        listing.note(f"swapping red and blue, as {demo['layout']} needs; bgr = false stops that")
+    if demo["is_upside_down"] and source.flip is None:
+        listing.note('the frames are stored bottom row first; flip = "none" keeps them so')
+    for path, frames in demo["cameras"].items():
+        camera = camera_name(path, list(demo["cameras"]))
+        bgr = for_camera(source.bgr, camera)
         yield Track(
-            dataset.rpartition("/")[2],
+            camera,
             file.uri,
             file.fingerprint,
             reader="hdf5",
-            selector=json.dumps([dataset, bgr]),
+            selector=json.dumps([path, demo["bgr"] if bgr is None else bgr]),
             declared_s=frames / fps,
             fps=fps,
+            corrections=("flip=vertical",) if demo["is_upside_down"] else (),
         )
 
 
@@ -109,65 +110,29 @@ def _open(uri: str) -> Iterator[Any]:
             yield root
 
 
-def _find_demos(uri: str) -> list[dict[str, Any]]:
+def _inspect(images: Sequence[str], uri: str) -> list[dict[str, Any]]:
     with _open(uri) as root:
-        if _ALOHA_CAMERAS in root:
-            # ALOHA's recorder passes RGB to OpenCV's JPEG encoder, which treats it as BGR.
-            demos = [_describe_demo("", root[_ALOHA_CAMERAS], [root], bgr="compress_len" in root)]
-        else:
-            data = root.get("data")
-            names = sorted(data if hasattr(data, "keys") else (), key=lambda n: (len(n), n))
-            demos = [
-                _describe_demo(name, data[name]["obs"], [root, data, data[name]], bgr=False)
-                for name in names
-                if f"{name}/obs" in data
-            ]
-    if not any(demo["cameras"] for demo in demos):
-        raise unreadable(uri, f"it has no colour frames under {_ALOHA_CAMERAS} or data/*/obs")
-    return demos
+        return find_demos(uri, root, images)
 
 
-def _describe_demo(name: str, cameras: Any, owners: list[Any], *, bgr: bool) -> dict[str, Any]:
-    """Describe one episode: its cameras, and the task and frame rate from its attributes."""
-    attributes = {key: _to_scalar(value) for owner in owners for key, value in owner.attrs.items()}
-    values = attributes | _json_attributes(attributes)
-    rates = (values.get(key) for key in ("fps", "frame_rate", "control_freq"))
-    return {
-        "name": name,
-        "cameras": {each.name: len(each) for each in cameras.values() if _is_camera(each)},
-        "task": next((values[key] for key in (*TASK_KEYS, "lang") if values.get(key)), None),
-        "fps": next((rate for rate in rates if isinstance(rate, int | float) and rate > 0), None),
-        "bgr": bgr,
-        "facts": {k: v for k, v in attributes.items() if v is not None and len(str(v)) <= 200},
-    }
+def _with_robotwin_task(
+    listing: SourceListing, episode: SourceEpisode, path: PurePosixPath
+) -> SourceEpisode:
+    """RoboTwin keeps each episode's instructions in a folder beside the one with its file."""
+    file = listing.files.get(str(path.parent.parent / "instructions" / f"{path.stem}.json"))
+    if episode.task or not file:
+        return episode
+    try:
+        return replace(episode, task=listing.inspect(file, "instructions", _first_instruction))
+    except EpisodeError as error:
+        return replace(episode, error=str(error), damaged_uri=file.uri)
 
 
-def _to_scalar(value: Any) -> object:
-    value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return value if isinstance(value, str | int | float) else None
-
-
-def _json_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Parse the JSON attributes in which robomimic, LIBERO and RoboCasa keep the rate and task."""
-    values: dict[str, Any] = {}
-    for key in ("env_args", "problem_info", "ep_meta"):
-        with suppress(KeyError, ValueError, TypeError):
-            values |= json.loads(attributes[key])
-            values |= values.get("env_kwargs", {})
-    return values
-
-
-def _is_camera(dataset: Any) -> bool:
-    shape = getattr(dataset, "shape", None)
-    if not shape:
-        return False
-    if len(shape) == 1:
-        return dataset.dtype.kind in "OS"
-    is_padded_jpeg = len(shape) == 2 and shape[1] > 256
-    is_color = len(shape) == 4 and 3 in (shape[1], shape[3])
-    return dataset.dtype == np.uint8 and (is_padded_jpeg or is_color)
+def _first_instruction(uri: str) -> str:
+    try:
+        return str(json.loads(read_text(uri))["seen"][0])
+    except (ValueError, LookupError, TypeError) as error:
+        raise unreadable(uri, 'it is not JSON with a list "seen" of instructions') from error
 
 
 @contextmanager

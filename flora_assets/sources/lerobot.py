@@ -1,19 +1,25 @@
 """LeRobot v2.0, v2.1 and v3.0, including GR00T's variant."""
 
 import json
+import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from flora_assets.errors import EpisodeError, SourceError, unreadable
 from flora_assets.signals.columns import Signals
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import SourceEpisode, clean_task
+from flora_assets.sources.lerobot_rows import DataFiles, EpisodeRows
 from flora_assets.sources.lerobot_signals import read_lerobot_signals
 from flora_assets.sources.listing import SourceListing
-from flora_assets.sources.parquet import open_images, open_parquet, task_indices
-from flora_assets.storage import File, read_text
+from flora_assets.sources.packed import Placement, VideoLength, Window, place_episodes
+from flora_assets.sources.parquet import open_images, open_parquet
+from flora_assets.storage import File, is_remote, read_text
+from flora_assets.text import count, ranges
+from flora_assets.video.frame_plan import evenly_spaced
 from flora_assets.video.recording import FrameReader, Track
 
 Row = dict[str, Any]
@@ -27,6 +33,8 @@ _INTERNAL_KEY_PREFIXES = (
     "videos/",
     "meta/",
 )
+_READABLE_STORAGE = ("parquet", "lerobot", "default")
+_SPOT_CHECKS, _MAX_NOTES = 4, 5
 
 
 class LeRobot(SourceFormat):
@@ -41,7 +49,7 @@ class LeRobot(SourceFormat):
 
     def list_episodes(self, listing: SourceListing) -> Iterator[SourceEpisode]:
         try:
-            yield from _LeRobotDataset.open(listing).episodes()
+            yield from _LeRobotDataset(listing).episodes()
         except EpisodeError as error:
             raise SourceError(str(error)) from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -56,46 +64,54 @@ class LeRobot(SourceFormat):
         return read_lerobot_signals(track)
 
 
-@dataclass(frozen=True)
 class _LeRobotDataset:
-    """The parsed metadata of a LeRobot dataset."""
+    """A dataset's metadata, checked against its data and video files."""
 
-    listing: SourceListing
-    info: Row
-    cameras: dict[str, str]
-    """The dtype of each color camera: `video` or `image`."""
-    tasks: dict[int, str | None]
-
-    @classmethod
-    def open(cls, listing: SourceListing) -> "_LeRobotDataset":
-        """Read the dataset's `info.json` and its tasks."""
-        info = json.loads(read_text(listing.files["meta/info.json"].uri))
-        if not str(info["codebase_version"]).startswith(("v2.", "v3.")):
-            raise SourceError(
-                f"{listing.source.path} is LeRobot {info['codebase_version']}; "
-                "Flora reads v2.0, v2.1 and v3.0."
-            )
-        cameras = {
+    def __init__(self, listing: SourceListing) -> None:
+        self.listing, self.info = listing, _read_json(listing, "meta/info.json")
+        _require_readable(listing, self.info)
+        self.is_packed = str(self.info["codebase_version"]).startswith("v3.")
+        self.cameras = {
             key: feature["dtype"]
-            for key, feature in info["features"].items()
+            for key, feature in self.info["features"].items()
             if feature.get("dtype") in ("video", "image") and not _is_depth(feature)
         }
-        if not cameras:
-            raise SourceError(f"{listing.source.path}/meta/info.json declares no colour camera.")
+        if not self.cameras:
+            raise SourceError(f"{listing.source.path}/meta/info.json declares no color camera.")
         file = listing.files.get("meta/tasks.parquet") or listing.files.get("meta/tasks.jsonl")
-        rows = _read_rows(file) if file else []
-        tasks = {row["task_index"]: row.get("task", row.get("__index_level_0__")) for row in rows}
-        return cls(listing, info, cameras, tasks)
-
-    @property
-    def is_packed(self) -> bool:
-        """Whether one file can hold several episodes, as in v3."""
-        return str(self.info["codebase_version"]).startswith("v3.")
+        self.tasks = {
+            int(row["task_index"]): row.get("task", row.get("__index_level_0__"))
+            for row in (_read_rows(file) if file else [])
+        }
+        self.data = DataFiles(listing, _read_json(listing, "meta/modality.json"), self.is_packed)
+        self.listed, self.list_errors = self._read_list()
 
     def episodes(self) -> Iterator[SourceEpisode]:
         """Yield every episode. Those listed in an unreadable metadata file carry an error."""
-        rows: dict[int, Row] = {}
-        errors = []
+        videos = (camera for camera, dtype in self.cameras.items() if dtype == "video")
+        placements = {camera: self._place(camera) for camera in videos}
+        notes = [note for placement in placements.values() for note in placement.notes]
+        more = (
+            [f"and {len(notes) - _MAX_NOTES:,} more notes like these"] if notes[_MAX_NOTES:] else []
+        )
+        for note in notes[:_MAX_NOTES] + more:
+            self.listing.note(note)
+        for index in self.listed:
+            yield self._episode(index, placements)
+        if self.list_errors:
+            # Infer from the total count which episodes the unreadable files listed.
+            total = int(self.info.get("total_episodes", 0))
+            if not (unlisted := [index for index in range(total) if index not in self.listed]):
+                raise SourceError(self.list_errors[0])
+            yield from (SourceEpisode(str(i), error="; ".join(self.list_errors)) for i in unlisted)
+        elif unlisted := sorted(self._episodes_in_files() - set(self.listed)):
+            self.listing.note(
+                f"leaving out {count(len(unlisted), 'unlisted episode')}, in the files but not in "
+                f"meta/episodes: {ranges(list(map(str, unlisted)))}"
+            )
+
+    def _read_list(self) -> tuple[dict[int, Row], list[str]]:
+        rows, errors = dict[int, Row](), []
         for path, file in self.listing.files.items():
             is_v3_list = path.startswith("meta/episodes/") and path.endswith(".parquet")
             if is_v3_list if self.is_packed else path == "meta/episodes.jsonl":
@@ -103,72 +119,162 @@ class _LeRobotDataset:
                     rows |= {int(row["episode_index"]): row for row in _read_rows(file)}
                 except EpisodeError as error:
                     errors.append(str(error))
-        for index in sorted(rows):
-            yield self._episode(index, rows[index])
-        if errors:
-            # Infer from the total count which episodes the unreadable files listed.
-            unlisted = [i for i in range(self.info.get("total_episodes", 0)) if i not in rows]
-            if not unlisted:
-                raise SourceError(errors[0])
-            yield from (SourceEpisode(str(index), error="; ".join(errors)) for index in unlisted)
+        return dict(sorted(rows.items())), errors
 
-    def _episode(self, index: int, row: Row) -> SourceEpisode:
-        tracks = {camera: self._track(index, row, camera) for camera in self.cameras}
-        task = error = None
+    def _episodes_in_files(self) -> set[int]:
+        if self.is_packed:
+            return set(self.data.everywhere)
+        names = (re.search(r"^(data|videos)/.*episode_(\d+)\.\w+$", p) for p in self.listing.files)
+        return {int(name[2]) for name in names if name}
+
+    def _episode(self, index: int, placements: dict[str, Placement]) -> SourceEpisode:
+        rows = error = None
         try:
-            task = self._task(index, row) if any(tracks.values()) else None
+            rows = self._rows(index)
         except EpisodeError as read_error:
             error = str(read_error)
+        tracks = {
+            camera: self._video_track(index, camera, placements[camera])
+            if camera in placements
+            else self._image_track(index, camera, rows)
+            for camera in self.cameras
+        }
+        doubt = next((p.doubts[index] for p in placements.values() if index in p.doubts), None)
+        has_video, root = any(tracks.values()), self.listing.source.path
+        data = rows.file if rows else self._file(self._path("data_path", index, "data"))
+        if has_video and not data:
+            self.listing.note("some episodes have no data file; taking their tasks from the list")
+        data = data or File(f"{root}/{self._path('data_path', index, 'data')}", "", None)
+        selector, fps = json.dumps([root, index]), self.info["fps"]
         return SourceEpisode(
             key=str(index),
             tracks=tuple(track for track in tracks.values() if track),
-            task=task,
+            task=self._task(index, rows) if has_video else None,
             embodiment=self.info.get("robot_type"),
             metadata={
                 key: value
-                for key, value in row.items()
+                for key, value in self.listed[index].items()
                 if not key.startswith(_INTERNAL_KEY_PREFIXES)
                 and not isinstance(value, list | dict | None)
             },
             absent_cameras=tuple(camera for camera, track in tracks.items() if not track),
-            error=error,
-            signals=self._signals(index, row),
+            error=doubt or (error if has_video else None),
+            is_in_doubt=bool(doubt),
+            expected_uri=f"{root}/{self._camera_path(index, next(iter(self.cameras)))}",
+            signals=Track(
+                "signals", data.uri, data.fingerprint, reader="parquet", selector=selector, fps=fps
+            ),
         )
 
-    def _signals(self, index: int, row: Row) -> Track:
-        root, file = self.listing.source.path, self._file("data_path", index, row, "data")
-        file = file or File(f"{root}/data/(the file of episode {index})", "", None)
-        selector, fps = json.dumps([root, index]), self.info["fps"]
-        return Track(
-            "signals", file.uri, file.fingerprint, reader="parquet", selector=selector, fps=fps
-        )
-
-    def _track(self, index: int, row: Row, camera: str) -> Track | None:
-        is_video = self.cameras[camera] == "video"
-        prefix = f"videos/{camera}" if is_video else "data"
-        file = self._file("video_path" if is_video else "data_path", index, row, prefix, camera)
-        if file is None:
+    def _rows(self, index: int) -> EpisodeRows | None:
+        if self._trusts_the_list:
             return None
-        declared = row["length"] / self.info["fps"] if row.get("length") else None
-        track = Track(camera, file.uri, file.fingerprint, declared_s=declared)
-        if not is_video:
-            return replace(track, reader="parquet", selector=str(index), fps=self.info["fps"])
-        start, end = row.get(f"{prefix}/from_timestamp"), row.get(f"{prefix}/to_timestamp")
-        if self.is_packed and start is None and row.get("dataset_from_index"):
-            start = row["dataset_from_index"] / self.info["fps"]
-        if self.is_packed and end is None and self.info.get("total_episodes") != 1 and declared:
-            end = (start or 0) + declared
-        return replace(track, start_s=start, end_s=end)
+        return self.data.rows(index, self._file(self._path("data_path", index, "data")))
 
-    def _file(self, template: str, index: int, row: Row, prefix: str, key: str = "") -> File | None:
-        chunk = index // (self.info.get("chunks_size") or 1000)
-        number = 0
+    @cached_property
+    def _trusts_the_list(self) -> bool:
+        """Opening each episode's data file on a remote v2 dataset would run into rate limits."""
+        if self.is_packed or not is_remote(self.listing.source.path) or not self.listed:
+            return False
+        for index in evenly_spaced(list(self.listed), _SPOT_CHECKS):
+            with suppress(EpisodeError):
+                rows = self.data.rows(index, self._file(self._path("data_path", index, "data")))
+                if self._task(index, rows) != self._task(index, None):
+                    return False
+        return True
+
+    def _task(self, index: int, rows: EpisodeRows | None) -> str | None:
+        """Return the task stored with the frames, which trainers read, else the list's."""
+        stored = (
+            self.tasks.get(t) if isinstance(t, int) else t for t in (rows.tasks if rows else ())
+        )
+        if not (tasks := [task for task in stored if task is not None]):
+            listed = self.listed[index].get("tasks") or []
+            tasks = [listed] if isinstance(listed, str) else listed[:1]
+        return "; ".join(filter(None, map(clean_task, tasks))) or None
+
+    def _place(self, camera: str) -> Placement:
+        """Check a camera's windows. In v2 each file is one window, which may hold too much."""
+        if self._trusts_the_list:
+            return Placement()
+        folder = f"/{camera}/"
+        pattern = r"file-\d+\.\w+$" if self.is_packed else r"episode_\d+\.\w+$"
+        stated = {self._camera_path(index, camera) for index in self.listed}
+        lengths = {}
+        for path, file in self.listing.files.items():
+            if path in stated or (self.is_packed and folder in path and re.search(pattern, path)):
+                header = self.listing.video_header(file)
+                if header and header.seconds and header.fps:
+                    lengths[path] = VideoLength(header.seconds, header.fps)
+        windows = [self._window(index, camera, lengths) for index in self.listed]
+        placement = place_episodes(list(filter(None, windows)), lengths, self.info["fps"])
+        if not self.is_packed:  # Reading the episode warns about a video that is too short.
+            placement.notes = [note for note in placement.notes if "using the frames" not in note]
+        return placement
+
+    def _window(self, index: int, camera: str, lengths: dict[str, VideoLength]) -> Window | None:
+        if not (path := self._camera_path(index, camera)):
+            return None
+        start_s, end_s = self._stated_times(index, camera)
+        video = lengths.get(path, VideoLength(0, self.info["fps"]))
+        start_s, end_s = start_s or 0, video.seconds if end_s is None else end_s
+        counts = [int(length)] if (length := self.listed[index].get("length")) else []
+        with suppress(EpisodeError):
+            counts = [rows.count, *counts] if (rows := self._rows(index)) else counts
+        # Where the rows and the stated length differ, one that fits the window is right.
+        fitting = [n for n in counts if abs((end_s - start_s) * video.fps - n) < 1.5]
+        return Window(index, path, start_s, end_s, next(iter(fitting + counts), None))
+
+    def _stated_times(self, index: int, camera: str) -> tuple[float | None, float | None]:
+        row, fps = self.listed[index], self.info["fps"]
+        start, end = (row.get(f"videos/{camera}/{edge}_timestamp") for edge in ("from", "to"))
+        if self.is_packed and start is None and row.get("dataset_from_index"):
+            start = row["dataset_from_index"] / fps
+        if (
+            self.is_packed
+            and end is None
+            and self.info.get("total_episodes") != 1
+            and row.get("length")
+        ):
+            end = (start or 0) + row["length"] / fps
+        return start, end
+
+    def _video_track(self, index: int, camera: str, placement: Placement) -> Track | None:
+        path, (start, end) = self._camera_path(index, camera), self._stated_times(index, camera)
+        declared = self._declared_s(index)
+        if window := placement.corrected.get(index):
+            path, start, end = window.path, window.start_s, window.end_s
+            declared = end - start
+        if not (file := self._file(path)):
+            return None
+        track = Track(camera, file.uri, file.fingerprint)
+        if not self._trusts_the_list:
+            track = self.listing.video_track(camera, file)
+        return replace(track, start_s=start, end_s=end, declared_s=declared)
+
+    def _image_track(self, index: int, camera: str, rows: EpisodeRows | None) -> Track | None:
+        if not (file := rows.file if rows else self._file(self._camera_path(index, camera))):
+            return None
+        track = Track(camera, file.uri, file.fingerprint, reader="parquet", selector=str(index))
+        return replace(track, declared_s=self._declared_s(index), fps=self.info["fps"])
+
+    def _declared_s(self, index: int) -> float | None:
+        length = self.listed[index].get("length")
+        return length / self.info["fps"] if length else None
+
+    def _camera_path(self, index: int, camera: str) -> str | None:
+        if self.cameras[camera] == "video":
+            return self._path("video_path", index, f"videos/{camera}", camera)
+        return self._path("data_path", index, "data")
+
+    def _path(self, template: str, index: int, prefix: str, key: str = "") -> str | None:
+        chunk, number = index // int(self.info.get("chunks_size") or 1000), 0
         if self.is_packed:
-            chunk = row.get(f"{prefix}/chunk_index", 0)
-            number = row.get(f"{prefix}/file_index", 0)
+            chunk = self.listed[index].get(f"{prefix}/chunk_index", 0)
+            number = self.listed[index].get(f"{prefix}/file_index", 0)
         if chunk is None or number is None:
             return None
-        path = self.info[template].format(
+        path: str = self.info[template].format(
             video_key=key,
             episode_index=index,
             episode_chunk=int(chunk),
@@ -176,22 +282,34 @@ class _LeRobotDataset:
             episode_file=int(number),
             file_index=int(number),
         )
-        return self.listing.files.get(path)
+        return path
 
-    def _task(self, index: int, row: Row) -> str | None:
-        """Return the task stored with the frames, which trainers read, else the episode row's."""
-        data = self._file("data_path", index, row, "data")
-        indices = self.listing.inspect(data, "tasks", task_indices) if data else {}
-        tasks = [self.tasks[i] for i in indices.get(str(index), []) if i in self.tasks]
-        if not tasks:
-            listed = row.get("tasks") or []
-            tasks = [listed] if isinstance(listed, str) else listed[:1]
-        return "; ".join(filter(None, map(clean_task, tasks))) or None
+    def _file(self, path: str | None) -> File | None:
+        return self.listing.files.get(path or "\0")
+
+
+def _require_readable(listing: SourceListing, info: Row) -> None:
+    root = listing.source.path
+    if not str(info["codebase_version"]).startswith(("v2.", "v3.")):
+        version = info["codebase_version"]
+        raise SourceError(f"{root} is LeRobot {version}; Flora reads v2.0, v2.1 and v3.0.")
+    storage = info.get("storage_format") or info.get("storage_backend") or "parquet"
+    if not listing.has_suffix(".mp4", ".mkv") and any(".lance" in path for path in listing.files):
+        storage = "lance"
+    if str(storage).lower() not in _READABLE_STORAGE:
+        raise SourceError(
+            f"{root} has LeRobot's storage format {storage}, which Flora cannot read. "
+            "Convert it to parquet and video files."
+        )
 
 
 def _is_depth(feature: Row) -> bool:
     info = (feature.get("info") or {}) | (feature.get("video_info") or {})
     return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
+
+
+def _read_json(listing: SourceListing, path: str) -> Row:
+    return dict(json.loads(read_text(listing.files[path].uri))) if path in listing.files else {}
 
 
 def _read_rows(file: File) -> list[Row]:

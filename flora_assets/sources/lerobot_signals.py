@@ -1,7 +1,7 @@
 """The state and action in a LeRobot dataset's parquet files."""
 
 import json
-from contextlib import suppress
+import time
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +10,7 @@ import polars as pl
 
 from flora_assets.signals.columns import Column, Signals, is_signal
 from flora_assets.sources.parquet import open_parquet
-from flora_assets.storage import read_text
+from flora_assets.storage import is_remote, read_text
 from flora_assets.video.recording import Track
 
 _DEFAULT_COLUMNS = {"state": "observation.state", "action": "action"}
@@ -19,7 +19,7 @@ _DEFAULT_COLUMNS = {"state": "observation.state", "action": "action"}
 def read_lerobot_signals(track: Track) -> Signals:
     """Read the rows of the episode that the track's selector names."""
     root, episode = json.loads(str(track.selector))
-    features = json.loads(read_text(f"{root}/meta/info.json"))["features"]
+    features = _metadata(f"{root}/meta/info.json")["features"]
     wanted = tuple(
         name
         for name, feature in features.items()
@@ -68,6 +68,19 @@ def _row_group(uri: str, fingerprint: str, group: int, columns: tuple[str, ...])
     return rows.with_columns(pl.Series(name, _numbers(rows[name]).ravel()) for name in indices)
 
 
+def _metadata(uri: str) -> dict[str, Any]:
+    """Read a JSON file, which may be absent. A remote one is read at most once a minute."""
+    return _json_at(uri, time.time() // 60 if is_remote(uri) else time.time_ns())
+
+
+@lru_cache(maxsize=8)
+def _json_at(uri: str, when: float) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(uri)))
+    except FileNotFoundError:
+        return {}
+
+
 def _numbers(values: pl.Series) -> Any:
     """Return a column of numbers or of lists as an array, with NaN for each null."""
     if not isinstance(values.dtype, pl.List | pl.Array):
@@ -90,10 +103,8 @@ def _channel_names(names: Any) -> list[str]:
 def _modality_slices(root: str) -> dict[str, dict[str, tuple[int, int]]]:
     """Return the parts of each column that GR00T's `modality.json` names."""
     slices: dict[str, dict[str, tuple[int, int]]] = {}
-    with suppress(FileNotFoundError):
-        modality = json.loads(read_text(f"{root}/meta/modality.json"))
-        for kind, default in _DEFAULT_COLUMNS.items():
-            for part, place in modality.get(kind, {}).items():
-                column = place.get("original_key") or default
-                slices.setdefault(column, {})[part] = place["start"], place["end"]
+    for kind, default in _DEFAULT_COLUMNS.items():
+        for part, place in _metadata(f"{root}/meta/modality.json").get(kind, {}).items():
+            column = place.get("original_key") or default
+            slices.setdefault(column, {})[part] = place["start"], place["end"]
     return slices

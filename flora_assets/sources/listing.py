@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from flora_assets.config.schema import Source
 from flora_assets.errors import EpisodeError, FloraError, SourceError, unreadable
 from flora_assets.sources.episode import SourceEpisode
-from flora_assets.storage import File, is_remote, read_text
+from flora_assets.storage import File, describe_files, is_remote, read_text
 from flora_assets.video.recording import Track
 
 Inspections = dict[tuple[str, str, str], tuple[str | None, str | None]]
@@ -34,11 +34,31 @@ def reading(uri: str) -> Iterator[None]:
     except FileNotFoundError as error:
         raise EpisodeError("missing", f"{uri} is gone") from error
     except Exception as error:
+        if isinstance(error, OSError) and str(error).startswith(uri):  # A Git LFS pointer.
+            raise EpisodeError("unreadable", str(error)) from error
         if is_remote(uri):
             raise SourceError(f"Cannot read {uri}: {error}") from error
         if isinstance(error, OSError):
             raise unreadable(uri, error.strerror or error) from error
         raise
+
+
+def has_changed(track: Track) -> bool:
+    """Return whether a track's file is no longer the one that was listed."""
+    now = describe_files([track.uri]).get(track.uri)
+    return bool(track.fingerprint) and not (now and track.fingerprint.startswith(now.fingerprint))
+
+
+class VideoHeader(NamedTuple):
+    """What a video file says about itself."""
+
+    container_s: float
+    """The length of its longest stream, which may be sound."""
+    seconds: float
+    fps: float
+    is_hdr: bool
+    stream: int
+    """Which of its video streams is read."""
 
 
 @dataclass
@@ -86,17 +106,27 @@ class SourceListing:
             raise EpisodeError("unreadable", str(error))
         return _parse_json(contents)
 
-    def video_track(self, camera: str, file: File) -> Track:
-        """Return the track for a whole video file, with the duration from its header."""
-        from flora_assets.video.videofile import (
-            declared_seconds,  # `flora sql` does not need FFmpeg.
-        )
+    def video_header(self, file: File) -> VideoHeader | None:
+        """Return what a video file's header says. None if it is unreadable: `episodes` says why."""
+        from flora_assets.video.container import read_header  # `flora sql` does not need FFmpeg.
 
         try:
-            seconds = self.inspect(file, "video", declared_seconds)
+            return VideoHeader(*self.inspect(file, "video header", read_header))
         except EpisodeError:
-            seconds = None  # The episodes asset reports the error later.
-        return Track(camera, file.uri, file.fingerprint, declared_s=seconds)
+            return None
+
+    def video_track(self, camera: str, file: File) -> Track:
+        """Return the track for a whole video file, with the duration from its header."""
+        track = Track(camera, file.uri, file.fingerprint)
+        if not (header := self.video_header(file)):
+            return track
+        return replace(
+            track,
+            declared_s=header.container_s,
+            # The reader finds the stream by itself. This makes labels of another stream stale.
+            selector=f"stream {header.stream}" if header.stream else None,
+            corrections=("hdr",) if header.is_hdr else (),
+        )
 
     def frame_rate(self, stated: float | None, usual: float) -> float:
         """Return the configured frame rate, else the one `stated` in the files, else `usual`."""

@@ -1,7 +1,8 @@
-"""LeRobot's data files: each episode's tasks, and cameras that are stored as images in them."""
+"""Opening LeRobot's data files, and the cameras that are stored as images in them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +13,6 @@ from flora_assets.storage import open_file
 from flora_assets.video.recording import Track
 from flora_assets.video.stills import Stills, steady_times
 
-_TASK_COLUMNS = ("annotation.human.action.task_description", "task_index")
-
 
 @contextmanager
 def open_parquet(uri: str) -> Iterator[pq.ParquetFile]:
@@ -23,19 +22,6 @@ def open_parquet(uri: str) -> Iterator[pq.ParquetFile]:
             yield pq.ParquetFile(file)
         except pa.ArrowInvalid as error:
             raise unreadable(uri, f"not a whole parquet file ({error})") from error
-
-
-def task_indices(uri: str) -> dict[int, list[int]]:
-    """Return each episode's distinct task indices, in order of appearance."""
-    indices: dict[int, list[int]] = {}
-    with open_parquet(uri) as parquet:
-        names = parquet.schema_arrow.names
-        column = next((name for name in _TASK_COLUMNS if name in names), None)
-        if column and "episode_index" in names:
-            pairs = zip(scalars(parquet, "episode_index"), scalars(parquet, column), strict=True)
-            for episode, task in dict.fromkeys(pairs):
-                indices.setdefault(episode, []).append(task)
-    return indices
 
 
 @contextmanager
@@ -70,8 +56,9 @@ def _cells(parquet: pq.ParquetFile, column: str, rows: set[int]) -> Iterator[obj
         yield from (cell.as_py() for row, cell in wanted if row in rows)
 
 
-def scalars(parquet: pq.ParquetFile, column: str) -> list[int]:
-    """Return a column's values, unwrapping any that are stored as one-element lists."""
+def scalars(parquet: pq.ParquetFile, column: str) -> list[Any]:
+    """Return a column of indices or texts. Some tools store every number as a double."""
     # A feature of shape [1] is stored either bare or as a list of one.
     values = parquet.read([column])[0].to_pylist()
-    return [value[0] if isinstance(value, list) else value for value in values]
+    bare = (next(iter(value), None) if isinstance(value, list) else value for value in values)
+    return [int(v) if isinstance(v, float) and v.is_integer() else v for v in bare]

@@ -19,6 +19,13 @@ from flora_assets.video.recording import FrameReader, Track
 from flora_assets.video.stills import Stills, steady_times
 
 _SHARD = re.compile(r"(?P<folder>.*/)?(?:[^/]*-)?(?P<split>\w+)\.tfrecord-(?P<shard>\d+)-of-\d+")
+# Datasets of Open X-Embodiment with red and blue swapped, and how those cameras' names end.
+_SWAPPED = {
+    "stanford_hydra": "",
+    "utaustin_mutex": "",
+    "berkeley_fanuc": "",
+    "berkeley_autolab_ur5": "hand_image",
+}
 _HEADER = struct.Struct("<Q4s")
 _DEFAULT_FPS = 5
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
@@ -41,7 +48,9 @@ class Rlds(SourceFormat):
             if (shard := _SHARD.fullmatch(name)) is None:
                 continue
             prefix = f"{shard['folder'] or ''}{shard['split']}-{shard['shard']}"
-            for number, record in enumerate(listing.inspect(file, "rlds", _scan_shard)):
+            # Lake format 1 cached these shards without their tasks.
+            cache_name = "rlds with codes" if "language_table" in name else "rlds"
+            for number, record in enumerate(listing.inspect(file, cache_name, _scan_shard)):
                 tracks = tuple(
                     Track(
                         camera,
@@ -51,6 +60,7 @@ class Rlds(SourceFormat):
                         selector=str(record["offset"]),
                         declared_s=frames / fps,
                         fps=fps,
+                        corrections=_known_corrections(listing, name, camera),
                     )
                     for camera, frames in record.get("cameras", {}).items()
                 )
@@ -78,6 +88,17 @@ class Rlds(SourceFormat):
             if name.startswith("steps/") and is_signal(name)
             if values and not isinstance(values[0], bytes) and len(values) % steps == 0
         }
+
+
+def _known_corrections(listing: SourceListing, shard: str, camera: str) -> tuple[str, ...]:
+    name = shard.rpartition("/")[2]
+    if not any(
+        name.startswith(dataset) and camera.endswith(end) for dataset, end in _SWAPPED.items()
+    ):
+        return ()
+    if listing.source.bgr is None:
+        listing.note(f"swapping red and blue in {camera}, as it needs; bgr = false stops that")
+    return ("bgr",)
 
 
 def _read_record(uri: str, file: IO[bytes]) -> dict[str, Any]:
@@ -121,11 +142,10 @@ def _describe_record(uri: str, features: dict[str, Any]) -> dict[str, Any]:
     if not cameras:
         return {"error": f"{uri}: the episode's steps hold no colour JPEG or PNG"}
     tasks = (
-        clean_task(_decode_bytes(value))
+        clean_task(text)
         for name, values in features.items()
         if name.rpartition("/")[2] in TASK_KEYS
-        for value in values
-        if isinstance(value, bytes)
+        for text in _texts(values, max(cameras.values()) if name in steps else 1)
     )
     metadata = {
         name.removeprefix("episode_metadata/"): _decode_bytes(values[0])
@@ -134,6 +154,17 @@ def _describe_record(uri: str, features: dict[str, Any]) -> dict[str, Any]:
     }
     short = {name: value for name, value in metadata.items() if len(str(value)) <= 1000}
     return {"cameras": cameras, "task": next(filter(None, tasks), None), "facts": short}
+
+
+def _texts(values: Any, steps: int) -> Iterator[object]:
+    """Yield each step's text. Language Table stores it as character codes, padded with zeros."""
+    if values and isinstance(values[0], int) and len(values) > steps:
+        width = len(values) // steps
+        codes = (
+            [c for c in values[n : n + width] if 0 < c < 256] for n in range(0, len(values), width)
+        )
+        values = map(bytes, codes)
+    return (_decode_bytes(value) for value in values if isinstance(value, bytes))
 
 
 def _is_camera(values: Any) -> bool:

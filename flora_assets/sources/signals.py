@@ -3,7 +3,7 @@
 from flora_assets.errors import EpisodeError
 from flora_assets.signals.columns import MAX_CHANNELS, Signals, on_clock
 from flora_assets.sources.base import format_of
-from flora_assets.sources.listing import reading
+from flora_assets.sources.listing import has_changed, reading
 from flora_assets.video.recording import Recording, Track
 
 
@@ -17,7 +17,9 @@ def read_signals(track: Track | None, main_camera: Track) -> Signals:
         with reading(track.uri):
             found = source_format.read_signals(track, main_camera)
     except EpisodeError as error:
-        raise EpisodeError("bad_signals", str(error)) from error
+        raise EpisodeError(
+            "source_changed" if has_changed(track) else "bad_signals", str(error)
+        ) from error
     except (ValueError, TypeError, LookupError) as error:
         message = f"{track.uri}: its state or action is not rows of numbers ({error})"
         raise EpisodeError("bad_signals", message) from error

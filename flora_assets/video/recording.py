@@ -32,15 +32,22 @@ class Track:
     """The duration according to the metadata, known before the frames are read."""
     fps: float | None = None
     """The frame rate, for frames that are stored without timestamps."""
+    corrections: tuple[str, ...] = ()
+    """What to do to each frame: `hdr`, `bgr`, `flip=vertical`, `flip=horizontal`, `rotate=90`."""
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> Self:
         """Read a track from the lake, whose column for the fingerprint is `stamp`."""
-        return cls(**{"fingerprint" if key == "stamp" else key: row[key] for key in row})
+        fields = {"fingerprint" if key == "stamp" else key: row[key] for key in row}
+        reader, *corrections = fields["reader"].split("+")
+        fields.update(reader=reader, corrections=tuple(corrections))
+        return cls(**fields)
 
     def to_row(self) -> dict[str, Any]:
-        """Return the track as the lake stores it."""
-        return {"stamp" if key == "fingerprint" else key: v for key, v in vars(self).items()}
+        """Return the track as the lake stores it, with the corrections after the reader."""
+        row = {"stamp" if key == "fingerprint" else key: v for key, v in vars(self).items()}
+        row["reader"] = "+".join([self.reader, *row.pop("corrections")])
+        return row
 
 
 class FrameReader(Protocol):

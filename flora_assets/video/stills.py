@@ -37,10 +37,12 @@ class Stills:
         read: Callable[[Sequence[int]], Iterable[Still]],
         *,
         bgr: bool = False,
+        content: bytes | None = None,
     ) -> None:
         """Check the track against the size limits, and hash its frames.
 
         `times` are ascending, in microseconds. `read` returns the images at ascending indices.
+        `content` is a hash of the frames, for a caller that has one already.
         """
         if not times:
             raise unreadable(uri, "it has no frames")
@@ -49,10 +51,10 @@ class Stills:
         self.clock = Clock.from_ticks(times, Fraction(1, SECOND), SECOND // 10)
         check_limits(uri, 0, 0, self.clock.duration / SECOND)
         next(self.frames([0]))  # Reject oversized frames before hashing all of them.
-        content = hashlib.sha256(self.clock.times.astype("<i8").tobytes() + bytes([bgr]))
-        for still in read(range(len(times))):
-            content.update(still if isinstance(still, bytes) else still.tobytes())
-        self.content = content.hexdigest()[:32]
+        hashed = hashlib.sha256(self.clock.times.astype("<i8").tobytes() + bytes([bgr]))
+        for still in [content] if content else read(range(len(times))):
+            hashed.update(still if isinstance(still, bytes) else still.tobytes())
+        self.content = hashed.hexdigest()[:32]
 
     def frames(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
         """Yield the frames at these indices, which must be in ascending order."""

@@ -3,10 +3,10 @@
 import hashlib
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from itertools import chain
-from typing import IO, TypeAlias
+from typing import TypeAlias
 
 import av
 from av.container import InputContainer
@@ -14,14 +14,12 @@ from av.video.stream import VideoStream
 
 from flora_assets.errors import EpisodeError, unreadable
 from flora_assets.limits import MAX_EPISODE_HOURS, MAX_SIDE_PIXELS
-from flora_assets.storage import open_file
 from flora_assets.video.clock import Clock
+from flora_assets.video.container import open_container
 from flora_assets.video.recording import Track
 
 Packet: TypeAlias = "av.Packet[VideoStream]"
 
-# Playlist formats would make FFmpeg open whatever files or URLs a "video" names.
-_OPTIONS = {"fflags": "+genpts", "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf"}
 # Up to this size, a track's packets stay in memory after indexing, so they are read only once.
 _MAX_CACHED_BYTES = 2**24
 
@@ -37,30 +35,11 @@ def check_limits(uri: str, width: int, height: int, seconds: float) -> None:
 
 
 @contextmanager
-def _open_container(uri: str, file: IO[bytes]) -> Iterator[InputContainer]:
-    if not file.read(1):
-        raise unreadable(uri, "the file is empty")
-    file.seek(0)
-    try:
-        with av.open(file, "r", options=_OPTIONS, metadata_errors="replace") as container:
-            if not container.streams.video or not container.streams.video[0].codec_context:
-                raise unreadable(uri, "it has no video that can be decoded")
-            yield container
-    except av.FFmpegError as error:
-        raise unreadable(uri, f"not a whole video file ({error.strerror})") from error
-
-
-def declared_seconds(uri: str) -> float:
-    """Return the duration that the video file's header states."""
-    with open_file(uri) as file, _open_container(uri, file) as container:
-        return (container.duration or 0) / av.time_base
-
-
-@contextmanager
 def open_video(track: Track) -> Iterator["VideoFile"]:
     """Open a track that is stored in a video file."""
-    with open_file(track.uri) as file, _open_container(track.uri, file) as container:
-        yield VideoFile(track, container)
+    with open_container(track.uri) as (container, stream):
+        is_reordered_avi = container.format.name == "avi" and stream.codec_context.has_b_frames
+        yield (ReorderedAvi if is_reordered_avi else VideoFile)(track, container, stream)
 
 
 class VideoFile:
@@ -68,10 +47,10 @@ class VideoFile:
 
     started_at = 0
 
-    def __init__(self, track: Track, container: InputContainer) -> None:
+    def __init__(self, track: Track, container: InputContainer, stream: VideoStream) -> None:
         self._uri = track.uri
         self._container = container
-        self._stream = stream = container.streams.video[0]
+        self._stream = stream
         self._origin = stream.start_time or 0
         self._tick = tick = stream.time_base or Fraction(1, av.time_base)
         self._period = max(1, round(1 / (stream.guessed_rate or 30) / tick))
@@ -83,8 +62,12 @@ class VideoFile:
         check_limits(track.uri, stream.width, stream.height, seconds)
 
         self._cached_packets: list[tuple[int, Packet]] = []
+        self._first_keyframe: int | None = None
+        self._begins_with_keyframe = True
+        self._undecodable_before = float("-inf")
         hashes = self._index_packets(track)
         self._pts = sorted(hashes)
+        self._drop_frames_before_first_keyframe()
         self.clock = Clock.from_ticks(self._pts, tick, self._period)
         check_limits(track.uri, stream.width, stream.height, self.clock.duration / 1e6)
         content = hashlib.sha256(self.clock.times.astype("<i8").tobytes())
@@ -102,11 +85,14 @@ class VideoFile:
         for pts, packet in self._packets_from(int(start + self._period / 2)):
             if (pts if packet.dts is None else packet.dts) >= end:
                 break
+            if self._first_keyframe is None:
+                self._begins_with_keyframe &= packet.is_keyframe
+                self._first_keyframe = pts if packet.is_keyframe else None
             self._cached_packets.append((pts, packet))
             if (size := size + packet.size) > _MAX_CACHED_BYTES:
                 self._cached_packets.clear()
             if start <= pts < end and not packet.is_discard:
-                if packet.is_corrupt:
+                if packet.is_corrupt and self._first_keyframe is not None:
                     raise unreadable(self._uri, "the video is cut off or damaged")
                 hashes[pts] = hashlib.sha256(packet).digest()[:16]
             latest = max(latest, pts + (packet.duration or self._period))
@@ -117,20 +103,37 @@ class VideoFile:
             raise unreadable(self._uri, f"it has no frames from {track.start_s or 0:g} s on")
         return hashes
 
+    def _drop_frames_before_first_keyframe(self) -> None:
+        """A file that was cut without encoding may begin with frames whose references are gone."""
+        if self._first_keyframe is None or self._pts[0] >= self._first_keyframe:
+            return
+        if self._begins_with_keyframe:
+            with suppress(EpisodeError):
+                list(self.frames([0]))
+                return
+        self._undecodable_before = self._first_keyframe
+        self._pts = [pts for pts in self._pts if pts >= self._first_keyframe]
+
     def _is_truncated(self, latest: int) -> bool:
+        slack_s = 0.25 + 2 * self._period * self._tick
         if self._stream.duration:
-            stated = self._stream.duration * self._tick
-        elif len(self._container.streams) == 1 and self._container.duration:
-            stated = Fraction(self._container.duration, av.time_base) - self._origin * self._tick
-        else:
-            return False
-        return stated - (latest - self._origin + 2 * self._period) * self._tick > 0.25
+            return (self._stream.duration + self._origin - latest) * self._tick > slack_s
+        stated_s, reached_s = (self._container.duration or 0) / av.time_base, latest * self._tick
+        if stated_s - reached_s > slack_s and len(self._container.streams) > 1:
+            # Only the whole file states a length, and its sound may outlast its video.
+            self._container.seek(latest, stream=self._stream)
+            packets = (packet for packet in self._container.demux() if packet.pts is not None)
+            ends = (((p.pts or 0) + (p.duration or 0)) * p.time_base for p in packets)
+            reached_s = max(ends, default=reached_s)
+        return stated_s - reached_s > slack_s
 
     def _packets_from(self, pts: int) -> Iterator[tuple[int, Packet]]:
         """Return packets in decoding order, starting at a keyframe at or before `pts`."""
         target, step = pts, self._period
         while True:
-            self._container.seek(target, stream=self._stream)
+            # AVI refuses to seek to before its start.
+            is_avi = self._container.format.name == "avi"
+            self._container.seek(max(target, 0) if is_avi else target, stream=self._stream)
             packets = self._demux()
             first = next(packets, None)
             at_start = target < self._origin - 2 / self._tick
@@ -174,6 +177,8 @@ class VideoFile:
         needs_flush = False
         for pts, packet in self._cached_packets or self._packets_from(wanted[0]):
             # In an open GOP, a later packet may be shown before this keyframe and need `buffered`.
+            if pts < self._undecodable_before:
+                continue
             if packet.is_keyframe and buffered and order[0] >= pts:
                 if needs_flush:
                     yield from decoder.decode(None)
@@ -193,3 +198,23 @@ class VideoFile:
             while order[0] not in remaining:
                 order.popleft()
         yield from decoder.decode(None)
+
+
+class ReorderedAvi(VideoFile):
+    """An AVI file with B-frames. It stores no times, so frames are counted from its start."""
+
+    def _demux(self) -> Iterator[tuple[int, Packet]]:
+        packets = (packet for packet in self._container.demux(self._stream) if packet.size)
+        return ((packet.dts or 0, packet) for packet in packets)
+
+    def _decode(self, wanted: list[int]) -> Iterator[av.VideoFrame]:
+        decoder, remaining = self._stream.codec_context, set(wanted)
+        decoder.flush_buffers()
+        packets = (packet for _, packet in self._packets_from(self._origin))
+        frames = (frame for packet in chain(packets, [None]) for frame in decoder.decode(packet))
+        for pts, frame in zip(self._pts, frames, strict=False):
+            if pts in remaining:
+                frame.pts = pts
+                yield frame
+            if pts >= wanted[-1]:
+                return

@@ -1,7 +1,6 @@
 """What to tell the user about a plan: how its sources were read, and what it leaves out."""
 
 from collections.abc import Iterable
-from itertools import groupby
 
 from flora_assets.config.schema import Model
 from flora_assets.inference.profile import load_profile
@@ -10,9 +9,7 @@ from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.plan import LabelPlan
 from flora_assets.registry import LABELS
-from flora_assets.text import count
-
-_MAX_RANGES = 20
+from flora_assets.text import count, ranges
 
 
 def unmeasured_notes(lake: Lake, models: Iterable[Model]) -> list[str]:
@@ -36,7 +33,9 @@ def _dataset_notes(plan: LabelPlan) -> list[str]:
     if plan.dataset.robot:
         notes.append(plan.dataset.robot.note)
     if missing := plan.changes.missing:
-        notes.append(f"{count(len(missing), 'episode')} missing (no video yet): {_ranges(missing)}")
+        notes.append(f"{count(len(missing), 'episode')} missing (no video yet): {ranges(missing)}")
+        if expected := plan.changes.episodes[f"{plan.dataset.name}/{missing[0]}"].expected_uri:
+            notes.append(f"for {missing[0]}, Flora looked for {expected}")
     listed, pilot = plan.changes.episodes, plan.changes.only
     if pilot is not None:
         notes.append(
@@ -66,11 +65,3 @@ def _changes_nothing(trial: LabelPlan) -> bool:
         step in specs and specs[step].identity() == trial.dataset.specs[step].identity()
         for step in trial.steps
     )
-
-
-def _ranges(keys: list[str]) -> str:
-    """Shorten a list of keys to text such as "0, 3, 5-99"."""
-    runs = groupby(enumerate(keys), lambda k: int(k[1]) - k[0] if k[1].isdecimal() else k[1])
-    spans = [[key for _, key in run] for _, run in runs]
-    parts = [f"{span[0]}-{span[-1]}" if span[1:] else span[0] for span in spans]
-    return ", ".join(parts[:_MAX_RANGES]) + (", ..." if parts[_MAX_RANGES:] else "")

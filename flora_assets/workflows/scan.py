@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from flora_assets.config.schema import Settings, Source
 from flora_assets.labels.catalog import label_specs
+from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
 from flora_assets.pipeline.plan import LabelOptions
 from flora_assets.progress import Progress
 from flora_assets.workflows.label import label
+from flora_assets.workflows.pictures import write_picture
 
 _TOTALS = """
     SELECT dataset, count(*) AS episodes, coalesce(sum(duration_s), 0) / 3600 AS hours,
@@ -43,6 +46,8 @@ class ScanResult:
     """How the sources were read, and which grippers were taken."""
     source_errors: list[str]
     seconds: float
+    pictures: list[Path]
+    """If a folder was given: a picture of each dataset as a model will get it."""
 
     @property
     def ok(self) -> bool:
@@ -57,6 +62,7 @@ def scan(
     options: LabelOptions,
     progress: Progress,
     top: int,
+    pictures: Path | None = None,
 ) -> ScanResult:
     """Run the scan's labels, and segments too if those are cut from the grips."""
     free = () if label_specs(settings)["segments"].role else ("segments",)
@@ -66,6 +72,11 @@ def scan(
     views = connect(location)
     views.execute(_SCAN_HOLDS)
     names = {"datasets": [row["dataset"] for row in result.datasets] or [""]}
+    drawn = [
+        write_picture(Lake(location), row["dataset"], pictures)
+        for row in result.datasets
+        if pictures
+    ]
     return ScanResult(
         datasets=views.sql(_TOTALS, params=names).pl().to_dicts(),
         worst=views.sql(_WORST, params=names | {"top": top}).pl().to_dicts(),
@@ -73,4 +84,5 @@ def scan(
         notes=result.notes,
         source_errors=result.source_errors,
         seconds=result.seconds,
+        pictures=list(filter(None, drawn)),
     )

@@ -38,6 +38,8 @@ def print_scan(result: ScanResult, *, as_json: bool = False) -> None:
             ],
         )
         show("")
+    for path in result.pictures:
+        show(f"Wrote {path}")
     if any(row["held"] for row in result.datasets):
         show("No model is asked about a held episode until `flora accept EPISODE` releases it.")
     show(
