@@ -74,7 +74,7 @@ def test_an_installed_package_reaches_sql_clips_the_graph_and_the_reference(
     subprocess.run([sys.executable, "-m", "pip", *install, "./package"], check=True)
     env = os.environ | {"PYTHONPATH": f"{Path('site').absolute()}{os.pathsep}{ROOT}"}
     Path("data").mkdir()
-    np.save("data/take.npy", np.full((30, 64, 64, 3), 102, np.uint8))
+    np.save("data/take.npy", np.random.default_rng(0).integers(0, 204, (30, 64, 64, 3), np.uint8))
     Path("flora.toml").write_text('[models]\napi = "gateway"\nname = "m"\n[person]\nframes = 4')
     server.looks = False
     arguments = "label", "data", "--server", server.url, "--only", "person,brightness"
@@ -92,7 +92,7 @@ def test_an_installed_package_reaches_sql_clips_the_graph_and_the_reference(
     assert seen["people"] == [["data/take", True, "m"]]
     assert seen["clips"] == [["data", True, 0.4]]
     assert (seen["parents"]["people"], seen["parents"]["brightness"]) == (
-        ["episodes"],
+        ["episodes", "motion"],
         ["segments"],
     )
     assert {"people", "brightness"} < set(seen["parents"]["clips"])
@@ -149,7 +149,8 @@ def test_a_label_never_stands_on_failed_or_outdated_inputs(server, register):
 def test_a_label_that_reads_a_later_role_gets_an_op_of_its_own(register):
     register(type("Late", (Person,), {"role": "segmenter", "reads": ("captions",)}))
     ops = {node.name for node in definitions().resolve_job_def("label_batch").nodes}
-    assert ops == {"episodes", "windows", "segmenter", "captioner", "rewarder", "label_person"}
+    roles = {"segmenter", "captioner", "rewarder"}
+    assert ops == {"episodes", "scan", "windows", *roles, "label_person"}
 
 
 @pytest.mark.parametrize(

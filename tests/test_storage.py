@@ -6,13 +6,14 @@ import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
 
 from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import MODEL_CALLS
+from tests.sources.test_containers import write_rlds
 from tests.support.painted import write_episode, write_lerobot_v3
 from tests.support.processes import finish, start
 
@@ -115,3 +116,41 @@ def test_a_dataset_on_the_hub(server, query, tmp_path):
     assert query(
         "SELECT episode_id, duration_s FROM episodes JOIN captions USING (episode_id) ORDER BY 1"
     ) == [("cups/0", 2), ("cups/1", 3)]
+
+
+class Bucket(Hub):
+    """Google Cloud Storage's routes for one public bucket, served from ./data."""
+
+    def do_GET(self):
+        url = urlsplit(self.path)
+        name, query = unquote(url.path.partition("/o/")[2]), dict(parse_qsl(url.query))
+        if query.get("alt") == "media":
+            first, _, last = self.headers.get("Range", "bytes=0-")[6:].partition("-")
+            return self.reply(Path(name).read_bytes()[int(first) : int(last or 2**30) + 1])
+        if name:
+            return (
+                self.reply(self.entry(Path(name))) if Path(name).is_file() else self.send_error(404)
+            )
+        files = (path for path in Path("data").rglob("*") if path.is_file())
+        listed = [self.entry(p) for p in files if str(p).startswith(query.get("prefix", ""))]
+        return self.reply({"kind": "storage#objects", "items": listed})
+
+    def entry(self, path):
+        version = {"generation": "1", "updated": "2026-01-01T00:00:00.000Z"}
+        return {"name": str(path), "bucket": "oxe", "size": str(path.stat().st_size)} | version
+
+
+@pytest.mark.slow
+def test_a_dataset_in_google_cloud_storage(server, query):
+    write_rlds()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Bucket) as bucket:
+        threading.Thread(target=bucket.serve_forever, daemon=True).start()
+        env = os.environ | {
+            "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{bucket.server_port}",
+            "FSSPEC_GS_TOKEN": "anon",
+            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+        }
+        arguments = ["--only", "outcome", "--no-postprocess", "--server", server.url]
+        finish(start("label", "gs://oxe/data", *arguments, env=env))
+        bucket.shutdown()
+    assert query("SELECT count(*) FROM outcome_rewards WHERE score = 5") == [(2,)]

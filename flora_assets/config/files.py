@@ -78,4 +78,6 @@ def _keys_at(schema: Any, location: tuple[int | str, ...]) -> list[str]:
     for part in location:
         is_item = isinstance(part, int)
         schema = get_args(schema)[0] if is_item else schema.model_fields[part].annotation
+        if type(None) in get_args(schema):
+            schema = get_args(schema)[0]
     return list(schema.model_fields)

@@ -32,8 +32,17 @@ class Gripper(Section):
         """Its column and channels, such as `action[6]`."""
         return f"{self.column}[{','.join(map(str, self.channels))}]"
 
+    @property
+    def direction(self) -> Literal["low", "high"] | None:
+        """Which end is closed, if `closed` or the two levels say so."""
+        if self.open_at is None or self.closed_at is None:
+            return self.closed
+        return "low" if self.closed_at < self.open_at else "high"
+
     @model_validator(mode="after")
     def _has_a_range(self) -> Self:
         if self.open_at is not None and self.open_at == self.closed_at:
             raise ValueError("open_at and closed_at must differ")
+        if self.closed not in (None, self.direction):
+            raise ValueError(f"open_at and closed_at say that closed is {self.direction}")
         return self

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from flora_assets.errors import EpisodeError
+from flora_assets.errors import EpisodeError, UsageError
 from flora_assets.identity import digest
 from flora_assets.ingest.changes import SourceChanges
 from flora_assets.ingest.sample import spread_sample
@@ -52,7 +52,10 @@ def current_robot(changes: SourceChanges, known: Robot | None) -> Robot | None:
     if readable:
         first = episodes[sample[0]]
         fps = (first.signals and first.signals.fps) or _RESAMPLED_HZ
-        robot = find_robot(readable, fps, first.embodiment or "", source.grippers)
+        try:
+            robot = find_robot(readable, fps, first.embodiment or "", source.grippers)
+        except UsageError as error:
+            raise UsageError(f"{source.name}: {error}") from error
     # Otherwise each new episode would move every grip a little, and captions would be paid again.
     if known and is_about_the_same(known, robot):
         kept = ("grippers", "moving_channels") if len(known.sample) >= size else ("grippers",)

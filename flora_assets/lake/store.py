@@ -38,6 +38,9 @@ _PROPERTIES = {
     # A pinned version needs its log, however old.
     "delta.enableExpiredLogCleanup": "false",
 }
+_MAX_SNAPSHOTS = 100
+_SNAPSHOTS: dict[Path, tuple[tuple[str, int], DeltaTable | None]] = {}
+"""By the folder of its log: each table as it was last read, and its last commit then."""
 # Writers of different batches lose commits at the default of 15.
 _COMMIT_RETRIES = 200
 _retry_conflicts = retry(
@@ -77,18 +80,20 @@ class Lake:
         """Open the lake, creating it and any missing tables."""
         lake = cls(location)
         with lake.storage_errors():
-            for table in [table for table in all_tables() if lake.delta(table) is None]:
+            for table in [table for table in all_tables() if lake._snapshot(table) is None]:
                 lake._create_table(table)
         return lake
 
     def exists(self) -> bool:
         """Return whether there is a lake at this location."""
-        return self.delta(DATASETS) is not None
+        return self._snapshot(DATASETS) is not None
 
     def versions(self) -> dict[str, int]:
         """Return each existing table's Delta version, by name."""
         return {
-            table.name: delta.version() for table in all_tables() if (delta := self.delta(table))
+            table.name: delta.version()
+            for table in all_tables()
+            if (delta := self._snapshot(table))
         }
 
     def at(self, versions: Mapping[str, int]) -> Self:
@@ -147,7 +152,7 @@ class Lake:
 
     def scan(self, table: Table) -> pl.LazyFrame:
         """Return a lazy scan of a table. A missing table is empty, and a missing column is null."""
-        return self._scan(table, self.delta(table))
+        return self._scan(table, self._snapshot(table))
 
     def read(self, table: Table, *predicates: pl.Expr, **equal_to: str) -> pl.DataFrame:
         """Return the rows of a table that match these predicates and column values."""
@@ -206,6 +211,22 @@ class Lake:
 
         with self.storage_errors():
             return attempt()
+
+    def _snapshot(self, table: Table) -> DeltaTable | None:
+        """Like `delta`, for reading only. A local table is loaded again only after a commit."""
+        if is_remote(self.uri) or self._versions is not None:
+            return self.delta(table)
+        log = Path(self.uri, self._folder(table), "_delta_log")
+        try:
+            last = max(name for name in os.listdir(log) if name.endswith(".json"))  # noqa: PTH208
+            commit = last, (log / last).stat().st_mtime_ns
+        except (OSError, ValueError):
+            return self.delta(table)
+        if (known := _SNAPSHOTS.get(log)) is None or known[0] != commit:
+            if len(_SNAPSHOTS) >= _MAX_SNAPSHOTS:
+                _SNAPSHOTS.clear()
+            known = _SNAPSHOTS[log] = commit, self.delta(table)
+        return known[1]
 
     def _scan(self, table: Table, delta: DeltaTable | None) -> pl.LazyFrame:
         if delta is None:

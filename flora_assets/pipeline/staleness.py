@@ -84,7 +84,8 @@ def keep_as_labeled(dataset: Dataset, wanted: Specs, relabel: Collection[str]) -
 def stale_steps(dataset: Dataset, wanted: Specs) -> dict[str, str]:
     """Return the steps that `flora label` would relabel, each with the reason."""
     stale: dict[str, str] = {}
-    for step in (s for s in wanted if s in dataset.steps and not LABELS[label_of(s)].is_scan):
+    labeled = (step for step in wanted if step in dataset.steps and label_of(step) in LABELS)
+    for step in (step for step in labeled if not LABELS[label_of(step)].is_scan):
         inputs = dict.fromkeys(map(label_of, input_steps(step, stale)))
         reasons = _differences(dataset.specs[step], wanted[step])
         if reasons := reasons + [f"its {label} are stale" for label in inputs]:

@@ -5,7 +5,7 @@ from functools import partial
 import polars as pl
 
 from flora_assets.config.checks import CheckSettings
-from flora_assets.labels.batch_labels import BatchLabels
+from flora_assets.labels.batch_labels import NOT_FAILED, BatchLabels
 from flora_assets.labels.checks import Check, Suite, between, mean_at_most, unique
 from flora_assets.registry import LABELS
 
@@ -35,7 +35,9 @@ def _cameras(labels: BatchLabels, limits: CheckSettings, *, is_main: bool) -> Su
     cameras = pl.col("cameras").list.head(1) if is_main else pl.col("cameras").list.slice(1)
     episodes, max_frozen = labels.episodes, limits.max_frozen_share
     if "motion" in labels.tables:
-        episodes = labels.stored_rows("motion").drop_nulls("cameras")
+        episodes = episodes.select("episode_id").join(labels.tables["motion"], "episode_id", "left")
+        # An episode that the scan could not decode has a failed row, which says so.
+        episodes = episodes.filter(pl.col("cameras").is_not_null() | NOT_FAILED)
     elif episodes["cameras"].list.first().struct.field("black_share").is_null().all():
         return "the batch has not been scanned"
     else:  # Lake format 1 measured cameras, but could not tell a still scene from a frozen one.

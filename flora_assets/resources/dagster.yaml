@@ -13,3 +13,7 @@ compute_logs:
 concurrency:
   runs:
     max_concurrent_runs: 2
+
+event_log_storage:
+  module: flora_assets.resources.event_log
+  class: EventLog

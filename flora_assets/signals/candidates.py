@@ -47,7 +47,7 @@ def by_name(signals: Signals) -> list[list[Candidate]]:
                 is_part = words(own) & (_FINGER_WORDS | {"knuckle"}) or not _is_gripper(own)
                 is_jaw = not words(own) & _GRIPPER_WORDS - {"knuckle"} and _is_jaw(own)
                 hand = side_of(name) or (_arm_side(own) if is_jaw else side_of(own))
-                groups[hand, "" if is_part else own].append(index)
+                groups[hand, _arm_number(own) if is_part else own].append(index)
         seen: dict[str | None, int] = defaultdict(int)
         for (hand, _), channels in groups.items():
             label = " ".join([name, *(column.names[i] for i in channels if column.names)])
@@ -117,6 +117,12 @@ def _arm_side(name: str) -> str | None:
     """In `robotiq_85_left_knuckle_joint`, left is a finger. An arm's side begins the name."""
     first = re.match(r"(left|right)[_/.](?!(inner|outer|finger|knuckle))", name.lower())
     return first[1] if first else None
+
+
+def _arm_number(name: str) -> str:
+    """Return the digits that tell arms apart, as in `panda_2_finger_joint1`."""
+    arm = re.match(r"(.*?)(finger|knuckle)", name.lower())
+    return re.sub(r"\D", "", arm[1]) if arm and _is_jaw(name) else ""
 
 
 def _may_be_gripper(signals: Signals, candidate: Candidate) -> bool:

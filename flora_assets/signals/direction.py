@@ -15,11 +15,14 @@ _CLOSED_WHEN_HIGH = {"closed", "close", "closedness", "closure", "knuckle"}
 _CLOSED_WHEN_LOW = {"open", "opening", "openness", "width", "gap", "aperture", "distance"}
 _ROBOTS_CLOSED_WHEN_LOW = r"so.?10[01]|koch|kiwi|aloha|viper|widow|inspire"
 _MOST = 0.7
+_SOON_S, _SOON_SHARE = 2.5, 0.2
 
 
 def direction_by_name(label: str) -> Direction | None:
     """Return which end is closed, if the channel's name says so."""
     found = words(label)
+    if "finger" in found and re.search("panda|fr3", label):
+        return "low"  # Franka's finger joints are distances from the middle.
     if bool(found & _CLOSED_WHEN_HIGH) == bool(found & _CLOSED_WHEN_LOW):
         return None
     return "high" if found & _CLOSED_WHEN_HIGH else "low"
@@ -56,15 +59,17 @@ def direction_by_start(levels: Sequence[Floats], fps: float) -> Direction | None
             # A hand that rests half open spreads, closes around the object, and spreads again.
             if len(turns) >= 4 and abs(turns[1] - turns[2]) > 0.5:
                 votes.append(turns[2] > turns[1])
-        elif not _may_rest_closed(np.abs(level - turns[0]) > np.abs(turns - turns[0]).max() / 2):
+        elif not _may_start_closed(np.abs(level - turns[0]) > np.ptp(turns) / 2, fps):
             votes.append(turns[0] < 0.5)
     moving = sum(len(turning_points(steadied(level, fps))) > 1 for level in levels)
     return _majority(votes, moving)
 
 
-def _may_rest_closed(is_away: np.ndarray) -> bool:
-    """Two moves with a long wait between may be two grips, or the openings around one."""
+def _may_start_closed(is_away: np.ndarray, fps: float) -> bool:
     moves = runs(is_away)
+    if moves and moves[0][0] < min(_SOON_S * fps, _SOON_SHARE * len(is_away)):
+        return True  # It moves before the arm can have reached anything.
+    # Two moves with a long wait between may be two grips, or the openings around one.
     if not moves or len(moves) % 2 or is_away[-1]:
         return False
     pairs = zip(moves[::2], moves[1::2], strict=True)

@@ -80,16 +80,19 @@ def closed_spans(closed: Floats, rest: float) -> list[tuple[int, int]]:
     are its rest.
     """
     points, spans = turning_points(closed), list[tuple[int, int]]()
-    rests_open = rest < _RESTING_OPEN
+    rests_open, was_stopped = rest < _RESTING_OPEN, False
     for before, (peak, after) in zip([None, *points], pairwise([*points, None]), strict=False):
         neighbor = after if before is None else before
         if peak is None or neighbor is None or closed[peak] < max(closed[neighbor], _SMALLEST_MOVE):
             continue
         if before is None and not (rests_open and closed[peak] > _STILL_CLOSED):
             continue
-        is_like_rest = abs(closed[-1] - rest) < _SMALLEST_MOVE
+        is_like_rest = closed[peak] > rest - _SMALLEST_MOVE
         if after is None and not rests_open and (spans or is_like_rest):
             continue
+        if is_like_rest and was_stopped and rest > _STILL_CLOSED:
+            was_stopped = False
+            continue  # It rests again after a grip in which an object stopped it.
         start, end = 0, len(closed)
         if before is not None:
             below = closed[before:peak] <= (closed[before] + closed[peak]) / 2
@@ -98,6 +101,7 @@ def closed_spans(closed: Floats, rest: float) -> list[tuple[int, int]]:
             end = peak + int(np.argmax(closed[peak:] <= (closed[after] + closed[peak]) / 2))
         if spans and before is not None and rests_open and closed[before] > _STILL_CLOSED:
             start = spans.pop()[0]  # It only loosened.
+        was_stopped = not is_like_rest
         spans.append((start, end))
     return spans
 

@@ -1,5 +1,6 @@
 """Finding a dataset's grippers from a sample of its episodes."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,9 +14,11 @@ from flora_assets.signals import direction
 from flora_assets.signals.candidates import Candidate, by_name, by_robot_type, by_shape
 from flora_assets.signals.columns import Floats, Signals, is_action
 from flora_assets.signals.direction import Direction
+from flora_assets.signals.grips import closed_spans, closure
 
 _SETTING = 'Set grippers = [{column = "...", channels = [0], closed = "low"}] under [[sources]].'
-_USUALLY = 0.8
+_ALOHA_COLUMN = "observations/qpos"
+_USUALLY, _RESTS_CLOSED = 0.8, 0.65
 _IDLE_SHARE = 0.15
 """A hand that moves less than this share of the other's range does nothing."""
 
@@ -77,6 +80,8 @@ def find_robot(
     usual = Counter(layouts).most_common(1)[0][0]
     episodes = [each for each, layout in zip(episodes, layouts, strict=True) if layout == usual]
     moving = _moving_channels(episodes)
+    if not robot_type and (_ALOHA_COLUMN, 14) in usual:
+        robot_type = "aloha"
     if given is not None:
         groups = [_traces([_given_candidate(episodes[0], each)], episodes) for each in given]
         found_by = "as set"
@@ -115,11 +120,38 @@ def _find(
         trace.is_position(fps) or trace.amplitude < 1e-3 for group in named for trace in group
     )
     if named and not is_misnamed:
-        return "by name", named
+        return "by name", [_with_command(group, episodes, fps) for group in _one_per_gripper(named)]
     if typed := by_robot_type(episodes[0], robot_type):
         return "by the robot's type", [_traces(group, episodes) for group in typed]
     shaped = [_traces(group, episodes) for group in by_shape(episodes, fps)]
     return ("by how they move", shaped) if shaped else ("by name", named)
+
+
+def _one_per_gripper(groups: list[list[_Trace]]) -> list[list[_Trace]]:
+    """Two neighboring channels that move as one are a gripper's two fingers, not two hands."""
+    if len(groups) != 2 or not all(group[0].amplitude for group in groups):
+        return groups
+    one, other = (group[0].candidate for group in groups)
+    are_neighbors = one.column == other.column and one.channels[-1] + 1 == other.channels[0]
+    is_arm_named = re.search(r"(^| )(left|right)", one.label.lower())
+    if not are_neighbors or is_arm_named or abs(_correlation(groups[0][0], groups[1][0])) < 0.999:
+        return groups
+    return [[replace(each, candidate=replace(each.candidate, hand=None)) for each in groups[0]]]
+
+
+def _with_command(group: list[_Trace], episodes: Sequence[Signals], fps: float) -> list[_Trace]:
+    """Add the unnamed channel of the action that a named measurement follows, if there is one."""
+    measured = group[0]
+    if is_action(measured.candidate.column) or not measured.amplitude:
+        return group
+    shaped = [c for each in by_shape(episodes, fps) for c in each if is_action(c.column)]
+    commands = _traces([replace(c, hand=measured.candidate.hand) for c in shaped], episodes)
+    followed = [each for each in commands if each.amplitude and _follows(measured, each)]
+    return [*followed, *group] if len(followed) == 1 else group
+
+
+def _follows(measured: _Trace, command: _Trace) -> bool:
+    return abs(_correlation(command, measured)) > 0.4
 
 
 def _traces(candidates: Sequence[Candidate], episodes: Sequence[Signals]) -> list[_Trace]:
@@ -141,7 +173,8 @@ def _moving_together(columns: list[Floats], channels: tuple[int, ...]) -> tuple[
     if len(moving) < 2:
         return tuple(channels[i] for i in moving) or channels
     is_alike = np.corrcoef(values[:, moving].T) > 0.6
-    lead = is_alike.sum(axis=1).argmax()
+    is_positive = columns[0][:, list(channels)].mean(axis=0)[moving] > 0
+    lead = (is_alike.sum(axis=1) + is_positive / 2).argmax()
     return tuple(channels[i] for i in moving[is_alike[lead]])
 
 
@@ -156,15 +189,26 @@ def _complete(
         if not live or (not setting and _is_dwarfed(group[0], groups)):
             idle.append(group)
             continue
+        # A command that the measurement does not follow is a pulse, and not a position.
+        measured = next((t for t in live if not is_action(t.candidate.column)), live[0])
+        live = [trace for trace in live if _follows(measured, trace)]
         chosen, reason = live[0], "as set"
-        if not (closed := setting and setting.closed):
+        if not (closed := setting and setting.direction):
             closed, reason = _direction(live, fps, robot_type)
         if closed is None:
             return [], [f"it is unclear which way {_gripper(chosen, 'low').name} closes"]
-        grippers.append(gripper := _gripper(chosen, closed, setting))
+        gripper = _gripper(chosen, closed, setting)
+        if (gripper.rest or 0) > _RESTS_CLOSED and not setting:
+            # Only the measurement, which an object stops short, tells a grip from rest.
+            other = _gripper(measured, _carried_over(closed, chosen, measured))
+            if _episodes_with_grips(measured, other, fps) >= _episodes_with_grips(
+                chosen, gripper, fps
+            ):
+                chosen, gripper = measured, other
+        grippers.append(gripper)
         taken.append(chosen.candidate)
-        rests = ", rests closed" if (gripper.rest or 0) > 0.65 else ""
-        notes.append(f"{_title(gripper)} is closed when {closed} ({reason}){rests}")
+        rests = ", rests closed" if (gripper.rest or 0) > _RESTS_CLOSED else ""
+        notes.append(f"{_title(gripper)} is closed when {gripper.closed} ({reason}){rests}")
     for group in idle:
         own = group[0].candidate
         gripper = Gripper(column=own.column, channels=own.every_channel, hand=own.hand)
@@ -177,6 +221,11 @@ def _complete(
                 break
         notes.append(f"{_title(gripper)} does not move in the sample")
     return grippers, notes
+
+
+def _episodes_with_grips(trace: _Trace, gripper: Gripper, fps: float) -> int:
+    closures = (closure(values, gripper, fps) for values in trace.series)
+    return sum(bool(closed_spans(each, gripper.rest or 0)) for each in closures)
 
 
 def _is_dwarfed(trace: _Trace, groups: list[list[_Trace]]) -> bool:
@@ -194,9 +243,13 @@ def _direction(live: list[_Trace], fps: float, robot_type: str) -> tuple[Directi
         (live[0], direction.direction_by_start(live[0].levels, fps), "it starts open"),
     ]
     for trace, closed, reason in evidence:
-        if closed and abs(correlation := _correlation(live[0], trace)) > 0.3:
-            return ("high" if (closed == "high") == (correlation > 0) else "low"), reason
+        if closed and _follows(trace, live[0]):
+            return _carried_over(closed, trace, live[0]), reason
     return None, ""
+
+
+def _carried_over(closed: Direction, known: _Trace, other: _Trace) -> Direction:
+    return "high" if (closed == "high") == (_correlation(known, other) > 0) else "low"
 
 
 def _correlation(one: _Trace, other: _Trace) -> float:
@@ -225,6 +278,10 @@ def _given_candidate(signals: Signals, gripper: Gripper) -> Candidate:
     if column is None or max(gripper.channels) >= column.width:
         known = ", ".join(f"{name} (0 to {each.width - 1})" for name, each in signals.items())
         raise UsageError(f"sources.grippers: there is no {gripper.name}, only {known}.")
+    if column.width > 2 and "channels" not in gripper.model_fields_set:
+        raise UsageError(
+            f"sources.grippers: {gripper.column} has {column.width} channels: say which."
+        )
     return Candidate(gripper.column, gripper.channels, gripper.hand)
 
 

@@ -160,10 +160,8 @@ def _texts(values: Any, steps: int) -> Iterator[object]:
     """Yield each step's text. Language Table stores it as character codes, padded with zeros."""
     if values and isinstance(values[0], int) and len(values) > steps:
         width = len(values) // steps
-        codes = (
-            [c for c in values[n : n + width] if 0 < c < 256] for n in range(0, len(values), width)
-        )
-        values = map(bytes, codes)
+        rows = [values[n : n + width] for n in range(0, len(values), width)]
+        values = [bytes(code for code in row if 0 < code < 256) for row in rows]
     return (_decode_bytes(value) for value in values if isinstance(value, bytes))
 
 

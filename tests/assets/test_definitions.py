@@ -14,13 +14,15 @@ from tests.support.painted import write_episode
 PARENTS = {
     "episodes": set(),
     "windows": {"episodes"},
-    "segments": {"episodes"},
-    "captions": {"segments"},
+    "grips": {"episodes"},
+    "motion": {"episodes"},
+    "segments": {"episodes", "motion"},
+    "captions": {"segments", "motion"},
     "skills": {"captions"},
     "clips": {"skills", "outcome_rewards", "dense_rewards", "rubric_rewards", "reviews"},
-    "outcome_rewards": {"episodes"},
-    "dense_rewards": {"episodes"},
-    "rubric_rewards": {"episodes"},
+    "outcome_rewards": {"episodes", "motion"},
+    "dense_rewards": {"episodes", "motion"},
+    "rubric_rewards": {"episodes", "motion"},
 }
 
 

@@ -1,8 +1,10 @@
 import pytest
 
 from flora_assets.config.load import load_settings
+from flora_assets.errors import UsageError
 from flora_assets.labels.captions import Captions
 from flora_assets.labels.catalog import label_specs, make_label
+from flora_assets.labels.prompt import render_prompt
 from tests.support.builders import recording
 
 
@@ -16,7 +18,7 @@ def requests(rubric):
             if step == "captions"
             else make_label(spec)
             for step, spec in specs.items()
-            if spec.is_runnable
+            if spec.is_runnable and spec.role
         ]
         return [question.request for label in labels for question in label.questions(episode)]
 
@@ -56,3 +58,17 @@ def test_tiny_keeps_to_its_frame_budget(requests):
     for request in requests(recording(30, roles=("main", "left_wrist", "right_wrist")), "tiny"):
         assert sum(len(clip.times) for clip in request.frame_plans) <= 8
         assert all(clip.canvas.width * clip.canvas.height <= 65_536 for clip in request.frame_plans)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
+        "{% macro f(n) %}{{ n and f(n - 1) ~ f(n - 1) }}{% endmacro %}{{ f(40) }}",
+        "{{ 'a' * 10 ** 10 }}",
+        "{{ 9 ** (9 ** 9) }}",
+    ],
+)
+def test_a_runaway_template_is_refused(template):
+    with pytest.raises(UsageError, match=r"over the limit|too large"):
+        render_prompt("outcome", template)

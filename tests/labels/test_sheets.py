@@ -17,7 +17,7 @@ from tests.support.truth import Truth, f1
 
 OPENAI_FIELDS = {
     *("model", "messages", "max_completion_tokens", "temperature", "seed", "n"),
-    *("response_format", "logprobs", "top_logprobs"),
+    *("response_format", "logprobs", "top_logprobs", "reasoning_effort"),
 }
 TRUTH = Truth(50, [(1, 5), (3, 9.5), (10, 35), (22, 26), (40, 50)])
 

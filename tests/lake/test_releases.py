@@ -9,6 +9,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import flora_assets
@@ -102,6 +103,8 @@ def assert_same_rows(expected):
     for view, rows in expected.items():
         now = views.sql(f"FROM {view}").pl()
         now = now.select(now.columns[: len(rows[0])]) if rows else now
+        if "step" in now.columns:  # The scan is new.
+            now = now.filter(~pl.col("step").is_in(["grips", "motion"]))
         assert sorted(map(repr, now.to_dicts())) == sorted(map(repr, rows)), view
 
 

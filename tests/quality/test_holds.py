@@ -138,9 +138,9 @@ def test_drift_fails_on_tables_that_are_empty_or_all_null(label):
     label(write_episode("data", 0, 3), postprocess=True)
     lake = Lake("flora-lake")
     batch, keys = Batch.load(lake, "data-00001"), ["episode_id", "batch_id", "label_version"]
-    for name, table in ((name, kind.table) for name, kind in LABELS.items()):
+    for name, table in ((name, kind.table) for name, kind in LABELS.items() if kind.drift):
         rows = lake.read(table)
-        for spoilt in ([], rows.select(keys).to_dicts()) if name != "rubric" else ():
+        for spoilt in ([], rows.select(keys).to_dicts()):
             lake.replace(table, table.frame(spoilt), batch.batch_id)
             statuses = {(r["asset"], r["check_name"]): r["status"] for r in check_batch(batch)}
             assert statuses[table.name, "drift"] == "failed"

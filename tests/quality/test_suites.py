@@ -17,7 +17,9 @@ from tests.support.builders import spec
 IDS = [f"data/{number}" for number in range(4)]
 SUITES = {(check.asset, check.name): check for check in all_checks() if check.name != "drift"}
 CAMERA = {"black_share": 0.0, "frozen_share": 0.0}
+MOTION = {"measured_from": "signals", "active_start_s": 0.0, "grips": 1}
 RUBRIC = Rubric(name="r", steps=[{"action": "Do", "grading": [{"label": "Done", "points": 1}]}])
+NEED_SIGNALS = ("arm_moves", "signals", "hands_against_grips", "success_against_grips")
 FAILED = {"status": "parse_failed"}
 
 
@@ -37,9 +39,11 @@ def runs(*rows):
 
 
 SOUND = {
-    "episodes": [{"duration_s": 20.0, "cameras": [CAMERA, CAMERA]}],
+    "episodes": [{"duration_s": 20.0}],
+    "grips": [{"start_s": 2, "end_s": 6, "hand": "left", "open_start": False, "open_end": False}],
+    "motion": [MOTION | {"cameras": [CAMERA, CAMERA]}],
     "segments": actions(5, 2),
-    "captions": captions("Lift the cup.", "把杯子放在托盘上"),
+    "captions": captions("Lift the cup with your left hand.", "把杯子放在托盘上", "Move it."),
     "outcome": [{"score": 5}],
     "dense": runs((0, 5, 1), (5, 20, 3)),
     "rubric": [{"rubric": "r", "step_scores": [1.0], "total": 1.0}],
@@ -56,13 +60,13 @@ def batch(broken=1, **changed):
             for row in (changed.get(name, SOUND[name]) if index < broken else SOUND[name])
         ]
 
-    episodes = EPISODES.frame(rows("episodes")).with_columns(task=pl.lit("Tidy."))
+    episodes = EPISODES.frame(rows("episodes")).with_columns(task=pl.lit("Pick up the cup."))
     tables = {name: label.table.frame(rows(name)) for name, label in LABELS.items()}
     return BatchLabels(episodes, tables, [spec("rubric").with_variant(RUBRIC.to_variant())])
 
 
 def cameras(main=(), other=()):
-    return [{"duration_s": 20.0, "cameras": [CAMERA | dict(main), CAMERA | dict(other)]}]
+    return [MOTION | {"cameras": [CAMERA | dict(main), CAMERA | dict(other)]}]
 
 
 def test_a_sound_batch_passes():
@@ -78,6 +82,8 @@ def test_a_sound_batch_passes():
         ("episodes", "main_camera", cameras({"black_share": 0.3}), "black"),
         ("episodes", "main_camera", cameras({"frozen_share": 0.6}), "frozen"),
         ("episodes", "other_cameras", cameras(other={"frozen_share": 1.0}), "frozen"),
+        ("motion", "arm_moves", [MOTION | {"active_start_s": None}], "never moves"),
+        ("motion", "signals", [MOTION | {"nan_share": 0.1}], "values are missing"),
         ("segments", "invariants", actions(5, 5), "outside"),
         ("segments", "invariants", actions(1, 2) * 2, "twice"),
         ("segments", "over_segmentation", actions(21, 0.9), "60 actions a minute"),
@@ -98,7 +104,7 @@ def test_a_sound_batch_passes():
     ],
 )
 def test_an_episodes_fault_blames_that_episode(asset, name, changed, fault):
-    labels = batch(**{asset.removesuffix("_rewards"): changed})
+    labels = batch(**{"motion" if "camera" in name else asset.removesuffix("_rewards"): changed})
     finding = run_suite(SUITES[asset, name], labels, CheckSettings())
     assert (finding.status, finding.episode_ids) == ("failed", IDS[:1])
     assert fault in finding.message
@@ -150,12 +156,13 @@ def nulled(frame):
 @pytest.mark.parametrize("check", SUITES.values(), ids=lambda check: f"{check.asset} {check.name}")
 def test_no_suite_passes_on_an_empty_or_all_null_table(check, spoil):
     sound = batch()
-    if check.reads:
-        spoilt = {check.reads[0]: spoil(sound.tables[check.reads[0]])}
+    if reads := check.reads or (["motion"] if "camera" in check.name else []):
+        spoilt = {reads[0]: spoil(sound.tables[reads[0]])}
         labels = replace(sound, tables=sound.tables | spoilt)
     else:  # The batch's members remain, with nothing read about them.
         read = spoil(sound.episodes.drop("task"))
         members = sound.episodes.select("episode_id", "task")
         labels = replace(sound, episodes=members.join(read, "episode_id", "left"))
     assert nothing_to_check(check, labels) is None
-    assert run_suite(check, labels, CheckSettings()).status == "failed"
+    expected = "not_applicable" if check.name in NEED_SIGNALS else "failed"
+    assert run_suite(check, labels, CheckSettings()).status == expected

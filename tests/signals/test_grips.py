@@ -54,6 +54,13 @@ ROBOTS = {
         )
     },
     "wrong names": lambda n: {"state": column(arm(6, n), GRIP, names=["gripper", *JOINTS])},
+    "two fingers that are named left and right": lambda n: {
+        "state": column(arm(6, n), GRIP, GRIP, names=[*JOINTS, "gripper_left", "gripper_right"])
+    },
+    "an unnamed command, and fingers that start half open": lambda n: {
+        "actions": column(arm(6, n), 2 * GRIP - 1),
+        "obs/robot0_gripper_qpos": column(curve((0, 0.02), (0.3, 0.04), (3, 0.02), (7, 0.04))),
+    },
     "flutters": lambda n: {
         "gripper": column(curve((0, 0), (1, 1), (1.3, 0), (3, 1), (5, 0.2), (5.3, 1), (7, 0)))
     },
@@ -77,6 +84,42 @@ def test_two_arms_get_their_hands():
         return {"observations/qpos": column(arm(6, seed), 1 - GRIP, arm(6, seed + 9), right)}
 
     assert grips(make)[0] == [("left", 3, 7), ("right", 6, 10)]
+
+
+def test_numbered_arms_are_two_grippers():
+    fingers = 0.04 - 0.02 * GRIP, curve((0, 0.04), (5, 0.01), (9, 0.04))
+    names = ["panda_1_finger_joint1", "panda_2_finger_joint1"]
+    found, _ = grips(lambda n: {"/joint_states": column(*fingers, names=names)})
+    assert found == [(None, 3, 7), (None, 5, 9)]
+
+
+def test_a_pulse_is_not_taken_for_the_position():
+    closed = curve((0, 0), (6, 1))
+    signals = {
+        "action/gripper_closedness_action": column(curve((0, 0), (5, 1), (6, 0))),
+        "observation/gripper_closed": column(closed),
+    }
+    assert grips(lambda n: signals)[0] == [(None, 6, 10)]
+
+
+@pytest.mark.parametrize(
+    ("moves", "expected"),
+    [
+        ([(1, 40), (4, 15)], [(4, 10)]),
+        ([(1, 40), (2, 15), (3, 40), (4, 0), (5, 40), (6, 15), (8, 40), (9, 0)], [(2, 3), (6, 8)]),
+    ],
+    ids=["ends holding", "rests between two grips"],
+)
+def test_a_gripper_that_rests_closed_is_read_from_its_measurement(moves, expected):
+    measured = curve((0, 0), *moves)
+    commanded = curve((0, 0), *[(time, value if value == 40 else 0) for time, value in moves])
+    signals = {"action.gripper": column(commanded), "observation.gripper": column(measured)}
+    assert [found[1:] for found in grips(lambda n: signals, "so101")[0]] == expected
+
+
+def test_a_move_at_the_very_start_does_not_say_which_end_is_open():
+    found, note = grips(lambda n: {"gripper": column(curve((0, 0), (1, 1), (4, 0), (8, 1)))})
+    assert (found, "unclear which way" in note) == ([], True)
 
 
 def test_objects_of_any_width_count():

@@ -149,7 +149,7 @@ def test_they_are_labeled_and_a_rerun_opens_none(label, query, monkeypatch):
         ("rlds/val-00000/1", 6, "op-7", None),
         ("ros/run", 3, None, 2026),
     ]
-    for module in ("hdf5", "ros", "rlds"):
+    for module in ("hdf5", "ros_messages", "rlds"):
         monkeypatch.delattr(f"flora_assets.sources.{module}.open_file")
     assert label("aloha", "ros", "rlds", "--only", "outcome") == {}
 

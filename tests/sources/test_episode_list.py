@@ -82,3 +82,28 @@ def test_a_folder_is_read_by_the_list_in_it():
 def test_an_unclear_list_names_the_cause(text, message):
     with pytest.raises(SourceError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("written", "days"),
+    [
+        (["2026-12-25 9:30", "2026/12/25 09:30", "12/25/2026 9:30"], [25, 25, 25]),
+        (["25.12.2026 09:30", "03.04.2026 09:30"], [25, 3]),
+        (["03/04/2026 9:30", "yesterday"], [None, None]),
+    ],
+)
+def test_recorded_at_is_read_as_people_write_it_or_a_note_says_why_not(written, days):
+    write_video("a.mp4", 0, 2)
+    rows = [f"{number},a.mp4,{time}" for number, time in enumerate(written)]
+    Path("list.csv").write_text("\n".join(["id,video,recorded_at", *rows]))
+    episodes, notes = discover("list.csv")
+    assert [e.recorded_at and e.recorded_at.day for e in episodes.values()] == days
+    assert ("the day or the month may come first" in " ".join(notes)) == (None in days)
+
+
+def test_an_over_long_task_fails_its_own_row_by_line():
+    write_video("a.mp4", 0, 2)
+    Path("list.csv").write_text(f"id,video,task\n1,a.mp4,{'word ' * 40_000}\n2,a.mp4,Wave.\n")
+    episodes, _ = discover("list.csv")
+    assert "line 2: its task is over the limit" in episodes["1"].error
+    assert episodes["2"].error is None

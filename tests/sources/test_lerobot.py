@@ -146,7 +146,7 @@ def test_what_else_an_episodes_row_says_is_kept(label, query):
         ("{", "not valid LeRobot metadata"),
         ("[]", "not valid LeRobot metadata"),
         (json.dumps({"codebase_version": "v1.6"}), "is LeRobot v1.6"),
-        (json.dumps({"codebase_version": "v2.1", "features": {}}), "no colour camera"),
+        (json.dumps({"codebase_version": "v2.1", "features": {}}), "no color camera"),
     ],
 )
 def test_bad_metadata_is_a_message(server, flora, info, message):

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from flora_assets.config.recipe import Recipe
 from flora_assets.config.rubric import read_rubrics
 from flora_assets.errors import UsageError
 from tests.support.painted import write_episode, write_frames, write_video
@@ -27,3 +28,8 @@ def test_a_rubric_past_the_limit_is_refused():
     Path("r.toml").write_text('name = "r"\n' + step * 100)
     with pytest.raises(UsageError, match=r"steps: .* at most 64"):
         read_rubrics(("r.toml",))
+
+
+def test_a_recipe_with_too_many_targets_is_refused():
+    with pytest.raises(ValueError, match="at most 10000"):
+        Recipe(name="r", targets={f"cell {number}": 0 for number in range(10_001)})

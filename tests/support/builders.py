@@ -1,6 +1,9 @@
 """Labelers and recordings without files, for the method's pure steps."""
 
+import io
 from fractions import Fraction
+
+from PIL import Image
 
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Source
@@ -63,3 +66,10 @@ def jpegs_at(recording, seconds, camera=0):
 
 def marks_at(recording, seconds, camera=0):
     return [read_mark(jpeg) for jpeg in jpegs_at(recording, seconds, camera)]
+
+
+def color_at(recording, camera=0):
+    """The color in the middle of a camera's first frame, as a model gets it."""
+    (jpeg,) = jpegs_at(recording, [0], camera)
+    picture = Image.open(io.BytesIO(jpeg))
+    return picture.getpixel((picture.width // 2, picture.height // 2))

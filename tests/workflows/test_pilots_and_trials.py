@@ -70,6 +70,7 @@ def test_a_pilot_on_labeled_episodes_changes_only_its_own(data, label, query):
 
 def test_episodes_of_a_packed_file_can_be_named(footage, label, server, query):
     server.looks = False
+    Path("flora.toml").write_text("[checks]\nlabel_held = true")  # Its arm never moves.
     flags = "--only", "outcome", "--episodes", "1"
     assert label(footage / "v30-so101-sim-packed", *flags) == {"outcome": 1}
     assert query("SELECT episode_id FROM episodes") == [("v30-so101-sim-packed/1",)]
