@@ -138,7 +138,7 @@ def test_drift_fails_on_tables_that_are_empty_or_all_null(label):
     label(write_episode("data", 0, 3), postprocess=True)
     lake = Lake("flora-lake")
     batch, keys = Batch.load(lake, "data-00001"), ["episode_id", "batch_id", "label_version"]
-    for name, table in ((name, kind.table) for name, kind in LABELS.items() if kind.drift):
+    for table in (kind.table for kind in LABELS.values() if kind.drift):
         rows = lake.read(table)
         for spoilt in ([], rows.select(keys).to_dicts()):
             lake.replace(table, table.frame(spoilt), batch.batch_id)

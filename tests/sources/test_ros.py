@@ -96,7 +96,7 @@ WRITERS = {
     "h264 in CompressedImage": lambda p: write_ros2(
         "CompressedImage",
         IMAGE_MESSAGE,
-        [{"format": "h264", "data": x} for x in packets("libx264")],,
+        [{"format": "h264", "data": x} for x in packets("libx264")],
     ),
     "Foxglove's h265": lambda p: write_protobuf(
         CompressedVideo(format="h265", data=packet) for packet in packets("libx265")
