@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
@@ -474,7 +475,8 @@ class Flora:
         """Choose and weight clips by each recipe, and publish them as a manifest.
 
         Args:
-            recipes: Files, or pretraining, success-only or recovery. By default, flora.toml's.
+            recipes: Files, or pretraining, success-only, successes or recovery. By default,
+                flora.toml's.
             as_of: Read the lake as this manifest, `name@version`, read it.
             dry_run: Publish nothing.
         """
@@ -509,24 +511,46 @@ class Flora:
         dataset: str | None = None,
         repo_id: str | None = None,
         link: bool = False,
+        layout: str = "v3",
+        trim_idle: bool = False,
+        discount: float = 0.95,
     ) -> ExportResult:
         """Write labels or a manifest in a trainer's format.
 
         Args:
-            format: lerobot, groot, episodes, parquet, jsonl or webvtt.
+            format: trainset, lerobot, groot, episodes, parquet, jsonl or webvtt.
             out: A new folder; for parquet and jsonl, a new file.
             manifest: `name` or `name@version`. By default, all clips that passed their checks.
             dataset: Export only this dataset.
             repo_id: What LeRobot's trainer will call the dataset. By default, `local/<out>`.
             link: Link to the videos, and do not copy them.
+            layout: For trainset: v3, or v2 for GR00T and openpi.
+            trim_idle: For trainset: cut off the time before the robot first moves, and after.
+            discount: For trainset: what a reward is worth one second earlier.
         """
         from flora_assets.export.formats import WRITERS, export
         from flora_assets.export.job import gather
-        from flora_assets.workflows.arguments import one_of
+        from flora_assets.export.trainset.layouts import LAYOUTS
+        from flora_assets.workflows.arguments import one_of, require_range
 
-        with self._working():
+        with self._working() as progress:
+            require_range("--discount", discount, 0, 1)
             format, out = one_of("FORMAT", format, WRITERS), Path(out)
-            job = gather(self.lake, manifest, dataset, repo_id or f"local/{out.name}", link=link)
+            if format == "trainset" and (link or repo_id):
+                raise UsageError(
+                    "A trainset has its own videos and names: drop --link and --repo-id."
+                )
+            if format != "trainset" and (trim_idle or layout != "v3"):
+                raise UsageError("--layout and --trim-idle are for the format trainset.")
+            job = replace(
+                gather(self.lake, manifest, dataset),
+                repo_id=repo_id or f"local/{out.name}",
+                link=link,
+                layout=one_of("--layout", layout, LAYOUTS),
+                trim_idle=trim_idle,
+                discount=discount,
+                progress=progress,
+            )
             return export(format, job, out)
 
     def review(self, *, html: str | Path) -> Path:

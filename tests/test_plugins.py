@@ -75,7 +75,10 @@ def test_an_installed_package_reaches_sql_clips_the_graph_and_the_reference(
     env = os.environ | {"PYTHONPATH": f"{Path('site').absolute()}{os.pathsep}{ROOT}"}
     Path("data").mkdir()
     np.save("data/take.npy", np.random.default_rng(0).integers(0, 204, (30, 64, 64, 3), np.uint8))
-    Path("flora.toml").write_text('[models]\napi = "gateway"\nname = "m"\n[person]\nframes = 4')
+    Path("flora.toml").write_text(
+        '[models]\napi = "gateway"\nname = "m"\n[person]\nframes = 4\n'
+        '[segments]\nstrategy = "windows"'
+    )
     server.looks = False
     arguments = "label", "data", "--server", server.url, "--only", "person,brightness"
 

@@ -21,6 +21,7 @@ app = typer.Typer()
 class ExportFormat(StrEnum):
     """The formats of `flora export`."""
 
+    TRAINSET = "trainset"
     LEROBOT = "lerobot"
     GROOT = "groot"
     EPISODES = "episodes"
@@ -35,7 +36,7 @@ def mix(
         list[str] | None,
         typer.Argument(
             metavar="RECIPE...",
-            help="Files, or pretraining, success-only or recovery. By default, flora.toml's.",
+            help="Files, or pretraining, success-only, successes or recovery.",
         ),
     ] = None,
     as_of: Annotated[
@@ -85,6 +86,13 @@ def export(
         str | None, typer.Option(help="What LeRobot's trainer will call it. By default local/OUT.")
     ] = None,
     link: Annotated[bool, typer.Option("--link", help="Link to videos, not copy them.")] = False,
+    layout: Annotated[
+        str, typer.Option(metavar="v3|v2", help="For trainset. v2 serves GR00T and openpi.")
+    ] = "v3",
+    trim_idle: Annotated[
+        bool, typer.Option("--trim-idle", help="For trainset: cut off idle starts and ends.")
+    ] = False,
+    discount: Annotated[float, typer.Option(help="For trainset's returns, per second.")] = 0.95,
     lake: LakeOption = DEFAULT_LAKE,
     config: ConfigOption = None,
 ) -> None:
@@ -92,7 +100,15 @@ def export(
     from flora_assets.terminal.output import show, show_notices
 
     result = client(lake, config).export(
-        form, out=out, manifest=manifest, dataset=dataset, repo_id=repo_id, link=link
+        form,
+        out=out,
+        manifest=manifest,
+        dataset=dataset,
+        repo_id=repo_id,
+        link=link,
+        layout=layout,
+        trim_idle=trim_idle,
+        discount=discount,
     )
     show(f"Wrote {out}. Clips: {result.clips:,}; episodes: {result.episodes:,}.")
     for note in result.notes:

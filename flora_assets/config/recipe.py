@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from flora_assets.config.files import read_document
 from flora_assets.config.section import ANY_CASE, ONE_OR_MANY, Section, Share
@@ -13,6 +13,7 @@ from flora_assets.limits import MAX_CELLS
 from flora_assets.storage import to_uri
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
+_ONE_OR_MANY = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 class Recipe(Section):
@@ -29,7 +30,7 @@ class Recipe(Section):
     hours: float | None = Field(None, gt=0)
     """The budget, counting repeats and both splits. Without one, all clips are kept, weighted."""
     balance: Annotated[tuple[Annotated[str, ANY_CASE], ...], ONE_OR_MANY] = ("skill",)
-    """The columns to balance by. Each combination of their values is a cell."""
+    """Columns, metadata keys, `day`, `week` or `month`. Each combination of values is a cell."""
     targets: dict[str, Share] = Field(default_factory=dict, max_length=MAX_CELLS)
     """Shares by cell, such as `pour` or `"pour/left"`. Other cells divide what is left."""
     temperature: float = Field(2, ge=0.1)
@@ -37,11 +38,16 @@ class Recipe(Section):
     max_repeats: float | None = Field(None, ge=1)
     """The highest weight. By default 1 with a budget, and 4 without."""
     unit: Annotated[Literal["clips", "episodes"], ANY_CASE] = "clips"
-    """`episodes` takes an episode's clips together, and only if all of them pass."""
+    """`episodes` takes whole episodes, and only those whose every clip passes."""
     recovery: Share | None = None
     """The share of the hours that goes to clips with `is_recovery`."""
     allow_tiny: bool = False
     """Also take labels from the tiny model, which is only meant to test the installation."""
+
+    split_by: str | None = None
+    """A metadata key, `task`, `dataset`, `day`, `week` or `month`. A value stays in one split."""
+    hold_out: Annotated[tuple[Annotated[str, BeforeValidator(str)], ...], _ONE_OR_MANY] = ()
+    """The values of `split_by` that make up the validation split, in place of `validation`."""
 
     @property
     def effective_max_repeats(self) -> float:
@@ -52,6 +58,8 @@ class Recipe(Section):
     def _targets_fit(self) -> Self:
         if (total := sum(self.targets.values())) > 1 + 1e-6:
             raise ValueError(f"the targets add up to {total:g}, which is over 1")
+        if self.hold_out and not self.split_by:
+            raise ValueError("hold_out needs split_by, which says what its values are of")
         if len({cell.lower() for cell in self.targets}) < len(self.targets):
             raise ValueError("a target is given twice, in different letter case")
         return self

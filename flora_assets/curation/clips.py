@@ -1,13 +1,16 @@
 """Combining a batch's labels into one row per action."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
+
+import polars as pl
 
 from flora_assets.config.taxonomy import Taxonomy
 from flora_assets.curation.reviewed import ACTION_KEYS, Reviewed
 from flora_assets.curation.skills import SkillReader
 from flora_assets.labels.batch_labels import BatchLabels
+from flora_assets.lake.curation_tables import WHOLE_EPISODE
 from flora_assets.lake.table import Row
 from flora_assets.notices import TINY_MODEL
 from flora_assets.registry import LABELS
@@ -20,6 +23,22 @@ def skill_rows(labels: BatchLabels, taxonomy: Taxonomy) -> list[Row]:
     captions = captions.join(labels.stored_rows("segments"), ACTION_KEYS, "semi")
     rows = captions.select(*ACTION_KEYS, "caption").sort(ACTION_KEYS).to_dicts()
     return [row | asdict(read(row["caption"])) for row in rows]
+
+
+def with_whole_episodes(labels: BatchLabels, reviewed: Reviewed) -> Reviewed:
+    """Add one action from start to end for each episode that has none, unless a fault is why."""
+    faulty = labels.stored_rows("segments").filter(pl.col("status") != "ok")
+    episodes = labels.episodes.join(reviewed.actions, "episode_id", "anti")
+    whole = episodes.join(faulty, "episode_id", "anti").select(
+        "episode_id",
+        segment_id=pl.col("revision") + "-whole",
+        start_s=0.0,
+        end_s="duration_s",
+        status=pl.lit(WHOLE_EPISODE),
+        is_uncertain=False,
+        is_reviewed=False,
+    )
+    return replace(reviewed, actions=pl.concat([reviewed.actions, whole], how="diagonal"))
 
 
 def clip_rows(

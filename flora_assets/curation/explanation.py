@@ -17,7 +17,8 @@ _KEPT_DUPLICATE = (
 _CLIPS = """
     SELECT segment_id, clips.start_s, end_s, caption, stopped_by
     FROM screened
-    JOIN (SELECT *, {random_key} AS random_key FROM clips) AS clips USING (episode_id, random_key)
+    JOIN (SELECT *, {random_key} AS random_key FROM candidates) AS clips
+        USING (episode_id, random_key)
     WHERE episode_id = $id ORDER BY 2, 3, 1
 """
 

@@ -1,14 +1,17 @@
 """Publishing a mixture as a manifest, and finding it again."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import polars as pl
 
 from flora_assets.config.recipe import Recipe
-from flora_assets.curation.mixture import mix
+from flora_assets.curation.mixture import Mixture, mix
 from flora_assets.errors import UsageError
+from flora_assets.identity import digest
 from flora_assets.lake.curation_tables import MIXTURES, TRAINING_MANIFESTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -43,6 +46,11 @@ class Manifest:
         """The lake at the table versions that the manifest was built from."""
         return self.lake.at(self.versions)
 
+    def splits(self) -> set[str]:
+        """Return the splits that have any clip."""
+        rows = self.lake.scan(TRAINING_MANIFESTS).filter(manifest_id=self.summary["manifest_id"])
+        return set(self.lake.collect(rows.select("split").unique())["split"])
+
     def rows(self) -> pl.LazyFrame:
         """Return its clips, sorted by episode and time."""
         rows = self.lake.scan(TRAINING_MANIFESTS).filter(manifest_id=self.summary["manifest_id"])
@@ -64,15 +72,41 @@ def find_manifest(lake: Lake, title: str) -> Manifest:
     return Manifest(lake, rows[-1])
 
 
+@contextmanager
+def identified_mixture(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Iterator[Mixture]:
+    """Run a recipe. If the same clips were published with other rewards, it gets another id.
+
+    Rewards are not always hashed into the id, since that would change the ids of lake format 1.
+    """
+    with mix(lake, recipe, versions) as mixture:
+        summary = mixture.summary
+        for row in lake.read(MIXTURES, manifest_id=summary["manifest_id"]).head(1).to_dicts():
+            if not row["rewards_checksum"]:
+                with mix(lake, recipe, Manifest(lake, row).versions) as earlier:
+                    row["rewards_checksum"] = earlier.summary["rewards_checksum"]
+            if row["rewards_checksum"] != summary["rewards_checksum"]:
+                parts = summary["manifest_id"], summary["rewards_checksum"]
+                summary["manifest_id"] = digest(*parts, length=16)
+        yield mixture
+
+
+def _lacks_cells(lake: Lake, manifest_id: str) -> bool:
+    """Lake format 1 stored a manifest's rows without their cells and rewards."""
+    rows = lake.scan(TRAINING_MANIFESTS).filter(manifest_id=manifest_id)
+    return bool(lake.collect(rows.select("cell").head(1)).null_count().item())
+
+
 def publish(lake: Lake, recipe: Recipe, versions: dict[str, int] | None = None) -> Manifest:
     """Run a recipe and return its manifest.
 
     A new version is added unless the latest one has the same recipe and rows.
     """
     versions = versions or lake.versions()
-    with mix(lake, recipe, versions) as mixture:
+    with identified_mixture(lake, recipe, versions) as mixture:
         manifest_id = mixture.summary["manifest_id"]
-        if lake.read(MIXTURES, manifest_id=manifest_id).is_empty():
+        if lake.read(MIXTURES, manifest_id=manifest_id).is_empty() or _lacks_cells(
+            lake, manifest_id
+        ):
             lake.replace(TRAINING_MANIFESTS, mixture.rows, manifest_id)
 
     def next_version(table: pl.LazyFrame) -> list[Row]:

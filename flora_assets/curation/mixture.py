@@ -12,6 +12,7 @@ from flora_assets.config.recipe import Recipe
 from flora_assets.curation.bulk import connect_for_all_clips
 from flora_assets.curation.screening import RANDOM_KEY, screen
 from flora_assets.curation.selection import select
+from flora_assets.curation.splitting import create_splits
 from flora_assets.errors import InfeasibleError
 from flora_assets.identity import digest
 from flora_assets.lake.curation_tables import TRAINING_MANIFESTS
@@ -28,22 +29,22 @@ _SELECTION_TOTALS = """
 """
 _KEEP_ONLY_CHOSEN = """
     CREATE TEMP TABLE chosen_clips AS
-    SELECT random_key, episode_id, start_s, weight FROM screened JOIN chosen USING (random_key)
-    WHERE stopped_by = -1;
+    SELECT random_key, episode_id, start_s, weight, cell
+    FROM screened JOIN chosen USING (random_key) WHERE stopped_by = -1;
     DROP TABLE screened;
     DROP TABLE chosen;
     CREATE OR REPLACE TEMP VIEW stored_clips AS
     FROM streamed_clips SEMI JOIN chosen_clips USING (episode_id, start_s)
 """
 # Identical recordings have the same random keys, so the join must also match the episode.
-_CREATE_MANIFEST = f"""
+_CREATE_MANIFEST = """
     CREATE TEMP TABLE manifest AS
     SELECT episode_id, segment_id, start_s, end_s, caption, skill, object, hand, weight, dataset,
-           embodiment, task, revision,
-           md5_number_upper($seed || coalesce(original_revision, revision)) / 2 ** 64 AS split_key,
-           if(split_key < $validation, 'validation', 'train') AS split
-    FROM (SELECT *, {RANDOM_KEY} AS random_key FROM clips)
-    JOIN (SELECT random_key, episode_id, weight FROM chosen_clips) USING (random_key, episode_id)
+           embodiment, task, revision, split, cell, score, reward, worst_quality, normal_share,
+           suboptimal_share
+    FROM (SELECT *, {random_key} AS random_key FROM candidates)
+    JOIN (SELECT * EXCLUDE (start_s) FROM chosen_clips) USING (random_key, episode_id)
+    JOIN (SELECT episode_id, split FROM splits) USING (episode_id)
 """
 _WITH_SOURCE_LOCATION = """
     SELECT manifest.*, source_uri, tracks, $manifest_id AS manifest_id,
@@ -53,7 +54,8 @@ _WITH_SOURCE_LOCATION = """
 """
 _CHECKSUM = """
     SELECT bit_xor(md5_number(concat_ws('|', episode_id, segment_id, caption, skill, object, hand,
-        weight, split, embodiment, task, source_uri, source_start_s)))::VARCHAR
+        weight, split, embodiment, task, source_uri, source_start_s)))::VARCHAR,
+        bit_xor(md5_number((segment_id, cell, score, reward, normal_share, suboptimal_share)::TEXT))
     FROM ({located})
 """
 
@@ -72,6 +74,10 @@ class Mixture:
         result = self._views.sql(query, params={"manifest_id": self.summary["manifest_id"]})
         return result.to_arrow_reader(50_000)
 
+    def splits(self) -> set[str]:
+        """Return the splits that have any clip."""
+        return {row[0] for row in self._views.sql("SELECT DISTINCT split FROM manifest").fetchall()}
+
 
 @contextmanager
 def mix(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Iterator[Mixture]:
@@ -82,19 +88,22 @@ def mix(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Iterator[Mixtur
         try:
             _require_clips(views, reasons)
             select(views, recipe)
+            create_splits(views, recipe)
         except InfeasibleError as error:
             raise InfeasibleError(f"The recipe {recipe.name} cannot be met: {error}.") from None
         totals = views.sql(_SELECTION_TOTALS).pl().to_dicts()
         views.execute(_KEEP_ONLY_CHOSEN)
-        views.execute(_CREATE_MANIFEST, {"seed": str(recipe.seed), "validation": recipe.validation})
-        checksum = views.execute(
+        views.execute(_CREATE_MANIFEST.format(random_key=RANDOM_KEY), {"seed": str(recipe.seed)})
+        ((checksum, rewards),) = views.execute(
             _CHECKSUM.format(located=_WITH_SOURCE_LOCATION), {"manifest_id": ""}
         ).fetchall()
         recipe_json = recipe.model_dump(mode="json")
+        changed_keys = recipe.model_dump(exclude_defaults=True)
         taken = [row for row in totals if row["is_chosen"]]
         summary = {
             "manifest": recipe.name,
-            "manifest_id": digest(recipe.model_dump(exclude_defaults=True), checksum, length=16),
+            "manifest_id": digest(changed_keys, [(checksum,)], length=16),
+            "rewards_checksum": digest(str(rewards), length=16),
             "recipe": json.dumps(recipe_json),
             "table_versions": json.dumps(versions),
             "funnel": json.dumps(_funnel(totals, reasons)),

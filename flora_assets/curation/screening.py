@@ -4,6 +4,7 @@ import duckdb
 
 from flora_assets.config.recipe import Recipe
 from flora_assets.curation.conditions import conditions
+from flora_assets.curation.grouping import group_sql
 from flora_assets.errors import UsageError
 
 HELD = "a failed check holds it"
@@ -18,7 +19,7 @@ _SCREEN = """
         skill, {cell} AS cell, coalesce(is_recovery, false) AS is_recovery,
         hash(object) AS object, hash(task) AS task, hash(dataset) AS dataset,
         (CASE {filters} ELSE -1 END)::SMALLINT AS stopped_by
-    FROM clips WHERE {scope}
+    FROM candidates WHERE {scope}
 """
 _EXCLUDE_PARTIAL_EPISODES = """
     UPDATE screened SET stopped_by = $reason_index
@@ -41,7 +42,13 @@ def screen(
 
     Its column `stopped_by` is an index into the reasons, or -1 for an eligible clip.
     """
-    filters = {"its caption failed, or was not asked for": "status = 'ok'"}
+    filters = {"its caption failed, or was not asked for": "status IN ('ok', 'whole_episode')"}
+    if (
+        recipe.unit == "clips"
+        and _has(views, "status = 'whole_episode'")
+        and _has(views, "status = 'ok'")
+    ):
+        filters['its episode has no actions, and unit is not "episodes"'] = "status = 'ok'"
     if not recipe.allow_tiny:
         filters["the tiny model labeled it, and allow_tiny is not set"] = "NOT by_tiny_model"
     filters["its batch is not checked yet"] = "passed_checks IS NOT NULL"
@@ -55,7 +62,7 @@ def screen(
     try:
         views.execute(
             _SCREEN.format(
-                random_key=RANDOM_KEY, cell=_cell_sql(views, recipe), filters=cases, scope=scope
+                random_key=RANDOM_KEY, cell=cell_sql(views, recipe), filters=cases, scope=scope
             ),
             values,
         )
@@ -72,13 +79,13 @@ def screen(
     return reasons
 
 
-def _cell_sql(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> str:
+def cell_sql(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> str:
     """Return the SQL expression for a clip's cell: its values of the recipe's `balance` columns."""
-    columns = views.sql("FROM clips").columns
-    if unknown := [name for name in recipe.balance if name not in columns]:
-        raise UsageError(
-            f"The recipe {recipe.name}: balance: clips has no {unknown[0]}, "
-            f"only {', '.join(columns)}."
-        )
-    values = [f"""coalesce("{name}"::VARCHAR, 'unknown')""" for name in recipe.balance]
+    setting = f"The recipe {recipe.name}: balance"
+    groups = (group_sql(views, "clips", name, setting) for name in recipe.balance)
+    values = [f"coalesce({group}, 'unknown')" for group in groups]
     return f"lower(concat_ws('/', {', '.join(values)}))" if values else "'all'"
+
+
+def _has(views: duckdb.DuckDBPyConnection, condition: str) -> bool:
+    return bool(views.sql(f"SELECT 1 FROM candidates WHERE {condition} LIMIT 1").fetchall())

@@ -9,16 +9,16 @@ from typing import Any, Self
 
 from flora_assets.errors import EpisodeError, FloraError, UsageError
 from flora_assets.export.job import ExportJob, recordings
+from flora_assets.export.subtasks import Span, spans_of
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.table import Row
 from flora_assets.sources.frames import read_recording
 from flora_assets.storage import File, is_remote, list_files, open_file, read_text
-from flora_assets.video.clock import micros
 from flora_assets.video.recording import Recording
 
 _WRONG_VERSION_HINTS = {
     "v2": "use the lerobot format, since it is v3",
-    "v3": "use the groot format, or convert it to v3 with LeRobot and label that",
+    "v3": "use the trainset or the groot format",
 }
 
 
@@ -29,14 +29,10 @@ class ExportedEpisode:
     recording: Recording
     clips: list[Row]
 
-    def spans(self) -> list[tuple[int, int, str]]:
-        """Return (first frame, frame after the last, caption) for each clip that has frames."""
-        times = self.recording.clock.times
-        spans = [
-            (*times.searchsorted([micros(c["start_s"]), micros(c["end_s"])]).tolist(), c["caption"])
-            for c in self.clips
-        ]
-        return [(first, after, caption) for first, after, caption in spans if first < after]
+    @property
+    def spans(self) -> list[Span]:
+        """The frames and caption of each clip."""
+        return spans_of(self.clips, self.recording.clock)
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,7 @@ class SourceDataset:
         files = list_files(load_datasets(job.lake)[name].source.path)
         if "meta/info.json" not in files:
             raise UsageError(
-                f"{name} is no LeRobot dataset: export it as parquet, jsonl or webvtt."
+                f"{name} is no LeRobot dataset: export it as trainset, parquet, jsonl or webvtt."
             )
         info = json.loads(read_text(files["meta/info.json"].uri))
         if not str(info["codebase_version"]).startswith(version):

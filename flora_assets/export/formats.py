@@ -8,9 +8,11 @@ from tempfile import TemporaryDirectory
 from flora_assets.errors import EpisodeError, FloraError, UsageError
 from flora_assets.export import groot, lerobot, plain
 from flora_assets.export.job import ExportJob
+from flora_assets.export.trainset import writer as trainset
 from flora_assets.ingest.datasets import load_datasets
 
 WRITERS: dict[str, Callable[[ExportJob, Path], list[str]]] = {
+    "trainset": trainset.write,
     "lerobot": lerobot.write,
     "groot": groot.write,
     "episodes": plain.episode_lists,

@@ -1,17 +1,19 @@
 """The clips to export, and the state of the lake that they come from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from flora_assets.curation.manifests import Manifest, find_manifest
 from flora_assets.errors import FloraError, UsageError
+from flora_assets.export.rewards import DISCOUNT
 from flora_assets.ingest.batch import find_recordings
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
 from flora_assets.notices import model_notices
+from flora_assets.progress import Progress
 from flora_assets.video.recording import Recording
 
 _USABLE_CLIPS = """
@@ -21,6 +23,11 @@ _USABLE_CLIPS = """
     FROM clips JOIN episodes USING (episode_id)
     WHERE clips.status = 'ok' AND passed_checks AND coalesce(clips.dataset = $dataset, true)
     ORDER BY episode_id, start_s, end_s, segment_id
+"""
+_MODELS = """
+    SELECT dataset, step, model, 'computed by Flora' AS origin, count(*) AS episodes
+    FROM active_versions SEMI JOIN exported USING (episode_id)
+    WHERE step NOT IN ('episodes', 'windows') GROUP BY ALL ORDER BY ALL
 """
 _COUNT_HELD_CLIPS = """
     SELECT count(*) FROM clips
@@ -35,14 +42,25 @@ class ExportJob:
     lake: Lake
     manifest: Manifest | None
     clips: pl.DataFrame
-    repo_id: str
-    link: bool
+    models: pl.DataFrame
+    """For each dataset and step: what made the labels, and for how many of the episodes."""
     notices: list[str]
+    repo_id: str = ""
+    link: bool = False
+    layout: str = "v3"
+    trim_idle: bool = False
+    discount: float = DISCOUNT
+    progress: Progress = field(default_factory=Progress)
 
     @property
     def labels(self) -> Lake:
         """The lake to read labels from: at the manifest's table versions, or else the latest."""
         return self.manifest.lake_as_read if self.manifest else self.lake
+
+    @property
+    def episode_ids(self) -> list[str]:
+        """The episodes that have any of the clips, in order."""
+        return self.clips["episode_id"].unique(maintain_order=True).to_list()
 
     def by_episode(self) -> Iterator[tuple[str, list[Row]]]:
         """Yield each episode's ID and clips."""
@@ -50,9 +68,7 @@ class ExportJob:
             yield episode_id, clips.to_dicts()
 
 
-def gather(
-    location: str, title: str | None, dataset: str | None, repo_id: str, *, link: bool
-) -> ExportJob:
+def gather(location: str, title: str | None, dataset: str | None) -> ExportJob:
     """Build an export job from a manifest, or else from all captioned clips that passed checks."""
     lake = Lake.open(location)
     manifest = find_manifest(lake, title) if title else None
@@ -70,12 +86,9 @@ def gather(
             notices.append(f"Left out {held:,} of the clips, which have not passed `flora check`.")
     if clips.is_empty():
         raise FloraError(" ".join(["There are no captioned clips to export.", *notices]))
-    models = views.execute(
-        "SELECT DISTINCT model FROM active_versions WHERE dataset IN (SELECT unnest(?))",
-        [clips["dataset"].unique().to_list()],
-    )
-    notices += model_notices(model for (model,) in models.fetchall())
-    return ExportJob(lake, manifest, clips, repo_id, link, notices)
+    views.register("exported", clips.select("episode_id"))
+    models = views.sql(_MODELS).pl()
+    return ExportJob(lake, manifest, clips, models, notices + model_notices(models["model"]))
 
 
 def recordings(lake: Lake, labels: Lake, episode_ids: list[str]) -> dict[str, Recording]:

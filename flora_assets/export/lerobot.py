@@ -1,7 +1,6 @@
 """LeRobot v3: subtasks in its language columns, and progress in a scores file."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +9,26 @@ import pyarrow.parquet as pq
 
 from flora_assets.export.dataset_copy import ExportedEpisode, SourceDataset
 from flora_assets.export.job import ExportJob
-from flora_assets.export.lerobot_scores import PROGRESS, SCORES, FrameIndices, write_scores
+from flora_assets.export.lerobot_scores import SCORES, open_scores, write_scores
+from flora_assets.export.rewards import PROGRESS, Rewards
+from flora_assets.export.subtasks import (
+    EVENTS,
+    LANGUAGE_FEATURES,
+    LANGUAGE_TYPES,
+    PERSISTENT,
+    language_rows,
+)
 from flora_assets.lake.table import Row
 from flora_assets.sources.parquet import open_parquet, scalars
+from flora_assets.text import count
+from flora_assets.video.clock import Integers
 
-_TEXT_FIELDS = [(name, pa.string()) for name in ("role", "content", "style")]
-_OTHER_FIELDS = [("camera", pa.string()), ("tool_calls", pa.list_(pa.string()))]
-_PERSISTENT, _EVENTS = "language_persistent", "language_events"
-_TYPES = {
-    _PERSISTENT: pa.list_(pa.struct([*_TEXT_FIELDS, ("timestamp", pa.float32()), *_OTHER_FIELDS])),
-    _EVENTS: pa.list_(pa.struct([*_TEXT_FIELDS, *_OTHER_FIELDS])),
-}
+FrameIndices = dict[int, Integers]
+"""The `index` of each frame, by episode index."""
+
+# The source's own subtasks are kept under names that no trainer reads.
+_RENAMED = {"subtask_index": "source_subtask_index"}
+_OWN_SUBTASKS = "meta/subtasks.parquet"
 
 
 def write(job: ExportJob, out: Path) -> list[str]:
@@ -34,28 +42,36 @@ def write(job: ExportJob, out: Path) -> list[str]:
     frames: FrameIndices = {}
     for path in filter(is_data, source.files):
         frames |= _rewrite_data_file(source, source.files[path].uri, out / path)
-    declared = {name: {"dtype": "language", "shape": [1], "names": None} for name in _TYPES}
-    info = source.info | {"features": source.info["features"] | declared}
+    features = {_RENAMED.get(name, name): each for name, each in source.info["features"].items()}
+    info = source.info | {"features": features | LANGUAGE_FEATURES}
     (out / "meta/info.json").write_text(json.dumps(info, indent=4))
-    write_scores(job, source, frames, out)
+    if _OWN_SUBTASKS in source.files:
+        (out / _OWN_SUBTASKS).rename(out / "meta/source_subtasks.parquet")
+    if "subtask_index" in source.info["features"]:
+        job.notices.append(
+            "The source's own subtasks may contradict Flora's, so they are kept as "
+            "source_subtask_index and meta/source_subtasks.parquet."
+        )
+    if PERSISTENT in source.info["features"]:
+        job.notices.append(f"Flora's subtasks replace any that the source has in {PERSISTENT}.")
+    _write_scores(job, source, frames, out)
     return [
         f"Load it as {job.repo_id}, with this folder as its root. For weighting, the score "
         f"is {SCORES} and the signal {PROGRESS}."
     ]
 
 
-def flatten(episode: ExportedEpisode, frames: int) -> Iterator[tuple[int, str]]:
-    """Yield (frame, text) wherever the subtask changes.
-
-    LeRobot allows one subtask at a time, and has no end times. So the action that started last is
-    shown, an earlier action resumes after it, and a gap shows the episode's task.
-    """
-    spans, current_text = episode.spans(), None
-    for frame in sorted({0, *(edge for span in spans for edge in span[:2] if edge < frames)}):
-        active = [(first, -after, text) for first, after, text in spans if first <= frame < after]
-        text = max(active)[2] if active else episode.recording.task or ""
-        if text != current_text:
-            yield frame, (current_text := text)
+def _write_scores(job: ExportJob, source: SourceDataset, frames: FrameIndices, out: Path) -> None:
+    rewards = Rewards.load(job.labels, job.episode_ids)
+    with open_scores(job, job.repo_id, source.info, out) as scores:
+        for index, indices in sorted(frames.items()):
+            recording = source.episodes[index].recording
+            by_frame = rewards.by_frame(recording.episode_id, recording.clock.times)
+            write_scores(scores, index, indices, by_frame)
+    if unknown := rewards.unknown_outcomes:
+        job.notices.append(
+            f"The outcome of {count(unknown, 'episode')} is unknown, so their progress is NaN."
+        )
 
 
 def _rewrite_data_file(source: SourceDataset, uri: str, path: Path) -> FrameIndices:
@@ -67,7 +83,7 @@ def _rewrite_data_file(source: SourceDataset, uri: str, path: Path) -> FrameIndi
             episode_of_row.argsort(kind="stable"), np.bincount(episode_of_row).cumsum()[:-1]
         )
         timestamps = np.array(scalars(parquet, "timestamp"), np.float32)
-        existing = parquet.read([_PERSISTENT])[0] if _PERSISTENT in names else None
+        existing = parquet.read([PERSISTENT])[0] if PERSISTENT in names else None
         lists = [
             _language_rows(
                 source.episodes.get(index),
@@ -76,15 +92,15 @@ def _rewrite_data_file(source: SourceDataset, uri: str, path: Path) -> FrameIndi
             )
             for index, episode_rows in zip(indices.tolist(), rows, strict=True)
         ]
-        language, offset = pa.array(lists, _TYPES[_PERSISTENT]), 0
-        kept = [name for name in names if name != _PERSISTENT]
-        schema = pa.schema(parquet.schema_arrow.field(name) for name in kept)
-        added = [pa.field(name, kind) for name, kind in _TYPES.items() if name not in kept]
+        language, offset = pa.array(lists, LANGUAGE_TYPES[PERSISTENT]), 0
+        kept = [name for name in names if name != PERSISTENT]
+        schema = [parquet.schema_arrow.field(n).with_name(_RENAMED.get(n, n)) for n in kept]
+        added = [pa.field(name, kind) for name, kind in LANGUAGE_TYPES.items() if name not in kept]
         with pq.ParquetWriter(path, pa.schema([*schema, *added])) as writer:
             for group in range(parquet.num_row_groups):
                 table = parquet.read_row_group(group, kept)
                 new = [language.take(episode_of_row[offset : (offset := offset + len(table))])]
-                new.append(pa.array([[]] * len(table), _TYPES[_EVENTS]))
+                new.append(pa.array([[]] * len(table), LANGUAGE_TYPES[EVENTS]))
                 writer.write_table(
                     pa.table([*table.columns, *new[: len(added)]], schema=writer.schema)
                 )
@@ -101,10 +117,7 @@ def _language_rows(
     episode: ExportedEpisode | None, timestamps: np.ndarray, existing: list[Row] | None
 ) -> list[Row]:
     """Return an episode's language rows with its subtasks replaced. Other styles are kept."""
-    if episode is None:
+    if episode is None or not episode.spans:
         return existing or []
-    changes = {float(timestamps[frame]): text for frame, text in flatten(episode, len(timestamps))}
-    return [row for row in existing or () if row["style"] != "subtask"] + [
-        {"role": "assistant", "style": "subtask", "content": text, "timestamp": timestamp}
-        for timestamp, text in changes.items()
-    ]
+    others = [row for row in existing or () if row["style"] != "subtask"]
+    return others + language_rows(episode.spans, episode.recording.task or "", timestamps)

@@ -28,6 +28,7 @@ def webvtt(job: ExportJob, out: Path) -> list[str]:
             f"\n{_format_timestamp(c['start_s'])} --> {_format_timestamp(c['end_s'])}\n"
             f"{escape(c['caption'], quote=False)}\n"
             for c in clips
+            if c["caption"]
         )
         dataset, _, key = episode_id.partition("/")
         folder = out / _file_name(dataset)

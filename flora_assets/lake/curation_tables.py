@@ -9,6 +9,8 @@ from flora_assets.registry import LABELS
 
 DERIVED_STEPS = ("skills", "clips")
 """Steps that only rearrange a batch's labels."""
+WHOLE_EPISODE = "whole_episode"
+"""The status of the one row that stands for an episode without actions."""
 
 _ACTION = {
     "episode_id": (TEXT, "`<dataset>/<key>`."),
@@ -76,6 +78,7 @@ MIXTURES = Table(
         "clips": (INTEGER, "The number of clips in the manifest."),
         "hours": (REAL, "The total length of the clips, unweighted."),
         "created_at": (TIMESTAMP, "When it was published."),
+        "rewards_checksum": (TEXT, "A hash of its clips' cells, outcomes and qualities."),
     },
     partition=None,
 )
@@ -101,6 +104,11 @@ TRAINING_MANIFESTS = Table(
         "tracks": (pl.List(TRACK), "Where each camera's frames are."),
         "revision": (TEXT, "A hash of the episode's video."),
         "manifest_id": (TEXT, "A hash of the manifest's recipe and rows."),
+        "cell": (TEXT, "Its values of the recipe's `balance` columns."),
+        "score": (INTEGER, "The episode's outcome, from 1 to 5."),
+        "reward": (REAL, "The episode's outcome, from 0 to 1."),
+        "worst_quality": (INTEGER, "1 failure, 2 suboptimal, 3 normal."),
+        "normal_share": (REAL, "The share of its time whose quality is normal."),
     },
     partition="manifest_id",
 )
@@ -112,7 +120,7 @@ _CLIP_FLAGS = {
         BOOLEAN,
         "A label came from the tiny model, which only tests the installation.",
     ),
-    "status": (TEXT, "The caption's status, or `no_caption`."),
+    "status": (TEXT, "The caption's status, `no_caption`, or in `candidates` `whole_episode`."),
     **_DERIVED,
     "origin": (TEXT, "What cut the action: `model` or `signals`. Null for a reviewer's own."),
 }

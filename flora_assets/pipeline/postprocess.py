@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from flora_assets.config.schema import Settings
-from flora_assets.curation.clips import clip_rows, skill_rows
+from flora_assets.curation.clips import clip_rows, skill_rows, with_whole_episodes
 from flora_assets.curation.corrections import by_revision
 from flora_assets.curation.duplicates import near_duplicates
 from flora_assets.curation.reviewed import with_corrections
@@ -26,7 +26,7 @@ from flora_assets.pipeline.current_labels import (
 )
 from flora_assets.pipeline.staleness import curation_settings
 
-_RULES_REVISION = 1
+_RULES_REVISION = 2
 """Increase it when caption parsing or clip assembly changes, so that both are rebuilt."""
 
 
@@ -81,6 +81,8 @@ def write_skills_and_clips(batch: Batch) -> tuple[StepOutput, StepOutput]:
     parsed = skill_rows(current.labels, batch.dataset.taxonomy)
     skills = batch.write(SKILLS, SKILLS.name, version, [row | sequence_column for row in parsed])
     reviewed = with_corrections(current.labels, by_revision(reviews))
+    if "segments" in current.completions or "segments" not in batch.dataset.steps:
+        reviewed = with_whole_episodes(current.labels, reviewed)
     rows = clip_rows(current.labels, reviewed, batch.dataset.taxonomy, parsed)
     return skills, batch.write(
         clips_table(), "clips", version, [row | sequence_column for row in rows]

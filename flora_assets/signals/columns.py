@@ -104,12 +104,17 @@ def row_count(signals: Signals) -> int | None:
     return min((len(c.values) for c in signals.values() if c.times_s is None), default=None)
 
 
+def require_row_for_each_frame(rows: int, clock: Clock) -> None:
+    """Raise if there are so many more or fewer rows than frames that they cannot be paired."""
+    if abs(rows - (frames := len(clock.times))) > max(2, _MAX_MISMATCH_S * clock.fps):
+        raise EpisodeError("bad_signals", f"it has {rows:,} rows of signals for {frames:,} frames")
+
+
 def on_clock(signals: Signals, clock: Clock) -> Signals:
     """Return the signals with exactly one row for each frame. Raise if they cannot be aligned."""
     frames, times_s = len(clock.times), clock.times / SECOND
-    rows = row_count(signals)
-    if rows is not None and abs(rows - frames) > max(2, _MAX_MISMATCH_S * clock.fps):
-        raise EpisodeError("bad_signals", f"it has {rows:,} rows of signals for {frames:,} frames")
+    if (rows := row_count(signals)) is not None:
+        require_row_for_each_frame(rows, clock)
     aligned = {}
     for name, column in signals.items():
         if column.times_s is None:

@@ -67,8 +67,8 @@ def direction_by_start(levels: Sequence[Floats], fps: float) -> Direction | None
 
 def _may_start_closed(is_away: np.ndarray, fps: float) -> bool:
     moves = runs(is_away)
-    if moves and moves[0][0] < min(_SOON_S * fps, _SOON_SHARE * len(is_away)):
-        return True  # It moves before the arm can have reached anything.
+    if moves[1:] and is_away[-1] and moves[0][0] < min(_SOON_S * fps, _SOON_SHARE * len(is_away)):
+        return True  # It may open at once, grip, and stay open.
     # Two moves with a long wait between may be two grips, or the openings around one.
     if not moves or len(moves) % 2 or is_away[-1]:
         return False

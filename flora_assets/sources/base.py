@@ -7,10 +7,11 @@ from typing import ClassVar
 
 from flora_assets.errors import SourceError, require_extra
 from flora_assets.registry import FORMATS
-from flora_assets.signals.columns import Signals
+from flora_assets.signals.columns import Signals, on_clock
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.listing import SourceListing
-from flora_assets.video.recording import FrameReader, Track
+from flora_assets.sources.rows import StoredRows
+from flora_assets.video.recording import FrameReader, Recording, Track
 
 
 class SourceFormat(ABC):
@@ -40,6 +41,12 @@ class SourceFormat(ABC):
     def read_signals(self, track: Track, main_camera: Track) -> Signals:
         """Read the state and action that an episode's `signals` track points at."""
         return {}
+
+    def read_rows(self, track: Track, recording: Recording) -> StoredRows:
+        """Read all that is stored for each frame, for a training set. By default, the signals."""
+        signals = self.read_signals(track, recording.tracks[0])
+        is_timed = any(column.times_s is not None for column in signals.values())
+        return StoredRows.of(on_clock(signals, recording.clock) if is_timed else signals)
 
     def require_extra(self) -> None:
         """Raise an error with the install command if the format's pip extra is missing."""

@@ -7,8 +7,11 @@ from datetime import UTC, datetime
 
 from dateutil import parser
 
-_YEAR_LAST = re.compile(r"\s*(\d{1,2})[-/.](\d{1,2})[-/.]\d{4}\b")
-_EPOCH_SECONDS = re.compile(r"\d{10}(\.\d*)?")
+_YEAR_LAST = re.compile(r"(?<![\d:/.-])(\d{1,2})[-/.](\d{1,2})[-/.]\d{4}\b")
+_EPOCH = re.compile(r"(\d{10})(?:\.(\d*)|((?:\d{3})*))")
+_AS_IN_A_FILE_NAME = re.compile(r"^(\d{4}-\d\d-\d\d)[-_T ](\d\d)[-_](\d\d)[-_](\d\d)$")
+# dateutil reads the sign of UTC+2 as POSIX does, which is the opposite of what people mean.
+_NAME_BEFORE_OFFSET = re.compile(r"(UTC|GMT)\s*(?=[+-]\d)")
 
 
 def read_times(values: Iterable[object], note: Callable[[str], None]) -> list[datetime | None]:
@@ -17,7 +20,7 @@ def read_times(values: Iterable[object], note: Callable[[str], None]) -> list[da
     Whether `03/04/2026` is in March or April is taken from the dataset's other dates.
     """
     texts = ["" if value is None else str(value).strip() for value in values]
-    pairs = [(int(m[1]), int(m[2])) for m in map(_YEAR_LAST.match, texts) if m]
+    pairs = [(int(m[1]), int(m[2])) for m in map(_YEAR_LAST.search, texts) if m]
     orders = {first > 12 for first, second in pairs if max(first, second) > 12}
     is_day_first = next(iter(orders)) if len(orders) == 1 else None
     times, problems = list[datetime | None](), []
@@ -36,11 +39,12 @@ def read_times(values: Iterable[object], note: Callable[[str], None]) -> list[da
 
 
 def _read(text: str, is_day_first: bool | None) -> datetime:
+    text = _NAME_BEFORE_OFFSET.sub("", _AS_IN_A_FILE_NAME.sub(r"\1 \2:\3:\4", text))
+    if epoch := _EPOCH.fullmatch(text):
+        return datetime.fromtimestamp(float(f"{epoch[1]}.{epoch[2] or epoch[3] or 0}"), UTC)
     with suppress(ValueError):
         return _in_utc(datetime.fromisoformat(text))
-    if _EPOCH_SECONDS.fullmatch(text):
-        return datetime.fromtimestamp(float(text), UTC)
-    numbers = [int(each) for each in match.groups()] if (match := _YEAR_LAST.match(text)) else []
+    numbers = [int(each) for each in match.groups()] if (match := _YEAR_LAST.search(text)) else []
     if numbers and is_day_first is None and max(numbers) <= 12 and numbers[0] != numbers[1]:
         raise ValueError("is ambiguous, since the day or the month may come first")
     if not re.search(r"\d{4}", text):

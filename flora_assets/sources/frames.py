@@ -23,7 +23,8 @@ DECODERS = pl.thread_pool_size()
 
 
 @contextmanager
-def _open(track: Track) -> Iterator[FrameReader]:
+def open_track(track: Track) -> Iterator[FrameReader]:
+    """Open a track, without checking that it still has the frames that were labeled."""
     source_format = format_of(track)
     source_format.require_extra()
     try:
@@ -39,7 +40,7 @@ def read_recording(episode_id: str, task: str | None, tracks: Sequence[Track]) -
     """Hash each track, and decode its first frame to find its size and rotation."""
     cameras: list[Camera] = []
     for track in tracks:
-        with _open(track) as reader:
+        with open_track(track) as reader:
             if not cameras:
                 clock, origin = reader.clock, reader.started_at
             (frame,) = reader.frames([0])
@@ -75,7 +76,7 @@ def open_cameras(
         readers = {}
         for camera, track in zip(recording.cameras, recording.tracks, strict=True):
             if camera in cameras:
-                readers[camera] = stack.enter_context(_open(track))
+                readers[camera] = stack.enter_context(open_track(track))
                 # Otherwise an answer about the new video would be cached under the old one's key.
                 if readers[camera].content != camera.content:
                     raise EpisodeError("source_changed", f"{track.uri} changed since it was read")

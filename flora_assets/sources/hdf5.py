@@ -1,7 +1,7 @@
 """HDF5 files, with one episode or many in each."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,8 +14,9 @@ from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.hdf5_layouts import camera_name, find_demos
 from flora_assets.sources.listing import SourceListing
+from flora_assets.sources.rows import StoredRows
 from flora_assets.storage import File, open_file, read_text
-from flora_assets.video.recording import FrameReader, Track
+from flora_assets.video.recording import FrameReader, Recording, Track
 from flora_assets.video.roles import for_camera
 from flora_assets.video.stills import Still, Stills, steady_times
 from flora_assets.video.videofile import check_limits
@@ -60,18 +61,28 @@ class Hdf5(SourceFormat):
         return _open_frames(track)
 
     def read_signals(self, track: Track, main_camera: Track) -> Signals:
-        found = {}
+        return _read_arrays(track, is_signal)
 
-        def keep(name: str, item: Any) -> None:
-            shape = getattr(item, "shape", None)
-            is_rows = shape and len(shape) <= 2 and item.dtype.kind in "fib"
-            # In robomimic's files, `states` is the simulator's whole state, objects included.
-            if is_rows and is_signal(name) and name != "states":
-                found[name] = Column.of(item[()])
+    def read_rows(self, track: Track, recording: Recording) -> StoredRows:
+        arrays = _read_arrays(track, lambda name: not name.startswith(("next_obs", "compress_len")))
+        frames = len(recording.clock.times)
+        kept = {n: a for n, a in arrays.items() if is_signal(n) or len(a.values) == frames}
+        return StoredRows.of(kept)
 
-        with _open(track.uri) as root:
-            root[str(track.selector)].visititems(keep)
-        return found
+
+def _read_arrays(track: Track, is_wanted: Callable[[str], bool]) -> Signals:
+    found = {}
+
+    def keep(name: str, item: Any) -> None:
+        shape = getattr(item, "shape", None)
+        is_rows = shape and len(shape) <= 2 and item.dtype.kind in "fib"
+        # In robomimic's files, `states` is the simulator's whole state, objects included.
+        if is_rows and is_wanted(name) and name != "states":
+            found[name] = Column.of(item[()])
+
+    with _open(track.uri) as root:
+        root[str(track.selector)].visititems(keep)
+    return found
 
 
 def _tracks(listing: SourceListing, file: File, demo: dict[str, Any]) -> Iterator[Track]:
@@ -80,6 +91,8 @@ def _tracks(listing: SourceListing, file: File, demo: dict[str, Any]) -> Iterato
         listing.note(f"swapping red and blue, as {demo['layout']} needs; bgr = false stops that")
     if demo["is_upside_down"] and source.flip is None:
         listing.note('the frames are stored bottom row first; flip = "none" keeps them so')
+    for name in sorted({path.rpartition("/")[2] for path in demo["skipped"]}):
+        listing.note(f"not using camera {name}, whose frames are not RGB as uint8")
     for path, frames in demo["cameras"].items():
         camera = camera_name(path, list(demo["cameras"]))
         bgr = for_camera(source.bgr, camera)

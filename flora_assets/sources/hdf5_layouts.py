@@ -17,6 +17,8 @@ _TASK_NAMES = (*TASK_KEYS, "lang", "language_raw")
 # These of RoboMIND's robots passed RGB to OpenCV's JPEG encoder, as ALOHA and RoboTwin do.
 _SWAPPED_IN_ROBOMIND = re.compile(r"h5_(agilex|tienkung|sim)")
 _MAX_LISTED = 10
+_READABLE = "It reads encoded images, and arrays of RGB as uint8"
+_IMAGE_STARTS = (b"\xff\xd8", b"\x89PNG", b"RIFF")
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def find_demos(uri: str, root: Any, given: Sequence[str]) -> list[dict[str, Any]
             in_order = sorted(episodes, key=lambda key: (len(key[0]), key))
             return [_describe(uri, root, layout, *key, episodes[key]) for key in in_order]
     found = ", ".join(list(arrays)[:_MAX_LISTED])
-    hint = f"Name them with images under [[sources]]. It has {found}" if found else "It has none"
+    hint = f"Name them with images under [[sources]]. It has {found}" if found else _READABLE
     raise unreadable(uri, f"no color frames are where Flora looks for them. {hint}")
 
 
@@ -79,7 +81,13 @@ def _describe(
     attributes = {key: _to_scalar(value) for owner in owners for key, value in owner.attrs.items()}
     values = attributes | _json_attributes(attributes)
     rates = (values.get(key) for key in ("fps", "frame_rate", "control_freq"))
-    stored = (_first_text(root[group].get(key)) for key in _TASK_NAMES)
+    stored = [_first_text(root[group].get(key)) for key in _TASK_NAMES]
+    own = {key: _to_scalar(value) for key, value in root[group].attrs.items()}
+    own |= _json_attributes(own)
+    tasks = [*map(own.get, _TASK_NAMES), *stored] if name else []
+    tasks += [*map(values.get, _TASK_NAMES), *stored]
+    beside = root[next(iter(cameras))].parent
+    skipped = [each.name for each in beside.values() if _is_other_picture(each)]
     is_encoded = root[next(iter(cameras))].ndim < 4
     is_swapped = {
         "ALOHA": "compress_len" in root,
@@ -91,7 +99,8 @@ def _describe(
         "group": group,
         "layout": layout.name,
         "cameras": cameras,
-        "task": next(filter(None, [*map(values.get, _TASK_NAMES), *stored]), None),
+        "task": next((task for task in tasks if isinstance(task, str) and task), None),
+        "skipped": skipped,
         "fps": next((rate for rate in rates if isinstance(rate, int | float) and rate > 0), None),
         "usual_fps": layout.usual_fps,
         "bgr": is_swapped.get(layout.name, False),
@@ -123,12 +132,18 @@ def _json_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
+def _is_other_picture(array: Any) -> bool:
+    shape = list(getattr(array, "shape", None) or ())
+    return len(shape) == 4 and bool({3, 4} & {shape[1], shape[3]}) and not _is_camera(array)
+
+
 def _is_camera(array: Any) -> bool:
     shape = getattr(array, "shape", None)
     if not shape or array.name.rpartition("/")[2] in _TASK_NAMES:
         return False
     if len(shape) == 1:
-        return array.dtype.kind in "OS"
+        is_bytes = array.dtype.kind in "OS" and shape[0]
+        return bool(is_bytes) and bytes(array[0]).startswith(_IMAGE_STARTS)
     is_padded_jpeg = len(shape) == 2 and shape[1] > 256
     is_color = len(shape) == 4 and 3 in (shape[1], shape[3])
     return array.dtype == np.uint8 and (is_padded_jpeg or is_color)

@@ -6,21 +6,23 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cached_property
+from math import isfinite
 from typing import Any
 
-from flora_assets.errors import EpisodeError, SourceError, unreadable
+from flora_assets.errors import EpisodeError, SourceError
 from flora_assets.signals.columns import Signals
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import SourceEpisode, clean_task
-from flora_assets.sources.lerobot_rows import DataFiles, EpisodeRows
-from flora_assets.sources.lerobot_signals import read_lerobot_signals
+from flora_assets.sources.lerobot_rows import DataFiles, EpisodeRows, read_list, read_tasks
+from flora_assets.sources.lerobot_signals import read_lerobot_rows, read_lerobot_signals
 from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.packed import Placement, VideoLength, Window, place_episodes
-from flora_assets.sources.parquet import open_images, open_parquet
+from flora_assets.sources.parquet import open_images
+from flora_assets.sources.rows import StoredRows
 from flora_assets.storage import File, is_remote, read_text
 from flora_assets.text import count, ranges
 from flora_assets.video.frame_plan import evenly_spaced
-from flora_assets.video.recording import FrameReader, Track
+from flora_assets.video.recording import FrameReader, Recording, Track
 
 Row = dict[str, Any]
 
@@ -63,6 +65,9 @@ class LeRobot(SourceFormat):
     def read_signals(self, track: Track, main_camera: Track) -> Signals:
         return read_lerobot_signals(track)
 
+    def read_rows(self, track: Track, recording: Recording) -> StoredRows:
+        return read_lerobot_rows(track)
+
 
 class _LeRobotDataset:
     """A dataset's metadata, checked against its data and video files."""
@@ -79,10 +84,7 @@ class _LeRobotDataset:
         if not self.cameras:
             raise SourceError(f"{listing.source.path}/meta/info.json declares no color camera.")
         file = listing.files.get("meta/tasks.parquet") or listing.files.get("meta/tasks.jsonl")
-        self.tasks = {
-            int(row["task_index"]): row.get("task", row.get("__index_level_0__"))
-            for row in (_read_rows(file) if file else [])
-        }
+        self.tasks = read_tasks(file)
         self.data = DataFiles(listing, _read_json(listing, "meta/modality.json"), self.is_packed)
         self.listed, self.list_errors = self._read_list()
 
@@ -116,7 +118,7 @@ class _LeRobotDataset:
             is_v3_list = path.startswith("meta/episodes/") and path.endswith(".parquet")
             if is_v3_list if self.is_packed else path == "meta/episodes.jsonl":
                 try:
-                    rows |= {int(row["episode_index"]): row for row in _read_rows(file)}
+                    rows |= {int(row["episode_index"]): row for row in read_list(file)}
                 except EpisodeError as error:
                     errors.append(str(error))
         return dict(sorted(rows.items())), errors
@@ -206,8 +208,15 @@ class _LeRobotDataset:
                 header = self.listing.video_header(file)
                 if header and header.seconds and header.fps:
                     lengths[path] = VideoLength(header.seconds, header.fps)
-        windows = [self._window(index, camera, lengths) for index in self.listed]
-        placement = place_episodes(list(filter(None, windows)), lengths, self.info["fps"])
+        # In a training set that Flora wrote, a repeated episode has the frames of the one before.
+        own = (i for i, row in self.listed.items() if not (self.is_packed and _is_repeat(row)))
+        windows = [self._window(index, camera, lengths) for index in own]
+        placement = place_episodes(
+            list(filter(None, windows)),
+            lengths,
+            self.info["fps"],
+            lambda path: self.listing.keyframes(self.listing.files[path]),
+        )
         if not self.is_packed:  # Reading the episode warns about a video that is too short.
             placement.notes = [note for note in placement.notes if "using the frames" not in note]
         return placement
@@ -227,7 +236,8 @@ class _LeRobotDataset:
 
     def _stated_times(self, index: int, camera: str) -> tuple[float | None, float | None]:
         row, fps = self.listed[index], self.info["fps"]
-        start, end = (row.get(f"videos/{camera}/{edge}_timestamp") for edge in ("from", "to"))
+        stated = (row.get(f"videos/{camera}/{edge}_timestamp") for edge in ("from", "to"))
+        start, end = (time if time is not None and isfinite(time) else None for time in stated)
         if self.is_packed and start is None and row.get("dataset_from_index"):
             start = row["dataset_from_index"] / fps
         if (
@@ -303,6 +313,10 @@ def _require_readable(listing: SourceListing, info: Row) -> None:
         )
 
 
+def _is_repeat(row: Row) -> bool:
+    return bool(row.get("repeat") and row.get("source_episode_id"))
+
+
 def _is_depth(feature: Row) -> bool:
     info = (feature.get("info") or {}) | (feature.get("video_info") or {})
     return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
@@ -310,15 +324,3 @@ def _is_depth(feature: Row) -> bool:
 
 def _read_json(listing: SourceListing, path: str) -> Row:
     return dict(json.loads(read_text(listing.files[path].uri))) if path in listing.files else {}
-
-
-def _read_rows(file: File) -> list[Row]:
-    if file.uri.endswith(".parquet"):
-        with open_parquet(file.uri) as parquet:
-            names = [name for name in parquet.schema_arrow.names if not name.startswith("stats/")]
-            rows: list[Row] = parquet.read(names).to_pylist()
-        return rows
-    try:
-        return [json.loads(line) for line in read_text(file.uri).split("\n") if line.strip()]
-    except ValueError as error:
-        raise unreadable(file.uri, f"not valid JSON Lines ({error})") from error

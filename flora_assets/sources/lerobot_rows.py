@@ -1,13 +1,14 @@
 """What a LeRobot dataset's data files say about each episode: its rows and its tasks."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from flora_assets.errors import EpisodeError
+from flora_assets.errors import EpisodeError, unreadable
 from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.parquet import open_parquet, scalars
-from flora_assets.storage import File
+from flora_assets.storage import File, read_text
 
 _TASK_COLUMNS = ("annotation.human.action.task_description", "task_index")
 
@@ -52,25 +53,45 @@ class DataFiles:
         return found
 
     @cached_property
-    def _task_columns(self) -> tuple[str, ...]:
-        """GR00T's `modality.json` may name the column that holds the instruction."""
-        named = [
-            place.get("original_key") or f"annotation.{key}"
-            for key, place in self.modality.get("annotation", {}).items()
-            if any(word in key for word in ("task", "instruction", "description"))
-        ]
-        return (*named, *_TASK_COLUMNS)
-
-    @cached_property
     def _read(self) -> dict[str, dict[int, EpisodeRows]]:
         return {}
 
     def _in_file(self, file: File) -> dict[int, EpisodeRows]:
         if file.uri not in self._read:
-            columns = self._task_columns
+            columns = instruction_columns(self.modality)
             listed = self.listing.inspect(file, f"rows by {columns[0]}", partial(_inspect, columns))
             self._read[file.uri] = {index: EpisodeRows(file, *rest) for index, *rest in listed}
         return self._read[file.uri]
+
+
+def instruction_columns(modality: dict[str, Any]) -> tuple[str, ...]:
+    """Return the columns that may hold the instruction. GR00T's `modality.json` may name one."""
+    named = [
+        place.get("original_key") or f"annotation.{key}"
+        for key, place in modality.get("annotation", {}).items()
+        if any(word in key for word in ("task", "instruction", "description"))
+    ]
+    return (*named, *_TASK_COLUMNS)
+
+
+def read_list(file: File) -> list[dict[str, Any]]:
+    """Read a list of episodes or of tasks, without any statistics."""
+    if file.uri.endswith(".parquet"):
+        with open_parquet(file.uri) as parquet:
+            names = [name for name in parquet.schema_arrow.names if not name.startswith("stats/")]
+            return list(parquet.read(names).to_pylist())
+    try:
+        return [json.loads(line) for line in read_text(file.uri).split("\n") if line.strip()]
+    except ValueError as error:
+        raise unreadable(file.uri, f"not valid JSON Lines ({error})") from error
+
+
+def read_tasks(file: File | None) -> dict[int, str]:
+    """Return each task's text by its index."""
+    rows = read_list(file) if file else []
+    return {
+        int(row["task_index"]): row.get("task", row.get("__index_level_0__", "")) for row in rows
+    }
 
 
 def _inspect(task_columns: tuple[str, ...], uri: str) -> list[tuple[int, int, list[int | str]]]:

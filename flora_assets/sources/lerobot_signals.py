@@ -9,10 +9,13 @@ import numpy as np
 import polars as pl
 
 from flora_assets.signals.columns import Column, Signals, is_signal
+from flora_assets.sources.lerobot_rows import instruction_columns, read_list, read_tasks
 from flora_assets.sources.parquet import open_parquet
-from flora_assets.storage import is_remote, read_text
+from flora_assets.sources.rows import StoredRows
+from flora_assets.storage import describe_files, is_remote, read_text
 from flora_assets.video.recording import Track
 
+_INDICES = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _DEFAULT_COLUMNS = {"state": "observation.state", "action": "action"}
 
 
@@ -26,16 +29,7 @@ def read_lerobot_signals(track: Track) -> Signals:
         if is_signal(name)
         and str(feature.get("dtype")).startswith(("float", "int", "uint", "bool"))
     )
-    tables = [
-        _row_group(track.uri, track.fingerprint, group, wanted).filter(episode_index=episode)
-        for group, (first, last) in enumerate(_episode_ranges(track.uri, track.fingerprint))
-        if first <= episode <= last
-    ]
-    if not tables or (rows := pl.concat(tables)).is_empty():
-        raise ValueError(f"no row is of episode {episode}")
-    if "frame_index" in rows.columns:
-        rows = rows.sort("frame_index", maintain_order=True)
-    slices = _modality_slices(root)
+    rows, slices = _episode_rows(track, episode, wanted), _modality_slices(root)
     columns = {}
     for name in (name for name in wanted if name in rows.columns):
         column = Column.of(_numbers(rows[name]), _channel_names(features[name].get("names")))
@@ -44,6 +38,62 @@ def read_lerobot_signals(track: Track) -> Signals:
             names[start:end] = [f"{part} {each}".strip() for each in names[start:end]]
         columns[name] = Column.of(column.values, names if any(names) else ())
     return columns
+
+
+def read_lerobot_rows(track: Track) -> StoredRows:
+    """Read every column of an episode, with the types that the dataset declares."""
+    root, episode = json.loads(str(track.selector))
+    features = _metadata(f"{root}/meta/info.json")["features"]
+    modality = _metadata(f"{root}/meta/modality.json")
+    others = [
+        name
+        for name, feature in features.items()
+        if feature.get("dtype") in ("video", "image", "audio", "language")
+        or name == "subtask_index"
+    ]
+    wanted = tuple(name for name in features if name not in (*others, *_INDICES))
+    rows = _episode_rows(track, episode, wanted)
+    columns, task_columns = {}, dict[str, list[str] | None]()
+    for name in (name for name in wanted if name in rows.columns):
+        if (dtype := str(features[name].get("dtype"))) == "string":
+            columns[name] = rows[name].to_numpy().astype(object)
+        elif name in instruction_columns(modality):
+            task_columns[name] = None
+        elif name.startswith("annotation.") and dtype.startswith("int"):
+            tasks = _tasks(root, track.fingerprint)
+            task_columns[name] = [tasks.get(n, "") for n in _numbers(rows[name]).ravel().tolist()]
+        else:
+            is_bare = rows[name].dtype.is_integer()  # A double would round large ones.
+            columns[name] = (rows[name].to_numpy() if is_bare else _numbers(rows[name])).astype(
+                dtype
+            )
+    names = {name: tuple(_channel_names(features[name].get("names"))) for name in columns}
+    names = {name: each for name, each in names.items() if len(each) == columns[name][:1].size}
+    others += ["sub_tasks"] if _has_sub_tasks(root) else []
+    return StoredRows(columns, names, True, task_columns, others, modality)
+
+
+def _episode_rows(track: Track, episode: int, columns: tuple[str, ...]) -> pl.DataFrame:
+    tables = [
+        _row_group(track.uri, track.fingerprint, group, columns).filter(episode_index=episode)
+        for group, (first, last) in enumerate(_episode_ranges(track.uri, track.fingerprint))
+        if first <= episode <= last
+    ]
+    if not tables or (rows := pl.concat(tables)).is_empty():
+        raise ValueError(f"no row is of episode {episode}")
+    return rows.sort("frame_index", maintain_order=True) if "frame_index" in rows.columns else rows
+
+
+@lru_cache(maxsize=8)
+def _tasks(root: str, fingerprint: str) -> dict[int, str]:
+    files = describe_files([f"{root}/meta/tasks.{suffix}" for suffix in ("parquet", "jsonl")])
+    return read_tasks(next(iter(files.values()), None))
+
+
+@lru_cache(maxsize=8)
+def _has_sub_tasks(root: str) -> bool:
+    files = describe_files([f"{root}/meta/episodes.jsonl"]).values()
+    return any(row.get("sub_tasks") for file in files for row in read_list(file))
 
 
 @lru_cache(maxsize=8)

@@ -43,10 +43,16 @@ def reading(uri: str) -> Iterator[None]:
         raise
 
 
+def fingerprint_now(track: Track) -> str | None:
+    """Return the fingerprint that a track's file has now, or None if it is gone."""
+    file = describe_files([track.uri]).get(track.uri)
+    return file.fingerprint if file else None
+
+
 def has_changed(track: Track) -> bool:
     """Return whether a track's file is no longer the one that was listed."""
-    now = describe_files([track.uri]).get(track.uri)
-    return bool(track.fingerprint) and not (now and track.fingerprint.startswith(now.fingerprint))
+    now = fingerprint_now(track)
+    return bool(track.fingerprint) and not (now and track.fingerprint.startswith(now))
 
 
 class VideoHeader(NamedTuple):
@@ -114,6 +120,15 @@ class SourceListing:
             return VideoHeader(*self.inspect(file, "video header", read_header))
         except EpisodeError:
             return None
+
+    def keyframes(self, file: File) -> list[int]:
+        """Return the numbers of a video file's keyframes, or none if it is unreadable."""
+        from flora_assets.video.container import read_keyframes
+
+        try:
+            return list(self.inspect(file, "keyframes", read_keyframes))
+        except EpisodeError:
+            return []
 
     def video_track(self, camera: str, file: File) -> Track:
         """Return the track for a whole video file, with the duration from its header."""

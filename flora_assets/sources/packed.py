@@ -6,7 +6,7 @@ one reading it is taken, and otherwise the episodes in doubt are refused.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
@@ -50,14 +50,21 @@ class Placement:
 
 
 def place_episodes(
-    windows: Sequence[Window], files: Mapping[str, VideoLength], stated_fps: float
+    windows: Sequence[Window],
+    files: Mapping[str, VideoLength],
+    stated_fps: float,
+    keyframes: Callable[[str], Collection[int]] = lambda path: (),
 ) -> Placement:
-    """Check one camera's windows, given in the order of their episodes, against its files."""
+    """Check one camera's windows, given in the order of their episodes, against its files.
+
+    `keyframes` returns the numbers of a file's keyframes. It is called only for a suspect file.
+    """
     placement, by_file = Placement(), defaultdict(list)
     for window in windows:
         by_file[window.path].append(window)
     for path in sorted(set(by_file) & set(files)):
-        _FileCheck(path, files[path], by_file[path], stated_fps, placement).run()
+        _FileCheck(path, files[path], by_file[path], stated_fps, placement, keyframes).run()
+    placement.doubts |= _exchanged_files(by_file, files)
     if unused := sorted(set(files) - set(by_file)):
         is_unsettled = placement.doubts or placement.corrected or set(by_file) - set(files)
         if is_unsettled and (laid_out := _laid_out(windows, files)):
@@ -81,12 +88,18 @@ class _FileCheck:
     windows: list[Window]
     stated_fps: float
     placement: Placement
+    keyframes: Callable[[str], Collection[int]]
 
     def run(self) -> None:
         by_time = sorted(self.windows, key=lambda window: window.start_s)
         surplus = {window.episode: self._surplus(window) for window in by_time}
         gaps = self._gaps(by_time)
-        if min(gaps) > -_EDGE_FRAMES and not any(surplus.values()):
+        is_end_to_end = max(map(abs, gaps[:-1])) < _EDGE_FRAMES and not any(surplus.values())
+        if is_end_to_end and gaps[-1] and (shifted := self._shifted(by_time, round(gaps[-1]))):
+            change = f"{abs(gaps[-1]):.0f} frames too {'many' if gaps[-1] > 0 else 'few'}"
+            for window in shifted:
+                self._doubt(window, f"has {change}, from episode {shifted[0].episode} on")
+        elif min(gaps) > -_EDGE_FRAMES and not any(surplus.values()):
             if max(gaps) > _LENGTH_FRAMES:
                 self._note(f"has {sum(g for g in gaps if g > 0):.0f} frames that are in no episode")
         elif max(map(abs, gaps)) < _EDGE_FRAMES:
@@ -99,13 +112,31 @@ class _FileCheck:
         else:
             self._check_each(by_time, surplus)
 
+    def _shifted(self, by_time: list[Window], frames: int) -> list[Window]:
+        """Return the episodes from the one in which the file gains or loses these frames.
+
+        A recorder starts each episode with a keyframe. If those are where they should be, or if
+        they tell nothing, the difference is taken to be at the file's end.
+        """
+        keyframes = set(self.keyframes(self.path)) if by_time[1:] else set()
+        starts = [round(window.start_s * self.video.fps) for window in by_time]
+        for index, start in enumerate(starts[1:], start=1):
+            if start not in keyframes and start < self.video.frames:
+                are_moved = all(
+                    each + frames in keyframes for each in starts[index + 1 :] or [start]
+                )
+                return by_time[index - 1 :] if are_moved else []
+        return []
+
     def _check_tiling(self, by_time: list[Window], surplus: Mapping[int, float]) -> None:
         """The windows cover the file exactly, but some disagree with their rows."""
-        is_mixed = min(surplus.values()) < 0 < max(surplus.values())
-        for window in (window for window in by_time if surplus[window.episode]):
-            if is_mixed:
-                self._doubt(window, self._mismatch(window))
-            elif surplus[window.episode] > 0:
+        misfits = [window for window in by_time if surplus[window.episode]]
+        if min(surplus.values()) < 0 < max(surplus.values()):
+            for window in by_time[by_time.index(misfits[0]) : by_time.index(misfits[-1]) + 1]:
+                self._doubt(window, self._mismatch(window if window in misfits else misfits[0]))
+            return
+        for window in misfits:
+            if surplus[window.episode] > 0:
                 self._cut_to_rows(window)
             else:
                 self._note(f"{self._mismatch(window)}; using the frames")
@@ -175,6 +206,24 @@ class _FileCheck:
 
     def _note(self, text: str) -> None:
         self.placement.notes.append(f"{self.path} {text}")
+
+
+def _exchanged_files(
+    by_file: Mapping[str, list[Window]], files: Mapping[str, VideoLength]
+) -> dict[int, str]:
+    """Find the files that do not fit their one episode, but would fit one that lacks its own."""
+    alone = [own[0] for own in by_file.values() if len(own) == 1 and own[0].rows]
+    frames = {path: round(video.frames) for path, video in files.items()}
+    misfits = [w for w in alone if abs(frames.get(w.path, 0) - (w.rows or 0)) > _LENGTH_FRAMES]
+    by_rows = {window.rows: window.episode for window in misfits if window.path in files}
+    if len(by_rows) > 1:  # One match with an episode that is not downloaded may be chance.
+        by_rows |= {window.rows: window.episode for window in misfits}
+    return {
+        window.episode: f"its frames cannot be told: {window.path} has {frames[window.path]} "
+        f"frames for {window.rows} rows, which would fit episode {by_rows[frames[window.path]]}"
+        for window in misfits
+        if window.path in files and frames[window.path] in by_rows
+    }
 
 
 def _laid_out(windows: Sequence[Window], files: Mapping[str, VideoLength]) -> list[Window] | None:

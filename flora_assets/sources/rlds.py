@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import IO, Any
@@ -10,12 +10,13 @@ from typing import IO, Any
 import numpy as np
 
 from flora_assets.errors import EpisodeError, unreadable
-from flora_assets.signals.columns import Column, Signals, is_signal
+from flora_assets.signals.columns import Column, Signals, is_signal, words
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
+from flora_assets.sources.rows import StoredRows
 from flora_assets.storage import open_file
-from flora_assets.video.recording import FrameReader, Track
+from flora_assets.video.recording import FrameReader, Recording, Track
 from flora_assets.video.stills import Stills, steady_times
 
 _SHARD = re.compile(r"(?P<folder>.*/)?(?:[^/]*-)?(?P<split>\w+)\.tfrecord-(?P<shard>\d+)-of-\d+")
@@ -80,14 +81,24 @@ class Rlds(SourceFormat):
         return _open_steps(track)
 
     def read_signals(self, track: Track, main_camera: Track) -> Signals:
-        features = _read_episode(track)
-        steps = len(features[main_camera.camera])
-        return {
-            name.removeprefix("steps/"): Column.of(np.reshape(list(values), (steps, -1)))
-            for name, values in features.items()
-            if name.startswith("steps/") and is_signal(name)
-            if values and not isinstance(values[0], bytes) and len(values) % steps == 0
-        }
+        return _read_numbers(track, main_camera, is_signal)
+
+    def read_rows(self, track: Track, recording: Recording) -> StoredRows:
+        def is_wanted(name: str) -> bool:
+            return not words(name) & {"embedding", "instruction", "depth"}
+
+        return StoredRows.of(_read_numbers(track, recording.tracks[0], is_wanted))
+
+
+def _read_numbers(track: Track, main_camera: Track, is_wanted: Callable[[str], bool]) -> Signals:
+    features = _read_episode(track)
+    steps = len(features[main_camera.camera])
+    return {
+        name.removeprefix("steps/"): Column.of(np.reshape(list(values), (steps, -1)))
+        for name, values in features.items()
+        if name.startswith("steps/") and is_wanted(name)
+        if values and not isinstance(values[0], bytes) and len(values) % steps == 0
+    }
 
 
 def _known_corrections(listing: SourceListing, shard: str, camera: str) -> tuple[str, ...]:

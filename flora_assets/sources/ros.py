@@ -18,7 +18,7 @@ from flora_assets.errors import EpisodeError, unreadable
 from flora_assets.identity import digest
 from flora_assets.signals.columns import Column, Signals
 from flora_assets.sources.base import SourceFormat
-from flora_assets.sources.episode import TASK_KEYS, SourceEpisode
+from flora_assets.sources.episode import TASK_KEYS, SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.ros_cameras import CAMERA_KINDS, open_topic, shows_color_or_gray
 from flora_assets.sources.ros_messages import messages, open_mcap
@@ -43,7 +43,7 @@ class Mcap(SourceFormat):
         files = listing.with_suffix(".mcap")
         for key, parts in _recordings(listing, files).items():
             present = [part for part in parts if part in files]
-            if present != parts[len(parts) - len(present) :]:
+            if not present or present != parts[len(parts) - len(present) :]:
                 # Without its end or its middle, a recording would be scored on the wrong frames.
                 absent = next(part for part in reversed(parts) if part not in files)
                 yield SourceEpisode(key, expected_uri=f"{listing.source.path}/{absent}")
@@ -87,6 +87,8 @@ def _recordings(
         if metadata := listing.files.get(str(folder / "metadata.yaml")):
             parts = [folder / part for part in listing.inspect(metadata, "bag", _listed_parts)]
         elif not _are_consecutive(listing, [files.get(part) for part in parts]):
+            if len(parts) > 1:
+                listing.note(f"{name}: its numbered files do not follow on, so each is an episode")
             parts = []
         if len(parts) > 1:
             recordings[str(folder) if folder.name else name] = parts
@@ -159,6 +161,7 @@ def _inspect(uri: str) -> dict[str, Any]:
     """Return a file's topics with their schemas, its cameras' log times, and its metadata."""
     topics: dict[str, str] = {}
     cameras: dict[str, tuple[int, int]] = {}
+    tasks: dict[str | None, None] = {}
     with open_mcap(uri) as reader:
         fields = (item for record in reader.iter_metadata() for item in record.metadata.items())
         metadata = {key.lower(): value for key, value in fields if len(value) <= 4000}
@@ -170,10 +173,14 @@ def _inspect(uri: str) -> dict[str, Any]:
             topics[topic] = message.schema
             if message.kind in CAMERA_KINDS and shows_color_or_gray(message):
                 cameras[topic] = time, time
-            elif message.kind in ("Image", "RawImage"):
+            if message.kind in ("Image", "RawImage"):
                 topics[topic] += f" in {message.decode().encoding}"
-            elif message.kind == "String" and topic.rpartition("/")[2] in TASK_KEYS:
-                metadata.setdefault("task", message.decode().data)
+        if message.kind == "String" and topic.rpartition("/")[2] in TASK_KEYS:
+            tasks[clean_task(message.decode().data)] = None
+    if any(tasks):
+        metadata.setdefault("task", "; ".join(filter(None, tasks)))
+    # Sixteen bits of gray are usually depth, so they count only if there is nothing else.
+    cameras = {t: s for t, s in cameras.items() if not topics[t].endswith("mono16")} or cameras
     return {"topics": topics, "cameras": cameras, "metadata": metadata}
 
 

@@ -18,6 +18,13 @@ _DECODER_PACKAGES = {"cdr": "mcap_ros2", "ros1": "mcap_ros1", "protobuf": "mcap_
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
+class _Json(SimpleNamespace):
+    """As in protobuf, a field that is left out has its default."""
+
+    format = encoding = data = ""
+    width = height = step = 0
+
+
 @dataclass(frozen=True)
 class Message:
     """One message, which is decoded only on request."""
@@ -110,7 +117,7 @@ def _lazy_decoder(uri: str, schema: Any, channel: Any) -> Callable[[], Callable[
 def _decoder(uri: str, schema: Any, channel: Any) -> Callable[[bytes], Any]:
     encoding, decode = channel.message_encoding, None
     if encoding == "json":
-        return lambda data: json.loads(data, object_hook=lambda fields: SimpleNamespace(**fields))
+        return lambda data: json.loads(data, object_hook=lambda fields: _Json(**fields))
     if package := _DECODER_PACKAGES.get(encoding):
         require_extra("mcap", package)
         try:

@@ -54,6 +54,13 @@ def read_header(uri: str) -> tuple[float, float, float, bool, int]:
         return whole_s, own_s, fps, is_hdr, list(container.streams.video).index(stream)
 
 
+def read_keyframes(uri: str) -> list[int]:
+    """Return the number of each keyframe, in the order in which frames are shown."""
+    with open_container(uri) as (container, stream):
+        packets = ((p.pts, p.is_keyframe) for p in container.demux(stream) if p.pts is not None)
+        return [number for number, (_, is_keyframe) in enumerate(sorted(packets)) if is_keyframe]
+
+
 def _first_that_moves(container: InputContainer, streams: list[VideoStream]) -> VideoStream:
     if len(streams) == 1:
         return streams[0]

@@ -25,15 +25,19 @@ class CorrectedReader:
     """A `FrameReader` that applies a track's corrections to another one's frames."""
 
     def __init__(self, reader: FrameReader, corrections: Sequence[str]) -> None:
-        self._reader, self._corrections = reader, corrections
+        self.uncorrected, self._corrections = reader, corrections
         self.clock, self.started_at = reader.clock, reader.started_at
-        self.content = digest(reader.content, list(corrections))
         self.pixel_aspect = 1.0
+
+    @property
+    def content(self) -> str:
+        """A hash of the other reader's frames, and of the corrections."""
+        return digest(self.uncorrected.content, list(self._corrections))
 
     def frames(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
         """Yield the frames at these indices, which must be in ascending order."""
-        for frame in self._reader.frames(indices):
-            width = round(frame.width * self._reader.pixel_aspect)
+        for frame in self.uncorrected.frames(indices):
+            width = round(frame.width * self.uncorrected.pixel_aspect)
             if "hdr" in self._corrections:
                 pixels = _tone_mapped(frame, width)
             else:

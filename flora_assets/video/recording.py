@@ -54,11 +54,13 @@ class FrameReader(Protocol):
     """An open track, from which frames can be decoded."""
 
     clock: Clock
-    content: str
-    """A hash of the track's frames and of their times relative to its first frame."""
     started_at: int
     """The first frame's time on a clock that all cameras share, or 0 if they start together."""
     pixel_aspect: float
+
+    @property
+    def content(self) -> str:
+        """A hash of the track's frames and of their times relative to its first frame."""
 
     def frames(self, indices: Sequence[int]) -> Iterator["VideoFrame"]:
         """Yield the frames at these indices, which must be in ascending order."""

@@ -4,6 +4,7 @@ import hashlib
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
+from functools import cached_property
 from typing import TypeAlias
 
 import av
@@ -39,7 +40,7 @@ class Stills:
         bgr: bool = False,
         content: bytes | None = None,
     ) -> None:
-        """Check the track against the size limits, and hash its frames.
+        """Check the track against the size limits.
 
         `times` are ascending, in microseconds. `read` returns the images at ascending indices.
         `content` is a hash of the frames, for a caller that has one already.
@@ -51,10 +52,16 @@ class Stills:
         self.clock = Clock.from_ticks(times, Fraction(1, SECOND), SECOND // 10)
         check_limits(uri, 0, 0, self.clock.duration / SECOND)
         next(self.frames([0]))  # Reject oversized frames before hashing all of them.
-        hashed = hashlib.sha256(self.clock.times.astype("<i8").tobytes() + bytes([bgr]))
-        for still in [content] if content else read(range(len(times))):
+        self._given_hash = content
+
+    @cached_property
+    def content(self) -> str:
+        """A hash of the frames and their times. It reads every frame."""
+        hashed = hashlib.sha256(self.clock.times.astype("<i8").tobytes() + bytes([self._bgr]))
+        everything = range(len(self.clock.times))
+        for still in [self._given_hash] if self._given_hash else self._read(everything):
             hashed.update(still if isinstance(still, bytes) else still.tobytes())
-        self.content = hashed.hexdigest()[:32]
+        return hashed.hexdigest()[:32]
 
     def frames(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
         """Yield the frames at these indices, which must be in ascending order."""

@@ -50,7 +50,7 @@ class VideoFile:
     def __init__(self, track: Track, container: InputContainer, stream: VideoStream) -> None:
         self._uri = track.uri
         self._container = container
-        self._stream = stream
+        self.stream = stream
         self._origin = stream.start_time or 0
         self._tick = tick = stream.time_base or Fraction(1, av.time_base)
         self._period = max(1, round(1 / (stream.guessed_rate or 30) / tick))
@@ -66,13 +66,18 @@ class VideoFile:
         self._begins_with_keyframe = True
         self._undecodable_before = float("-inf")
         hashes = self._index_packets(track)
-        self._pts = sorted(hashes)
+        self.timestamps = sorted(hashes)
         self._drop_frames_before_first_keyframe()
-        self.clock = Clock.from_ticks(self._pts, tick, self._period)
+        self.clock = Clock.from_ticks(self.timestamps, tick, self._period)
         check_limits(track.uri, stream.width, stream.height, self.clock.duration / 1e6)
         content = hashlib.sha256(self.clock.times.astype("<i8").tobytes())
-        content.update(b"".join(hashes[pts] for pts in self._pts))
+        content.update(b"".join(hashes[pts] for pts in self.timestamps))
         self.content = content.hexdigest()[:32]
+
+    @property
+    def first_frame_s(self) -> float | None:
+        """When its first frame is, as `Track.start_s` counts. None if a part cannot be opened."""
+        return float((self.timestamps[0] - self._origin) * self._tick)
 
     def _index_packets(self, track: Track) -> dict[int, bytes]:
         """Return each packet's hash by timestamp."""
@@ -82,7 +87,7 @@ class VideoFile:
             for seconds in (track.start_s or 0.0, track.end_s or float("inf"))
         )
         hashes, latest, size = {}, self._origin, 0
-        for pts, packet in self._packets_from(int(start + self._period / 2)):
+        for pts, packet in self.packets_from(int(start + self._period / 2)):
             if (pts if packet.dts is None else packet.dts) >= end:
                 break
             if self._first_keyframe is None:
@@ -105,35 +110,35 @@ class VideoFile:
 
     def _drop_frames_before_first_keyframe(self) -> None:
         """A file that was cut without encoding may begin with frames whose references are gone."""
-        if self._first_keyframe is None or self._pts[0] >= self._first_keyframe:
+        if self._first_keyframe is None or self.timestamps[0] >= self._first_keyframe:
             return
         if self._begins_with_keyframe:
             with suppress(EpisodeError):
                 list(self.frames([0]))
                 return
         self._undecodable_before = self._first_keyframe
-        self._pts = [pts for pts in self._pts if pts >= self._first_keyframe]
+        self.timestamps = [pts for pts in self.timestamps if pts >= self._first_keyframe]
 
     def _is_truncated(self, latest: int) -> bool:
         slack_s = 0.25 + 2 * self._period * self._tick
-        if self._stream.duration:
-            return (self._stream.duration + self._origin - latest) * self._tick > slack_s
+        if self.stream.duration:
+            return (self.stream.duration + self._origin - latest) * self._tick > slack_s
         stated_s, reached_s = (self._container.duration or 0) / av.time_base, latest * self._tick
         if stated_s - reached_s > slack_s and len(self._container.streams) > 1:
             # Only the whole file states a length, and its sound may outlast its video.
-            self._container.seek(latest, stream=self._stream)
+            self._container.seek(latest, stream=self.stream)
             packets = (packet for packet in self._container.demux() if packet.pts is not None)
             ends = (((p.pts or 0) + (p.duration or 0)) * p.time_base for p in packets)
             reached_s = max(ends, default=reached_s)
         return stated_s - reached_s > slack_s
 
-    def _packets_from(self, pts: int) -> Iterator[tuple[int, Packet]]:
+    def packets_from(self, pts: int) -> Iterator[tuple[int, Packet]]:
         """Return packets in decoding order, starting at a keyframe at or before `pts`."""
         target, step = pts, self._period
         while True:
             # AVI refuses to seek to before its start.
             is_avi = self._container.format.name == "avi"
-            self._container.seek(max(target, 0) if is_avi else target, stream=self._stream)
+            self._container.seek(max(target, 0) if is_avi else target, stream=self.stream)
             packets = self._demux()
             first = next(packets, None)
             at_start = target < self._origin - 2 / self._tick
@@ -145,15 +150,17 @@ class VideoFile:
             target, step = target - step, step * 2
 
     def _demux(self) -> Iterator[tuple[int, Packet]]:
-        for packet in self._container.demux(self._stream):
-            if packet.size and packet.pts is None:
+        # Matroska gives no time to a frame from before the point at which it was cut.
+        may_be_cut = "matroska" in self._container.format.name
+        for packet in self._container.demux(self.stream):
+            if packet.size and packet.pts is None and (packet.is_keyframe or not may_be_cut):
                 raise unreadable(self._uri, "its frames have no timestamps: re-encode it as mp4")
             if packet.size and packet.pts is not None:
                 yield packet.pts, packet
 
     def frames(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
         """Yield the frames at these indices, which must be in ascending order."""
-        wanted = deque(self._pts[index] for index in indices)
+        wanted = deque(self.timestamps[index] for index in indices)
         try:
             for frame in self._decode(list(wanted)):
                 if wanted and frame.pts == wanted[0]:
@@ -169,13 +176,13 @@ class VideoFile:
 
     def _decode(self, wanted: list[int]) -> Iterator[av.VideoFrame]:
         """Decode from the keyframe before each wanted frame up to that frame, and no further."""
-        decoder = self._stream.codec_context
+        decoder = self.stream.codec_context
         can_skip = decoder.name == "h264"
         decoder.flush_buffers()  # An earlier pass has drained it.
         remaining, order = set(wanted), deque(wanted)
         buffered: list[Packet] = []
         needs_flush = False
-        for pts, packet in self._cached_packets or self._packets_from(wanted[0]):
+        for pts, packet in self._cached_packets or self.packets_from(wanted[0]):
             # In an open GOP, a later packet may be shown before this keyframe and need `buffered`.
             if pts < self._undecodable_before:
                 continue
@@ -203,16 +210,20 @@ class VideoFile:
 class ReorderedAvi(VideoFile):
     """An AVI file with B-frames. It stores no times, so frames are counted from its start."""
 
+    @property
+    def first_frame_s(self) -> None:
+        return None
+
     def _demux(self) -> Iterator[tuple[int, Packet]]:
-        packets = (packet for packet in self._container.demux(self._stream) if packet.size)
+        packets = (packet for packet in self._container.demux(self.stream) if packet.size)
         return ((packet.dts or 0, packet) for packet in packets)
 
     def _decode(self, wanted: list[int]) -> Iterator[av.VideoFrame]:
-        decoder, remaining = self._stream.codec_context, set(wanted)
+        decoder, remaining = self.stream.codec_context, set(wanted)
         decoder.flush_buffers()
-        packets = (packet for _, packet in self._packets_from(self._origin))
+        packets = (packet for _, packet in self.packets_from(self._origin))
         frames = (frame for packet in chain(packets, [None]) for frame in decoder.decode(packet))
-        for pts, frame in zip(self._pts, frames, strict=False):
+        for pts, frame in zip(self.timestamps, frames, strict=False):
             if pts in remaining:
                 frame.pts = pts
                 yield frame

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from flora_assets.config.recipe import read_recipes
+from flora_assets.config.recipe import Recipe, read_recipes
 from flora_assets.config.schema import Settings
-from flora_assets.curation import mixture
 from flora_assets.curation.explanation import explain
-from flora_assets.curation.manifests import find_manifest
+from flora_assets.curation.manifests import find_manifest, identified_mixture
 from flora_assets.errors import UsageError
 from flora_assets.lake.curation_tables import MIXTURES
 from flora_assets.lake.store import Lake
@@ -41,6 +40,7 @@ class ManifestSummary:
     version: int | None = None
     """None for a dry run."""
     created_at: datetime | None = None
+    rewards_checksum: str | None = None
 
 
 def mix(
@@ -54,14 +54,17 @@ def mix(
     rows = []
     if dry_run:
         for recipe in recipes:
-            with mixture.mix(lake, recipe, versions or lake.versions()) as mixed:
+            with identified_mixture(lake, recipe, versions or lake.versions()) as mixed:
                 rows.append(mixed.summary)
+                _warn_of_empty_split(recipe, mixed.splits(), progress)
     else:
         from flora_assets.orchestration.runner import run_curation  # Dagster imports slowly.
 
         postprocess(lake, apply_curation_settings(lake, settings), settings, progress)
         run_curation(lake, settings, as_of)
-        rows = [find_manifest(lake, recipe.name).summary for recipe in recipes]
+        for recipe in recipes:
+            rows.append((manifest := find_manifest(lake, recipe.name)).summary)
+            _warn_of_empty_split(recipe, manifest.splits(), progress)
     if any(recipe.allow_tiny for recipe in recipes):
         for notice in model_notices(lake.read(COMPLETIONS, model=TINY_MODEL)["model"]):
             progress.warn(notice)
@@ -69,6 +72,14 @@ def mix(
         ManifestSummary(**row | {key: json.loads(row[key]) for key in _JSON_COLUMNS})
         for row in rows
     ]
+
+
+def _warn_of_empty_split(recipe: Recipe, splits: set[str], progress: Progress) -> None:
+    if "validation" not in splits and (recipe.validation or recipe.hold_out):
+        remedy = "Raise validation, change seed, or name groups with split_by and hold_out."
+        progress.warn(f"The validation split of {recipe.name} is empty. {remedy}")
+    if "train" not in splits:
+        progress.warn(f"The train split of {recipe.name} is empty: all of it is validation.")
 
 
 def why(lake: Lake, episode_id: str, titles: list[str]) -> list[Row]:

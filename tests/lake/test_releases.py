@@ -127,8 +127,10 @@ def test_its_lake_has_the_same_rows_and_manifests_and_needs_no_call(release, ser
     assert (flora.status().backlog, flora.status().stale) == ([], [])
     assert Lake("flora-lake").versions() == versions, "reading upgraded the lake"
 
-    flora.label("data", server=server.url)
-    assert_same_rows(rows)
+    flora.label("data", server=server.url)  # It scans the batch, which is then checked again.
+    assert_same_rows(
+        {view: rows[view] for view in rows if view not in ("batches", "check_results")}
+    )
     assert flora.mix("all.toml")[0].manifest_id == manifest_id
 
     # A copy has no rows yet, so its labels have to come from the stored answers.

@@ -193,3 +193,43 @@ def test_listing_a_remote_v2_dataset_opens_only_a_few_of_its_files(monkeypatch):
     memory.rm("/remote", recursive=True)
     assert [episode.task for episode in episodes.values()] == [f"Task {n}" for n in range(40)]
     assert len([path for path in opened if "/meta/" not in path]) <= 4
+
+
+@pytest.mark.parametrize(
+    ("frames", "change"), [(5, "7 frames too few"), (27, "15 frames too many")]
+)
+def test_frames_lost_or_gained_in_the_middle_refuse_the_episodes_from_there_on(frames, change):
+    write_lerobot_v3("data", LENGTHS)
+    write_video("data/.parts/1.mp4", 1, frames)
+    pack(f"data/{MAIN}/chunk-000/file-000.mp4", [f"data/.parts/{n}.mp4" for n in range(5)])
+    refused, _ = read()
+    assert list(refused) == [1, 2, 3, 4]
+    assert f"{change}, from episode 1 on" in refused[4]
+
+
+def test_a_short_last_episode_refuses_no_other():
+    write_lerobot_v3("data", LENGTHS)
+    write_video("data/.parts/4.mp4", 4, 9)
+    pack(f"data/{MAIN}/chunk-000/file-000.mp4", [f"data/.parts/{n}.mp4" for n in range(5)])
+    assert list(read()[0]) == [4]
+
+
+def test_episodes_between_two_wrong_boundaries_are_refused_too():
+    write_lerobot_v3("data", LENGTHS)
+    edit_list(lambda rows: (shift(rows[:3], -0.5, ["to"]), shift(rows[1:4], -0.5, ["from"])))
+    assert list(read()[0]) == [0, 1, 2, 3]
+
+
+def test_swapped_videos_are_refused():
+    folder = write_lerobot_v2("data", LENGTHS) / "videos/chunk-000/observation.images.cam_high"
+    for name, episode in (("episode_000000.mp4", 2), ("episode_000002.mp4", 0)):
+        write_video(folder / name, episode, LENGTHS[episode])
+    refused, _ = read()
+    assert list(refused) == [0, 2]
+    assert "would fit episode 2" in refused[0]
+
+
+def test_times_that_are_not_numbers_are_replaced():
+    write_lerobot_v3("data", LENGTHS)
+    edit_list(lambda rows: shift(rows[1:2], float("nan")))
+    assert read()[0] == {}

@@ -1,8 +1,10 @@
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from flora_assets.errors import SourceError
+from flora_assets.sources.dates import read_times
 from tests.support.builders import discover
 from tests.support.painted import write_video
 
@@ -107,3 +109,11 @@ def test_an_over_long_task_fails_its_own_row_by_line():
     episodes, _ = discover("list.csv")
     assert "line 2: its task is over the limit" in episodes["1"].error
     assert episodes["2"].error is None
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["2026-12-25 11:30 UTC+2", "2026-12-25-09-30-00", "1798191000000", "Fri 25/12/2026 9:30"],
+)
+def test_other_ways_to_write_one_time(written):
+    assert read_times([written], print) == [datetime(2026, 12, 25, 9, 30, tzinfo=UTC)]

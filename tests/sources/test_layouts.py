@@ -171,3 +171,12 @@ def test_the_scan_draws_a_datasets_cameras_as_the_model_gets_them(flora):
     assert "data.png" in flora("scan", "--pictures", "seen").out
     colors = Image.open("seen/data.png").convert("RGB").getcolors(2**20)
     assert any(count > 5000 and color[0] > 190 > 40 > color[2] for count, color in colors)
+
+
+def test_an_episodes_own_task_comes_before_the_files_and_other_arrays_are_no_cameras():
+    arrays = {"rgb": frames(1, 3), "top": np.ones((3, 8, 8, 3)), "said": np.array([b"hello"] * 3)}
+    arrays = {f"data/demo_0/obs/{name}": array for name, array in arrays.items()}
+    write_hdf5("data/a.h5", arrays | {"data/demo_0/lang": np.array([b"Wave."])}, task="suite")
+    episode, notes = only_episode(), discover("data")[1]
+    assert (episode.task, [track.camera for track in episode.tracks]) == ("Wave.", ["rgb"])
+    assert "not using camera top" in " ".join(notes)

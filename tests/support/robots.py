@@ -50,3 +50,16 @@ def write_states(root, index, states):
     rows = pl.DataFrame({"observation.state": states.tolist()})
     rows = rows.with_columns(episode_index=index, task_index=index)
     rows.write_parquet(root / f"data/chunk-000/episode_{index:06d}.parquet")
+
+
+def number_rows(root):
+    """Give each row of a LeRobot set the action [episode, frame], and the state twice that."""
+    feature = {"dtype": "float32", "shape": [2], "names": ["episode", "frame"]}
+    features = {"action": feature, "observation.state": feature}
+    edit_info(root, lambda info: info["features"].update(features))
+    numbers = pl.col("episode_index"), pl.int_range(pl.len()).over("episode_index")
+    action = pl.concat_list(numbers).cast(pl.List(pl.Float32))
+    for path in root.glob("data/*/*.parquet"):
+        rows = pl.read_parquet(path).with_columns(action=action)
+        rows.with_columns((pl.col("action") * 2).alias("observation.state")).write_parquet(path)
+    return root

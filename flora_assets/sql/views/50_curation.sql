@@ -4,10 +4,9 @@ SELECT * EXCLUDE (labels_sequence) FROM stored_skills
 SEMI JOIN batches USING (batch_id, labels_sequence)
 SEMI JOIN episodes USING (episode_id, batch_id);
 
--- An action with all of its labels, and its episode's `dataset`, `embodiment`, `task`, `metadata`
--- and `recorded_at`, and the columns of `scans`.
--- `passed_checks` is false while a check holds it, and null until it is checked.
-CREATE TEMP VIEW clips AS
+-- What a recipe chooses from: each row of `clips`, and a row with the status `whole_episode` for
+-- each episode that has no actions.
+CREATE TEMP VIEW candidates AS
 WITH standing AS (
     SELECT episodes.*, labels_sequence, CASE
         WHEN batch_id NOT IN (SELECT batch_id FROM check_results WHERE is_current) THEN NULL
@@ -30,6 +29,12 @@ SELECT
 FROM stored_clips AS clips
 JOIN standing USING (episode_id, batch_id, labels_sequence)
 LEFT JOIN scans USING (episode_id);
+
+-- An action with all of its labels, and its episode's `dataset`, `embodiment`, `task`, `metadata`
+-- and `recorded_at`, and the columns of `scans`.
+-- `passed_checks` is false while a check holds it, and null until it is checked.
+CREATE TEMP VIEW clips AS
+SELECT * FROM candidates WHERE status IS DISTINCT FROM 'whole_episode';
 
 -- Clips and hours by skill, embodiment and quality, as of the last refresh.
 CREATE TEMP VIEW skill_coverage AS

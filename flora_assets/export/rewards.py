@@ -1,0 +1,128 @@
+"""Rewards for each frame, from an episode's outcome and dense quality. See docs/exports.md."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from flora_assets.curation.corrections import Corrections, by_revision
+from flora_assets.ingest.datasets import load_datasets
+from flora_assets.lake.review_tables import REVIEWS
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+from flora_assets.lake.views import connect
+from flora_assets.signals.columns import Floats
+from flora_assets.video.clock import SECOND, Integers, micros
+
+DISCOUNT = 0.95
+"""The default discount, per second."""
+PROGRESS, QUALITY = "flora.progress", "flora.quality"
+DESCRIPTIONS = {
+    "flora.success": "1 if the episode did its task, and 0 if not.",
+    QUALITY: "1 failure, 2 suboptimal, 3 normal.",
+    PROGRESS: "Cumulative progress from 0 to 1. It stays 0 in an episode that failed.",
+    "flora.reward": "1 on a success's last frame, less a penalty for poor quality.",
+    "flora.return": "The discounted sum of the rewards from this frame to the episode's end.",
+    "flora.advantage": "The return, less that of the task's other episodes at the same stage.",
+}
+_STAGES = np.linspace(0, 1, 33)
+_PENALTY_PER_GRADE = 0.25
+
+_EPISODES = """
+    SELECT episode_id, dataset, task, revision, duration_s, score
+    FROM (FROM episodes SEMI JOIN wanted USING (episode_id))
+    LEFT JOIN (SELECT episode_id, score FROM outcome_rewards) USING (episode_id)
+"""
+_RUNS = """
+    SELECT episode_id, start_s, end_s, quality, progress_start, progress_end
+    FROM dense_rewards SEMI JOIN wanted USING (episode_id) ORDER BY episode_id, start_s
+"""
+
+
+@dataclass(frozen=True)
+class _Episode:
+    task: str | None
+    duration_s: float
+    success: float
+    runs: list[Row]
+
+
+@dataclass(frozen=True)
+class Rewards:
+    """The rewards of some episodes, with reviewers' corrections applied. NaN is unknown."""
+
+    discount: float
+    _episodes: dict[str, _Episode]
+    _totals: dict[str | None, Floats]
+    """By task: at each stage, the sum of the known returns, and their number."""
+
+    @classmethod
+    def load(cls, lake: Lake, episode_ids: Iterable[str], discount: float = DISCOUNT) -> Self:
+        """Read these episodes' labels. They are the ones that advantages compare."""
+        views, datasets = connect(lake), load_datasets(lake)
+        views.register(
+            "wanted", pl.DataFrame({"episode_id": list(episode_ids)}, [("episode_id", pl.String)])
+        )
+        runs = views.sql(_RUNS).pl().rows_by_key("episode_id", named=True)
+        corrections, rewards = by_revision(lake.read(REVIEWS)), cls(discount, {}, {})
+        for row in views.sql(_EPISODES).pl().iter_rows(named=True):
+            reviews = corrections.get(row["revision"], Corrections())
+            score, limits = reviews.outcome([row])[0]["score"], datasets[row["dataset"]].checks
+            rewards._episodes[row["episode_id"]] = episode = _Episode(
+                row["task"],
+                row["duration_s"],
+                np.nan if score is None else float(score >= limits.success_score),
+                reviews.runs(runs.get(row["episode_id"], []), row["duration_s"]),
+            )
+            known = rewards._known_returns(episode)
+            rewards._totals[episode.task] = rewards._totals.get(episode.task, 0) + known
+        return rewards
+
+    @property
+    def unknown_outcomes(self) -> int:
+        """The number of episodes whose success is unknown."""
+        return sum(np.isnan(episode.success) for episode in self._episodes.values())
+
+    def by_frame(self, episode_id: str, times: Integers) -> dict[str, Floats]:
+        """Return each of `DESCRIPTIONS` at the times of all of an episode's frames."""
+        episode = self._episodes[episode_id]
+        quality, progress = _dense(episode, times)
+        reward, returns = self._rewards_and_returns(episode, quality)
+        total, others = self._totals[episode.task] - self._known_returns(episode)
+        baseline = np.divide(total, others, out=np.full(len(total), np.nan), where=others > 0.5)
+        advantage = returns - np.interp(np.linspace(0, 1, len(times)), _STAGES, baseline)
+        progress = np.zeros(len(times)) if episode.success == 0 else progress * episode.success
+        success = np.full(len(times), episode.success)
+        values = success, quality, progress, reward, returns, advantage
+        return dict(zip(DESCRIPTIONS, values, strict=True))
+
+    def _rewards_and_returns(self, episode: _Episode, quality: Floats) -> tuple[Floats, Floats]:
+        from scipy.signal import lfilter
+
+        frames = len(quality)
+        reward = (quality - 3) * _PENALTY_PER_GRADE / frames if episode.runs else np.zeros(frames)
+        reward[-1] += episode.success
+        per_frame = self.discount ** (episode.duration_s / frames)
+        return reward, lfilter([1], [1, -per_frame], reward[::-1])[::-1]
+
+    def _known_returns(self, episode: _Episode) -> Floats:
+        """Return an episode's return at each stage, or 0 if unknown, and whether it is known."""
+        steps = len(_STAGES) * 8
+        times = (np.arange(steps) * episode.duration_s * SECOND / steps).astype(np.int64)
+        _, returns = self._rewards_and_returns(episode, _dense(episode, times)[0])
+        at_stages = np.interp(_STAGES, np.linspace(0, 1, steps), returns)
+        return np.array([np.nan_to_num(at_stages), np.isfinite(at_stages)])
+
+
+def _dense(episode: _Episode, times: Integers) -> Floats:
+    """Return the quality and the progress at each time."""
+    values = np.full((2, len(times)), np.nan)
+    for run in (run for run in episode.runs if run["quality"] is not None):
+        span = [run["start_s"], run["end_s"]]
+        inside = slice(*times.searchsorted([micros(edge) for edge in span]))
+        values[0, inside] = run["quality"]
+        progress = [run["progress_start"], run["progress_end"]]
+        values[1, inside] = np.interp(times[inside] / SECOND, span, progress)
+    return values

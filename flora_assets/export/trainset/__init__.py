@@ -1,0 +1,1 @@
+"""Writing a manifest as LeRobot datasets that a trainer can start on."""

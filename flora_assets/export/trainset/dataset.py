@@ -1,0 +1,243 @@
+"""Writing one LeRobot dataset of a training set."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from flora_assets.errors import EpisodeError
+from flora_assets.export import subtasks
+from flora_assets.export.job import ExportJob
+from flora_assets.export.lerobot_scores import open_scores, write_scores
+from flora_assets.export.rewards import DESCRIPTIONS, Rewards
+from flora_assets.export.sources import CheckedSources, naming
+from flora_assets.export.trainset.layouts import CHUNK_SIZE, LAYOUTS
+from flora_assets.export.trainset.modality import modality_of
+from flora_assets.export.trainset.plan import Piece, PlannedDataset
+from flora_assets.export.trainset.rows import (
+    ACTION,
+    STATE,
+    camera_names,
+    dtype_name,
+    read_rows,
+    signature_of,
+)
+from flora_assets.export.trainset.statistics import Statistics
+from flora_assets.export.trainset.videos import Cut
+from flora_assets.lake.table import Row
+from flora_assets.sources.frames import open_cameras
+from flora_assets.sources.rows import StoredRows
+from flora_assets.video.recording import Recording
+
+Columns = dict[str, np.ndarray]
+
+
+class DatasetWriter:
+    """Writes a planned dataset, one source episode at a time."""
+
+    def __init__(
+        self, job: ExportJob, planned: PlannedDataset, rewards: Rewards, root: Path
+    ) -> None:
+        self.job, self.planned, self.rewards, self.root = job, planned, rewards, root
+        self.fps = planned.signature.fps
+        self.layout = LAYOUTS[job.layout](root, self.fps)
+        self.has_language = job.layout == "v3" and any(piece.subtasks for piece in planned.pieces)
+        self.episodes = self.frames = self.copied = self.encoded = self.with_nans = 0
+        self.left_out: dict[str, set[str]] = defaultdict(set)
+        """By source: what it has that the training set does not."""
+        self._tasks: dict[str, int] = {}
+        self._features: Row = {}
+        self._statistics: dict[str, Statistics] = defaultdict(Statistics)
+        self._modality: Row = {}
+
+    def write(self, sources: CheckedSources) -> None:
+        """Write all of the dataset's files."""
+        by_episode = {
+            id_: list(pieces)
+            for id_, pieces in groupby(self.planned.pieces, lambda p: p.episode_id)
+        }
+        with ExitStack() as stack:
+            stack.callback(self.layout.close)
+            for recording in sources.checked(list(by_episode)):
+                with naming(recording.episode_id):
+                    self._add_source_episode(recording, by_episode[recording.episode_id], sources)
+                self.job.progress.episode_done()
+            self.layout.finish(self._tasks)
+        info = self._info()
+        statistics = {name: each.summary(self.frames) for name, each in self._statistics.items()}
+        files = {"info": info, "stats": statistics}
+        files |= {"modality": self._modality} if self.job.layout == "v2" else {}
+        for name, content in files.items():
+            (self.root / f"meta/{name}.json").write_text(json.dumps(content, indent=4))
+        if self.job.layout == "v3":
+            self._write_scores(info)
+
+    def _add_source_episode(
+        self, recording: Recording, pieces: list[Piece], sources: CheckedSources
+    ) -> None:
+        stored, signature = read_rows(recording), self.planned.signature
+        if signature_of(recording, stored, signature.robot) != signature:
+            raise EpisodeError(
+                "bad_signals", "its columns differ from its dataset's other episodes'"
+            )
+        source = recording.episode_id.partition("/")[0]
+        self.left_out[source] |= set(stored.left_out) - {c.name for c in recording.cameras}
+        if not self._modality:
+            self._modality = modality_of(signature, stored, sources.datasets[source].robot)
+        rewards = self.rewards.by_frame(recording.episode_id, recording.clock.times)
+        columns = stored.columns | {name: each.astype(np.float32) for name, each in rewards.items()}
+        length = min(map(len, columns.values()))
+        with open_cameras(recording, recording.cameras) as readers:
+            for piece in pieces:
+                if not (rows := range(piece.rows.start, min(piece.rows.stop, length))):
+                    continue
+                pixels = {}
+                for name, camera in sorted(
+                    zip(camera_names(recording), recording.cameras, strict=True),
+                    key=lambda pair: pair[0],
+                ):
+                    cut = Cut.of(recording, camera, readers[camera], rows)
+                    self.layout.add_video(self.episodes, name, cut)
+                    pixels[name] = cut.sampled_pixels()
+                    self.copied, self.encoded = (
+                        self.copied + bool(cut.run),
+                        self.encoded + (not cut.run),
+                    )
+                own = {name: values[rows.start : rows.stop] for name, values in columns.items()}
+                self._add_piece(replace(piece, rows=rows), own, pixels, stored)
+
+    def _add_piece(
+        self, piece: Piece, columns: Columns, pixels: Columns, stored: StoredRows
+    ) -> None:
+        length = len(piece.rows)
+        columns["task_index"] = np.full(length, self._task_index(piece.task))
+        for name, texts in stored.task_columns.items():
+            own = texts[piece.rows.start : piece.rows.stop] if texts else [piece.task] * length
+            columns[name] = np.array([self._task_index(text) for text in own])
+        columns["frame_index"] = np.arange(length)
+        columns["timestamp"] = (columns["frame_index"] / self.fps).astype(np.float32)
+        self.with_nans += any(
+            not np.isfinite(columns[n]).all() for n in (ACTION, STATE) if n in columns
+        )
+        statistics = self._count(columns | pixels, piece.repeats, length)
+        spans = [
+            (first, min(after, length), text)
+            for first, after, text in piece.subtasks
+            if first < length
+        ]
+        language = self._language(spans, piece.task, columns["timestamp"])
+        filled = subtasks.with_gaps_filled(spans, piece.task, length)
+        for repeat in range(piece.repeats):
+            indices = {
+                "episode_index": np.full(length, self.episodes),
+                "index": self.frames + columns["frame_index"],
+            }
+            entry = {
+                "episode_index": self.episodes,
+                "tasks": [piece.task],
+                "length": length,
+                "sub_tasks": [{"start": a, "end": b, "text": text} for a, b, text in filled],
+                "source_episode_id": piece.episode_id,
+                "source_frame_index": piece.rows.start,
+                "repeat": repeat,
+            }
+            arrays = {name: _to_arrow(each) for name, each in sorted((columns | indices).items())}
+            self.layout.add_episode(
+                entry, pa.table(arrays | language), statistics | self._count(indices, 1, length)
+            )
+            self.episodes, self.frames = self.episodes + 1, self.frames + length
+            self._features = self._features or _features(columns | indices, stored.names)
+
+    def _task_index(self, task: str) -> int:
+        return self._tasks.setdefault(task, len(self._tasks))
+
+    def _count(self, columns: Columns, repeats: int, length: int) -> Row:
+        """Add these values to the dataset's statistics, and return their own."""
+        summaries = {}
+        for name, values in columns.items():
+            if values.dtype != object:
+                self._statistics[name].add(values, repeats)
+                (own := Statistics()).add(values)
+                summaries[name] = own.summary(length)
+        return summaries
+
+    def _language(self, spans: list[subtasks.Span], task: str, timestamps: np.ndarray) -> Row:
+        if not self.has_language:
+            return {}
+        lists = {subtasks.PERSISTENT: subtasks.language_rows(spans, task, timestamps)}
+        return {
+            name: pa.array([lists.get(name, [])], kind).take(np.zeros(len(timestamps), int))
+            for name, kind in subtasks.LANGUAGE_TYPES.items()
+        }
+
+    def _info(self) -> Row:
+        cameras = {}
+        for name, height, width in self.planned.signature.cameras:
+            codec, pixel_format = self.layout.encodings[name]
+            video: Row = {"height": height, "width": width, "channels": 3, "fps": self.fps}
+            video |= {"codec": codec, "pix_fmt": pixel_format, "is_depth_map": False}
+            cameras[name] = {
+                "dtype": "video",
+                "shape": [height, width, 3],
+                "names": ["height", "width", "channels"],
+                "info": {f"video.{key}": value for key, value in video.items()}
+                | {"has_audio": False},
+            }
+        totals = {
+            "total_videos": self.episodes * len(cameras),
+            "total_chunks": -(-self.episodes // CHUNK_SIZE),
+        }
+        return (
+            self.layout.info
+            | (totals if self.job.layout == "v2" else {})
+            | {
+                "robot_type": self.planned.signature.robot,
+                "total_episodes": self.episodes,
+                "total_frames": self.frames,
+                "total_tasks": len(self._tasks),
+                "chunks_size": CHUNK_SIZE,
+                "fps": self.fps,
+                # Trainers look for `train`, whichever split of the manifest this is.
+                "splits": {"train": f"0:{self.episodes}"},
+                "features": cameras
+                | self._features
+                | (subtasks.LANGUAGE_FEATURES if self.has_language else {}),
+            }
+        )
+
+    def _write_scores(self, info: Row) -> None:
+        """The scores file's schema states the totals, so it is written last."""
+        names = ["episode_index", "index", *DESCRIPTIONS]
+        with open_scores(self.job, f"local/{self.planned.name}", info, self.root) as scores:
+            for path in sorted(self.root.glob("data/*/*.parquet")):
+                with pq.ParquetFile(path) as file:
+                    for group in range(file.num_row_groups):
+                        rows = file.read_row_group(group, names)
+                        columns = {name: rows[name].to_numpy() for name in names}
+                        write_scores(scores, columns["episode_index"][0], columns["index"], columns)
+
+
+def _features(columns: Columns, names: Mapping[str, tuple[str, ...]]) -> Row:
+    return {
+        name: {
+            "dtype": dtype_name(values),
+            "shape": list(values.shape[1:] or [1]),
+            "names": list(names.get(name, ())) or None,
+        }
+        for name, values in sorted(columns.items())
+    }
+
+
+def _to_arrow(values: np.ndarray) -> pa.Array:
+    """LeRobot stores a feature of one value bare, and others as lists."""
+    array = pa.array(values.ravel(), pa.string() if values.dtype == object else None)
+    for size in reversed(values.shape[1:] if values.shape[1:] != (1,) else ()):
+        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype=np.int32), array)
+    return array

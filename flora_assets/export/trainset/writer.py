@@ -1,0 +1,91 @@
+"""The `trainset` format: a LeRobot dataset for each robot and split, and a list of them."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from flora_assets.errors import FloraError, UsageError
+from flora_assets.export.job import ExportJob
+from flora_assets.export.rewards import Rewards
+from flora_assets.export.sources import CheckedSources
+from flora_assets.export.trainset.card import write_cards
+from flora_assets.export.trainset.dataset import DatasetWriter
+from flora_assets.export.trainset.plan import plan_datasets
+from flora_assets.export.trainset.repeats import GOAL
+from flora_assets.export.trainset.rows import ACTION
+from flora_assets.lake.table import Row
+from flora_assets.text import count
+
+
+def write(job: ExportJob, out: Path) -> list[str]:
+    """Write the manifest's datasets and `mixture.json`, and return notes for the user."""
+    if job.manifest is None:
+        raise UsageError("A training set is of a manifest: pass --manifest NAME.")
+    sources = CheckedSources(job.lake, job.labels)
+    if not (planned := plan_datasets(job, sources)):
+        raise FloraError(f"No clip of {job.manifest.title} has a frame to export.")
+    rewards = Rewards.load(job.labels, job.episode_ids, job.discount)
+    job.progress.begin("export", len({p.episode_id for each in planned for p in each.pieces}))
+    written = [DatasetWriter(job, each, rewards, out / each.name) for each in planned]
+    for dataset in written:
+        dataset.write(sources)
+    mixture = [_entry(dataset, written) for dataset in written]
+    (out / "mixture.json").write_text(json.dumps(mixture, indent=4))
+    job.notices.extend(_notices(job, written, rewards))
+    write_cards(job, mixture, out)
+    copied, encoded = sum(d.copied for d in written), sum(d.encoded for d in written)
+    notes = [
+        f"{row['path']}: {count(row['episodes'], 'episode')} with repeats, "
+        f"{count(row['frames'], 'frame')}, at weight {row['weight']:.3g}"
+        for row in mixture
+    ]
+    return [
+        *notes,
+        f"Videos copied: {copied:,}; encoded again: {encoded:,}. README.md says how to train.",
+    ]
+
+
+def _entry(dataset: DatasetWriter, written: list[DatasetWriter]) -> Row:
+    planned = dataset.planned
+    in_split = (each.planned for each in written if each.planned.split == planned.split)
+    return {
+        "path": planned.name,
+        "split": planned.split,
+        "weight": sum(planned.hours.values()) / sum(sum(each.hours.values()) for each in in_split),
+        "repo_id": f"local/{planned.name}",
+        "robot_type": planned.signature.robot,
+        "fps": planned.signature.fps,
+        "episodes": dataset.episodes,
+        "frames": dataset.frames,
+        "sources": sorted({piece.episode_id.partition("/")[0] for piece in planned.pieces}),
+    }
+
+
+def _notices(job: ExportJob, written: list[DatasetWriter], rewards: Rewards) -> Iterator[str]:
+    left_out = {source: names for each in written for source, names in each.left_out.items()}
+    for source, names in sorted(left_out.items()):
+        if names:
+            yield f"{source} also has {', '.join(sorted(names))}, which the export leaves out."
+    for dataset in written:
+        name, signature = dataset.planned.name, dataset.planned.signature
+        if not any(column == ACTION for column, *_ in signature.columns):
+            yield f"{name} has no actions, since its source has none. A policy cannot train on it."
+        if dataset.with_nans:
+            yield (
+                f"{name}: the state or action of {count(dataset.with_nans, 'episode')} has NaNs. "
+                'Leave those out with where = "nan_share = 0".'
+            )
+        if dataset.planned.error > 2 * GOAL:
+            yield f"{name}: a cell's share is {dataset.planned.error:.1%} off the manifest's."
+    cells = {
+        split: {
+            cell for each in written if each.planned.split == split for cell in each.planned.hours
+        }
+        for split in ("train", "validation")
+    }
+    if not cells["validation"]:
+        yield "The manifest's validation split is empty, so there is no dataset for it."
+    if absent := sorted(cells["validation"] - cells["train"]):
+        yield f"Only the validation split has clips of {', '.join(absent[:5])}."
+    if unknown := rewards.unknown_outcomes:
+        yield f"The outcome of {count(unknown, 'episode')} is unknown, so their returns are NaN."

@@ -1,0 +1,322 @@
+"""Training sets, read back with nothing but Polars and FFmpeg."""
+
+import json
+from collections import Counter
+from contextlib import chdir
+from functools import cache
+from pathlib import Path
+
+import av
+import h5py
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tfrecord import TFRecordWriter
+from torch.utils.data import DataLoader
+
+from flora_assets import Flora, FloraError
+from flora_assets.export.torch_data import ClipDataset
+from flora_assets.export.trainset.repeats import Counted, repeats_for
+from flora_assets.export.trainset.statistics import Statistics
+from flora_assets.video.videofile import VideoFile
+from tests.sources.test_containers import encode, frames
+from tests.support.builders import discover, marks_at, probed
+from tests.support.painted import (
+    CAMERAS,
+    Mark,
+    read_mark,
+    write_lerobot_v2,
+    write_lerobot_v3,
+    write_video,
+)
+from tests.support.robots import number_rows
+from tests.support.server import ScriptedServer
+from tests.support.truth import Truth
+
+ACTIONS = [(0.5, 3), (3, 4), (4.5, 5.5)]
+CAPTIONS = ["Pick up the cup.", "Wipe the | *table*.", "Pick up the lid."]
+RECIPES = {
+    "clips": "validation = 0\ntargets = { wipe = 0.6 }\nmax_repeats = 9",
+    "whole": 'unit = "episodes"\nbalance = ["dataset"]\nsplit_by = "dataset"\nhold_out = "steps"',
+}
+
+
+def numbered(episode, count):
+    return np.column_stack([np.full(count, episode), np.arange(count)]).astype(np.float32)
+
+
+def write_sources():
+    number_rows(write_lerobot_v3("packed", [60, 61, 62], cameras=CAMERAS, a_file=(3, 2, 1)))
+    number_rows(write_lerobot_v2("loose", [63, 64], cameras=CAMERAS))
+    with h5py.File("arms.h5", "w") as root:
+        root.attrs.update(task="Task 1", fps=10)
+        root["observations/images/top"] = frames(1, 65)
+        root["action"], root["observations/qpos"] = numbered(1, 65), 2 * numbered(1, 65)
+        root["observations/qvel"] = np.ones((65, 2))
+    Path("steps").mkdir()
+    writer = TFRecordWriter("steps/cups-train.tfrecord-00000-of-00001")
+    columns = {"action/cup": numbered(2, 66)[:, 0], "action/frame": numbered(2, 66)[:, 1]}
+    columns["observation/state"] = 2 * numbered(2, 66)
+    record = {f"steps/{name}": (each.ravel().tolist(), "float") for name, each in columns.items()}
+    record["steps/observation/image"] = [encode(each) for each in frames(2, 66)], "byte"
+    writer.write(record | {"steps/language_instruction": ([b"Task 2"] * 66, "byte")})
+    writer.close()
+    return "packed", "loose", "arms.h5", "steps"
+
+
+@pytest.fixture(scope="module")
+def labeled(tmp_path_factory):
+    """Episodes painted 1 fail, though no frame shows a fault. Those painted 2 have a fault."""
+    server, folder = ScriptedServer(), tmp_path_factory.mktemp("trainset")
+    server.truths = {n: Truth(6, ACTIONS, score=1 if n == 1 else 5) for n in range(3)}
+    server.truths[2].faults = [(1, 2, 1)]
+    server.intercept = lambda call: (
+        CAPTIONS[int(server.truthful(call).split()[1])] if call.kind == "captions" else None
+    )
+    with chdir(folder):
+        for name, keys in RECIPES.items():
+            Path(f"{name}.toml").write_text(f'name = "{name}"\n{keys}')
+        Path("flora.toml").write_text('recipes = ["clips.toml", "whole.toml"]')
+        flora = Flora(folder / "lake")
+        assert flora.label(*write_sources(), server=server.url, fps=10).ok
+    server.stop()
+    return flora
+
+
+@pytest.fixture(scope="module")
+def exported(labeled, tmp_path_factory):
+    @cache
+    def export(manifest, layout="v3"):
+        out = tmp_path_factory.mktemp("out")
+        result = labeled.export("trainset", manifest=manifest, out=out, layout=layout)
+        return result, json.loads((out / "mixture.json").read_text())
+
+    return export
+
+
+@cache
+def marks_in(path, fps):
+    with av.open(str(path)) as video:
+        decoded = [(frame.time, frame.to_ndarray(format="rgb24")) for frame in video.decode()]
+    assert [round(time * fps, 3) for time, _ in decoded] == list(range(len(decoded)))
+    return [read_mark(encode(pixels)) for _, pixels in decoded]
+
+
+def episodes_of(root):
+    """Each episode's entry, its rows, and the marks of each of its cameras."""
+    info = json.loads((root / "meta/info.json").read_text())
+    rows, fps = pl.read_parquet(root / "data/*/*.parquet"), info["fps"]
+    cameras = [name for name, each in info["features"].items() if each["dtype"] == "video"]
+    assert set(rows.columns) == set(info["features"]) - set(cameras)
+    assert rows["index"].to_list() == list(range(info["total_frames"]))
+    if info["codebase_version"] == "v3.0":
+        entries, tasks = map(pl.read_parquet, [root / "meta/episodes", root / "meta/tasks.parquet"])
+    else:
+        entries, tasks = (pl.read_ndjson(root / f"meta/{n}.jsonl") for n in ("episodes", "tasks"))
+    assert entries["episode_index"].to_list() == list(range(info["total_episodes"]))
+    for entry in entries.to_dicts():
+        own, marks = rows.filter(episode_index=entry["episode_index"]), []
+        assert own["frame_index"].to_list() == list(range(entry["length"]))
+        assert own["timestamp"].to_numpy() == pytest.approx(np.arange(len(own)) / fps)
+        assert set(own.join(tasks, "task_index")["task"]) == set(entry["tasks"])
+        for camera in cameras:
+            place = {k.rpartition("/")[2]: v for k, v in entry.items() if f"videos/{camera}/" in k}
+            path = info["video_path"].format(video_key=camera, episode_chunk=0, **entry, **place)
+            first = round(place.get("from_timestamp", 0) * fps)
+            end = round(place["to_timestamp"] * fps) if place else None
+            marks.append(marks_in(root / path, fps)[first:end])
+        yield entry, own, marks
+
+
+@pytest.mark.parametrize("layout", ["v3", "v2"])
+@pytest.mark.parametrize("manifest", RECIPES)
+def test_every_row_keeps_its_own_state_action_and_frame(exported, manifest, layout):
+    result, mixture = exported(manifest, layout)
+    assert sorted(row["sources"] for row in mixture) == [["arms"], ["loose", "packed"], ["steps"]]
+    pieces = set()
+    for row in mixture:
+        for entry, rows, marks in episodes_of(result.path / row["path"]):
+            action = np.array(rows["action"].to_list())
+            assert np.array(rows["observation.state"].to_list()).tolist() == (2 * action).tolist()
+            assert marks == [
+                [Mark(*each, camera) for each in action] for camera in range(len(marks))
+            ]
+            pieces.add((entry["source_episode_id"], action[0, 1], len(rows), entry["tasks"][0]))
+    own = sorted(piece[1:] for piece in pieces if piece[0] == "packed/2")
+    clips = [(5, 25, CAPTIONS[0]), (30, 10, CAPTIONS[1]), (45, 10, CAPTIONS[2])]
+    assert own == (clips if manifest == "clips" else [(0, 62, "Task 2")])
+    assert len(pieces) == 7 * len(own)
+
+
+@pytest.mark.parametrize("layout", ["v3", "v2"])
+def test_frames_drawn_uniformly_have_the_manifests_shares_and_no_video_is_stored_twice(
+    exported, layout
+):
+    (result, mixture), shares, stored = exported("clips", layout), Counter(), 0
+    for row in mixture:
+        for entry, _, _ in episodes_of(root := result.path / row["path"]):
+            shares[entry["tasks"][0][:4]] += row["weight"] * entry["length"] / row["frames"]
+        files = {path.stat().st_ino: path for path in root.glob("videos/**/*.mp4")}
+        stored += sum(len(marks_in(path, 10)) for path in files.values())
+    assert shares == pytest.approx({"Wipe": 0.6, "Pick": 0.4}, abs=0.02)
+    assert stored == 45 * (5 * 3 + 2)
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcd"), st.integers(5, 300)), min_size=1), st.data())
+def test_repeats_meet_any_moderate_shares(clips, data):
+    weights = {cell: data.draw(st.floats(0.2, 4)) for cell in "abcd"}
+    hours = Counter()
+    for cell, length in clips:
+        hours[cell] += weights[cell] * length
+    repeats, _ = repeats_for([Counted(weights[c], {c: length}) for c, length in clips], hours)
+    drawn = Counter()
+    for (cell, length), times in zip(clips, repeats, strict=True):
+        drawn[cell] += times * length
+    assert min(repeats) >= 1
+    for cell in hours:
+        assert drawn[cell] / drawn.total() == pytest.approx(hours[cell] / hours.total(), abs=0.02)
+
+
+def test_whole_episodes_are_copied_and_get_subtasks_with_no_gaps(exported):
+    result, mixture = exported("whole")
+    assert "Videos copied: 15; encoded again: 2." in result.notes[-1]
+    assert [row["sources"] for row in mixture if row["split"] == "validation"] == [["steps"]]
+    _, rows, _ = next(episodes_of(result.path / "rig-train"))
+    texts = [row["content"] for row in rows["language_persistent"][-1]]
+    assert texts == ["Task 0", *CAPTIONS[:2], "Task 0", CAPTIONS[2], "Task 0"]
+
+    root = exported("whole", "v2")[0].path / "rig-train"
+    entry, _, _ = next(episodes_of(root))
+    assert [each["text"] for each in entry["sub_tasks"]] == texts
+    assert [each["end"] for each in entry["sub_tasks"]] == [5, 30, 40, 45, 55, 63]
+    modality = json.loads((root / "meta/modality.json").read_text())
+    assert modality["action"] == {"arm": {"start": 0, "end": 2}}
+    assert modality["video"]["cam_high"] == {"original_key": "observation.images.cam_high"}
+
+
+def test_the_statistics_are_those_of_the_rows_as_written(exported):
+    root = exported("clips")[0].path / "rig-train"
+    action = np.array(pl.read_parquet(root / "data/*/*.parquet")["action"].to_list())
+    statistics = json.loads((root / "meta/stats.json").read_text())
+    for name, function in {"mean": np.mean, "std": np.std, "min": np.min, "q50": np.median}.items():
+        assert statistics["action"][name] == pytest.approx(function(action, axis=0))
+    assert np.shape(statistics["observation.images.cam_high"]["mean"]) == (3, 1, 1)
+
+
+def test_statistics_of_many_rows_are_near_and_pass_over_nans():
+    values, statistics = np.random.default_rng(0).normal(1e6, 2, (400_000, 1)), Statistics()
+    values[::100] = np.nan
+    for part in np.split(values, 100):
+        statistics.add(part, 3)
+    summary = statistics.summary()
+    assert summary["std"] == pytest.approx([np.nanstd(values)])
+    assert summary["q99"] == pytest.approx([np.nanquantile(values, 0.99)], abs=0.1)
+
+
+def test_rewards_follow_their_formulas_and_rank_a_failure_last(exported):
+    listed = episodes_of(exported("whole")[0].path / "rig-train")
+    rows = {entry["source_episode_id"]: own for entry, own, _ in listed}
+    clean, failed, fumbled = (rows[f"packed/{n}"] for n in range(3))
+    assert [each["flora.success"][0] for each in (clean, failed, fumbled)] == [1, 0, 1]
+    assert clean["flora.progress"][30] == pytest.approx(0.5)
+    assert set(failed["flora.progress"]) == {0}
+    assert fumbled["flora.quality"].to_list()[9:11] == [3, 1]
+    assert fumbled["flora.reward"].sum() == pytest.approx(1 - 0.5 * 10 / 62)
+    reward, returns = fumbled["flora.reward"].to_numpy(), fumbled["flora.return"].to_numpy()
+    assert returns[:-1] == pytest.approx(reward[:-1] + 0.95**0.1 * returns[1:], abs=1e-6)
+    # The task's only other episodes fail too, and fumble too.
+    assert failed["flora.advantage"].abs().max() == 0
+    assert clean["flora.advantage"][0] == pytest.approx(0.95**5.9 - 0.95**6.2, abs=0.005)
+
+
+def test_the_card_says_who_made_the_labels_and_keeps_text_as_text(labeled, exported):
+    card = (exported("clips")[0].path / "README.md").read_text()
+    assert (
+        labeled.sql("SELECT manifest_id FROM mixtures WHERE manifest = 'clips'").fetchone()[0]
+        in card
+    )
+    assert "| packed | captions | the model Qwen/" in card
+    assert "| wipe | 60.0% |" in card
+
+
+@pytest.mark.parametrize("layout", ["v3", "v2"])
+def test_flora_reads_its_own_export(exported, layout):
+    root = exported("clips", layout)[0].path / "rig-train"
+    episodes, notes = discover(root)
+    assert notes == []
+    for episode, (entry, _, marks) in zip(episodes.values(), episodes_of(root), strict=True):
+        assert (episode.error, episode.task) == (None, entry["tasks"][0])
+        assert marks_at(probed(episode), [0, 99]) == [marks[0][0], marks[0][-1]]
+
+
+def test_clip_dataset_has_actions_and_rewards_and_reads_an_episode_whole_only_once(
+    labeled, monkeypatch
+):
+    dataset = ClipDataset(labeled.lake, "clips", frames=2, size=(128, 96), actions=4)
+    (batch,) = DataLoader(dataset, len(dataset), num_workers=1)
+    for video, action, state in zip(batch["video"], batch["action"], batch["state"], strict=True):
+        mark = read_mark(encode(video[1].permute(1, 2, 0).numpy()))
+        assert action[1, :2].tolist() == [[mark.episode, mark.frame + n] for n in range(2)]
+        assert state[1].tolist() == [2 * mark.episode, 2 * mark.frame]
+    item = batch["episode_id"].index("packed/1") + 1
+    assert batch["action_is_pad"][item, 1].tolist() == [False, False, False, True]
+    assert batch["success"][item].tolist() == [0, 0]
+
+    indexed, index_packets = [], VideoFile._index_packets
+    monkeypatch.setattr(
+        VideoFile, "_index_packets", lambda *a: indexed.append(index_packets(*a)) or indexed[-1]
+    )
+    assert (dataset[item]["video"] == batch["video"][item]).all()
+    assert list(map(len, indexed)) == [6]
+
+
+@pytest.mark.slow
+def test_outcomes_alone_can_be_mixed_and_trimmed_and_a_changed_source_stops_it(
+    server, flora, label, query
+):
+    root = number_rows(write_lerobot_v2("data", [40, 41, 42]))
+    path = root / "data/chunk-000/episode_000000.parquet"
+    moving = pl.concat_list(0.0, pl.int_range(40).clip(10, 30)).cast(pl.List(pl.Float32))
+    rows = pl.read_parquet(path).with_columns(moving.alias("observation.state"), action=moving)
+    rows.write_parquet(path)
+    server.truths = {1: Truth(4, score=1)}
+    label("data", "--only", "outcome")
+    assert "validation split of successes is empty" in flora("mix", "successes").err
+    listed = "SELECT episode_id, score, worst_quality FROM training_manifests ORDER BY 1"
+    assert query(listed) == [("data/0", 5, None), ("data/2", 5, None)]
+    assert query("FROM clips") == []
+
+    export = "export", "trainset", "--manifest", "successes", "--trim-idle", "--out"
+    flora(*export, "out")
+    entry, rows, marks = next(episodes_of(Path("out/rig-train").absolute()))
+    assert (marks[0][0].frame, marks[0][-1].frame) == pytest.approx((10, 30), abs=2)
+    assert (entry["tasks"], rows["flora.quality"].is_nan().all()) == (["Task 0"], True)
+    assert rows["flora.return"].is_between(0.8, 1).all()
+    assert rows["flora.advantage"].is_nan().all(), "its task has no other episode"
+
+    # The same episodes with another score are another manifest.
+    server.truths[0] = Truth(4, score=4)
+    label("data", "--only", "outcome", "--model", "other")
+    second = flora("mix", "successes", "--format", "json").json()
+    assert (second["version"], query(listed)[0][1]) == (2, 4)
+    again = flora("mix", "successes", "--as-of", "successes@1", "--dry-run", "--format", "json")
+    assert [(again.json()["manifest_id"],)] == query(
+        "SELECT manifest_id FROM mixtures WHERE version = 1"
+    )
+
+    video = root / "videos/chunk-000/observation.images.cam_high/episode_000002.mp4"
+    for spoil in (video.unlink, lambda: write_video(video, 7, 42)):
+        spoil()
+        assert "data/2 has changed or left" in flora(*export, "late", status=1).err
+    number_rows(root)
+    assert "episode_000000.parquet has other values" in flora(*export, "late", status=1).err
+    assert [path for path in Path().iterdir() if path.name.startswith(("late", ".flora"))] == []
+
+
+def test_a_recipe_that_holds_out_nobody_is_refused(labeled):
+    whole = Path(labeled.lake).with_name("whole.toml").read_text()
+    Path("r.toml").write_text(whole.replace("steps", "nobody"))
+    with pytest.raises(FloraError, match="no episode has the dataset nobody, only arms, loose"):
+        labeled.mix("r.toml", dry_run=True)
