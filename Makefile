@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 TOOLS ?= .tools
 export TOOLS
 
-.PHONY: demo tools test test-slow test-cluster test-vllm lint docs bench
+.PHONY: demo tools test test-slow test-cluster test-vllm test-lerobot lint docs bench
 
 demo: $(RUNTIME)
 	$(BIN)/flora demo
@@ -29,6 +29,10 @@ test-cluster: $(DEVELOPMENT) $(TOOLS)/cluster/.installed
 test-vllm: $(DEVELOPMENT) $(TOOLS)/vllm/.installed
 	$(BIN)/python -m tests.support.fetch_model
 	$(BIN)/pytest tests/renderer $(ARGS)
+
+test-lerobot: $(DEVELOPMENT) $(TOOLS)/lerobot/.installed
+	LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python LEROBOT_V2_PACKAGES=$(abspath $(TOOLS))/lerobot/v2 \
+		$(BIN)/pytest tests/export -k real_lerobot $(ARGS)
 
 lint: $(DEVELOPMENT)
 	$(BIN)/ruff format --check .
@@ -70,4 +74,13 @@ $(TOOLS)/llama/.installed:
 $(TOOLS)/vllm/.installed: tests/renderer/install.py
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $<
+	touch $@
+
+# v2 has the last LeRobot that reads that layout, with the libraries that it was made for.
+$(TOOLS)/lerobot/.installed:
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge \
+		python=3.12 pip 'pytorch=2.10=cpu*' 'torchvision=*=cpu*'
+	$(@D)/bin/pip install --quiet 'lerobot[dataset,training]==0.7.1'
+	$(@D)/bin/pip install --quiet --no-deps --target $(@D)/v2 lerobot==0.3.3 datasets==3.6.0 \
+		huggingface_hub==0.34.4 fsspec==2025.3.0 dill==0.3.8 multiprocess==0.70.16 deepdiff orderly-set
 	touch $@

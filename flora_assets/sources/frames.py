@@ -17,6 +17,7 @@ from flora_assets.video.corrections import CorrectedReader
 from flora_assets.video.frame_plan import FramePlan, Jpegs
 from flora_assets.video.recording import Camera, FrameReader, Recording, Track
 from flora_assets.video.render import nearest_frames, render
+from flora_assets.video.rgb import as_rgb
 
 DECODERS = pl.thread_pool_size()
 """The number of decoder threads: one per core. Unlike os.cpu_count, it obeys container limits."""
@@ -95,7 +96,7 @@ def read_frames(
         return []
     with open_cameras(recording, [chosen]) as readers:
         frames = nearest_frames(readers[chosen], chosen, rising)
-        pixels = [np.asarray(frame.to_ndarray(format="rgb24"), np.uint8) for frame in frames]
+        pixels = list(map(as_rgb, frames))
     at = dict(zip(rising, pixels, strict=True))
     return [np.rot90(at[micros(time)], chosen.rotation // 90) for time in times_s]
 

@@ -12,6 +12,7 @@ import numpy as np
 from flora_assets.errors import unreadable
 from flora_assets.sources.ros_messages import Message, messages, payload, stamp
 from flora_assets.video.clock import SECOND
+from flora_assets.video.rgb import as_rgb
 from flora_assets.video.stills import Still, Stills
 from flora_assets.video.videofile import check_limits
 
@@ -74,7 +75,9 @@ def open_topic(parts: Sequence[str], topic: str) -> Stills:
     times = header_times if are_headers_sound else log_times
     if codec:
         shown = sorted(times[frame.pts or 0] for frame in _decoded(parts, topic, codec))
-        return _stills(parts, shown, lambda: _decoded(parts, topic, codec), _rgb, content.digest())
+        return _stills(
+            parts, shown, lambda: _decoded(parts, topic, codec), as_rgb, content.digest()
+        )
     return _stills(parts, times, lambda: messages(parts, [topic]), lambda m: _still(parts[0], m))
 
 
@@ -150,8 +153,4 @@ def _still(uri: str, message: Message) -> Still:
         raise unreadable(
             uri, f"an image of {message.topic} does not have its stated size"
         ) from error
-    return _rgb(frame)
-
-
-def _rgb(frame: av.VideoFrame) -> Still:
-    return np.asarray(frame.to_ndarray(format="rgb24"), np.uint8)
+    return as_rgb(frame)

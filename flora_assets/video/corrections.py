@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from flora_assets.identity import digest
 from flora_assets.video.recording import FrameReader
+from flora_assets.video.rgb import as_rgb
 
 PQ, HLG = 16, 18
 """FFmpeg's numbers for the two HDR transfer curves."""
@@ -41,7 +42,7 @@ class CorrectedReader:
             if "hdr" in self._corrections:
                 pixels = _tone_mapped(frame, width)
             else:
-                pixels = frame.to_ndarray(width=width, format="rgb24")
+                pixels = as_rgb(frame, width)
             pixels = np.rot90(pixels, round(frame.rotation / 90))
             for correction in self._corrections:
                 pixels = _apply(correction, pixels)
@@ -60,8 +61,8 @@ def _apply(correction: str, pixels: np.ndarray) -> np.ndarray:
 def _tone_mapped(frame: av.VideoFrame, width: int) -> np.ndarray:
     """Convert HDR to ordinary RGB. Reference white stays white, and highlights are compressed."""
     scale = min(1, _MAX_HDR_SIDE / max(width, frame.height))  # No request shows more.
-    small = frame.reformat(round(width * scale), round(frame.height * scale), "rgb48le")
-    light = _light_by_code(frame.color_trc)[np.asarray(small.to_ndarray(), np.uint16)]
+    small = as_rgb(frame, round(width * scale), round(frame.height * scale), "rgb48le")
+    light = _light_by_code(frame.color_trc)[small]
     if frame.color_trc == HLG:
         # Its codes are scene light, which a display raises to the power 1.2.
         light *= (light @ _BT2020_LUMA)[..., None] ** 0.2 * _HLG_PEAK_NITS

@@ -12,7 +12,13 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from flora_assets.export.torch_data import ClipDataset
-from tests.support.painted import read_mark, write_episode, write_lerobot_v2, write_lerobot_v3
+from tests.support.painted import (
+    edit_info,
+    read_mark,
+    write_episode,
+    write_lerobot_v2,
+    write_lerobot_v3,
+)
 from tests.support.truth import Truth
 
 
@@ -40,9 +46,16 @@ def labeled(server, label, flora):
 
 
 def test_lerobot_gets_one_subtask_at_a_time_and_cumulative_progress(labeled, flora):
-    labeled(write_lerobot_v3("data", [60, 60]))
+    root = write_lerobot_v3("data", [60, 60])
+    edit_info(root, lambda info: info["features"].update(subtask_index={"dtype": "int64"}))
+    rows = root / "data/chunk-000/file-000.parquet"
+    pl.read_parquet(rows).with_columns(subtask_index=7).write_parquet(rows)
+    labeled(root)
     before = contents("data")
-    flora("export", "lerobot", "--out", "out", "--manifest", "second")
+    assert (
+        "source_subtask_index"
+        in flora("export", "lerobot", "--out", "out", "--manifest", "second").err
+    )
     assert contents("data") == before
     assert Path("out/meta/tasks.parquet").read_bytes() == before[Path("data/meta/tasks.parquet")]
     frames = pl.read_parquet("out/data/chunk-000/file-000.parquet")
@@ -58,6 +71,8 @@ def test_lerobot_gets_one_subtask_at_a_time_and_cumulative_progress(labeled, flo
         (5, "Lift <2>"),
     ]
     features = json.loads(Path("out/meta/info.json").read_text())["features"]
+    assert "subtask_index" not in {*features, *frames.columns}
+    assert set(frames["source_subtask_index"]) == {7}
     assert features["language_events"]["dtype"] == "language"
     scores = pq.read_table("out/scores/flora.parquet").to_pylist()
     assert [(row["index"], row["flora.quality"]) for row in scores[10:40:10]] == [
@@ -94,6 +109,13 @@ def test_groot_and_the_plain_formats(labeled, flora):
         (50, 60),
     ]
     assert "sub_tasks" not in Path("data/meta/episodes.jsonl").read_text()
+    own = [{"start": 0, "end": 9, "text": "The source's own"}]
+    listed = pl.read_ndjson("data/meta/episodes.jsonl").to_dicts()
+    listed[1]["sub_tasks"] = own
+    Path("data/meta/episodes.jsonl").write_text("\n".join(map(json.dumps, listed)))
+    assert "source_sub_tasks" in flora("export", "groot", "--out", "g", "--manifest", "second").err
+    first, second = map(json.loads, Path("g/meta/episodes.jsonl").read_text().splitlines())
+    assert (first["sub_tasks"], second["source_sub_tasks"]) == ([], own)
     Path("copy").mkdir()
     Path("groot").rename("copy/data")
     assert (
@@ -147,7 +169,7 @@ print(json.dumps(seen))
 """
 
 
-@pytest.mark.skipif("LEROBOT_PYTHON" not in os.environ, reason="opt-in: see docs/exports.md")
+@pytest.mark.skipif("LEROBOT_PYTHON" not in os.environ, reason="`make test-lerobot`")
 def test_the_real_lerobot_reads_an_export_of_real_footage(server, label, flora, footage, query):
     def answer(call):
         if call.kind == "segments":

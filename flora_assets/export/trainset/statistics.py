@@ -39,7 +39,9 @@ class Statistics:
         known, total, squares = self._sums
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             mean = total / known
-            quantiles = np.nanquantile(np.concatenate(self._sample), list(_QUANTILES.values()), 0)
+            sample = np.concatenate(self._sample)
+            quantile = np.nanquantile if np.isnan(sample).any() else np.quantile  # It is slow.
+            quantiles = quantile(sample, list(_QUANTILES.values()), 0)
             values = {
                 "min": self._low,
                 "max": self._high,

@@ -12,6 +12,7 @@ import numpy as np
 
 from flora_assets.video.packets import PacketRun, copyable_run
 from flora_assets.video.recording import Camera, FrameReader, Recording
+from flora_assets.video.rgb import as_rgb
 from flora_assets.video.videofile import VideoFile
 
 # Trainers seek to single frames, which frequent keyframes and no B-frames make quick.
@@ -51,7 +52,7 @@ class Cut:
         turns = self.camera.rotation // 90
         width, height = (self.camera.width, self.camera.height)[:: -1 if turns % 2 else 1]
         for frame, times in zip(self.reader.frames(distinct.tolist()), repeats, strict=True):
-            pixels = frame.reformat(width, height, "rgb24").to_ndarray()
+            pixels = as_rgb(frame, width, height)
             yield from [np.ascontiguousarray(np.rot90(pixels, turns))] * times
 
     def sampled_pixels(self) -> np.ndarray:
