@@ -17,9 +17,11 @@ from flora_assets.progress import Progress
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
+    from pydantic import BaseModel
 
     from flora_assets.config.schema import Settings
     from flora_assets.context import RunContext
+    from flora_assets.evaluation.compare import Comparison
     from flora_assets.evaluation.diff import Diff
     from flora_assets.evaluation.evaluate import Evaluation
     from flora_assets.evaluation.probe import ProbeReport
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from flora_assets.workflows.checks import Acceptance, Baseline, CheckReport
     from flora_assets.workflows.demo import DemoResult
     from flora_assets.workflows.doctor import DoctorReport
+    from flora_assets.workflows.imports import ImportResult
     from flora_assets.workflows.label import Estimate, LabelResult
     from flora_assets.workflows.mix import ManifestSummary
     from flora_assets.workflows.scan import ScanResult
@@ -40,6 +43,7 @@ if TYPE_CHECKING:
 Names: TypeAlias = str | Sequence[str]
 Keys: TypeAlias = str | int | Sequence[str | int]
 Paths: TypeAlias = str | Path | Sequence[str | Path]
+Questions: TypeAlias = "type[BaseModel] | Sequence[Mapping[str, Any]]"
 
 
 class Flora:
@@ -91,6 +95,8 @@ class Flora:
         limit: int | None = ...,
         episodes: Keys | None = ...,
         trial: str | None = ...,
+        questions: Questions | None = ...,
+        label_imported: bool = ...,
         postprocess: bool = ...,
         dry_run: Literal[False] = ...,
     ) -> LabelResult: ...
@@ -112,6 +118,8 @@ class Flora:
         limit: int | None = None,
         episodes: Keys | None = None,
         trial: str | None = None,
+        questions: Questions | None = None,
+        label_imported: bool = False,
         postprocess: bool = True,
         dry_run: bool = False,
     ) -> LabelResult | Estimate:
@@ -136,10 +144,14 @@ class Flora:
             limit: Label only this many episodes of each dataset, spread over it, as a pilot.
             episodes: Label only these, by key or id, in a list or separated by commas.
             trial: Keep the labels apart under this name, for `diff`, `eval` and `lake_use`.
+            questions: In place of flora.toml's: a Pydantic model with a field for each, or
+                dictionaries with the keys of `[[questions]]`.
+            label_imported: Also ask the models about labels that were imported.
             postprocess: Also build clips, run the checks and refresh the manifests. If false,
                 the next `label`, `check` or `mix` does that.
             dry_run: Only estimate the calls, tokens and cost.
         """
+        from flora_assets.config.questions import questions_of
         from flora_assets.pipeline.plan import LabelOptions
         from flora_assets.workflows import label
         from flora_assets.workflows.arguments import (
@@ -157,6 +169,8 @@ class Flora:
                 preset=preset,
                 rubric=rubric,
                 only=only,
+                questions=questions_of(questions) if isinstance(questions, type) else questions,
+                label_imported=label_imported or None,
                 spending=None if max_cost is None else {"max_cost": max_cost},
             )
             chosen = choose_sources(settings, as_list(*sources), task=task, name=name, fps=fps)
@@ -216,6 +230,60 @@ class Flora:
                 top,
                 Path(pictures) if pictures else None,
             )
+
+    def import_labels(
+        self, source: str | Path, *, dataset: str | None = None, remove: bool = False
+    ) -> ImportResult:
+        """Import labels, which then come before a model's. It calls no model.
+
+        Args:
+            source: A file of references as `eval` takes them, or a LeRobot dataset with subtasks.
+                A dataset that is not in the lake is scanned first.
+            dataset: The dataset of ids that are only keys.
+            remove: Take these labels out again.
+        """
+        from flora_assets.config.load import load_settings
+        from flora_assets.evaluation.reference_loader import is_file
+        from flora_assets.storage import to_uri
+        from flora_assets.workflows.imports import has_source, import_labels
+
+        if not is_file(uri := to_uri(str(source))) and not has_source(self.lake, uri):
+            self.scan(source, name=dataset)
+        with self._working() as progress:
+            lake, settings = self._open(to_write=True), load_settings(self.config)
+            return import_labels(lake, uri, dataset, settings, progress, remove=remove)
+
+    def import_metadata(self, file: str | Path, *, dataset: str | None = None) -> ImportResult:
+        """Add a CSV, JSON Lines or parquet file's columns to its episodes' `metadata`.
+
+        Args:
+            file: It has a row for each episode, with its id or its key.
+            dataset: The dataset of ids that are only keys.
+        """
+        from flora_assets.storage import to_uri
+        from flora_assets.workflows.imports import import_metadata
+
+        with self._working():
+            return import_metadata(self._open(to_write=True), to_uri(str(file)), dataset)
+
+    def compare(
+        self, *groups: Names, by: str = "policy", dataset: Names | None = None
+    ) -> Comparison:
+        """Return each group's success rate and failure modes, and for two their difference.
+
+        Args:
+            groups: Values of `by`. By default, all.
+            by: A metadata key, a column of the view `outcomes`, a question, day, week or month.
+            dataset: Compare only within these datasets.
+        """
+        from flora_assets.config.load import load_settings
+        from flora_assets.evaluation.compare import compare
+        from flora_assets.lake.views import connect
+        from flora_assets.workflows.arguments import as_list
+
+        with self._working():
+            score = load_settings(self.config).checks.success_score
+            return compare(connect(self._open()), by, as_list(*groups), as_list(dataset), score)
 
     def sql(
         self,

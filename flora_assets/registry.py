@@ -84,6 +84,8 @@ LABELS: "Registry[type[Label[Any]]]" = Registry(
         "outcome": "flora_assets.labels.outcome:Outcome",
         "dense": "flora_assets.labels.dense:Dense",
         "rubric": "flora_assets.labels.rubric:Rubrics",
+        "answers": "flora_assets.labels.answers:Answers",
+        "action_answers": "flora_assets.labels.answers:ActionAnswers",
         "grips": "flora_assets.labels.grips:Grips",
         "motion": "flora_assets.labels.motion:Motion",
     },

@@ -14,6 +14,7 @@ from flora_assets.curation.coverage import chart, refresh_coverage, thinnest
 from flora_assets.curation.manifests import Manifest, find_manifest, publish
 from flora_assets.errors import FloraError, InfeasibleError, UsageError
 from flora_assets.lake.curation_tables import (
+    FAILURE_MODES,
     MIXTURES,
     NEAR_DUPLICATES,
     SKILL_COVERAGE,
@@ -42,14 +43,15 @@ def skills_and_clips_asset() -> dg.AssetsDefinition:
     labels = [label.table.name for label in LABELS.values() if label.clip_columns]
     specs = [
         batch_spec(SKILLS, "actions", ["captions"]),
-        batch_spec(clips, "curation", [SKILLS.name, *labels, REVIEWS.name]),
+        batch_spec(FAILURE_MODES, "rewards", ["dense_rewards", "outcome_rewards"]),
+        batch_spec(clips, "curation", [SKILLS.name, FAILURE_MODES.name, *labels, REVIEWS.name]),
     ]
 
     @dg.multi_asset(specs=specs)
     def skills_and_clips(context: dg.AssetExecutionContext, lake: LakeResource) -> Materializations:
         with lake.open_batch(context) as batch:
             outputs = write_skills_and_clips(batch)
-        for table, output in zip((SKILLS, clips), outputs, strict=True):
+        for table, output in zip((SKILLS, FAILURE_MODES, clips), outputs, strict=True):
             yield materialization(table, [output])
 
     return skills_and_clips

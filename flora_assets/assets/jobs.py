@@ -14,7 +14,7 @@ from flora_assets.registry import LABELS
 LABEL_JOB, POSTPROCESS_JOB, CURATE_JOB = "label_batch", "finish_batch", "curate"
 _PREPARING, _POSTPROCESSING = (
     ("episodes", "windows"),
-    ("near_duplicates", *DERIVED_STEPS, "check_results"),
+    ("near_duplicates", "failure_modes", *DERIVED_STEPS, "check_results"),
 )
 
 

@@ -7,7 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from flora_assets.cli import curation_commands, lake_commands, quality_commands, training_commands
+from flora_assets.cli import (
+    curation_commands,
+    import_commands,
+    lake_commands,
+    quality_commands,
+    training_commands,
+)
 from flora_assets.cli.arguments import (
     DEFAULT_LAKE,
     ConfigOption,
@@ -115,11 +121,14 @@ def label(
         str | None,
         typer.Option(
             metavar="LABELS",
-            help="Some of segments,captions,outcome,dense,rubric, or a plugin's labels.",
+            help="Some of segments,captions,outcome,dense,rubric,answers, or a plugin's labels.",
         ),
     ] = None,
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Ask again where answers were bad.")
+    ] = False,
+    label_imported: Annotated[
+        bool, typer.Option("--label-imported", help="Also ask about labels that were imported.")
     ] = False,
     keep_stale: Annotated[
         bool, typer.Option("--keep-stale", help="Keep each dataset's earlier models and prompts.")
@@ -155,6 +164,7 @@ def label(
         "only": only,
         "retry_failed": retry_failed,
         "keep_stale": keep_stale,
+        "label_imported": label_imported,
         "fps": fps,
         "max_cost": max_cost,
         "limit": limit,
@@ -270,6 +280,7 @@ def review(
 
 app.add_typer(quality_commands.app)
 app.add_typer(curation_commands.app)
+app.add_typer(import_commands.app, name="import")
 app.add_typer(lake_commands.app, name="lake")
 app.add_typer(training_commands.app, name="train")
 

@@ -237,3 +237,25 @@ def benchmark(
         )
     print_benchmark(name, result, lake, as_json=output == "json")
     finish(ok=result.ok)
+
+
+@app.command()
+def compare(
+    groups: Annotated[
+        list[str] | None, typer.Argument(metavar="[A B]", help="By default, all groups.")
+    ] = None,
+    by: Annotated[
+        str, typer.Option(metavar="COLUMN", help="A metadata key, a column, day, week or month.")
+    ] = "policy",
+    dataset: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only these datasets.")
+    ] = None,
+    output: FormatOption = ReportFormat.TABLE,
+    lake: LakeOption = DEFAULT_LAKE,
+    config: ConfigOption = None,
+) -> None:
+    """Say whether one group of episodes, such as a policy's, succeeds more often than another."""
+    from flora_assets.cli.printing.compare import print_comparison
+
+    comparison = client(lake, config).compare(groups or [], by=by, dataset=dataset)
+    print_comparison(comparison, as_json=output == "json")

@@ -54,6 +54,9 @@ def load_settings(
         _suit_machine(merged["models"][role], chosen["models"][role], chosen["preset"])
     settings = validate(merged, settings_type(), str(config or "settings"))
     settings._default_model = default_note
+    if config:
+        own = {key: layers[0].get(key, ()) for key in ("rubrics", "questions")}
+        settings._as_in_file = validate(own, settings_type(), str(config))
     return settings
 
 

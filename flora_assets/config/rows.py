@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from flora_assets.errors import UsageError
-from flora_assets.storage import read_text
+from flora_assets.storage import open_file, read_text
 
 CSV_SUFFIXES, JSON_SUFFIXES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 _MAX_HEADER_SEARCH_LINES = 20
@@ -18,11 +18,14 @@ Line = tuple[str, dict[str, Any]]
 """A row's location for error messages, and its values by column, without empty cells."""
 
 
-def read_rows(uri: str, known: Collection[str]) -> list[Line]:
+def read_rows(uri: str, known: Collection[str], *, parquet: bool = False) -> list[Line]:
     """Read a CSV or JSON Lines file. A CSV's header is its first line with a `known` column."""
-    if not uri.lower().endswith((*CSV_SUFFIXES, *JSON_SUFFIXES)):
-        raise UsageError(f"{uri} must be a .csv or .jsonl file.")
+    suffixes = (*CSV_SUFFIXES, *JSON_SUFFIXES, *([".parquet"] if parquet else []))
+    if not uri.lower().endswith(suffixes):
+        raise UsageError(f"{uri} must be a .csv{', .parquet' if parquet else ''} or .jsonl file.")
     try:
+        if uri.lower().endswith(".parquet"):
+            return _parquet_rows(uri)
         text = read_text(uri)
         rows = (
             _csv_rows(uri, text, known)
@@ -49,6 +52,22 @@ def _clean_row(where: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(row) < len(filled):
         raise UsageError(f"{where}: two columns have one name, or none.")
     return row
+
+
+def _parquet_rows(uri: str) -> list[Line]:
+    import polars as pl  # `flora --help` does not need it.
+
+    with open_file(uri) as file:
+        try:
+            rows = pl.read_parquet(file.read()).fill_nan(None).to_dicts()
+        except pl.exceptions.PolarsError as error:
+            raise UsageError(f"{uri} is not a whole parquet file: {error}.") from error
+    places = (f"{uri}, row {number}" for number in range(1, len(rows) + 1))
+    lines = (
+        (where, _clean_row(where, list(row.items())))
+        for where, row in zip(places, rows, strict=True)
+    )
+    return [(where, row) for where, row in lines if row]
 
 
 def _json_rows(uri: str, text: str) -> Iterator[tuple[str, list[tuple[str, Any]]]]:

@@ -17,6 +17,7 @@ from pydantic import (
 
 from flora_assets.config.checks import COMMON_CHECKS, CheckSettings
 from flora_assets.config.gripper import Gripper
+from flora_assets.config.questions import UserQuestion
 from flora_assets.config.section import (
     ANY_CASE,
     ONE_OR_MANY,
@@ -27,7 +28,7 @@ from flora_assets.config.section import (
 )
 from flora_assets.config.training import Grpo, Sft
 from flora_assets.errors import FloraError
-from flora_assets.limits import MAX_TASK_CHARACTERS
+from flora_assets.limits import MAX_QUESTIONS, MAX_TASK_CHARACTERS
 from flora_assets.notices import TINY_MODEL
 from flora_assets.registry import FORMATS, LABELS, PROVIDERS
 
@@ -308,8 +309,12 @@ class Settings(Section):
     """The labels to write. By default, all. The scan's always are."""
     rubrics: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     """Rubric files."""
+    questions: tuple[UserQuestion, ...] = Field((), max_length=MAX_QUESTIONS)
+    """Your own [questions](questions.md)."""
+    label_imported: bool = False
+    """Also ask the models about labels that were [imported](imports.md)."""
     taxonomy: str | None = None
-    """A file of skills and objects, on top of the shipped ones."""
+    """A file of skills, objects and failure modes, on top of the shipped ones."""
     recipes: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     """Recipe files, or shipped recipes' names, whose manifests are kept up to date."""
     sources: tuple[Source, ...] = ()
@@ -323,6 +328,12 @@ class Settings(Section):
     sft: Sft = Sft()
     grpo: Grpo = Grpo()
     _default_model: str | None = None
+    _as_in_file: "Settings | None" = None
+
+    @property
+    def as_in_file(self) -> "Settings | None":
+        """The settings file by itself, if there is one."""
+        return self._as_in_file
 
     @property
     def default_model(self) -> str | None:
@@ -333,6 +344,13 @@ class Settings(Section):
         """Return a role's model."""
         model: Model = getattr(self.models, role)
         return model
+
+    @model_validator(mode="after")
+    def _questions_have_their_own_names(self) -> Self:
+        names = [question.name for question in self.questions]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"questions: two are named {twice[0]}")
+        return self
 
     @model_validator(mode="after")
     def _checks_exist(self) -> Self:

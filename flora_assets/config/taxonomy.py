@@ -1,4 +1,4 @@
-"""A taxonomy: the phrasings of each skill, and the names of each object."""
+"""A taxonomy: the phrasings of each skill and failure mode, and the names of each object."""
 
 from pathlib import Path
 from typing import Annotated, Self, TypeAlias
@@ -15,16 +15,17 @@ Phrasings: TypeAlias = dict[_Text, Annotated[tuple[_Text, ...], ONE_OR_MANY]]
 
 
 class Taxonomy(Section):
-    """The phrases in captions that map to each skill and each object."""
+    """The phrases that map to each skill and object in captions, and failure mode in rationales."""
 
     extends: bool = True
     """Also keep the shipped phrases that this taxonomy does not redefine."""
     skills: Phrasings = Field(default_factory=dict)
     objects: Phrasings = Field(default_factory=dict)
+    failures: Phrasings = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _a_phrase_has_one_meaning(self) -> Self:
-        for phrasings in (self.skills, self.objects):
+        for phrasings in (self.skills, self.objects, self.failures):
             owners: dict[str, str] = {}
             for name, phrases in phrasings.items():
                 for phrase in phrases:

@@ -1,5 +1,6 @@
 """Combining a batch's labels into one row per action."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import cache
@@ -72,5 +73,46 @@ def clip_rows(
             values = label.clip_values(rows, reviewed.actions)
             keys = [key for key in ACTION_KEYS if key in values.columns]
             clips = clips.join(values, keys, "left", validate="m:1")
+    clips = _with_origins(clips, reviewed)
     clips = clips.sort("episode_id", "start_s", "end_s", "segment_id")
     return list(map(with_skill, clips.to_dicts()))
+
+
+def with_failures(clips: list[Row], failures: Iterable[Row]) -> list[Row]:
+    """Give each clip the rationales and the failure modes of the poor stretches in it."""
+    by_episode = defaultdict(list)
+    for row in (row for row in failures if row.get("quality")):
+        by_episode[row["episode_id"]].append(row)
+    for clip in clips:
+        own = [
+            row
+            for row in by_episode[clip["episode_id"]]
+            if min(row["end_s"], clip["end_s"]) - max(row["start_s"], clip["start_s"]) > 1e-6
+        ]
+        if clip["worst_quality"] or own:  # Without dense labels, both stay unknown.
+            clip["rationales"] = list(dict.fromkeys(filter(None, (r["rationale"] for r in own))))
+            clip["failure_modes"] = sorted({row["mode"] for row in own})
+    return clips
+
+
+def _with_origins(clips: pl.DataFrame, reviewed: Reviewed) -> pl.DataFrame:
+    origin = (
+        pl.when("is_reviewed").then(pl.lit("review")).otherwise(pl.col("origin").fill_null("model"))
+    )
+    outcomes = reviewed.outcomes.drop_nulls("score").select("episode_id", outcome_origin=origin)
+    runs = reviewed.runs.drop_nulls("quality").select(
+        "episode_id", run_start="start_s", run_end="end_s", quality_origin=origin
+    )
+    inside = clips.select(*ACTION_KEYS, "start_s", "end_s").join(runs, "episode_id")
+    inside = inside.filter(
+        pl.col("run_start") < pl.col("end_s"), pl.col("run_end") > pl.col("start_s")
+    )
+    # An episode's runs are imported or a model's, and `review` sorts after both.
+    qualities = inside.group_by(ACTION_KEYS).agg(pl.max("quality_origin"))
+    by_whom = pl.when("is_reviewed").then(pl.lit("review")).otherwise("caption_origin")
+    clips = clips.with_columns(
+        caption_origin=pl.when(pl.col("caption").is_not_null()).then(by_whom)
+    )
+    return clips.join(outcomes.unique("episode_id"), "episode_id", "left").join(
+        qualities, ACTION_KEYS, "left"
+    )

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 import polars as pl
 
-from flora_assets.labels.dense import PROGRESS_PER_SECOND
+from flora_assets.labels.dense import with_progress
 from flora_assets.labels.matching import Interval, match, tiou
 from flora_assets.lake.table import Row
 
@@ -78,12 +78,7 @@ class Corrections:
                 corrected | {"is_reviewed": True},
                 *(r | {"start_s": max(r["start_s"], end)} for r in runs if r["end_s"] > end),
             ]
-        progress = 0.0
-        for run in (run for run in runs if run["quality"]):
-            run["progress_start"] = progress / duration_s
-            progress += PROGRESS_PER_SECOND[run["quality"]] * (run["end_s"] - run["start_s"])
-            run["progress_end"] = progress / duration_s
-        return runs
+        return with_progress(runs, duration_s)
 
     def outcome(self, model_rows: Sequence[Row]) -> list[Row]:
         """Return the latest corrected outcome, or else the model's. There is at most one row."""

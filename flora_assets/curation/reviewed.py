@@ -43,8 +43,10 @@ def with_corrections(labels: BatchLabels, corrections: Mapping[str, Corrections]
         )
 
     runs = labels.stored_rows("dense").sort("episode_id", "start_s")
-    runs = runs.select("episode_id", "^.*_s$", "quality", "rationale", "^progress_.*$", "error")
-    outcomes = labels.stored_rows("outcome").select("episode_id", "score", "reward")
+    runs = runs.select(
+        "episode_id", "^.*_s$", "quality", "rationale", "^progress_.*$", "error", "origin"
+    )
+    outcomes = labels.stored_rows("outcome").select("episode_id", "score", "reward", "origin")
     return Reviewed(
         corrected(_actions(labels), lambda edits, model_rows, _: edits.actions(model_rows)),
         corrected(runs, Corrections.runs),
@@ -57,7 +59,9 @@ def _actions(labels: BatchLabels) -> pl.DataFrame:
     is_described = pl.col("description").is_not_null() & (
         pl.col("status").fill_null("held") == "held"
     )
-    captions = labels.stored_rows("captions").select(*ACTION_KEYS, "caption", "status")
+    captions = labels.stored_rows("captions").select(
+        *ACTION_KEYS, "caption", "status", caption_origin=pl.col("origin").fill_null("model")
+    )
     return (
         labels.stored_rows("segments")
         .filter(status="ok")
@@ -71,6 +75,7 @@ def _actions(labels: BatchLabels) -> pl.DataFrame:
             .otherwise("status")
             .fill_null("no_caption"),
             event=pl.when(is_described).then("event"),
+            caption_origin=pl.when(is_described).then("origin").otherwise("caption_origin"),
         )
         .drop("description")
         .sort("episode_id", "start_s", "end_s", "segment_id")

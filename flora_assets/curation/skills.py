@@ -61,7 +61,7 @@ class SkillReader:
         text = " ".join(caption.lower().split())
         words = _words(_PREAMBLE.sub("", text)) or _words(text)
         verb, *rest = [word for word in words if word not in _ARTICLES] or [""]
-        phrasings = next((self._skills[v] for v in _stems(verb) if v in self._skills), {})
+        phrasings = next((self._skills[v] for v in stems(verb) if v in self._skills), {})
         matches = [(p, after) for p in phrasings if (after := _match_phrase(p, rest)) is not None]
         phrase, rest = max(matches, key=lambda match: len(match[0]), default=((), rest))
         skill = phrasings.get(phrase, UNMAPPED)
@@ -102,7 +102,8 @@ def _match_phrase(phrase: tuple[str, ...], words: list[str]) -> list[str] | None
     return None
 
 
-def _stems(verb: str) -> list[str]:
+def stems(verb: str) -> list[str]:
+    """Return the words of which this may be a form."""
     stem = re.sub(r"(ing|ed|es|s)$", "", verb)
     return [verb, _IRREGULAR.get(verb, verb), f"{stem}e", stem, stem[:-1], f"{stem[:-1]}y"]
 

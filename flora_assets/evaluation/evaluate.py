@@ -83,7 +83,7 @@ class _Labels:
     """The lake's rows for the references' episodes."""
 
     def __init__(self, lake: Lake, references: References) -> None:
-        self.views, self._ids = connect(lake), list(references)
+        self.views, self._ids = connect(lake, with_imports=False), list(references)
 
     def by_episode(self, query: str, **values: str) -> dict[str, list[Row]]:
         chosen = f"FROM ({query}) WHERE episode_id IN (SELECT unnest($ids)) ORDER BY ALL"

@@ -120,6 +120,27 @@ def read_reward_references(uris: Sequence[str]) -> dict[str, References]:
     }
 
 
+def read_any_references(uri: str) -> dict[str, References]:
+    """Read references of any label. A row's columns decide which labels it is for."""
+    by_label: dict[str, list[Line]] = defaultdict(list)
+    for where, cells in read_rows(uri, ["episode_id"]):
+        labels = [
+            label for label, columns in _IDENTIFYING_COLUMNS.items() if columns & cells.keys()
+        ]
+        if "caption" in cells or ({"start_s", "end_s"} & cells.keys() and "quality" not in cells):
+            labels.append("captions" if "caption" in cells else "segments")
+        if not labels:
+            raise UsageError(f"{where}: expected start_s and end_s, score, success or step_scores.")
+        for label in labels:
+            by_label[label].append((where, cells))
+    if not by_label:
+        raise UsageError(f"{uri} holds no labels.")
+    found = {label: _parse(lines, label) for label, lines in by_label.items()}
+    for episode_id, rows in found.pop("captions", {}).items():
+        found.setdefault("segments", {}).setdefault(episode_id, []).extend(rows)
+    return found
+
+
 def _parse(lines: list[Line], label: str) -> References:
     references: References = defaultdict(list)
     seen: dict[object, str] = {}

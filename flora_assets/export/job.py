@@ -25,9 +25,15 @@ _USABLE_CLIPS = """
     ORDER BY episode_id, start_s, end_s, segment_id
 """
 _MODELS = """
-    SELECT dataset, step, model, 'computed by Flora' AS origin, count(*) AS episodes
-    FROM active_versions SEMI JOIN exported USING (episode_id)
-    WHERE step NOT IN ('episodes', 'windows') GROUP BY ALL ORDER BY ALL
+    SELECT dataset, step, model, source_uri AS imported_from, count(*) AS episodes
+    FROM (FROM label_status SEMI JOIN exported USING (episode_id)) AS status
+    LEFT JOIN (
+        SELECT episode_id, label, if(arg_max_null(rows, imported_at) IS NULL, NULL,
+               parse_filename(arg_max(source_uri, imported_at))) AS source_uri
+        FROM stored_imported_labels GROUP BY ALL
+    ) AS imports ON imports.episode_id = status.episode_id AND model IS NULL
+        AND label = if(step = 'captions', 'segments', step)
+    GROUP BY ALL ORDER BY ALL
 """
 _COUNT_HELD_CLIPS = """
     SELECT count(*) FROM clips

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
-from flora_assets.inference.request import Answer, Sample, Token
+from flora_assets.inference.request import SHORT_ANSWER_TOKENS, Answer, Sample, Token
 
 _PADDING_LOGPROB = -9999
 """Under a grammar, vLLM fills the list of likely tokens with junk at this value."""
@@ -87,15 +87,16 @@ def _sample(choice: _Choice) -> Sample:
         text=message.content or "",
         finished=choice.finish_reason in ("stop", None),
         reasoning=message.reasoning or message.reasoning_content or None,
-        tokens=tuple(map(_token, entries or ())),
+        tokens=tuple(_token(entry, len(entries or ())) for entry in entries or ()),
     )
 
 
-def _token(entry: _TokenEntry) -> Token:
-    if not any(character.isdigit() for character in entry.token):
+def _token(entry: _TokenEntry, length: int) -> Token:
+    has_digit = any(character.isdigit() for character in entry.token)
+    if not has_digit and (length > SHORT_ANSWER_TOKENS or entry.logprob is None):
         return Token(entry.token, {})
     top = {each.token: each.logprob for each in entry.top_logprobs or ()}
-    if entry.logprob is None or top.get(entry.token, 0) is None:
+    if entry.logprob is None or (has_digit and top.get(entry.token, 0) is None):
         raise ValueError("the logprob of a digit that it chose is null")
     if top:  # Under llama.cpp's grammars the chosen token need not be among the likely ones.
         top.setdefault(entry.token, entry.logprob)

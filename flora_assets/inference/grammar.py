@@ -73,8 +73,6 @@ class GrammarLogitsProcessor:
 
     def _describe(self, token: int, logits: torch.Tensor) -> Token:
         text = self._vocabulary.decode_str([token])
-        if not any(character.isdigit() for character in text):
-            return Token(text, {})
         top = torch.log_softmax(logits, 0).topk(20)
         pairs = zip(top.indices.tolist(), top.values.tolist(), strict=True)
         return Token(text, {self._vocabulary.decode_str([i]): p for i, p in pairs if p > -9999})

@@ -15,6 +15,7 @@ from flora_assets.text import without_control_characters
 from flora_assets.video.clock import SECOND
 from flora_assets.video.frame_plan import FramePlan, Jpegs
 
+SHORT_ANSWER_TOKENS = 24
 ANSWER_ROOM = 256
 """Tokens that thinking must leave for the answer."""
 _RETRY_TEMPERATURE_STEP = 0.3
@@ -113,7 +114,7 @@ class Token:
 
     text: str
     top: Mapping[str, float]
-    """The likeliest tokens here, with their log-probabilities. Kept only at digits."""
+    """The likeliest tokens here, with log-probabilities. Kept at digits and in short answers."""
 
     def __post_init__(self) -> None:
         top = {

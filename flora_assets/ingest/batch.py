@@ -78,7 +78,13 @@ class Batch:
             raise SourceError(f"{self.dataset.source.path} cannot be reached.")
 
     def write(
-        self, table: Table, step: str, version: str, rows: list[Row], spec: LabelSpec | None = None
+        self,
+        table: Table,
+        step: str,
+        version: str,
+        rows: list[Row],
+        spec: LabelSpec | None = None,
+        imported_episodes: Collection[str] = (),
     ) -> StepOutput:
         """Replace this version's rows, then mark the step finished, which makes them current."""
         of_version = {"label_version": version} if "label_version" in table.columns else {}
@@ -102,6 +108,7 @@ class Batch:
             ),
             "source_failures": sum(row.get("status") in SOURCE_FAILURES for row in rows),
             "held_episodes": sorted({r["episode_id"] for r in rows if r.get("status") == "held"}),
+            "imported_episodes": sorted(imported_episodes),
         }
         if spec:
             completion |= spec.provenance()

@@ -41,6 +41,9 @@ class Dataset(BaseModel):
     """The steps that have been requested for all episodes, which backfills keep complete."""
     pilots: tuple[Pilot, ...] = ()
     """For their batches, later ones override earlier ones and `specs`."""
+    steps_from_file: tuple[str, ...] = ()
+    """The questions and rubrics that the settings file listed."""
+    label_imported: bool = False
     robot: Robot | None = None
     """What its signals hold. None if it has none."""
     checks: CheckSettings = CheckSettings()
@@ -76,6 +79,13 @@ class Dataset(BaseModel):
         steps = tuple(dict.fromkeys([*self.steps, *specs]))
         changes = {"specs": {**self.specs, **specs}, "pilots": self.pilots_without(specs)}
         return self.model_copy(update=changes | {"steps": steps})
+
+    def without_steps(self, steps: Collection[str]) -> Self:
+        """Return it with these steps no longer requested, for any episode."""
+        kept = tuple(step for step in self.steps if step not in steps)
+        specs = {step: spec for step, spec in self.specs.items() if step not in steps}
+        pilots = self.pilots_without(steps)
+        return self.model_copy(update={"steps": kept, "specs": specs, "pilots": pilots})
 
     def with_pilot(self, batches: Collection[str], specs: Mapping[str, LabelSpec]) -> Self:
         """Return it with these steps requested for these batches."""

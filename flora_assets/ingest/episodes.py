@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from flora_assets.context import RunContext
 from flora_assets.errors import EpisodeError
 from flora_assets.ingest.batch import Batch, StepOutput, episode_row, stored_tracks
+from flora_assets.ingest.imports import apply_imports
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import EPISODES
 from flora_assets.sources.frames import DECODERS, read_recording
@@ -31,7 +32,9 @@ def read_episodes(batch: Batch, run: RunContext) -> StepOutput:
                 progress.warn(mismatch)
             progress.episode_done()
     rows = [by_id[member["episode_id"]] for member in batch.members]
-    return batch.write(EPISODES, "episodes", EPISODES_VERSION, rows)
+    output = batch.write(EPISODES, "episodes", EPISODES_VERSION, rows)
+    apply_imports(batch)  # An episode that joins a new batch with the same video keeps its imports.
+    return output
 
 
 def _read(arrival: Row) -> Row:

@@ -37,6 +37,8 @@ class Inputs:
     """By label and episode."""
     versions: tuple[str, ...] = ()
     """The label versions that the rows come from."""
+    imported: frozenset[str] = frozenset()
+    """The episodes for which the label itself was imported, so that no model need be asked."""
 
     @classmethod
     def of(cls, rows: Mapping[str, Iterable[Row]], versions: Iterable[str] = ()) -> Self:
@@ -97,6 +99,10 @@ class Label(ABC, Generic[Options]):
     """For a label that runs once for each of its `variants`: the column that names the variant."""
     variants_hint: ClassVar[str] = "has no variants to run"
     """What to tell the user when the settings name no variant."""
+    is_optional: ClassVar[bool] = False
+    """If true, the user is not told that it was skipped for want of variants."""
+    part_of: ClassVar[str | None] = None
+    """A label that stands for this one too in `--only`, and whose view also shows its rows."""
     reads_failed_rows: ClassVar[bool] = False
     """If false, an episode gets an `input_failed` row when a label in `reads` failed on it."""
     empty_status: ClassVar[str] = "not_applicable"
@@ -157,6 +163,11 @@ class Label(ABC, Generic[Options]):
         """Return the variants that the settings ask for, each as JSON with a `name`."""
         return []
 
+    @classmethod
+    def variant_columns(cls, variants: Iterable[Row]) -> dict[str, str]:
+        """Return the SQL of any columns that these variants add to the view `clips`, by name."""
+        return {}
+
     @property
     def version(self) -> str:
         """A hash of everything that shapes its rows, including the versions of its inputs."""
@@ -204,6 +215,7 @@ class Label(ABC, Generic[Options]):
             "episode_id": recording.episode_id,
             "revision": recording.revision,
             "status": "ok",
+            "origin": "model" if self.role else "signals" if self.reads_signals else "computed",
             **self.spec.provenance(),
         }
         if self.variant_column:

@@ -1,11 +1,13 @@
 """A batch's current labels, as checks and curation read them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import polars as pl
 
 from flora_assets.labels.spec import LabelSpec
+from flora_assets.lake.import_tables import IMPORT
 from flora_assets.registry import LABELS
 
 # A missing or all-null row has no status. It is no recorded failure, so the checks see it.
@@ -17,7 +19,7 @@ class BatchLabels:
     """The readable episodes of one batch, and the rows of each label that has run on it."""
 
     episodes: pl.DataFrame
-    """Has episode_id, task, embodiment, duration_s and cameras."""
+    """Has episode_id, task, embodiment, metadata, duration_s and cameras."""
     tables: Mapping[str, pl.DataFrame]
     """By label."""
     specs: Sequence[LabelSpec] = ()
@@ -39,6 +41,11 @@ class BatchLabels:
     def values(self, label: str) -> pl.DataFrame:
         """Return `rows` without the recorded failures."""
         return self.rows(label).filter(NOT_FAILED)
+
+    def without_imports(self, label: str) -> Self:
+        """Return it without the episodes whose label was imported, which is not checked."""
+        imported = self.stored_rows(label).filter(origin=IMPORT)
+        return replace(self, episodes=self.episodes.join(imported, "episode_id", "anti"))
 
     def has_run(self, label: str) -> bool:
         """Return whether the label has run, and had anything to label."""

@@ -278,6 +278,11 @@ def _seconds(time: int) -> float:
     return round(time / SECOND, 2)
 
 
+def is_refusal(text: str) -> bool:
+    """Return whether a model's text says that it will not answer."""
+    return bool(_REFUSAL.match(text))
+
+
 def parse(answer: Answer) -> str:
     """Read one line of text from an answer."""
     text = answer.text
@@ -285,7 +290,7 @@ def parse(answer: Answer) -> str:
         text = text[1:-1].strip()
     if len(text.splitlines()) != 1 or not any(character.isalpha() for character in text):
         raise BadAnswerError("expected one line of text")
-    if _REFUSAL.match(text):
+    if is_refusal(text):
         raise BadAnswerError("the model declined to describe it")
     if len(text) > MAX_CHARACTERS:
         raise BadAnswerError(f"the caption is over the limit of {MAX_CHARACTERS} characters")

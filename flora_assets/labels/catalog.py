@@ -32,6 +32,12 @@ def with_inputs(names: Iterable[str]) -> list[str]:
     return list(ordered)
 
 
+def chosen_labels(settings: Settings) -> list[str]:
+    """Return the labels to write. One without variants is left out, and so are its inputs."""
+    named = (name for name, label in LABELS.items() if {name, label.part_of} & {*settings.labels})
+    return [n for n in named if not LABELS[n].variant_column or LABELS[n].variants(settings)]
+
+
 def scan_labels() -> list[str]:
     """Return the labels of the scan."""
     return [name for name, label in LABELS.items() if label.is_scan]

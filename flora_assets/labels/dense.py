@@ -357,6 +357,17 @@ def runs(
         progress += gained
 
 
+def with_progress(runs: list[Row], duration_s: float) -> list[Row]:
+    """Return these runs, which tile an episode, with their progress worked out again."""
+    progress, updated = 0.0, []
+    for run in runs:
+        before = progress
+        progress += PROGRESS_PER_SECOND.get(run["quality"], 0) * (run["end_s"] - run["start_s"])
+        known = {"progress_start": before / duration_s, "progress_end": progress / duration_s}
+        updated.append(run | known if run["quality"] else run)
+    return updated
+
+
 def _quality_or_failure(label: FrameLabel) -> int | Failure:
     return label if isinstance(label, Failure) else label[0]
 

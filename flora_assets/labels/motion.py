@@ -11,12 +11,12 @@ from flora_assets.errors import EpisodeError
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check, Suite, holds
 from flora_assets.labels.scan import ScanLabel, ScanOptions
-from flora_assets.lake.table import INTEGER, REAL, TEXT, Row
+from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, Row
 from flora_assets.lake.tables import label_table
 from flora_assets.signals import motion, pixels
 from flora_assets.signals.columns import Signals, content_hash, on_clock, row_count
 from flora_assets.signals.grips import find_grips
-from flora_assets.sources.signals import read_signals
+from flora_assets.sources.signals import last_results, only_signals, read_columns
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
 
@@ -41,6 +41,8 @@ MOTION = label_table(
         "rows": (INTEGER, "The number of rows of signals."),
         "frames": (INTEGER, "The main camera's number of frames."),
         "cameras": (pl.List(_CAMERA), "Each camera's black and frozen share, the main one first."),
+        "last_success": (BOOLEAN, "The source's own `next.success` or `success` in its last row."),
+        "last_reward": (REAL, "The source's own `next.reward` or `reward` in its last row."),
         "findings": (pl.List(TEXT), "What is wrong or odd, in words."),
         "signals_revision": (TEXT, "A hash of the signals' values."),
         "fingerprint": (pl.Binary(), "Eight gray thumbnails of 16x12, for finding copies."),
@@ -127,7 +129,9 @@ class Motion(ScanLabel[MotionOptions]):
         """Return the measures, and for each frame whether the arm moves. None without signals."""
         row: Row = {}
         try:
-            stored = read_signals(recording.signals, recording.tracks[0])
+            columns = read_columns(recording.signals, recording.tracks[0])
+            row |= last_results(columns)
+            stored = only_signals(columns)
             row |= {"rows": row_count(stored), "signals_revision": content_hash(stored)}
             signals = on_clock(stored, recording.clock)
             row["nan_share"] = motion.nan_share(signals)

@@ -30,7 +30,8 @@ from flora_assets.labels.checks import (
     unique,
 )
 from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions
-from flora_assets.labels.robot_checks import SUCCESSES_GRIP
+from flora_assets.labels.robot_checks import SOURCE_AGREES, SUCCESSES_GRIP
+from flora_assets.lake.import_tables import IMPORT
 from flora_assets.lake.table import INTEGER, REAL, TEXT, Row
 from flora_assets.lake.tables import label_table
 from flora_assets.video.recording import Recording
@@ -94,7 +95,12 @@ class Verdict:
         return sum(score * p for score, p in enumerate(self.probabilities, start=1))
 
 
-def _agrees_with_dense(labels: BatchLabels, limits: CheckSettings) -> Suite:
+def _agrees_with_dense(labels: BatchLabels, limits: CheckSettings) -> Suite | str:
+    if (
+        not any(spec.label == "dense" for spec in labels.specs)
+        and IMPORT in labels.tables["dense"]["origin"]
+    ):
+        return "the batch's dense labels were imported"
     ends = labels.rows("dense").sort("end_s").unique("episode_id", keep="last")
     ends = ends.select("episode_id", "quality", is_unknown=pl.col("status").fill_null("ok") != "ok")
     is_consistent = (pl.col("score") < limits.success_score) | (pl.col("quality") != 1)
@@ -129,6 +135,7 @@ class Outcome(ModelLabel[OutcomeOptions, Verdict]):
             "outcome_against_dense", "No success ends in failure.", _agrees_with_dense, ("dense",)
         ),
         SUCCESSES_GRIP,
+        SOURCE_AGREES,
     )
     drift = DriftMeasure(
         "Scores are spread about as in the baseline.",

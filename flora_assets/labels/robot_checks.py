@@ -13,6 +13,8 @@ from flora_assets.signals.agreement import Matches, boundary_matches, hand_match
 from flora_assets.text import named_hand
 
 _FEWEST = 4
+_FLAG_KEYS = ("success", "is_success")
+_FLAGS = dict.fromkeys(("true", "1", "yes"), True) | dict.fromkeys(("false", "0", "no"), False)
 
 
 def _by_episode(rows: pl.DataFrame) -> Mapping[str, list[Row]]:
@@ -69,6 +71,37 @@ def _successes_grip(labels: BatchLabels, limits: CheckSettings) -> Suite | str:
     return Suite(rows.with_columns(has_grip=pl.col("grips") > 0), [rule])
 
 
+def _source_agrees(labels: BatchLabels, limits: CheckSettings) -> Suite | str:
+    """The view `scans` has the same rule, as `source_success`."""
+    flag = pl.coalesce(pl.col("metadata").str.json_path_match(f"$.{key}") for key in _FLAG_KEYS)
+    reward = pl.col("last_reward")
+    # Rewards that are all 0 are a placeholder, and others than 0 and 1 are no verdict.
+    is_sparse = reward.is_in([0.0, 1.0]).all() & (reward == 1).any()
+    recorded = labels.stored_rows("motion").select("episode_id", "last_success", "last_reward")
+    verdicts = labels.episodes.join(recorded, "episode_id", "left").select(
+        "episode_id",
+        success=pl.coalesce(
+            flag.str.to_lowercase().replace_strict(_FLAGS, default=None),
+            "last_success",
+            pl.when(is_sparse).then(reward == 1),
+        ),
+    )
+    rows = (
+        labels.stored_rows("outcome").drop_nulls("score").join(verdicts.drop_nulls(), "episode_id")
+    )
+    if rows.is_empty():
+        return "the source states no success of its own"
+    agrees = (pl.col("score") >= limits.success_score) == pl.col("success")
+    rule = holds("agrees", "the model disagrees with the source's own success")
+    return Suite(rows.with_columns(agrees=agrees), [rule])
+
+
+SOURCE_AGREES = Check(
+    "outcome_against_source",
+    "The model agrees with the source's own success flag or last reward.",
+    _source_agrees,
+    is_warning=True,
+)
 ACTIONS_AGREE = Check(
     "actions_against_grips",
     "Actions begin and end where grippers close and open, more often than by chance.",

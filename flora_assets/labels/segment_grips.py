@@ -47,7 +47,7 @@ class GripSegments(ComputedLabel[SegmentOptions]):
                 row | {"segment_id": _id(recording, row, gripper.name), "hand": gripper.hand}
                 for row in _actions(own, starts_s, clock.duration / SECOND)
             ]
-        shared = {"origin": "signals", "unresolved_seam": False}
+        shared = {"unresolved_seam": False}
         return sorted((row | shared for row in rows), key=lambda row: row["start_s"])
 
     def failure_rows(self, recording: Recording, failure: Failure) -> list[Row]:

@@ -60,7 +60,6 @@ SEGMENTS = label_table(
         "unknown_end_s": (REAL, "The end of that time."),
     },
     added={
-        "origin": (TEXT, "What cut it: `model` or `signals`. Null, for `model`, in lake format 1."),
         "hand": (TEXT, "For an action cut from grips: `left` or `right`, if there are two."),
         "event": (TEXT, "For such an action: what its gripper does, such as `gripper_close`."),
         "description": (TEXT, "For such an action: that in a sentence."),
@@ -285,7 +284,6 @@ class Segments(ModelLabel[SegmentOptions, View]):
                     "open_start": action.open_start,
                     "open_end": action.open_end,
                     "unresolved_seam": action.unresolved_seam,
-                    "origin": "model",
                 }
             )
         for view, result in zip(views, results, strict=False):

@@ -3,13 +3,13 @@
 from collections import Counter
 
 from flora_assets.errors import FloraError
-from flora_assets.lake import curation_tables, quality_tables, review_tables, tables
+from flora_assets.lake import curation_tables, import_tables, quality_tables, review_tables, tables
 from flora_assets.lake.table import Table
 from flora_assets.registry import LABELS
 
 _FIXED_TABLES = [
     value
-    for module in (tables, quality_tables, curation_tables, review_tables)
+    for module in (tables, quality_tables, curation_tables, review_tables, import_tables)
     for value in vars(module).values()
     if isinstance(value, Table)
 ]
@@ -22,6 +22,7 @@ SHARED_WITH_TRIALS = (
     quality_tables.EVALUATIONS,
     quality_tables.EVALUATED_EPISODES,
     review_tables.REVIEWS,
+    import_tables.IMPORTED_METADATA,
 )
 """A trial has its own copy of every other table. So it can reuse answers, but change no label."""
 

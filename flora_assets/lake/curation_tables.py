@@ -41,6 +41,19 @@ SKILLS = Table(
         **_DERIVED,
     },
 )
+FAILURE_MODES = Table(
+    "failure_modes",
+    "A way in which an episode went wrong: a rationale, sorted by the taxonomy.",
+    {
+        "episode_id": _ACTION["episode_id"],
+        "start_s": (REAL, "Null if it comes from the rationale of a failed outcome."),
+        "end_s": INTERVAL["end_s"],
+        "quality": (INTEGER, "1 failure or 2 suboptimal."),
+        "rationale": (TEXT, "The reason as it was given."),
+        "mode": (TEXT, "Such as `drop` or `slip`, or `unmapped`. A rationale may have several."),
+        **_DERIVED,
+    },
+)
 NEAR_DUPLICATES = Table(
     "near_duplicates",
     "Two recordings that show the same footage. The first is in the batch that found the pair.",
@@ -122,17 +135,30 @@ _CLIP_FLAGS = {
     ),
     "status": (TEXT, "The caption's status, `no_caption`, or in `candidates` `whole_episode`."),
     **_DERIVED,
-    "origin": (TEXT, "What cut the action: `model` or `signals`. Null for a reviewer's own."),
+    "origin": (TEXT, "What cut the action: `model`, `signals`, `import` or `review`."),
+    "caption_origin": (TEXT, "The same, for its caption."),
+    "outcome_origin": (TEXT, "The same, for its episode's outcome."),
+    "quality_origin": (TEXT, "The same, for its quality. `review` if any of it was reviewed."),
+    "rationales": (pl.List(TEXT), "The reasons given for its poor quality, in order of time."),
+    "failure_modes": (pl.List(TEXT), "The taxonomy's names for those reasons."),
 }
 # The `clips` view adds these from `episodes` and `scans`.
 _CLIP_VIEW_COLUMNS = {
     *("duration_s", "dataset", "embodiment", "task", "metadata", "recorded_at", "revision"),
     *("passed_checks", "active_start_s", "active_end_s", "longest_pause_s", "idle_share", "jerk"),
     *("grips", "dead_channels", "saturated_channels", "nan_share", "extra_rows", "black_share"),
-    *("frozen_share", "unusualness", "duplicate_of", "original_revision"),
+    *("frozen_share", "unusualness", "duplicate_of", "original_revision", "source_success"),
 }
 # Programs may read columns by position, so these labels' columns keep their place.
 _LEADING_LABELS = ("outcome", "rubric", "dense")
+
+
+def clip_column_names() -> set[str]:
+    """Return the names that a question cannot take, since `clips` or `outcomes` has them."""
+    in_outcomes = {"model", "model_score", "imported_score", "reviewed_score", "outcome_status"}
+    in_episodes = {"fps", "cameras", "source_uri", "error"}
+    while_mixing = {"random_key", "weight", "split", "cell", "day", "week", "month"}
+    return {*clips_table().columns, *_CLIP_VIEW_COLUMNS, *in_outcomes, *in_episodes, *while_mixing}
 
 
 def clips_table() -> Table:

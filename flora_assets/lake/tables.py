@@ -4,7 +4,11 @@ import polars as pl
 
 from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, TIMESTAMP, Columns, Table
 
-NOT_FAILURES = ("ok", "no_task", "held")
+NOT_IMPORTED = "not_imported"
+"""The status of time that imported dense labels leave out."""
+RETIRED = "retired"
+"""The version with which a question or a rubric is completed when it leaves the settings."""
+NOT_FAILURES = ("ok", "no_task", "held", NOT_IMPORTED)
 """The statuses of rows that are not counted as failures."""
 SOURCE_FAILURES = ("missing", "source_changed")
 """The statuses for a file that was away or changing. The next run tries again by itself."""
@@ -26,6 +30,7 @@ _MODEL = {
     "model": (TEXT, "The model that answered."),
     "prompt_version": (TEXT, "A hash of the prompt template."),
 }
+_ORIGIN = {"origin": (TEXT, "What made it: `model`, `signals`, `computed` or `import`.")}
 _PROVENANCE = {
     **_STATUS,
     "raw_answer": (TEXT, "The last answer, where none could be parsed."),
@@ -111,6 +116,10 @@ COMPLETIONS = Table(
         "held_episodes": (
             pl.List(TEXT),
             "The episodes that it left out, since the scan held them.",
+        ),
+        "imported_episodes": (
+            pl.List(TEXT),
+            "For imported rows, their episodes. For a model's, those left out as imported.",
         ),
     },
     partition=None,
@@ -207,11 +216,11 @@ def label_table(
     `added` columns go last, so that those of an earlier release keep their positions.
     """
     added = added or {}
-    if shared := sorted({*columns, *added} & {*_EPISODE, *_PROVENANCE}):
+    if shared := sorted({*columns, *added} & {*_EPISODE, *_PROVENANCE, *_ORIGIN}):
         raise ValueError(f"every label's table already has the column {shared[0]}")
     return Table(
         name,
         description,
-        {**_EPISODE, **columns, **_PROVENANCE, **added},
+        {**_EPISODE, **columns, **_PROVENANCE, **added, **_ORIGIN},
         own_columns=(*columns, *added),
     )

@@ -6,19 +6,25 @@ from pathlib import Path
 import duckdb
 
 from flora_assets.lake.catalog import all_tables
+from flora_assets.lake.import_tables import IMPORTED_LABELS
 from flora_assets.lake.label_views import (
     LABEL_ROWS_DESCRIPTION,
     label_views_sql,
     outdated_labels_sql,
+    with_variant_columns,
 )
-from flora_assets.lake.store import Lake
+from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.tables import DATASETS
 from flora_assets.registry import LABELS
 
 _SQL = Path(__file__).parent.parent / "sql"
 
 
-def connect(lake: Lake | str | Path) -> duckdb.DuckDBPyConnection:
-    """Open the lake's views as of now. `stored_<table>` has each table's whole history."""
+def connect(lake: Lake | str | Path, *, with_imports: bool = True) -> duckdb.DuckDBPyConnection:
+    """Open the lake's views as of now. `stored_<table>` has each table's whole history.
+
+    Without imports, the labels' views show what the models said, even where an import comes first.
+    """
     lake = lake if isinstance(lake, Lake) else Lake.open(lake)
     # No extension is fetched, so that SQL works offline.
     connection = duckdb.connect(
@@ -28,8 +34,12 @@ def connect(lake: Lake | str | Path) -> duckdb.DuckDBPyConnection:
     for table in all_tables():
         connection.register(f"stored_{table.name}", lake.scan(table))
     episodes, *later = _view_files()
-    for statements in (outdated_labels_sql(), episodes, label_views_sql(), *later):
+    has_imports = not lake.collect(lake.scan(IMPORTED_LABELS).select("label").head(1)).is_empty()
+    labels = label_views_sql(with_imports=with_imports, has_imports=has_imports)
+    settings = lake.collect(latest(lake.scan(DATASETS), "dataset"))["settings"]
+    for statements in (outdated_labels_sql(), episodes, labels):
         connection.execute(statements)
+    connection.execute(with_variant_columns("".join(later), settings))
     return connection
 
 

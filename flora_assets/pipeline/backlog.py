@@ -11,9 +11,10 @@ from flora_assets.ingest.episodes import EPISODES_VERSION
 from flora_assets.labels.base import Inputs
 from flora_assets.labels.catalog import make_label
 from flora_assets.labels.spec import label_of
+from flora_assets.lake.import_tables import IMPORT_SUFFIX
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, RETIRED
 from flora_assets.pipeline.windows import windows_version
 from flora_assets.quality.gate import held_episodes
 from flora_assets.registry import LABELS
@@ -34,7 +35,9 @@ def backlog(
     signals_changed_at = dict(lake.collect(batches.sort("batch_id")).rows())
     done: dict[str, dict[str, Row]] = defaultdict(dict)
     last = latest(lake.scan(COMPLETIONS).filter(dataset=dataset.name), "batch_id", "step")
-    for completion in lake.collect(last.drop("settings")).to_dicts():
+    for completion in lake.collect(
+        last.drop("settings").filter(pl.col("label_version") != RETIRED)
+    ).to_dicts():
         done[completion["batch_id"]][completion["step"]] = completion
     piloted = {batch for pilot in dataset.pilots for batch in pilot.batches}
 
@@ -61,6 +64,11 @@ def backlog(
         if label.reads_signals and changed and (seen is None or changed > seen):
             return True
         if completion["source_failures"] or (retry_failed and completion["failures"]):
+            return True
+        imports = {} if dataset.label_imported else done[batch].get(spec.label + IMPORT_SUFFIX, {})
+        if not set(completion["imported_episodes"] or ()) <= set(
+            imports.get("imported_episodes", ())
+        ):
             return True
         held = set(completion["held_episodes"] or ())
         return bool(held) and not held <= set(held_episodes(lake, batch, dataset.checks))

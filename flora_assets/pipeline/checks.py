@@ -88,6 +88,10 @@ def _run(
     limits = batch.dataset.checks
     if check.name in limits.skip:
         return CheckResult("not_applicable", "it is listed in checks.skip"), {}
+    for label in check.reads[:1]:
+        labels = labels.without_imports(label)
+        if labels.episodes.is_empty() or not any(spec.label == label for spec in labels.specs):
+            return CheckResult("not_applicable", f"the batch has no {label} to check"), {}
     if reason := nothing_to_check(check, labels):
         return CheckResult("not_applicable", reason), {}
     if check.suite:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Request
 from flora_assets.ingest.copies import one_of_each_copy
 from flora_assets.ingest.datasets import earlier_models
+from flora_assets.ingest.imports import imported_rows
 from flora_assets.ingest.splitting import batch_members
 from flora_assets.labels.base import ComputedLabel, Inputs
 from flora_assets.labels.catalog import AnyModelLabel, make_label, with_inputs
@@ -115,6 +117,7 @@ class _Estimator:
         self._retry_failed = plan.changes.retry_failed
         self._plan, self._scanned_in = plan, _scanned_episodes(lake, plan)
         self._held_in = cache(partial(held_episodes, lake, limits=plan.dataset.checks))
+        self._imports = imported_rows(lake, recordings)
         self._counted: set[str] = set()
         self.totals: dict[str, Counter[str]] = defaultdict(Counter)
         self.costs: dict[str, float] = defaultdict(float)
@@ -127,7 +130,11 @@ class _Estimator:
             return
         known: dict[str, list[Row]] = defaultdict(list)
         for spec in self._specs:
-            label, totals = make_label(spec, Inputs.of(known)), self.totals[spec.step]
+            own = self._imports.get((recording.episode_id, recording.revision), {})
+            inputs = Inputs.of(known)
+            if spec.step in own and not self._plan.dataset.label_imported:
+                inputs = replace(inputs, imported=frozenset([recording.episode_id]))
+            label, totals = make_label(spec, inputs), self.totals[spec.step]
             if isinstance(label, ComputedLabel):
                 known[spec.label] += label.rows(recording)
                 continue
@@ -136,7 +143,7 @@ class _Estimator:
             (rows,) = await label_episode(partial(self._replay, label), [label], recording)
             if any(row["status"] == _UNASKED.status for row in rows):
                 rows = example_input(spec.label, recording)
-            known[spec.label] += rows
+            known[spec.label] += own.get(spec.step, rows)
             if totals["calls"] > calls_before:
                 totals.update(episodes=1, microseconds=recording.clock.duration)
 

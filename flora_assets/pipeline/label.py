@@ -1,15 +1,16 @@
 """Running labeling steps on one batch, and writing their rows."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from flora_assets.config.schema import Model
 from flora_assets.context import RunContext
 from flora_assets.errors import SpendingCapError
-from flora_assets.inference.question import Failure, Question
+from flora_assets.inference.question import IMPORTED, Failure, Question
 from flora_assets.ingest.batch import Batch, StepOutput
 from flora_assets.ingest.datasets import load_datasets, save_dataset
 from flora_assets.ingest.episodes import read_episodes
@@ -17,6 +18,7 @@ from flora_assets.labels.base import HELD, ComputedLabel, Inputs
 from flora_assets.labels.catalog import AnyLabel, AnyModelLabel, make_label
 from flora_assets.labels.model_label import ModelLabel
 from flora_assets.labels.spec import LabelSpec, label_of
+from flora_assets.lake.import_tables import IMPORT_SUFFIX
 from flora_assets.lake.table import Row
 from flora_assets.pipeline.backlog import input_steps
 from flora_assets.pipeline.current_labels import completed_rows, last_completions
@@ -66,17 +68,25 @@ def run_batch(batch: Batch, steps: Sequence[str], run: RunContext) -> None:
 
 def load_label(batch: Batch, spec: LabelSpec) -> AnyLabel:
     """Return a spec's label, with the batch's current rows of the labels that it reads."""
-    if not (reads := LABELS[spec.label].reads):
-        return make_label(spec)
     done = last_completions(batch)
     inputs = [done[step] for step in input_steps(spec.step, done)]
     rows = {}
-    for name in reads:
+    for name in LABELS[spec.label].reads:
         own = [completion for completion in inputs if label_of(completion["step"]) == name]
         if not own and not LABELS[name].variant_column:
             batch.require(name)
         rows[name] = completed_rows(batch, name, own).to_dicts() if own else []
-    return make_label(spec, Inputs.of(rows, (row["label_version"] for row in inputs)))
+    given = Inputs.of(rows, (row["label_version"] for row in inputs))
+    return make_label(spec, replace(given, imported=_imported(batch, spec, done)))
+
+
+def _imported(batch: Batch, spec: LabelSpec, done: Mapping[str, Row]) -> frozenset[str]:
+    if batch.dataset.label_imported or spec.label + IMPORT_SUFFIX not in done:
+        return frozenset()
+    rows = completed_rows(batch, spec.label, [done[spec.label + IMPORT_SUFFIX]])
+    if column := LABELS[spec.label].variant_column:
+        rows = rows.filter(rows[column] == spec.variant_name)
+    return frozenset(rows["episode_id"])
 
 
 async def label_episode(
@@ -85,7 +95,12 @@ async def label_episode(
     """Ask all the labels' questions about one episode, and return each label's rows."""
 
     async def answer(plans: list[list[Question[Any]]]) -> list[list[Any]]:
-        results = iter(await ask(recording, [question for plan in plans for question in plan]))
+        questions = [
+            replace(question, only_if_stored=recording.episode_id in label.inputs.imported)
+            for label, plan in zip(labels, plans, strict=True)
+            for question in plan
+        ]
+        results = iter(await ask(recording, questions))
         return [list(islice(results, len(plan))) for plan in plans]
 
     planned = await answer([label.questions(recording) for label in labels])
@@ -94,7 +109,9 @@ async def label_episode(
         [label.follow_up(recording, results) if results else [] for label, results in pairs]
     )
     return [
-        label.rows(recording, results + more)
+        []
+        if any(each is IMPORTED for each in results + more)
+        else label.rows(recording, results + more)
         for (label, results), more in zip(pairs, followed, strict=True)
     ]
 
@@ -127,4 +144,6 @@ def _compute(batch: Batch, label: ComputedLabel[Any], run: RunContext) -> list[R
 def _write(batch: Batch, label: AnyLabel, rows: list[Row]) -> StepOutput:
     if any(row["status"] == "missing" for row in rows):
         batch.require_source()
-    return batch.write(label.table, label.spec.step, label.version, rows, label.spec)
+    return batch.write(
+        label.table, label.spec.step, label.version, rows, label.spec, label.inputs.imported
+    )

@@ -10,9 +10,16 @@ from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
 from flora_assets.ingest.robot import current_robot
 from flora_assets.ingest.sample import choose_episodes
 from flora_assets.ingest.splitting import batch_members, isolate
-from flora_assets.labels.catalog import example_requests, label_specs, scan_labels, with_inputs
+from flora_assets.labels.catalog import (
+    chosen_labels,
+    example_requests,
+    label_specs,
+    scan_labels,
+    with_inputs,
+)
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import Backlog, backlog
+from flora_assets.pipeline.retiring import leaving_steps, retire, variant_steps
 from flora_assets.pipeline.staleness import curation_settings, keep_as_labeled, wanted_specs
 from flora_assets.sources.discovery import list_datasets
 from flora_assets.sources.listing import SourceListing
@@ -48,6 +55,8 @@ class LabelPlan:
     """The dataset as the lake has it."""
     steps: tuple[str, ...]
     changes: SourceChanges
+    leaving: tuple[str, ...] = ()
+    """The steps to retire."""
 
     @property
     def models(self) -> list[Model]:
@@ -59,6 +68,8 @@ class LabelPlan:
         """Store the dataset's settings, and seal its new episodes into batches."""
         lake, name, pilot = self.changes.lake, self.dataset.name, self.changes.only
         dataset = self.dataset if pilot is None else self._without_new_steps()
+        if self.leaving:
+            retire(lake, name, self.leaving)
         # Saving unchanged settings would undo a pause that a run has stored since the plan.
         if dataset != self.previous:
             save_dataset(lake, dataset)
@@ -164,26 +175,35 @@ def _plan_steps(
     earlier = _earlier_settings(lake, str(source.name), previous)
     if earlier and options.relabel:
         earlier = earlier.with_pilot_steps()
+    is_for_all = changes.only is None and not lake.trial_name
+    leaving = leaving_steps(earlier, settings) if earlier and is_for_all else []
+    earlier = earlier and earlier.without_steps(leaving)
+    kept = previous and previous.without_steps(leaving)
     robot = current_robot(changes, earlier.robot if earlier else None)
     # A scan names no model, so there is nothing to say about keeping one.
     note = changes.listing.note if settings.labels else str
     specs = wanted_specs(lake, earlier, settings, note, source, robot)
-    needed = with_inputs([*scan_labels(), *settings.labels])
+    needed = with_inputs([*scan_labels(), *(chosen := chosen_labels(settings))])
     steps = [step for step, spec in specs.items() if spec.label in needed and spec.is_runnable]
     if earlier:
-        asked = [step for step in steps if specs[step].label in settings.labels]
+        asked = [step for step in steps if specs[step].label in chosen]
         specs |= keep_as_labeled(
             earlier, specs, relabel=[*scan_labels(), *(asked if options.relabel else ())]
         )
+    from_file = kept.steps_from_file if kept else ()
+    if settings.as_in_file and changes.only is None:
+        from_file = tuple(variant_steps(settings.as_in_file))
     dataset = Dataset(
         source=source,
         specs=specs,
         robot=robot,
-        steps=tuple(dict.fromkeys([*(previous.steps if previous else ()), *steps])),
-        pilots=previous.pilots_without(steps if options.relabel else ()) if previous else (),
+        steps=tuple(dict.fromkeys([*(kept.steps if kept else ()), *steps])),
+        pilots=kept.pilots_without(steps if options.relabel else ()) if kept else (),
+        steps_from_file=from_file,
+        label_imported=settings.label_imported,
         **curation_settings(earlier, settings),
     )
-    return LabelPlan(dataset, previous, tuple(steps), changes)
+    return LabelPlan(dataset, previous, tuple(steps), changes, tuple(leaving))
 
 
 def _earlier_settings(lake: Lake, name: str, previous: Dataset | None) -> Dataset | None:

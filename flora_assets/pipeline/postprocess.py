@@ -5,17 +5,25 @@ from dataclasses import dataclass
 import polars as pl
 
 from flora_assets.config.schema import Settings
-from flora_assets.curation.clips import clip_rows, skill_rows, with_whole_episodes
+from flora_assets.curation.clips import clip_rows, skill_rows, with_failures, with_whole_episodes
 from flora_assets.curation.corrections import by_revision
 from flora_assets.curation.duplicates import near_duplicates
+from flora_assets.curation.failure_modes import failure_rows
 from flora_assets.curation.reviewed import with_corrections
 from flora_assets.identity import digest
 from flora_assets.ingest.batch import Batch, StepOutput
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
-from flora_assets.lake.curation_tables import DERIVED_STEPS, NEAR_DUPLICATES, SKILLS, clips_table
+from flora_assets.lake.curation_tables import (
+    DERIVED_STEPS,
+    FAILURE_MODES,
+    NEAR_DUPLICATES,
+    SKILLS,
+    clips_table,
+)
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.table import Row, Table
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES
 from flora_assets.pipeline.checks import unchecked
 from flora_assets.pipeline.current_labels import (
@@ -60,7 +68,7 @@ def pending_postprocessing(lake: Lake, dataset: Dataset) -> list[PostprocessJob]
         version = digest(rules, sequence, reviews.get(batch, 0), length=16)
         steps: tuple[str, ...] = ()
         if built.get(batch) != version:
-            steps += (NEAR_DUPLICATES.name, *DERIVED_STEPS)
+            steps += (NEAR_DUPLICATES.name, FAILURE_MODES.name, *DERIVED_STEPS)
         if batch in due:
             steps += (CHECK_RESULTS.name,)
         if steps:
@@ -69,8 +77,8 @@ def pending_postprocessing(lake: Lake, dataset: Dataset) -> list[PostprocessJob]
     return pending
 
 
-def write_skills_and_clips(batch: Batch) -> tuple[StepOutput, StepOutput]:
-    """Rebuild a batch's skills and clips from its current labels and corrections."""
+def write_skills_and_clips(batch: Batch) -> tuple[StepOutput, StepOutput, StepOutput]:
+    """Rebuild a batch's skills, failure modes and clips from its current labels and corrections."""
     current = current_labels(batch)
     in_batch = pl.col("batch_id") == batch.batch_id
     revisions = current.labels.episodes["revision"].drop_nulls().to_list()
@@ -81,11 +89,20 @@ def write_skills_and_clips(batch: Batch) -> tuple[StepOutput, StepOutput]:
     parsed = skill_rows(current.labels, batch.dataset.taxonomy)
     skills = batch.write(SKILLS, SKILLS.name, version, [row | sequence_column for row in parsed])
     reviewed = with_corrections(current.labels, by_revision(reviews))
-    if "segments" in current.completions or "segments" not in batch.dataset.steps:
+    taxonomy, success_score = batch.dataset.taxonomy, batch.dataset.checks.success_score
+    failures = list(failure_rows(current.labels, reviewed, taxonomy, success_score))
+    in_this_batch = sequence_column | {"batch_id": batch.batch_id}
+    modes = _replace(batch, FAILURE_MODES, [row | in_this_batch for row in failures])
+    if (
+        any(spec.label == "segments" for spec in current.labels.specs)
+        or "segments" not in batch.dataset.steps
+    ):
         reviewed = with_whole_episodes(current.labels, reviewed)
-    rows = clip_rows(current.labels, reviewed, batch.dataset.taxonomy, parsed)
-    return skills, batch.write(
-        clips_table(), "clips", version, [row | sequence_column for row in rows]
+    rows = with_failures(clip_rows(current.labels, reviewed, taxonomy, parsed), failures)
+    return (
+        skills,
+        modes,
+        batch.write(clips_table(), "clips", version, [row | sequence_column for row in rows]),
     )
 
 
@@ -93,14 +110,20 @@ def write_near_duplicates(batch: Batch) -> StepOutput:
     """Search the lake for copies of a batch's recordings, and store the pairs."""
     lake, done = batch.lake, last_completions(batch).get("motion")
     pairs = near_duplicates(lake, completed_rows(batch, "motion", [done])) if done else []
-    rows = NEAR_DUPLICATES.frame(pair | {"batch_id": batch.batch_id} for pair in pairs)
-    if pairs or lake.read(NEAR_DUPLICATES, batch_id=batch.batch_id).height:
-        lake.replace(NEAR_DUPLICATES, rows, batch.batch_id)
-    return StepOutput(NEAR_DUPLICATES.name, "", rows)
+    return _replace(batch, NEAR_DUPLICATES, [pair | {"batch_id": batch.batch_id} for pair in pairs])
+
+
+def _replace(batch: Batch, table: Table, rows: list[Row]) -> StepOutput:
+    """Most batches have no such rows, and need no commit."""
+    frame = table.frame(rows)
+    if rows or batch.lake.read(table, batch_id=batch.batch_id).height:
+        batch.lake.replace(table, frame, batch.batch_id)
+    return StepOutput(table.name, "", frame)
 
 
 def _rules_version(dataset: Dataset) -> str:
-    return digest(_RULES_REVISION, [layer.model_dump() for layer in dataset.taxonomy.layers()])
+    layers = [layer.model_dump() for layer in dataset.taxonomy.layers()]
+    return digest(_RULES_REVISION, layers, dataset.checks.success_score)
 
 
 def batches_holding(lake: Lake, revision: str) -> list[str]:

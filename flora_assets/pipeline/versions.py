@@ -176,9 +176,10 @@ def _adopt_settings(
 
 
 def _in_order(completions: Completions) -> Completions:
-    """Keep the steps of registered labels, each after those that it reads."""
+    """Keep the steps of registered labels, but imports and retired ones, each after its inputs."""
     labels = with_inputs(LABELS)
-    return {s: row for name in labels for s, row in completions.items() if label_of(s) == name}
+    made = {step: row for step, row in completions.items() if row["settings"]}
+    return {s: row for name in labels for s, row in made.items() if label_of(s) == name}
 
 
 def _switch(completion: Row, previous: str | None, episodes: int) -> Switch:

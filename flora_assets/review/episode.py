@@ -99,6 +99,11 @@ class EpisodeReview:
                 row | {"steps": steps.get(row["rubric"], [])}
                 for row in labels.stored_rows("rubric").sort("rubric").to_dicts()
             ],
+            "answers": [
+                {"step": f"{label}:{row['question']}"} | row
+                for label in ("answers", "action_answers")
+                for row in labels.stored_rows(label).sort("question").to_dicts()
+            ],
             "is_complete": self.corrections.is_complete,
             "edits": list(edits.values()),
         }

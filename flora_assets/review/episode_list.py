@@ -42,6 +42,11 @@ QUEUES = {
         "A success with a failure in it, or a failure in which nothing went wrong.",
         "(score >= 4 AND worst_quality = 1) OR (score <= 2 AND worst_quality = 3)",
     ),
+    "random": Queue(
+        "Random outcomes",
+        "A tenth of the episodes. Score all of them, and `flora compare` corrects the model.",
+        "md5_number_lower(episode_id) % 10 = 0",
+    ),
     "seams": Queue(
         "Unresolved seams", "Two windows disagree about an action.", "has_unresolved_seam"
     ),
@@ -52,6 +57,7 @@ _CONDITIONS = {
     "skill": "place IN (SELECT place FROM actions WHERE skill = $skill)",
     "search": """(
         place IN (SELECT place FROM actions WHERE contains(searched, lower($search)))
+        OR place IN (SELECT place FROM rationales WHERE contains(searched, lower($search)))
         OR contains(lower(episode_id), lower($search)) OR contains(lower(task), lower($search))
     )""",
 }
@@ -76,7 +82,9 @@ _SUMMARIES = """
 class Filters(BaseModel):
     """The episode list's filters and page number, from the URL."""
 
-    queue: Literal["all", "checks", "scan", "uncertain", "conflicts", "seams", "sample"] = "all"
+    queue: Literal[
+        "all", "checks", "scan", "uncertain", "conflicts", "random", "seams", "sample"
+    ] = "all"
     search: str = Field("", max_length=1000)
     dataset: str = ""
     batch: str = ""

@@ -3,6 +3,11 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from duckdb import DuckDBPyConnection
+
+from flora_assets.errors import UsageError
+from flora_assets.evaluation.compare import Comparison, compare
+from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.store import Lake
 from flora_assets.lake.views import connect, named_queries
 from flora_assets.notices import model_notices
@@ -30,22 +35,15 @@ _QUERIES = {
         SELECT coalesce(recorded_at, arrived_at)::DATE AS day, count(*) AS episodes,
                count(*) FILTER (score >= 4) AS success, count(*) FILTER (score = 3) AS partial,
                count(*) FILTER (score <= 2) AS failure, count(*) - count(score) AS unscored
-        FROM episodes
+        FROM outcomes
         JOIN (SELECT batch_id, min(written_at) AS arrived_at FROM stored_arrivals GROUP BY 1)
             USING (batch_id)
-        LEFT JOIN (
-            SELECT revision, arg_max(score, sequence) AS reviewed_score FROM reviews
-            WHERE label = 'outcome' AND NOT is_undone GROUP BY 1
-        ) USING (revision)
-        LEFT JOIN (SELECT episode_id, score AS model_score FROM outcome_rewards)
-            USING (episode_id),
-        LATERAL (SELECT coalesce(reviewed_score, model_score) AS score)
         GROUP BY 1 ORDER BY 1 DESC LIMIT 60
     """,
     "mistakes": """
-        SELECT rationale, count(DISTINCT episode_id) AS episodes, sum(end_s - start_s) AS seconds
-        FROM dense_rewards WHERE quality = 1 AND rationale IS NOT NULL
-        GROUP BY 1 ORDER BY 2 DESC, 3 DESC, 1 LIMIT 8
+        SELECT mode, mode(rationale ORDER BY rationale) AS rationale, min(episode_id) AS example,
+               count(DISTINCT episode_id) AS episodes, coalesce(sum(end_s - start_s), 0) AS seconds
+        FROM failure_modes GROUP BY 1 ORDER BY episodes DESC, seconds DESC, 1 LIMIT 8
     """,
     "checks": """
         SELECT check_name, count(*) FILTER (status = 'passed') AS passed,
@@ -60,14 +58,29 @@ _QUERIES = {
 }
 
 
-def overview(lake: Lake) -> dict[str, Any]:
-    """Return the values that the overview template shows."""
+def overview(lake: Lake, by: str | None = None) -> dict[str, Any]:
+    """Return the values that the overview template shows. It compares groups `by` a column."""
     with connect(lake) as views:
         figures = {name: views.sql(query).pl().to_dicts() for name, query in _QUERIES.items()}
+        limits = [dataset.checks.success_score for dataset in load_datasets(lake).values()]
+        score = max(limits, default=4)
+        groups = _compared(views, by or "policy", score) or _compared(views, "dataset", score)
+        weeks = _compared(views, "week", score)
     models = [row["model"] for row in figures["models"]]
     return figures | {
         "totals": figures["totals"][0],
         "models": models,
+        "comparison": groups,
+        "weeks": weeks,
         "notices": model_notices(models),
         "made_at": datetime.now(UTC),
     }
+
+
+def _compared(views: DuckDBPyConnection, by: str, success_score: int) -> Comparison | None:
+    """Return None if no episode has both an outcome and a value to group by."""
+    try:
+        comparison = compare(views, by, success_score=success_score)
+    except UsageError:
+        return None
+    return comparison if any(group["episodes"] for group in comparison.groups) else None

@@ -11,7 +11,7 @@ from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import COMPLETIONS
-from flora_assets.notices import model_notices
+from flora_assets.notices import REVIEW_PORT, model_notices
 from flora_assets.review import sample
 from flora_assets.review.episode import EpisodeReview
 from flora_assets.review.episode_list import PAGE, QUEUES, EpisodeList, Filters
@@ -103,7 +103,7 @@ class Pages:
                 return {"id": row["episode_id"], "action": row["segment_id"]}
         return None
 
-    def overview(self, *, standalone: bool = False) -> str:
+    def overview(self, by: str | None = None, *, standalone: bool = False) -> str:
         """Render the overview.
 
         With `standalone`, styles are inlined so that it needs no other file.
@@ -111,7 +111,9 @@ class Pages:
         stylesheets = (STATIC / name for name in ("base.css", "overview.css"))
         style = Markup("".join(path.read_text() for path in stylesheets)) if standalone else None
         accuracy = sample.accuracy(sample.drawn(self.index.current(), self._corrections()))
-        return render("overview", **overview(self._lake), accuracy=accuracy, style=style)
+        page_url = f"http://127.0.0.1:{REVIEW_PORT}" if standalone else ""
+        values = overview(self._lake, by)
+        return render("overview", **values, accuracy=accuracy, style=style, page_url=page_url)
 
     def _corrections(self) -> dict[str, Corrections]:
         return by_revision(self._lake.read(REVIEWS))

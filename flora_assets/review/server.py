@@ -45,6 +45,7 @@ class UrlParams(BaseModel):
     number: int = 0
     step: str = ""
     key: str = ""
+    by: str = ""
     start_s: float = 0
     end_s: float = 0
 
@@ -72,10 +73,10 @@ class Routes:
         path = f"/episode?{urlencode(target)}&" if target else "/?"
         return web.Response(status=303, headers={"Location": path + filters.query()})
 
-    def overview(self, *_: object, standalone: bool = False) -> web.Response:
+    def overview(self, query: UrlParams, _: Filters, *, standalone: bool = False) -> web.Response:
         """Serve the overview page."""
         self._refresher.wait()
-        return _html(text=self._pages.overview(standalone=standalone))
+        return _html(text=self._pages.overview(query.by, standalone=standalone))
 
     def thumbnail(self, query: UrlParams, _: Filters) -> web.Response:
         """Serve an episode's thumbnail."""

@@ -10,6 +10,7 @@ from flora_assets.config.recipe import read_recipes
 from flora_assets.config.schema import Settings
 from flora_assets.identity import digest
 from flora_assets.lake.curation_tables import clips_table
+from flora_assets.lake.import_tables import IMPORTED_METADATA
 from flora_assets.lake.quality_tables import ACCEPTANCES, CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS
@@ -57,7 +58,8 @@ def changed_clips(
         return dg.SkipReason(f"Curation waits {settings.watch.curate_every_s:g} s between runs.")
     tables = Lake(lake.location)
     deltas = [
-        tables.delta(table) for table in (CHECK_RESULTS, clips_table(), ACCEPTANCES, ARRIVALS)
+        tables.delta(table)
+        for table in (CHECK_RESULTS, clips_table(), ACCEPTANCES, ARRIVALS, IMPORTED_METADATA)
     ]
     versions = [delta.version() if delta else 0 for delta in deltas]
     state = digest(versions, [recipe.model_dump() for recipe in read_recipes(settings.recipes)])

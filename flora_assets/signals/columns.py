@@ -68,6 +68,17 @@ def is_signal(name: str) -> bool:
     return bool(found & _SIGNAL_WORDS or is_action(name)) and not found & _NOT_POSITIONS
 
 
+def result_kind(name: str) -> str | None:
+    """Return `success` or `reward` if a column has the source's own verdict on each row."""
+    found = re.fullmatch(r"(?:next[./])?(?:is_)?(success|reward)s?", name.lower())
+    return found[1] if found else None
+
+
+def is_scanned(name: str) -> bool:
+    """Return whether the scan reads a column."""
+    return is_signal(name) or bool(result_kind(name))
+
+
 def is_position(channel: str) -> bool:
     """Return whether a channel's name leaves open that it is a position."""
     return not words(channel) & _NOT_POSITIONS

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from flora_assets.errors import EpisodeError, unreadable
-from flora_assets.signals.columns import Column, Signals, is_signal
+from flora_assets.signals.columns import Column, Signals, is_scanned, is_signal
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.hdf5_layouts import camera_name, find_demos
@@ -61,7 +61,7 @@ class Hdf5(SourceFormat):
         return _open_frames(track)
 
     def read_signals(self, track: Track, main_camera: Track) -> Signals:
-        return _read_arrays(track, is_signal)
+        return _read_arrays(track, is_scanned)
 
     def read_rows(self, track: Track, recording: Recording) -> StoredRows:
         arrays = _read_arrays(track, lambda name: not name.startswith(("next_obs", "compress_len")))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from flora_assets.signals.columns import Column, Signals, is_signal
+from flora_assets.signals.columns import Column, Signals, is_scanned
 from flora_assets.sources.lerobot_rows import instruction_columns, read_list, read_tasks
 from flora_assets.sources.parquet import open_parquet
 from flora_assets.sources.rows import StoredRows
@@ -26,7 +26,7 @@ def read_lerobot_signals(track: Track) -> Signals:
     wanted = tuple(
         name
         for name, feature in features.items()
-        if is_signal(name)
+        if is_scanned(name)
         and str(feature.get("dtype")).startswith(("float", "int", "uint", "bool"))
     )
     rows, slices = _episode_rows(track, episode, wanted), _modality_slices(root)

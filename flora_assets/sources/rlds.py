@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from flora_assets.errors import EpisodeError, unreadable
-from flora_assets.signals.columns import Column, Signals, is_signal, words
+from flora_assets.signals.columns import Column, Signals, is_scanned, words
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
@@ -81,7 +81,9 @@ class Rlds(SourceFormat):
         return _open_steps(track)
 
     def read_signals(self, track: Track, main_camera: Track) -> Signals:
-        return _read_numbers(track, main_camera, is_signal)
+        return _read_numbers(
+            track, main_camera, lambda name: is_scanned(name.removeprefix("steps/"))
+        )
 
     def read_rows(self, track: Track, recording: Recording) -> StoredRows:
         def is_wanted(name: str) -> bool:

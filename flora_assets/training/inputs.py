@@ -34,7 +34,11 @@ class TrainingEpisode:
 
 def gather_references(location: str, role: RoleName, uris: Sequence[str]) -> ByLabel:
     """Read and merge the references for a role's labels. For an episode, later ones win."""
-    labels = [label for label in LABELS.built_in if LABELS[label].role == role]
+    labels = [
+        label
+        for label in LABELS.built_in
+        if LABELS[label].role == role and not LABELS[label].is_optional
+    ]
     files = [uri for uri in uris if is_file(uri)]
     found = [read_reward_references(files)] if role == "rewarder" else []
     for uri in uris:

@@ -9,6 +9,7 @@ from flora_assets.config.files import validate
 from flora_assets.config.load import load_settings, require_urls
 from flora_assets.config.schema import Settings, Source
 from flora_assets.errors import UsageError
+from flora_assets.labels.catalog import chosen_labels
 from flora_assets.registry import LABELS
 from flora_assets.storage import to_uri
 
@@ -29,6 +30,7 @@ def settings_with(
 ) -> Settings:
     """Load the settings file, and override it with each argument that is not None."""
     labels = None if only is None else " ".join(as_list(only)).lower().replace(",", " ").split()
+    labels = labels and ["answers" if name == "questions" else name for name in labels]
     if labels is not None and (not labels or set(labels) - set(LABELS)):
         raise UsageError(f"--only takes some of {','.join(LABELS)}, not {only!r}.")
     urls = as_list(server) or None
@@ -39,15 +41,16 @@ def settings_with(
     settings |= {"models": models, "rubrics": as_list(rubric) or None, "labels": labels}
     loaded = load_settings(config, given(settings), may_download=True)
     require_urls(loaded)
-    if labels and len(without := labels_without_variants(loaded)) == len(set(labels)):
-        raise UsageError(f"--only {without[0]} {LABELS[without[0]].variants_hint}.")
+    if labels and not chosen_labels(loaded):
+        raise UsageError(f"--only {labels[0]} {LABELS[labels[0]].variants_hint}.")
     return loaded
 
 
 def labels_without_variants(settings: Settings) -> list[str]:
     """Return the chosen labels that run once for each variant, and were given none."""
     labels = (LABELS[name] for name in dict.fromkeys(settings.labels))
-    return [label.name for label in labels if label.variant_column and not label.variants(settings)]
+    chosen = chosen_labels(settings)
+    return [label.name for label in labels if label.name not in chosen and not label.is_optional]
 
 
 def choose_sources(settings: Settings, paths: Sequence[str], **overrides: Any) -> list[Source]:

@@ -113,6 +113,11 @@ def label(
         cost=run.budget.spent,
         seconds=time.monotonic() - started,
         notes=plan_notes(plans)
+        + [
+            f"{p.dataset.name}: retired {s}, which left the settings."
+            for p in plans
+            for s in p.leaving
+        ]
         + [f"Skipped {n}, which {LABELS[n].variants_hint}." for n in skipped],
         missing={plan.dataset.name: plan.changes.missing for plan in plans if plan.changes.missing},
         source_errors=source_errors,

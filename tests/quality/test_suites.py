@@ -19,7 +19,13 @@ SUITES = {(check.asset, check.name): check for check in all_checks() if check.na
 CAMERA = {"black_share": 0.0, "frozen_share": 0.0}
 MOTION = {"measured_from": "signals", "active_start_s": 0.0, "grips": 1}
 RUBRIC = Rubric(name="r", steps=[{"action": "Do", "grading": [{"label": "Done", "points": 1}]}])
-NEED_SIGNALS = ("arm_moves", "signals", "hands_against_grips", "success_against_grips")
+NEED_SIGNALS = (
+    "arm_moves",
+    "signals",
+    "hands_against_grips",
+    "success_against_grips",
+    "outcome_against_source",
+)
 FAILED = {"status": "parse_failed"}
 
 
@@ -46,6 +52,8 @@ SOUND = {
     "captions": captions("Lift the cup with your left hand.", "把杯子放在托盘上", "Move it."),
     "outcome": [{"score": 5}],
     "dense": runs((0, 5, 1), (5, 20, 3)),
+    "answers": [{"question": "q", "value": "true"}],
+    "action_answers": [{"question": "q", "segment_id": str(n), "value": "1"} for n in range(5)],
     "rubric": [{"rubric": "r", "step_scores": [1.0], "total": 1.0}],
 }
 
@@ -60,9 +68,12 @@ def batch(broken=1, **changed):
             for row in (changed.get(name, SOUND[name]) if index < broken else SOUND[name])
         ]
 
-    episodes = EPISODES.frame(rows("episodes")).with_columns(task=pl.lit("Pick up the cup."))
+    episodes = EPISODES.frame(rows("episodes")).with_columns(
+        task=pl.lit("Pick up the cup."), metadata=pl.lit('{"success": true}')
+    )
     tables = {name: label.table.frame(rows(name)) for name, label in LABELS.items()}
-    return BatchLabels(episodes, tables, [spec("rubric").with_variant(RUBRIC.to_variant())])
+    specs = [spec(name).with_variant({"name": "q"}) for name in ("answers", "action_answers")]
+    return BatchLabels(episodes, tables, [*specs, spec("rubric").with_variant(RUBRIC.to_variant())])
 
 
 def cameras(main=(), other=()):
@@ -98,6 +109,8 @@ def test_a_sound_batch_passes():
         ("outcome_rewards", "invariants", [], "score is missing"),
         ("outcome_rewards", "invariants", [{"score": 1, "probabilities": [0.5]}], "disagree"),
         ("dense_rewards", "invariants", runs((0, 5, 3), (6, 20, 3)), "tile"),
+        ("outcome_rewards", "outcome_against_source", [{"score": 2}], "the source's own"),
+        ("answers", "invariants", [], "a row is missing"),
         ("dense_rewards", "invariants", runs((0, 19, 3)), "tile"),
         ("dense_rewards", "invariants", [runs((0, 20, 3))[0] | FAILED], "stands on a failure"),
         ("rubric_rewards", "invariants", [SOUND["rubric"][0] | {"total": 0.5}], "add up"),
@@ -148,7 +161,9 @@ def emptied(frame):
 
 
 def nulled(frame):
-    keys = [name for name in ("episode_id", "segment_id", "rubric", "task") if name in frame]
+    keys = [
+        name for name in ("episode_id", "segment_id", "rubric", "question", "task") if name in frame
+    ]
     return frame.with_columns(pl.when(False).then(pl.exclude(keys)).name.keep())
 
 

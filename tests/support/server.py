@@ -15,6 +15,7 @@ from tests.support.truth import Truth, segments_answer
 
 KINDS = {
     "Candidate:": "judge",
+    "Answer this question": "answers",
     '"segments"': "segments",
     "TARGET": "captions",
     "Score:": "outcome",
@@ -206,13 +207,20 @@ def completion(call, text, finish_reason="stop"):
     choice = {"message": {"content": text}, "finish_reason": finish_reason}
     if call.body.get("logprobs"):
         tokens = re.findall(r"\d|\D+", text)
-        choice["logprobs"] = {"content": [{"token": t, "top_logprobs": _top(t)} for t in tokens]}
+        choice["logprobs"] = {"content": [_entry(t) for t in tokens]}
     usage = {"prompt_tokens": 1000, "completion_tokens": 10}
     return Reply(200, {"choices": [choice] * call.body.get("n", 1), "usage": usage})
 
 
+def _entry(token):
+    return {"token": token, "logprob": _top(token)[0]["logprob"], "top_logprobs": _top(token)}
+
+
 def _top(token):
     """0.8 on the digit and 0.2 on its neighbour, with the junk that a grammar leaves."""
+    if token == "yes":
+        top = {"yes": 0.6, "Yes": 0.15, "no": 0.1, "No": 0.05, "The": 0.1}
+        return [{"token": text, "logprob": math.log(p)} for text, p in top.items()]
     if not token.isdigit():
         return [{"token": token, "logprob": 0}]
     neighbour = str(int(token) - 1 or 2)

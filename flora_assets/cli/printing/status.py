@@ -38,10 +38,11 @@ def summary_json(summary: LakeSummary) -> dict[str, Any]:
 
 def print_label_counts(summary: LakeSummary) -> None:
     """Print how many rows of each label each dataset has."""
-    names = [name for name, label in LABELS.items() if not label.is_scan]
     labels = Counter[tuple[str, str]]()
     for row in summary.labels:
         labels[row["dataset"], label_of(row["step"])] += row["labels"]
+    used = {label for _, label in labels}
+    names = [n for n, each in LABELS.items() if n in used or not (each.is_scan or each.is_optional)]
     rows = [
         [row["dataset"], row["episodes"], length(row["hours"])]
         + [labels.get((row["dataset"], label)) for label in names]

@@ -23,6 +23,7 @@ export function showPanel(footage, labels, selection) {
   if (typing) typing.defaultValue = typing.value; // Removing the field must not save its text.
   byId("panel").replaceChildren(
     selected(selection, evidence),
+    ...answers(labels, selection, whole, evidence),
     outcome(labels, evidence("What the model saw", "outcome", whole)),
     ...labels.rubrics.map((row) => rubric(row, evidence("What the model saw", `rubric:${row.rubric}`, whole))),
     ...(labels.findings.length ? [card("Found by the scan", null, labels.findings.map(quiet))] : []),
@@ -68,9 +69,18 @@ function outcome({ outcome, verdict }, evidence) {
     return element("button", attributes, share != null && element("small", {}, `${Math.round(100 * share)}%`),
       element("i", { style: `height: ${32 * (share ?? 0)}px` }), `${n}`);
   };
-  const said = outcome?.is_reviewed && verdict?.score ? `Reviewed. The model said ${verdict.score}.` : "";
+  const said = outcome?.is_reviewed && verdict?.score ? `Reviewed. It was ${verdict.score}.` : verdict?.origin === "import" ? "Imported." : "";
   return card("Outcome", verdict && evidence, element("div.scores", {}, [1, 2, 3, 4, 5].map(score)),
     quiet(said), quiet(verdict ? (verdict.rationale ?? verdict.error) : "No model has scored it."));
+}
+
+// The episode's answers, and those about the selected action.
+function answers(labels, selection, whole, evidence) {
+  const shown = labels.answers.filter(({ segment_id }) => !segment_id || segment_id === selection?.segment_id);
+  const line = ({ question, step, segment_id, value, probability, error }) =>
+    element("div.step", {}, element("span.grow", {}, evidence(question, step, segment_id ? selection : whole), quiet(error)),
+      element("span", {}, value ?? "", probability != null && ` (${Math.round(100 * probability)}%)`));
+  return shown.length ? [card("Questions", null, shown.map(line))] : [];
 }
 
 function rubric({ rubric, steps, step_scores, total, error }, evidence) {

@@ -1,10 +1,12 @@
--- The share of episodes that scored 4 or 5, by the `robot` in their metadata, or their embodiment.
+-- The share that scored 4 or 5, with its 95% interval, by the `robot` in their metadata, or their embodiment.
 SELECT
     coalesce(metadata ->> 'robot', embodiment) AS robot,
     count(score) AS episodes,
     round(avg((score >= 4)::INT), 3) AS success_rate,
     round(avg(reward), 3) AS mean_reward,
-    count(*) - count(score) AS unscored
+    count(*) - count(score) AS unscored,
+    wilson(sum((score >= 4)::INT), count(score), -1.96) AS low,
+    wilson(sum((score >= 4)::INT), count(score), 1.96) AS high
 FROM episodes
 LEFT JOIN outcome_rewards USING (episode_id)
 GROUP BY 1

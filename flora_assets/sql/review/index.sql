@@ -42,6 +42,11 @@ ORDER BY place;
 
 DROP TABLE captioned;
 
+CREATE TABLE rationales AS
+SELECT DISTINCT place, lower(rationale) AS searched
+FROM (SELECT episode_id, rationale FROM dense_rewards UNION ALL SELECT episode_id, rationale FROM outcome_rewards)
+JOIN listing USING (episode_id) WHERE rationale IS NOT NULL;
+
 -- Sampled from the model's captions, so that correcting a caption does not change the sample.
 CREATE TABLE sample AS
 WITH drawn AS (

@@ -13,8 +13,12 @@ SELECT
     probed.fps,
     [track.camera FOR track IN present.tracks] AS cameras,
     present.tracks[1].uri AS source_uri,
-    present.recorded_at,
-    present.metadata::JSON AS metadata,
+    coalesce(imported.recorded_at, present.recorded_at) AS recorded_at,
+    if(
+        imported.metadata IS NULL,
+        present.metadata::JSON,
+        json_merge_patch(present.metadata, imported.metadata)
+    ) AS metadata,
     batch_id,
     coalesce(probed.status, 'pending') AS status,
     probed.error,
@@ -22,6 +26,10 @@ SELECT
     present.tracks
 FROM present
 LEFT JOIN stored_episodes AS probed USING (episode_id, batch_id)
+LEFT JOIN (
+    FROM stored_imported_metadata
+    QUALIFY row_number() OVER (PARTITION BY episode_id ORDER BY imported_at DESC) = 1
+) AS imported USING (episode_id)
 WHERE NOT present.removed;
 
 -- The version of each step that the views show for an episode.
@@ -37,7 +45,8 @@ WITH active AS (
 SELECT episode_id, episodes.dataset, batch_id, step, label_version, model, prompt_version
 FROM episodes
 JOIN active USING (batch_id)
-WHERE episodes.status = 'ok' AND step NOT IN ('skills', 'clips');
+WHERE episodes.status = 'ok' AND step NOT IN ('skills', 'clips') AND label_version != 'retired'
+  AND (NOT ends_with(step, ':(imported)') OR list_contains(imported_episodes, episode_id));
 
 -- A batch and the sequence number of its latest labels. Derived tables record this number.
 CREATE TEMP VIEW batches AS

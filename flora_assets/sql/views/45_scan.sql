@@ -25,11 +25,14 @@ FROM episodes JOIN originals USING (revision);
 
 -- An episode as the scan found it. `unusualness` is how far its length, idle share, jerk or grips
 -- are from the median of its task, in robust standard deviations. It needs five episodes.
+-- `source_success` is the source's own verdict.
 CREATE TEMP VIEW scans AS
 WITH measured AS (
     SELECT motion.* EXCLUDE (fingerprint, sketch), dataset, task,
+           try_cast(coalesce(metadata ->> 'success', metadata ->> 'is_success') AS BOOLEAN) AS flag,
+           bool_and(last_reward IN (0, 1)) OVER own AND bool_or(last_reward = 1) OVER own AS is_sparse,
            ln(duration_s) AS log_length, ln(jerk + 1) AS log_jerk
-    FROM motion JOIN episodes USING (episode_id)
+    FROM motion JOIN episodes USING (episode_id) WINDOW own AS (PARTITION BY dataset)
 ),
 usual AS (
     -- The floors keep a task whose episodes are nearly alike from making any difference unusual.
@@ -56,6 +59,7 @@ SELECT
     dead_channels, saturated_channels, nan_share, rows - frames AS extra_rows,
     cameras[1].black_share AS black_share, cameras[1].frozen_share AS frozen_share,
     round(oddest[1], 2) AS unusualness, duplicate_of, original_revision,
+    coalesce(flag, last_success, if(is_sparse, last_reward = 1, NULL)) AS source_success,
     list_filter(coalesce(findings, [error]) || [
         'a copy of ' || duplicate_of,
         if(oddest[1] >= 3.5, 'its ' || oddest[2] || ' is unusual for its task', NULL)

@@ -15,7 +15,11 @@ WITH standing AS (
     FROM episodes JOIN batches USING (batch_id)
 )
 SELECT
-    clips.* EXCLUDE (labels_sequence, origin) REPLACE (rubric_totals::JSON AS rubric_totals),
+    -- Later columns come last, so that those of an earlier release keep their positions.
+    clips.* EXCLUDE (
+        labels_sequence, origin, caption_origin, outcome_origin, quality_origin, rationales,
+        failure_modes, answers, action_answers
+    ) REPLACE (rubric_totals::JSON AS rubric_totals),
     end_s - start_s AS duration_s,
     dataset,
     embodiment,
@@ -24,14 +28,25 @@ SELECT
     recorded_at,
     revision,
     passed_checks,
-    if(is_reviewed, origin, coalesce(origin, 'model')) AS origin,
-    scans.* EXCLUDE (episode_id, reasons)
+    CASE
+        WHEN is_reviewed THEN 'review'
+        WHEN clips.status != 'whole_episode' THEN coalesce(origin, 'model')
+    END AS origin,
+    caption_origin,
+    outcome_origin,
+    quality_origin,
+    rationales,
+    failure_modes,
+    scans.* EXCLUDE (episode_id, reasons),
+    answers::JSON AS answers,
+    action_answers::JSON AS action_answers
+    /* clip variant columns */
 FROM stored_clips AS clips
 JOIN standing USING (episode_id, batch_id, labels_sequence)
 LEFT JOIN scans USING (episode_id);
 
 -- An action with all of its labels, and its episode's `dataset`, `embodiment`, `task`, `metadata`
--- and `recorded_at`, and the columns of `scans`.
+-- and `recorded_at`, the columns of `scans`, and a column for each question.
 -- `passed_checks` is false while a check holds it, and null until it is checked.
 CREATE TEMP VIEW clips AS
 SELECT * FROM candidates WHERE status IS DISTINCT FROM 'whole_episode';

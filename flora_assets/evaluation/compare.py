@@ -1,0 +1,193 @@
+"""Comparing groups of episodes, such as two policies' rollouts, by how often they succeed."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, astuple, dataclass
+from typing import Literal
+
+import duckdb
+import numpy as np
+import polars as pl
+
+from flora_assets.curation.grouping import group_sql
+from flora_assets.errors import UsageError
+from flora_assets.evaluation import rates
+from flora_assets.evaluation.rates import Rate
+from flora_assets.lake.table import Row
+from flora_assets.notices import model_notices
+from flora_assets.text import count
+
+Basis = Literal["model", "corrected", "people"]
+
+MIN_JUDGED, _MAX_GROUPS, _EXAMPLES = 5, 1000, 3
+_SMALLEST_GAIN = 0.05
+"""Rollouts are counted for a difference of at least this."""
+_EPISODES = """
+    SELECT episode_id, dataset, {group} AS name, coalesce(lower(task), '') AS task, model_score,
+           coalesce(reviewed_score, imported_score) AS judged_score, model,
+           status NOT IN ('ok', 'pending') OR outcome_status NOT IN ('ok', 'no_task') AS has_failed
+    FROM outcomes WHERE len($datasets::VARCHAR[]) = 0 OR list_contains($datasets, dataset)
+    -- A copy of a recording is no further rollout.
+    QUALIFY episode_id = min(episode_id) OVER (
+        PARTITION BY name, coalesce(revision, episode_id), task
+    )
+    ORDER BY episode_id
+"""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Success rates by group, and for two groups their difference."""
+
+    by: str
+    basis: Basis
+    """Whose verdicts the rates are: a `model`'s, a model's `corrected` by people, or `people`'s."""
+    groups: list[Row]
+    """Each has name, episodes (those with a verdict), rate, low, high, judged, failed, missing,
+    failure_modes and examples."""
+    difference: Row | None
+    """The second less the first: estimate, low, high, shared_tasks and more_rollouts."""
+    conclusion: str
+    notes: list[str]
+
+
+def compare(
+    views: duckdb.DuckDBPyConnection,
+    by: str,
+    names: Sequence[str] = (),
+    datasets: Sequence[str] = (),
+    success_score: int = 4,
+) -> Comparison:
+    """Compare the named groups, or all of them."""
+    query = _EPISODES.format(group=group_sql(views, "outcomes", by, "--by"))
+    episodes = views.sql(query, params={"datasets": list(datasets)}).pl()
+    episodes = episodes.with_columns(
+        by_model=(pl.col("model_score") >= success_score).cast(pl.Float64),
+        by_people=(pl.col("judged_score") >= success_score).cast(pl.Float64),
+    )
+    groups = _groups(episodes, by, names)
+    basis = _basis(list(groups.values()))
+    modes = views.sql("SELECT DISTINCT episode_id, mode FROM failure_modes").pl()
+    gain, conclusion = None, "Name two groups for their difference."
+    if len(groups) == 2:
+        gain, conclusion = _difference(groups, basis, is_by_task=by.lower() == "task")
+    notes = list(_notes(episodes, pl.concat(groups.values()), basis, by))
+    rows = [_describe(name, own, basis, modes) for name, own in groups.items()]
+    return Comparison(by, basis, rows, gain, conclusion, notes)
+
+
+def _groups(episodes: pl.DataFrame, by: str, names: Sequence[str]) -> dict[str, pl.DataFrame]:
+    known = sorted(set(episodes["name"].drop_nulls()))
+    if not known:
+        raise UsageError(f"No episode has a {by}. `flora import metadata` can add it.")
+    if not names and len(known) > _MAX_GROUPS:
+        raise UsageError(f"{by} has {len(known):,} values, over the limit of {_MAX_GROUPS:,}.")
+    by_lowercase = {name.lower(): name for name in known}
+    chosen = [name if name in known else by_lowercase.get(name.lower(), name) for name in names]
+    if unknown := [name for name in chosen if name not in known]:
+        raise UsageError(f"No episode has the {by} {unknown[0]}, only {', '.join(known[:30])}.")
+    if len(set(chosen)) < len(chosen):
+        raise UsageError("Name each group once.")
+    parts = episodes.partition_by("name", as_dict=True)
+    return {name: parts[name,] for name in chosen or known}
+
+
+def _basis(groups: list[pl.DataFrame]) -> Basis:
+    """All groups are measured alike, so the least judged one decides."""
+    judged = [group.drop_nulls("by_people") for group in groups]
+    unjudged = [len(g.filter(pl.col("by_people").is_null()).drop_nulls("by_model")) for g in groups]
+    if any(map(len, judged)) and not any(unjudged):
+        return "people"
+    if all(len(each.drop_nulls("by_model")) >= MIN_JUDGED for each in judged):
+        return "corrected"
+    return "people" if all(len(each) >= MIN_JUDGED for each in judged) else "model"
+
+
+def _with_verdicts(group: pl.DataFrame, basis: Basis) -> pl.DataFrame:
+    verdict = pl.col("by_people") if basis == "people" else pl.coalesce("by_people", "by_model")
+    return group.with_columns(verdict=verdict).drop_nulls("verdict")
+
+
+def _rate(scored: pl.DataFrame, basis: Basis, weights: np.ndarray) -> Rate:
+    scored, weights = scored.filter(weights > 0), weights[weights > 0]
+    if basis == "corrected":
+        model, people = scored["by_model", "by_people"].to_numpy().T
+        return rates.corrected_rate(model, people, weights)
+    return rates.plain_rate(scored["verdict"].to_numpy(), weights)
+
+
+def _describe(name: str, group: pl.DataFrame, basis: Basis, modes: pl.DataFrame) -> Row:
+    scored = _with_verdicts(group, basis)
+    rate = _rate(scored, basis, np.ones(len(scored))) if len(scored) else None
+    unscored = group.filter(pl.col("by_model").is_null(), pl.col("by_people").is_null())
+    failed, ids = int(unscored["has_failed"].sum()), pl.col("episode_id")
+    counted = modes.join(group, "episode_id", "semi").group_by("mode")
+    counts = counted.agg(episodes=pl.len(), examples=ids.sort().head(_EXAMPLES))
+    return {
+        "name": name,
+        "episodes": len(scored),
+        "rate": rate and rate.estimate,
+        "low": rate and rate.low,
+        "high": rate and rate.high,
+        "model_rate": group["by_model"].mean(),
+        "judged": group["by_people"].count(),
+        "failed": failed,
+        "missing": len(unscored) - failed,
+        "failure_modes": counts.sort("episodes", "mode", descending=[True, False]).to_dicts(),
+        "examples": scored.filter(verdict=0)["episode_id"].head(_EXAMPLES).to_list(),
+    }
+
+
+def _difference(
+    groups: dict[str, pl.DataFrame], basis: Basis, *, is_by_task: bool
+) -> tuple[Row | None, str]:
+    (name_a, a), (name_b, b) = ((n, _with_verdicts(group, basis)) for n, group in groups.items())
+    if a.is_empty() or b.is_empty():
+        return None, f"Nothing can be concluded: {name_b if len(a) else name_a} has no outcome."
+    weights = rates.equal_task_mix(a["task"].to_list(), b["task"].to_list())
+    if not (shared := len(set(a["task"]) & set(b["task"]))):
+        weights = np.ones(len(a)), np.ones(len(b))
+    gain = rates.difference(_rate(a, basis, weights[0]), _rate(b, basis, weights[1]))
+    used = [int((each > 0).sum()) for each in weights]
+    is_settled = gain.low > 0 or gain.high < 0
+    growth = rates.growth_to_settle(gain, _SMALLEST_GAIN)
+    more = 0 if is_settled else max(1, math.ceil(np.mean(used) * (growth - 1)))
+    size = "{:+.0f} points, 95% interval {:+.0f} to {:+.0f}".format(*100 * np.array(astuple(gain)))
+    if is_settled:
+        sentence = (
+            f"{name_b} succeeds {'more' if gain.low > 0 else 'less'} often than {name_a} ({size})."
+        )
+    else:
+        points = round(100 * max(abs(gain.estimate), _SMALLEST_GAIN))
+        sentence = (
+            f"These rollouts do not show that {name_b} differs from {name_a} ({size}). About "
+            f"{float(f'{more:.2g}'):,.0f} more of each would settle a difference of {points} points"
+            + (", with the same share judged by people." if basis == "corrected" else ".")
+        )
+    if not shared and not is_by_task:
+        sentence = f"They share no task, so any difference may be one of tasks. {sentence}"
+    elif left_out := len(a) + len(b) - sum(used):
+        sentence += f" This leaves out {count(left_out, 'episode')} of tasks that only one did."
+    return asdict(gain) | {"shared_tasks": shared, "more_rollouts": more}, sentence
+
+
+def _notes(episodes: pl.DataFrame, compared: pl.DataFrame, basis: Basis, by: str) -> Iterator[str]:
+    judged = count(compared["by_people"].count(), "outcome")
+    if basis == "model":
+        yield (
+            "These rates are the model's opinion, and the intervals leave out its errors. To "
+            f"correct for them, judge a random sample of at least {MIN_JUDGED} in each group, in "
+            "the review page's queue Random outcomes or with `flora import labels`."
+        )
+    elif basis == "corrected":
+        yield f"Corrected by the {judged} that people judged, which must be a random sample."
+    else:
+        yield f"These rates are from the {judged} that people judged."
+        if len(compared.filter(pl.col("by_people").is_null()).drop_nulls("by_model")):
+            yield "To use the model's too, let it score those: `flora label --label-imported`."
+    if without := episodes["name"].null_count():
+        yield f"Left out {count(without, 'episode')} with no {by}."
+    models = sorted(set(compared["model"].drop_nulls()))
+    if models[1:] and basis == "model":
+        yield f"Different models scored these episodes: {', '.join(models)}."
+    yield from model_notices(models)

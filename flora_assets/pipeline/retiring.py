@@ -1,0 +1,58 @@
+"""Retiring the questions and rubrics that have left the settings. Their answers stay stored."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+import polars as pl
+
+from flora_assets.config.schema import Settings
+from flora_assets.ingest.datasets import Dataset
+from flora_assets.labels.spec import label_of
+from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.tables import COMPLETIONS, RETIRED
+from flora_assets.registry import LABELS
+
+
+def variant_steps(settings: Settings | None) -> list[str]:
+    """Return the step of each question and rubric in these settings."""
+    if settings is None:
+        return []
+    return [
+        f"{n}:{each['name']}" for n, label in LABELS.items() for each in label.variants(settings)
+    ]
+
+
+def leaving_steps(dataset: Dataset, settings: Settings) -> list[str]:
+    """Return the steps that others have replaced, or that were taken out of the settings file.
+
+    One that an argument named stays for as long as the settings name no other of its kind.
+    """
+    wanted = {*variant_steps(settings), *variant_steps(settings.as_in_file)}
+    kinds = {_kind(step) for step in wanted}
+    specs = dataset.with_pilot_steps().specs
+    return [
+        step
+        for step in dataset.with_pilot_steps().steps
+        if specs[step].variant and label_of(step) in LABELS and step not in wanted
+        if _kind(step) in kinds or (settings.as_in_file and step in dataset.steps_from_file)
+    ]
+
+
+def retire(lake: Lake, dataset: str, steps: Collection[str]) -> None:
+    """Take these steps' rows out of the views, by completing each with a version that has none."""
+    done = lake.scan(COMPLETIONS).filter(dataset=dataset)
+    last = latest(done.with_columns(newest=pl.max("sequence").over("batch_id")), "batch_id", "step")
+    current = last.filter(pl.col("step").is_in(list(steps)), pl.col("label_version") != RETIRED)
+    rows = current.select(
+        "batch_id",
+        "dataset",
+        "step",
+        sequence=pl.col("newest") + pl.int_range(1, pl.len() + 1).over("batch_id"),
+        label_version=pl.lit(RETIRED),
+        written_at=datetime.now(UTC),
+    )
+    lake.append(COMPLETIONS, lake.collect(rows).to_dicts())
+
+
+def _kind(step: str) -> str:
+    return LABELS[label_of(step)].part_of or label_of(step)

@@ -1,0 +1,33 @@
+-- An episode with each of its outcomes: the model's, an imported one and a reviewer's. `score` is
+-- the one that counts, and `origin` says which that is. It also has the answers to its questions.
+CREATE TEMP VIEW outcomes AS
+SELECT
+    episodes.* EXCLUDE (tracks),
+    coalesce(reviewed_score, imported_score, model_score) AS score,
+    CASE
+        WHEN reviewed_score IS NOT NULL THEN 'review'
+        WHEN imported_score IS NOT NULL THEN 'import'
+        WHEN model_score IS NOT NULL THEN 'model'
+    END AS origin,
+    model_score, imported_score, reviewed_score, model, outcome_status, answers
+    /* episode variant columns */
+FROM episodes
+LEFT JOIN (
+    SELECT episode_id, score AS model_score, model, status AS outcome_status
+    FROM active_outcome_rewards WHERE origin != 'import'
+) USING (episode_id)
+LEFT JOIN (
+    SELECT episode_id, score AS imported_score FROM outcome_rewards WHERE origin = 'import'
+) USING (episode_id)
+LEFT JOIN (
+    SELECT revision, arg_max(score, sequence) AS reviewed_score FROM reviews
+    WHERE label = 'outcome' AND NOT is_undone GROUP BY 1
+) USING (revision)
+LEFT JOIN (
+    SELECT episode_id, json_group_object(question, value) AS answers FROM current_answers GROUP BY 1
+) USING (episode_id);
+
+CREATE TEMP MACRO wilson(successes, total, z) AS round(
+    (successes + z * z / 2 + z * sqrt(successes * (total - successes) / total + z * z / 4))
+    / (total + z * z), 3
+);

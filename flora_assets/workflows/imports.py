@@ -1,0 +1,194 @@
+"""Importing labels and metadata for episodes that are in the lake."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import pairwise
+
+import polars as pl
+
+from flora_assets.config.rows import Line, read_rows
+from flora_assets.config.schema import Settings
+from flora_assets.errors import UsageError
+from flora_assets.evaluation.reference_loader import is_file
+from flora_assets.evaluation.references import References, check_times, read_any_references
+from flora_assets.evaluation.subtasks import read_subtasks
+from flora_assets.ingest.batch import Batch, find_recordings
+from flora_assets.ingest.datasets import load_datasets
+from flora_assets.ingest.imports import apply_imports
+from flora_assets.lake.import_tables import IMPORTED_LABELS, IMPORTED_METADATA
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+from flora_assets.lake.views import connect
+from flora_assets.progress import Progress
+from flora_assets.sources.dates import read_times
+from flora_assets.text import without_control_characters
+from flora_assets.video.clock import SECOND
+from flora_assets.workflows.postprocess import postprocess_and_curate
+
+_ID_COLUMNS = ("episode_id", "episode", "episode_index", "id", "key")
+_SCORES = {"failure": 1, "suboptimal": 4, "successful": 5}
+
+
+@dataclass(frozen=True)
+class ImportResult:
+    """What an import brought in."""
+
+    episodes: int
+    imported: dict[str, int]
+    """The number of values, by label or by metadata key."""
+    unknown: list[str]
+    """The ids in the file that are of no readable episode in the lake."""
+    notes: list[str]
+
+    @property
+    def ok(self) -> bool:
+        """Whether every id was known. If not, the command exits with 3."""
+        return not self.unknown
+
+
+def has_source(location: str, uri: str) -> bool:
+    """Return whether the lake has a dataset that is read from this place."""
+    return any(each.source.path == uri for each in load_datasets(Lake(location)).values())
+
+
+def import_labels(
+    lake: Lake,
+    uri: str,
+    dataset: str | None,
+    settings: Settings,
+    progress: Progress,
+    *,
+    remove: bool,
+) -> ImportResult:
+    """Store a file's or a dataset's labels, or take them out again, and rebuild the clips."""
+    by_label = read_any_references(uri) if is_file(uri) else {"segments": read_subtasks(lake, uri)}
+    given = {id_ for references in by_label.values() for id_ in references}
+    ids = _episode_ids(lake, given, dataset)
+    found = {each.episode_id: (batch, each) for batch, each in find_recordings(lake, ids.values())}
+    known = {name: found[id_] for name, id_ in ids.items() if id_ in found}
+    _require_any(uri, known, given)
+    stored, counts, now = [], Counter[str](), datetime.now(UTC)
+    for label, references in by_label.items():
+        for name in (name for name in references if name in known):
+            recording = known[name][1]
+            shared = {"episode_id": recording.episode_id, "revision": recording.revision}
+            check_times(name, duration_s := recording.clock.duration / SECOND, references[name])
+            for step, rows in _as_stored(label, name, references[name], duration_s).items():
+                text = None if remove else json.dumps(rows)
+                stored.append(shared | {"label": step, "rows": text})
+                counts[label] += len(rows)
+                counts["captions"] += sum("caption" in row for row in rows)
+    lake.append(IMPORTED_LABELS, [row | {"source_uri": uri, "imported_at": now} for row in stored])
+    batches = [Batch.load(lake, batch_id) for batch_id in sorted({b for b, _ in known.values()})]
+    for batch in batches:
+        apply_imports(batch)
+    datasets = load_datasets(lake)
+    changed = [datasets[name] for name in sorted({batch.dataset.name for batch in batches})]
+    postprocess_and_curate(lake, changed, settings, progress)
+    is_uncaptioned = counts["segments"] > counts["captions"] and not remove
+    notes = ["Some actions have no caption. `flora label` captions an episode that has none."]
+    return ImportResult(
+        len(known), dict(+counts), sorted(given - set(known)), notes if is_uncaptioned else []
+    )
+
+
+def import_metadata(lake: Lake, uri: str, dataset: str | None) -> ImportResult:
+    """Add a file's columns to its episodes' metadata. An empty cell changes nothing."""
+    lines = _by_id(uri, read_rows(uri, _ID_COLUMNS, parquet=True))
+    ids, notes = _episode_ids(lake, lines, dataset), list[str]()
+    _require_any(uri, ids, lines)
+    times = read_times((lines[name].get("recorded_at") for name in ids), notes.append)
+    now = datetime.now(UTC)
+
+    def merged(table: pl.LazyFrame) -> list[Row]:
+        last = table.sort("imported_at").unique("episode_id", keep="last").collect()
+        earlier, rows = last.rows_by_key("episode_id", named=True, unique=True), []
+        for (name, id_), time in zip(ids.items(), times, strict=True):
+            old = earlier.get(id_, {"metadata": "{}", "recorded_at": None})
+            values = json.dumps(json.loads(old["metadata"]) | lines[name], default=str)
+            new = {"metadata": values, "recorded_at": time or old["recorded_at"]}
+            if any(old[key] != new[key] for key in new):
+                rows.append(new | {"episode_id": id_, "source_uri": uri, "imported_at": now})
+        return rows
+
+    lake.append_if_unchanged(IMPORTED_METADATA, merged)
+    counts = Counter(key for name in ids for key in lines[name])
+    return ImportResult(len(ids), dict(counts), [name for name in lines if name not in ids], notes)
+
+
+def _by_id(uri: str, lines: list[Line]) -> dict[str, Row]:
+    columns = {name for _, row in lines for name in row}
+    if not (column := next((name for name in _ID_COLUMNS if name in columns), None)):
+        raise UsageError(f"{uri} needs rows, with a column such as {', '.join(_ID_COLUMNS)}.")
+    rows, seen = {}, dict[str, str]()
+    for where, row in lines:
+        if (value := row.pop(column, None)) is None:
+            raise UsageError(f"{where}: it has no {column}.")
+        name = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+        if "dataset" in row and not name.startswith(f"{row['dataset']}/"):
+            name = f"{row['dataset']}/{name}"
+        row.pop("dataset", None)
+        if seen.setdefault(name, where) != where:
+            raise UsageError(f"{where}: {name} is also in {seen[name]}.")
+        rows[name] = row
+    return rows
+
+
+def _episode_ids(lake: Lake, names: Iterable[str], dataset: str | None) -> dict[str, str]:
+    """Return the id of each name that is an episode's id, or its key."""
+    if dataset and dataset not in (datasets := load_datasets(lake)):
+        raise UsageError(f"There is no dataset {dataset}, only {', '.join(datasets)}.")
+    query = "SELECT episode_id FROM episodes WHERE coalesce(dataset = ?, true) ORDER BY 1"
+    ids = {id_: None for (id_,) in connect(lake).execute(query, [dataset]).fetchall()}
+    by_key, found = defaultdict(list), dict[str, str]()
+    for id_ in ids:
+        by_key[id_.partition("/")[2]].append(id_)
+    for name in names:
+        if len(matches := [name] if name in ids else by_key.get(name, [])) > 1:
+            raise UsageError(f"{name} may be {matches[0]} or {matches[1]}: pass --dataset.")
+        found |= dict.fromkeys([name], matches[0]) if matches else {}
+    if twice := [id_ for id_, uses in Counter(found.values()).items() if uses > 1]:
+        raise UsageError(f"{twice[0]} is named both by its id and by its key.")
+    return found
+
+
+def _require_any(uri: str, known: Iterable[str], given: Iterable[str]) -> None:
+    if not list(known):
+        raise UsageError(
+            f"The lake has none of the episodes of {uri}, such as {', '.join(sorted(given)[:10])}. "
+            "An id is <dataset>/<key>, and `flora scan SOURCE` adds a source's episodes."
+        )
+
+
+def _as_stored(label: str, name: str, rows: list[Row], duration_s: float) -> References:
+    """Return an episode's references by step, with only the columns of their label."""
+    if label == "outcome":
+        score = rows[0]["score"] or _SCORES[rows[0]["quality_label"]]
+        return {label: [{"score": score, "rationale": _line(rows[0]["rationale"])}]}
+    if label == "rubric":
+        if any(sum(row["step_scores"]) > 1 + 1e-6 for row in rows):
+            raise UsageError(f"The step scores of {name} add up to more than 1.")
+        rubrics = {row["rubric"] or "imported": row["step_scores"] for row in rows}
+        return {f"rubric:{n}": [{"rubric": n, "step_scores": each}] for n, each in rubrics.items()}
+    if late := [
+        row for row in rows if row["end_s"] > duration_s + 1 or row["start_s"] >= duration_s
+    ]:
+        raise UsageError(
+            f"A label of {name} runs from {late[0]['start_s']:g} to {late[0]['end_s']:g} s, and "
+            f"its video lasts {duration_s:g} s. Times are seconds, not frames."
+        )
+    if label == "dense" and any(a["end_s"] > b["start_s"] + 1e-6 for a, b in pairwise(rows)):
+        raise UsageError(f"Two qualities of {name} overlap in time.")
+    spans = []
+    for row in rows:
+        texts = {key: text for key in ("caption", "rationale") if (text := _line(row.get(key)))}
+        span = {"start_s": row["start_s"], "end_s": min(row["end_s"], duration_s)}
+        spans.append(span | texts | ({"quality": row["quality"]} if label == "dense" else {}))
+    return {label: spans}
+
+
+def _line(text: str | None) -> str | None:
+    return without_control_characters(" ".join(str(text).split())) if text else None
