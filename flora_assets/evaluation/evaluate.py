@@ -130,14 +130,27 @@ def evaluate(lake: Lake, settings: Settings, config: EvalConfig, run: RunContext
     return result
 
 
+# Without the imports, and without the episodes that the model was not asked about because of them.
+_ASKED = """(
+    FROM active_versions ANTI JOIN (
+        SELECT batch_id, step, unnest(imported_episodes) AS episode_id FROM (
+            FROM stored_completions
+            QUALIFY sequence = max(sequence) OVER (PARTITION BY batch_id, step)
+        )
+        EXCEPT SELECT batch_id, step, episode_id FROM label_rows JOIN episodes USING (episode_id)
+    ) USING (batch_id, step, episode_id)
+)"""
+
+
 def _cases(
     labels: _Labels, references: References, config: EvalConfig
 ) -> tuple[dict[str, Case], Evaluation]:
     episodes = labels.by_episode("SELECT episode_id, task, duration_s FROM episodes")
-    versions = labels.steps("active_versions", config.label)
+    versions = labels.steps(_ASKED, config.label)
     version_rows = [row for rows in versions.values() for row in rows]
     about = {
-        k: ", ".join(sorted({r[k] for r in version_rows})) for k in ("model", "prompt_version")
+        k: ", ".join(sorted({r[k] or "" for r in version_rows}))
+        for k in ("model", "prompt_version")
     }
     result, cases, predicted = Evaluation(about | {"judge": None}), {}, labels.values(config.label)
     if not config.on_reference_intervals:

@@ -1,5 +1,6 @@
 """The export formats, and writing an export atomically."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from flora_assets.errors import EpisodeError, FloraError, UsageError
 from flora_assets.export import groot, lerobot, plain
 from flora_assets.export.job import ExportJob
 from flora_assets.export.trainset import writer as trainset
+from flora_assets.identity import digest
 from flora_assets.ingest.datasets import load_datasets
 
 WRITERS: dict[str, Callable[[ExportJob, Path], list[str]]] = {
@@ -47,7 +49,10 @@ def export(format_name: str, job: ExportJob, out: Path) -> ExportResult:
     if target.exists() and not (is_empty_folder and format_name not in ("parquet", "jsonl")):
         raise UsageError(f"{out} is already there: remove it, or pass another --out.")
     target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=target.parent, prefix=".flora-") as scratch:
+    prefix = f".flora-{digest(target.name, length=8)}-"
+    for left_by_a_kill in target.parent.glob(f"{prefix}*"):
+        shutil.rmtree(left_by_a_kill)
+    with TemporaryDirectory(dir=target.parent, prefix=prefix) as scratch:
         try:
             notes = WRITERS[format_name](job, Path(scratch, "export"))
         except EpisodeError as error:

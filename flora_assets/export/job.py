@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import polars as pl
 
 from flora_assets.curation.manifests import Manifest, find_manifest
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.export.rewards import DISCOUNT
+from flora_assets.export.subtasks import frames_of
 from flora_assets.ingest.batch import find_recordings
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -23,6 +25,10 @@ _USABLE_CLIPS = """
     FROM clips JOIN episodes USING (episode_id)
     WHERE clips.status = 'ok' AND passed_checks AND coalesce(clips.dataset = $dataset, true)
     ORDER BY episode_id, start_s, end_s, segment_id
+"""
+_ACTIVE = """
+    SELECT episode_id, active_start_s AS start_s, active_end_s AS end_s FROM motion
+    WHERE active_start_s IS NOT NULL
 """
 _MODELS = """
     SELECT dataset, step, model, source_uri AS imported_from, count(*) AS episodes
@@ -62,6 +68,19 @@ class ExportJob:
     def labels(self) -> Lake:
         """The lake to read labels from: at the manifest's table versions, or else the latest."""
         return self.manifest.lake_as_read if self.manifest else self.lake
+
+    @cached_property
+    def trimmed(self) -> dict[str, Row]:
+        """If idle ends are trimmed: the `start_s` and `end_s` that each episode keeps."""
+        if not self.trim_idle:
+            return {}
+        spans = connect(self.lake).sql(_ACTIVE).pl()
+        return dict(spans.rows_by_key("episode_id", named=True, unique=True))
+
+    def kept_frames(self, recording: Recording) -> range:
+        """Return an episode's frames, without any idle ends that are trimmed."""
+        span = self.trimmed.get(recording.episode_id)
+        return range(*frames_of(span, recording.clock) if span else [len(recording.clock.times)])
 
     @property
     def episode_ids(self) -> list[str]:

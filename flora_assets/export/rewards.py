@@ -1,6 +1,6 @@
 """Rewards for each frame, from an episode's outcome and dense quality. See docs/exports.md."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -44,7 +44,8 @@ _RUNS = """
 @dataclass(frozen=True)
 class _Episode:
     task: str | None
-    duration_s: float
+    start_s: float
+    end_s: float
     success: float
     runs: list[Row]
 
@@ -59,8 +60,17 @@ class Rewards:
     """By task: at each stage, the sum of the known returns, and their number."""
 
     @classmethod
-    def load(cls, lake: Lake, episode_ids: Iterable[str], discount: float = DISCOUNT) -> Self:
-        """Read these episodes' labels. They are the ones that advantages compare."""
+    def load(
+        cls,
+        lake: Lake,
+        episode_ids: Iterable[str],
+        discount: float = DISCOUNT,
+        trimmed: Mapping[str, Row] | None = None,
+    ) -> Self:
+        """Read these episodes' labels. They are the ones that advantages compare.
+
+        `trimmed` has the `start_s` and `end_s` of those that are used only in part.
+        """
         views, datasets = connect(lake), load_datasets(lake)
         views.register(
             "wanted", pl.DataFrame({"episode_id": list(episode_ids)}, [("episode_id", pl.String)])
@@ -70,9 +80,13 @@ class Rewards:
         for row in views.sql(_EPISODES).pl().iter_rows(named=True):
             reviews = corrections.get(row["revision"], Corrections())
             score, limits = reviews.outcome([row])[0]["score"], datasets[row["dataset"]].checks
+            span = (trimmed or {}).get(
+                row["episode_id"], {"start_s": 0, "end_s": row["duration_s"]}
+            )
             rewards._episodes[row["episode_id"]] = episode = _Episode(
                 row["task"],
-                row["duration_s"],
+                span["start_s"],
+                span["end_s"],
                 np.nan if score is None else float(score >= limits.success_score),
                 reviews.runs(runs.get(row["episode_id"], []), row["duration_s"]),
             )
@@ -86,7 +100,7 @@ class Rewards:
         return sum(np.isnan(episode.success) for episode in self._episodes.values())
 
     def by_frame(self, episode_id: str, times: Integers) -> dict[str, Floats]:
-        """Return each of `DESCRIPTIONS` at the times of all of an episode's frames."""
+        """Return each of `DESCRIPTIONS` at the times of all the frames that an episode keeps."""
         episode = self._episodes[episode_id]
         quality, progress = _dense(episode, times)
         reward, returns = self._rewards_and_returns(episode, quality)
@@ -104,13 +118,13 @@ class Rewards:
         frames = len(quality)
         reward = (quality - 3) * _PENALTY_PER_GRADE / frames if episode.runs else np.zeros(frames)
         reward[-1] += episode.success
-        per_frame = self.discount ** (episode.duration_s / frames)
+        per_frame = self.discount ** ((episode.end_s - episode.start_s) / frames)
         return reward, lfilter([1], [1, -per_frame], reward[::-1])[::-1]
 
     def _known_returns(self, episode: _Episode) -> Floats:
         """Return an episode's return at each stage, or 0 if unknown, and whether it is known."""
         steps = len(_STAGES) * 8
-        times = (np.arange(steps) * episode.duration_s * SECOND / steps).astype(np.int64)
+        times = (np.linspace(episode.start_s, episode.end_s, steps, False) * SECOND).astype(int)
         _, returns = self._rewards_and_returns(episode, _dense(episode, times)[0])
         at_stages = np.interp(_STAGES, np.linspace(0, 1, steps), returns)
         return np.array([np.nan_to_num(at_stages), np.isfinite(at_stages)])

@@ -52,16 +52,20 @@ def read_lerobot_rows(track: Track) -> StoredRows:
         or name == "subtask_index"
     ]
     wanted = tuple(name for name in features if name not in (*others, *_INDICES))
-    rows = _episode_rows(track, episode, wanted)
+    rows = _episode_rows(track, episode, (*wanted, "task_index"))
     columns, task_columns = {}, dict[str, list[str] | None]()
+
+    def texts(column: str) -> list[str]:
+        tasks = _tasks(root, track.fingerprint)
+        return [tasks.get(index, "") for index in _numbers(rows[column]).ravel().tolist()]
+
     for name in (name for name in wanted if name in rows.columns):
         if (dtype := str(features[name].get("dtype"))) == "string":
             columns[name] = rows[name].to_numpy().astype(object)
         elif name in instruction_columns(modality):
             task_columns[name] = None
         elif name.startswith("annotation.") and dtype.startswith("int"):
-            tasks = _tasks(root, track.fingerprint)
-            task_columns[name] = [tasks.get(n, "") for n in _numbers(rows[name]).ravel().tolist()]
+            task_columns[name] = texts(name)
         else:
             is_bare = rows[name].dtype.is_integer()  # A double would round large ones.
             columns[name] = (rows[name].to_numpy() if is_bare else _numbers(rows[name])).astype(
@@ -70,7 +74,12 @@ def read_lerobot_rows(track: Track) -> StoredRows:
     names = {name: tuple(_channel_names(features[name].get("names"))) for name in columns}
     names = {name: each for name, each in names.items() if len(each) == columns[name][:1].size}
     others += ["sub_tasks"] if _has_sub_tasks(root) else []
-    return StoredRows(columns, names, True, task_columns, others, modality)
+    changing = (
+        n for n in instruction_columns(modality) if n in rows.columns and rows[n].dtype != pl.String
+    )
+    frame_tasks = next(map(texts, changing), [])
+    frame_tasks = frame_tasks if len(set(frame_tasks)) > 1 else []
+    return StoredRows(columns, names, True, task_columns, others, modality, frame_tasks)
 
 
 def _episode_rows(track: Track, episode: int, columns: tuple[str, ...]) -> pl.DataFrame:

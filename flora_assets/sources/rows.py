@@ -23,6 +23,8 @@ class StoredRows:
     """What else the source has for these frames."""
     modality: Mapping[str, Any] = field(default_factory=dict)
     """GR00T's `modality.json`."""
+    frame_tasks: Sequence[str] = ()
+    """Each row's task, if that changes within the episode."""
 
     @classmethod
     def of(cls, signals: Signals) -> Self:

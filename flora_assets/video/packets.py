@@ -53,7 +53,9 @@ def copyable_run(video: VideoFile, first: int, count: int) -> PacketRun | None:
     places = {pts: place for place, pts in enumerate(video.timestamps[first : first + count])}
     delay = seen = 0
     for seen, (pts, packet) in enumerate(_packets_at(video, min(places), count), start=1):
-        if pts not in places or (seen == 1 and not _starts_afresh(video, codec, packet)):
+        is_first_or_key = seen == 1 or packet.is_keyframe
+        # Trainers seek to keyframes, and cannot get the frames just before one of an open GOP.
+        if pts not in places or (is_first_or_key and not _starts_afresh(video, codec, packet)):
             return None
         delay = max(delay, seen - 1 - places[pts])
     return PacketRun(video, places, delay) if seen == count else None

@@ -296,6 +296,7 @@ def test_outcomes_alone_can_be_mixed_and_trimmed_and_a_changed_source_stops_it(
     entry, rows, marks = next(episodes_of(Path("out/rig-train").absolute()))
     assert (marks[0][0].frame, marks[0][-1].frame) == pytest.approx((10, 30), abs=2)
     assert (entry["tasks"], rows["flora.quality"].is_nan().all()) == (["Task 0"], True)
+    assert rows["flora.reward"].to_list()[-2:] == [0, 1]
     assert rows["flora.return"].is_between(0.8, 1).all()
     assert rows["flora.advantage"].is_nan().all(), "its task has no other episode"
 

@@ -111,10 +111,10 @@ def test_questions_are_paid_for_one_by_one_mixed_and_retired(
     assert query(
         "SELECT episode_id, question, value, probability, status FROM answers ORDER BY ALL"
     ) == [
-        ("data/0", "cups", "3", 0.8, "ok"),
-        ("data/0", "person", "true", pytest.approx(0.75 / 0.9), "ok"),
-        ("data/1", "cups", "3", 0.8, "ok"),
-        ("data/1", "person", None, None, "parse_failed"),
+        ("data/ep0", "cups", "3", 0.8, "ok"),
+        ("data/ep0", "person", "true", pytest.approx(0.75 / 0.9), "ok"),
+        ("data/ep1", "cups", "3", 0.8, "ok"),
+        ("data/ep1", "person", None, None, "parse_failed"),
     ]
 
     Path("flora.toml").write_text(PERSON + CUPS.replace("cups?", "mugs?") + HELD + 'per = "action"')

@@ -13,6 +13,7 @@ from flora_assets.errors import EpisodeError
 from flora_assets.sources.frames import read_recording
 from flora_assets.video import videofile
 from flora_assets.video.clock import Clock
+from flora_assets.video.packets import copyable_run
 from flora_assets.video.recording import Track
 from flora_assets.video.videofile import open_video
 from tests.support.builders import marks_at
@@ -167,3 +168,11 @@ def test_a_playlist_named_as_a_video_opens_no_other_file(tmp_path):
     (tmp_path / "v.mp4").write_text("ffconcat version 1.0\nfile real.mp4\n")
     with pytest.raises(EpisodeError):
         read_recording("e", None, [track(tmp_path / "v.mp4")])
+
+
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_packets_are_copied_only_if_every_keyframe_starts_afresh(encoded, name):
+    with open_video(track(encoded(name)[0])) as video:
+        is_closed = name in ("h264.mp4", "av1.mp4", "av1-long-gop.mp4", "vp9.webm")
+        assert bool(copyable_run(video, 0, FRAMES)) == is_closed
+        assert copyable_run(video, 1, FRAMES - 1) is None

@@ -42,7 +42,7 @@ def test_imports_come_before_the_model_and_after_reviews_and_are_not_paid_for(
     ]
     assert query(origins) == [*imported, ("data/ep1", None, "import", None, None, None, True)]
     assert query(
-        "SELECT worst_quality, failure_modes FROM clips WHERE episode_id = 'data/ep0' ORDER BY start_s"
+        "SELECT worst_quality, failure_modes FROM clips WHERE score = 1 ORDER BY start_s"
     ) == [
         (1, ["drop", "slip"]),
         (None, ["drop", "slip"]),

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from flora_assets.export.job import ExportJob
@@ -18,18 +17,16 @@ _REVIEWERS = """
 """
 
 
-def write_cards(job: ExportJob, mixture: list[Row], out: Path) -> None:
+def write_cards(job: ExportJob, mixture: list[Row], shares: dict[str, float], out: Path) -> None:
     """Write a README.md for the whole set, and one in each dataset."""
     assert job.manifest is not None
     revisions = job.clips["revision"].unique().to_list()
-    hours = pl.col("weight") * (pl.col("end_s") - pl.col("start_s"))
-    cells = job.clips.group_by("cell").agg(share=hours.sum()).sort("share", "cell", descending=True)
     values = {
         "job": job,
         "manifest": job.manifest,
         "models": job.models.to_dicts(),
         "reviewers": connect(job.labels).sql(_REVIEWERS, params=[revisions]).pl().to_dicts(),
-        "cells": cells.with_columns(pl.col("share") / pl.sum("share")).head(50).to_dicts(),
+        "shares": list(shares.items())[:50],
         "rewards": DESCRIPTIONS,
     }
     template = _TEMPLATES.get_template("card.jinja")

@@ -34,6 +34,7 @@ from flora_assets.export.trainset.videos import Cut
 from flora_assets.lake.table import Row
 from flora_assets.sources.frames import open_cameras
 from flora_assets.sources.rows import StoredRows
+from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
 
 Columns = dict[str, np.ndarray]
@@ -49,7 +50,9 @@ class DatasetWriter:
         self.fps = planned.signature.fps
         self.layout = LAYOUTS[job.layout](root, self.fps)
         self.has_language = job.layout == "v3" and any(piece.subtasks for piece in planned.pieces)
-        self.episodes = self.frames = self.copied = self.encoded = self.with_nans = 0
+        self.episodes = self.frames = self.copied = self.encoded = self.with_nans = (
+            self.with_gaps
+        ) = 0
         self.left_out: dict[str, set[str]] = defaultdict(set)
         """By source: what it has that the training set does not."""
         self._tasks: dict[str, int] = {}
@@ -91,9 +94,18 @@ class DatasetWriter:
         self.left_out[source] |= set(stored.left_out) - {c.name for c in recording.cameras}
         if not self._modality:
             self._modality = modality_of(signature, stored, sources.datasets[source].robot)
-        rewards = self.rewards.by_frame(recording.episode_id, recording.clock.times)
-        columns = stored.columns | {name: each.astype(np.float32) for name, each in rewards.items()}
-        length = min(map(len, columns.values()))
+        self.left_out[source] |= {
+            f"its own {name}" for name in DESCRIPTIONS if name in stored.columns
+        }
+        kept, times = self.job.kept_frames(recording), recording.clock.times
+        length = min([kept.stop, *map(len, stored.columns.values())])
+        self.with_gaps += bool((np.diff(times) > 1.75 * SECOND / self.fps).any())
+        rewards = self.rewards.by_frame(
+            recording.episode_id, times[kept.start : max(length, kept.start + 1)]
+        )
+        columns = stored.columns | {
+            name: np.pad(each.astype(np.float32), (kept.start, 0)) for name, each in rewards.items()
+        }
         with open_cameras(recording, recording.cameras) as readers:
             for piece in pieces:
                 if not (rows := range(piece.rows.start, min(piece.rows.stop, length))):
@@ -111,15 +123,20 @@ class DatasetWriter:
                         self.encoded + (not cut.run),
                     )
                 own = {name: values[rows.start : rows.stop] for name, values in columns.items()}
-                self._add_piece(replace(piece, rows=rows), own, pixels, stored)
+                tasks = [piece.task] * len(rows)
+                if stored.frame_tasks and piece.task == recording.task:
+                    tasks = [
+                        task or piece.task for task in stored.frame_tasks[rows.start : rows.stop]
+                    ]
+                self._add_piece(replace(piece, rows=rows), own, pixels, stored, tasks)
 
     def _add_piece(
-        self, piece: Piece, columns: Columns, pixels: Columns, stored: StoredRows
+        self, piece: Piece, columns: Columns, pixels: Columns, stored: StoredRows, tasks: list[str]
     ) -> None:
         length = len(piece.rows)
-        columns["task_index"] = np.full(length, self._task_index(piece.task))
+        columns["task_index"] = np.array([self._task_index(task) for task in tasks])
         for name, texts in stored.task_columns.items():
-            own = texts[piece.rows.start : piece.rows.stop] if texts else [piece.task] * length
+            own = texts[piece.rows.start : piece.rows.stop] if texts else tasks
             columns[name] = np.array([self._task_index(text) for text in own])
         columns["frame_index"] = np.arange(length)
         columns["timestamp"] = (columns["frame_index"] / self.fps).astype(np.float32)
@@ -141,7 +158,7 @@ class DatasetWriter:
             }
             entry = {
                 "episode_index": self.episodes,
-                "tasks": [piece.task],
+                "tasks": list(dict.fromkeys(tasks)),
                 "length": length,
                 "sub_tasks": [{"start": a, "end": b, "text": text} for a, b, text in filled],
                 "source_episode_id": piece.episode_id,

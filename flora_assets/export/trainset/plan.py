@@ -13,16 +13,12 @@ from flora_assets.export.subtasks import Span, frames_of, spans_of
 from flora_assets.export.trainset.repeats import Counted, repeats_for
 from flora_assets.export.trainset.rows import Signature, read_rows, signature_of
 from flora_assets.lake.table import Row
-from flora_assets.lake.views import connect
 from flora_assets.sources.rows import StoredRows
 from flora_assets.video.recording import Recording
 
-_ACTIVE = """
-    SELECT episode_id, active_start_s AS start_s, active_end_s AS end_s FROM motion
-    WHERE active_start_s IS NOT NULL
-"""
 # Lake format 1 stored no cell. Clips of one cell have the same weight.
 _CELL = pl.coalesce("cell", pl.col("weight").cast(pl.String))
+_HOURS = pl.col("weight") * (pl.col("end_s") - pl.col("start_s")) / 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,19 +52,13 @@ def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDatase
     """Cut the manifest into pieces, group those, and repeat them as the manifest weights them."""
     assert job.manifest is not None
     is_whole = job.manifest.recipe.unit == "episodes"
-    job = replace(job, clips=job.clips.with_columns(cell=_CELL))
-    active = connect(job.lake).sql(_ACTIVE).pl() if job.trim_idle else None
-    active_spans = (
-        {} if active is None else active.rows_by_key("episode_id", named=True, unique=True)
-    )
+    job = replace(job, clips=job.clips.with_columns(cell=_CELL, hours=_HOURS))
     datasets: dict[tuple[str, Signature], PlannedDataset] = {}
     signatures: dict[object, Signature] = {}
     for (_, clips), recording in zip(
         job.by_episode(), sources.checked(job.episode_ids), strict=True
     ):
-        first, frames = clips[0], range(len(recording.clock.times))
-        if span := active_spans.get(recording.episode_id):
-            frames = range(*frames_of(span, recording.clock))
+        first, frames = clips[0], job.kept_frames(recording)
         if not (pieces := list(_pieces(recording, clips, frames, is_whole=is_whole))):
             continue
         # Reading rows is slow, so they are taken to be alike until the writer finds otherwise.
@@ -81,11 +71,19 @@ def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDatase
         key = first["split"], signatures[likeness]
         dataset = datasets.setdefault(key, PlannedDataset("", *key))
         dataset.pieces += pieces
-        for clip in clips:
-            dataset.hours[clip["cell"]] += clip["weight"] * (clip["end_s"] - clip["start_s"]) / 3600
+        kept_cells = {cell for piece in pieces for cell in piece.counted.frames}
+        for clip in (clip for clip in clips if clip["cell"] in kept_cells):
+            dataset.hours[clip["cell"]] += clip["hours"]
     planned = sorted(datasets.values(), key=lambda dataset: dataset.split)
     _name(planned)
-    _repeat([dataset for dataset in planned if dataset.split == "train"], planned)
+    hours = dict(job.clips.group_by("cell").agg(pl.sum("hours")).rows())
+    training = [dataset for dataset in planned if dataset.split == "train"]
+    _repeat(training, hours)
+    if absent := sorted(set(hours) - {cell for dataset in training for cell in dataset.hours}):
+        job.notices.append(
+            f"The train split has no frames of {', '.join(absent[:5])}, so the other cells' "
+            "shares are larger than in the manifest."
+        )
     return planned
 
 
@@ -127,11 +125,10 @@ def _name(datasets: list[PlannedDataset]) -> None:
         dataset.name = f"{names[dataset.signature]}-{dataset.split}"
 
 
-def _repeat(training: list[PlannedDataset], everything: list[PlannedDataset]) -> None:
-    """The manifest's shares count both splits, so the training split stands in for both."""
+def _repeat(training: list[PlannedDataset], hours: dict[str, float]) -> None:
+    """A cell's frames in the train split stand in for all of its `hours` in the manifest."""
     growth = {
-        cell: sum(d.hours.get(cell, 0) for d in everything)
-        / sum(d.hours.get(cell, 0) for d in training)
+        cell: hours[cell] / sum(d.hours.get(cell, 0) for d in training)
         for dataset in training
         for cell in dataset.hours
     }

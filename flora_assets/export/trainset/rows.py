@@ -1,5 +1,6 @@
 """An episode's rows as its source stores them, under the names that trainers look for."""
 
+import json
 import re
 from dataclasses import dataclass, replace
 
@@ -10,6 +11,7 @@ from flora_assets.signals.columns import is_action, is_signal, require_row_for_e
 from flora_assets.sources.base import format_of
 from flora_assets.sources.listing import reading
 from flora_assets.sources.rows import StoredRows
+from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
 
 ACTION, STATE = "action", "observation.state"
@@ -29,6 +31,8 @@ class Signature:
     """The name, height and width of each."""
     columns: tuple[tuple[str, str, tuple[int, ...], tuple[str, ...]], ...]
     """The name, type, shape and channel names of each."""
+    parts: str
+    """JSON: how GR00T's `modality.json` divides the state and the action."""
 
 
 def read_rows(recording: Recording) -> StoredRows:
@@ -49,16 +53,20 @@ def read_rows(recording: Recording) -> StoredRows:
 def signature_of(recording: Recording, rows: StoredRows, robot: str | None) -> Signature:
     """Return the signature of an episode with these rows."""
     fps = recording.tracks[0].fps or (recording.signals and recording.signals.fps)
-    if not fps or abs(fps / recording.clock.fps - 1) > 0.1:
-        fps = recording.clock.fps
+    # Unlike the mean, the usual time between frames is not changed by a few dropped ones.
+    usual = SECOND / float(
+        np.median(np.diff(recording.clock.times, append=recording.clock.duration))
+    )
+    fps, slack = (fps, 0.002) if fps and abs(fps / usual - 1) < 0.1 else (usual, 0.025)
     names = camera_names(recording)
     cameras = ((n, c.height, c.width) for n, c in zip(names, recording.cameras, strict=True))
     columns = (
         (name, dtype_name(values), values.shape[1:], rows.names.get(name, ()))
         for name, values in rows.columns.items()
     )
-    rate = round(fps) if abs(round(fps) / fps - 1) < 0.025 else round(fps, 1) or 0.1
-    return Signature(robot, rate, tuple(sorted(cameras)), tuple(sorted(columns)))
+    rate = round(fps) if abs(round(fps) / fps - 1) < slack else round(fps, 1) or 0.1
+    parts = json.dumps([rows.modality.get(kind) for kind in ("state", "action")], sort_keys=True)
+    return Signature(robot, rate, tuple(sorted(cameras)), tuple(sorted(columns)), parts)
 
 
 def camera_names(recording: Recording) -> list[str]:

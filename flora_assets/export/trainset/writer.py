@@ -1,6 +1,7 @@
 """The `trainset` format: a LeRobot dataset for each robot and split, and a list of them."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from flora_assets.export.rewards import Rewards
 from flora_assets.export.sources import CheckedSources
 from flora_assets.export.trainset.card import write_cards
 from flora_assets.export.trainset.dataset import DatasetWriter
-from flora_assets.export.trainset.plan import plan_datasets
+from flora_assets.export.trainset.plan import PlannedDataset, plan_datasets
 from flora_assets.export.trainset.repeats import GOAL
 from flora_assets.export.trainset.rows import ACTION
 from flora_assets.lake.table import Row
@@ -24,7 +25,7 @@ def write(job: ExportJob, out: Path) -> list[str]:
     sources = CheckedSources(job.lake, job.labels)
     if not (planned := plan_datasets(job, sources)):
         raise FloraError(f"No clip of {job.manifest.title} has a frame to export.")
-    rewards = Rewards.load(job.labels, job.episode_ids, job.discount)
+    rewards = Rewards.load(job.labels, job.episode_ids, job.discount, job.trimmed)
     job.progress.begin("export", len({p.episode_id for each in planned for p in each.pieces}))
     written = [DatasetWriter(job, each, rewards, out / each.name) for each in planned]
     for dataset in written:
@@ -32,7 +33,7 @@ def write(job: ExportJob, out: Path) -> list[str]:
     mixture = [_entry(dataset, written) for dataset in written]
     (out / "mixture.json").write_text(json.dumps(mixture, indent=4))
     job.notices.extend(_notices(job, written, rewards))
-    write_cards(job, mixture, out)
+    write_cards(job, mixture, _shares(planned), out)
     copied, encoded = sum(d.copied for d in written), sum(d.encoded for d in written)
     notes = [
         f"{row['path']}: {count(row['episodes'], 'episode')} with repeats, "
@@ -43,6 +44,15 @@ def write(job: ExportJob, out: Path) -> list[str]:
         *notes,
         f"Videos copied: {copied:,}; encoded again: {encoded:,}. README.md says how to train.",
     ]
+
+
+def _shares(planned: list[PlannedDataset]) -> dict[str, float]:
+    """Return each cell's share of the train split, the largest first."""
+    hours: dict[str, float] = defaultdict(float)
+    for dataset in (dataset for dataset in planned if dataset.split == "train"):
+        for cell, own in dataset.hours.items():
+            hours[cell] += own
+    return {c: hours[c] / sum(hours.values()) for c in sorted(hours, key=lambda c: (-hours[c], c))}
 
 
 def _entry(dataset: DatasetWriter, written: list[DatasetWriter]) -> Row:
@@ -77,15 +87,12 @@ def _notices(job: ExportJob, written: list[DatasetWriter], rewards: Rewards) -> 
             )
         if dataset.planned.error > 2 * GOAL:
             yield f"{name}: a cell's share is {dataset.planned.error:.1%} off the manifest's."
-    cells = {
-        split: {
-            cell for each in written if each.planned.split == split for cell in each.planned.hours
-        }
-        for split in ("train", "validation")
-    }
-    if not cells["validation"]:
+        if dataset.with_gaps:
+            yield (
+                f"{name}: {count(dataset.with_gaps, 'episode')} skipped frames while recording. "
+                "The rows close those gaps, as if no time had passed."
+            )
+    if all(each.planned.split == "train" for each in written):
         yield "The manifest's validation split is empty, so there is no dataset for it."
-    if absent := sorted(cells["validation"] - cells["train"]):
-        yield f"Only the validation split has clips of {', '.join(absent[:5])}."
     if unknown := rewards.unknown_outcomes:
         yield f"The outcome of {count(unknown, 'episode')} is unknown, so their returns are NaN."
