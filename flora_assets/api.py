@@ -394,11 +394,13 @@ class Flora:
             check: Accept only this check's failures.
             reason: Stored with the decision.
         """
+        from flora_assets.config.load import load_settings
         from flora_assets.workflows.arguments import as_list
         from flora_assets.workflows.checks import accept
 
-        with self._working():
-            return accept(self._open(to_write=True), as_list(*targets), check, reason)
+        with self._working() as progress:
+            lake, settings = self._open(to_write=True), load_settings(self.config)
+            return accept(lake, as_list(*targets), check, reason, settings, progress)
 
     def baseline(self, dataset: str, *batches: Names, rolling: bool = False) -> Baseline:
         """Pin the labels that a dataset's drift is measured against.

@@ -4,7 +4,17 @@ from functools import lru_cache
 
 import dagster as dg
 
-from flora_assets.assets import checks, curation, jobs, labels, maintenance, training, video
+from flora_assets.assets import (
+    accepting,
+    checks,
+    curation,
+    freshness,
+    jobs,
+    labels,
+    maintenance,
+    training,
+    video,
+)
 from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import (
@@ -15,6 +25,7 @@ from flora_assets.resources.options import (
 )
 from flora_assets.resources.progress import progress_resource
 from flora_assets.sensors import arrivals, backfill, failures, postprocess
+from flora_assets.sensors.freshness import source_freshness
 
 
 def definitions(
@@ -24,13 +35,14 @@ def definitions(
     assets, asset_checks = _assets(*LABELS.values())
     return dg.Definitions(
         assets=assets,
-        asset_checks=[asset_checks],
-        jobs=[*jobs.asset_jobs(), maintenance.tidy_lake],
+        asset_checks=[asset_checks, freshness.freshness],
+        jobs=[*jobs.asset_jobs(), maintenance.tidy_lake, accepting.accept_failures],
         sensors=[
             arrivals.new_episodes,
             postprocess.labeled_batches,
             postprocess.changed_clips,
             failures.failed_runs,
+            source_freshness,
         ],
         schedules=[backfill.backfill, maintenance.nightly_tidy],
         resources={

@@ -6,15 +6,20 @@ from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
+import polars as pl
 
 from flora_assets.alerts import announce
-from flora_assets.assets.reporting import BATCHES, batch_spec, text_table
+from flora_assets.assets.accepting import accept_link
+from flora_assets.assets.reporting import BATCHES, as_markdown, batch_spec, text_table
 from flora_assets.config.schema import Settings
+from flora_assets.ingest.batch import Batch
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.table import Row
 from flora_assets.pipeline.checks import check_batch, current_results
+from flora_assets.pipeline.postprocess import require_labeled
 from flora_assets.progress import Progress
 from flora_assets.quality.catalog import all_checks
+from flora_assets.quality.holds import with_acceptances
 from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource
 
@@ -34,13 +39,14 @@ def check_results_asset() -> dg.AssetsDefinition:
         progress: dg.ResourceParam[Progress],
     ) -> dg.MaterializeResult[None]:
         with lake.open_batch(context) as batch:
-            rows = check_batch(batch)
-        failed = [
-            {key: row[key] for key in _SHOWN_COLUMNS} for row in rows if row["status"] == "failed"
-        ]
-        metadata: dict[str, Any] = {"dagster/partition_row_count": len(rows), "failed": len(failed)}
-        if failed:
-            metadata["failures"] = text_table(failed)
+            require_labeled(batch)
+            rows = with_acceptances(batch.lake, batch.batch_id, check_batch(batch))
+            metadata = _summary(batch, rows)
+        if failed := [
+            {key: r[key] for key in _SHOWN_COLUMNS}
+            for r in rows
+            if r["is_open"] and not r["acceptances"]
+        ]:
             lines = (f"\n{row['asset']}, {row['check_name']}: {row['message']}" for row in failed)
             text = f"Checks failed on {batch.batch_id}:{''.join(lines)}"
             facts = {"batch_id": batch.batch_id, "checks": failed}
@@ -70,33 +76,64 @@ def asset_checks() -> dg.AssetsDefinition:
         context: dg.AssetCheckExecutionContext, lake: LakeResource
     ) -> Iterator[dg.AssetCheckResult]:
         with lake.open_batch(context) as batch:
-            rows = current_results(batch)
+            require_labeled(batch)
+            stored = current_results(batch)
+            rows = with_acceptances(batch.lake, batch.batch_id, stored or check_batch(batch))
+            summary = None if stored else _summary(batch, rows)
+        if summary:  # A threshold has changed since `check_results` ran, so its counts have too.
+            event = dg.AssetMaterialization(CHECK_RESULTS.name, None, summary, batch.batch_id)
+            context.op_execution_context.log_event(event)
         for row in rows:
             key = dg.AssetCheckKey(dg.AssetKey(row["asset"]), row["check_name"])
-            if key in context.selected_asset_check_keys:
+            # Dagster shows a check without a result as skipped.
+            if key in context.selected_asset_check_keys and row["status"] in ("passed", "failed"):
                 yield _result(row)
 
     return checks
 
 
+def _summary(batch: Batch, rows: list[Row]) -> dict[str, Any]:
+    ran = [row for row in rows if row["status"] in ("passed", "failed")]
+    failed = [{key: row[key] for key in _SHOWN_COLUMNS} for row in rows if row["is_open"]]
+    metadata: dict[str, Any] = {"dagster/partition_row_count": len(rows), "failed": len(failed)}
+    metadata["passed"] = sum(row["status"] == "passed" for row in ran)
+    metadata["accepted"] = len(ran) - metadata["passed"] - len(failed)
+    batches = batch.lake.scan(CHECK_RESULTS).select("batch_id", "checked_at")
+    latest = batches.filter(pl.col("checked_at") == pl.max("checked_at").over("batch_id"))
+    metadata["dagster/row_count"] = batch.lake.collect(latest.select(pl.len())).item()
+    if ran:
+        columns = ("asset", "check_name", "status", "message")
+        metadata["preview"] = text_table([{key: row[key] for key in columns} for row in ran])
+    return metadata | ({"failures": text_table(failed)} if failed else {})
+
+
 def _result(row: Row) -> dg.AssetCheckResult:
-    # The message goes in metadata: descriptions render as Markdown, and it quotes untrusted text.
     metadata: dict[str, Any] = {"status": row["status"], "finding": row["message"]}
+    description, accepted = row["message"], row["acceptances"] if row["status"] == "failed" else []
     if details := json.loads(row["details"]):
         is_drift = row["check_name"] == "drift"
         shown = [each | _bars(each) for each in details] if is_drift else details
         metadata["distributions" if is_drift else "expectations"] = text_table(shown)
-    if row["episode_ids"]:
+    if ids := row["episode_ids"]:
+        faults = zip(ids[:50], row["episode_messages"] or [""] * 50, strict=False)
         metadata["episodes at fault"] = text_table(
-            [{"episode_id": episode_id} for episode_id in row["episode_ids"][:50]]
+            [{"episode_id": i, "fault": f} for i, f in faults]
         )
-    if row["status"] == "failed" and row["level"] == "error":
+    if accepted:
+        columns = ("episode_id", "accepted_by", "reason", "accepted_at")
+        metadata["accepted"] = text_table([{k: each[k] for k in columns} for each in accepted[:50]])
+    if accepted and not row["is_open"]:
+        who, why = accepted[-1]["accepted_by"], accepted[-1]["reason"] or "no reason given"
+        metadata["status"], description = "accepted", f"Accepted by {who} ({why}): {description}"
+    elif row["is_open"] and row["level"] == "error":
         metadata["to release"] = f"flora accept {row['batch_id']} --check {row['check_name']}"
+        metadata["or accept it here"] = accept_link(row["batch_id"], row["check_name"])
     return dg.AssetCheckResult(
-        passed=row["status"] != "failed",
+        passed=not row["is_open"],
         asset_key=row["asset"],
         check_name=row["check_name"],
         severity=dg.AssetCheckSeverity[row["level"].upper()],
+        description=as_markdown(description),
         metadata=metadata,
     )
 

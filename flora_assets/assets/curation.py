@@ -1,17 +1,23 @@
 """Assets from labels to manifests. Skills and clips are per batch; the rest cover the lake."""
 
 import json
-from base64 import b64encode
 from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
 
-from flora_assets.assets.reporting import batch_spec, materialization, table_spec, text_table
+from flora_assets.assets.reporting import (
+    batch_spec,
+    materialization,
+    picture,
+    table_spec,
+    text_table,
+)
 from flora_assets.config.recipe import read_recipes
 from flora_assets.config.schema import Settings
 from flora_assets.curation.coverage import chart, refresh_coverage, thinnest
 from flora_assets.curation.manifests import Manifest, find_manifest, publish
+from flora_assets.curation.mixture import describe_unseen
 from flora_assets.errors import FloraError, InfeasibleError, UsageError
 from flora_assets.lake.curation_tables import (
     FAILURE_MODES,
@@ -25,14 +31,20 @@ from flora_assets.lake.curation_tables import (
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.postprocess import write_near_duplicates, write_skills_and_clips
+from flora_assets.pipeline.postprocess import (
+    require_labeled,
+    write_near_duplicates,
+    write_skills_and_clips,
+)
 from flora_assets.registry import LABELS
-from flora_assets.resources.lake import LakeResource
+from flora_assets.resources.lake import LakeResource, explained
 from flora_assets.resources.options import RunOptions
 
 Materializations = Iterator[dg.MaterializeResult[None]]
 _CHECKED_CLIPS = ("clips", CHECK_RESULTS.name)
 _PREVIEW_COLUMNS = ("episode_id", "start_s", "end_s", "caption", "skill", "weight", "split")
+_REVIEW_COLUMNS = ("episode_id", "change", "label", "caption", "score", "reviewer", "reviewed_at")
+_NO_RECIPE = 'No manifest was made. List recipes in flora.toml, as in recipes = ["pretraining"].'
 
 reviews = table_spec(REVIEWS, "curation", [])
 
@@ -50,9 +62,12 @@ def skills_and_clips_asset() -> dg.AssetsDefinition:
     @dg.multi_asset(specs=specs)
     def skills_and_clips(context: dg.AssetExecutionContext, lake: LakeResource) -> Materializations:
         with lake.open_batch(context) as batch:
-            outputs = write_skills_and_clips(batch)
-        for table, output in zip((SKILLS, FAILURE_MODES, clips), outputs, strict=True):
-            yield materialization(table, [output])
+            require_labeled(batch)
+            outputs = zip(
+                (SKILLS, FAILURE_MODES, clips), write_skills_and_clips(batch), strict=True
+            )
+            results = [materialization(batch, table, [output]) for table, output in outputs]
+        yield from results
 
     return skills_and_clips
 
@@ -63,19 +78,26 @@ def near_duplicates(
 ) -> dg.MaterializeResult[None]:
     """Find the recordings in the lake that are copies of the batch's."""
     with lake.open_batch(context) as batch:
-        return materialization(NEAR_DUPLICATES, [write_near_duplicates(batch)])
+        return materialization(batch, NEAR_DUPLICATES, [write_near_duplicates(batch)])
 
 
 @dg.multi_asset(specs=[table_spec(SKILL_COVERAGE, "curation", _CHECKED_CLIPS)])
-def skill_coverage(lake: LakeResource) -> dg.MaterializeResult[None]:
+def skill_coverage(
+    context: dg.AssetExecutionContext, lake: LakeResource
+) -> dg.MaterializeResult[None]:
     """Count the clips and hours of each skill, embodiment and quality."""
-    cells = refresh_coverage(Lake.open(lake.location, to_write=True))
+    with explained():
+        cells = refresh_coverage(tables := Lake.open(lake.location, to_write=True))
+        edits = tables.read(REVIEWS).sort("reviewed_at", descending=True)
+    if edits.height:  # No run writes them.
+        latest = text_table(edits.select(_REVIEW_COLUMNS).head(10).to_dicts())
+        counts: dict[str, Any] = {"dagster/row_count": edits.height, "preview": latest}
+        context.log_event(dg.AssetObservation(REVIEWS.name, metadata=counts))
     metadata: dict[str, Any] = {"dagster/row_count": cells.height}
     if cells.height:
-        picture = f"![Hours by skill](data:image/png;base64,{b64encode(chart(cells)).decode()})"
         metadata |= {
             "hours": float(cells["hours"].sum()),
-            "chart": dg.MetadataValue.md(picture),
+            "chart": picture(chart(cells), "png"),
             "thinnest cells": text_table(thinnest(cells).to_dicts()),
             "preview": text_table(cells.head(10).to_dicts()),
         }
@@ -94,18 +116,23 @@ def manifests(
     lake: LakeResource, options: RunOptions, settings: dg.ResourceParam[Settings]
 ) -> Materializations:
     """Publish a training manifest for each recipe in the settings."""
-    tables = Lake.open(lake.location, to_write=True)
-    versions = find_manifest(tables, options.as_of).versions if options.as_of else None
     published, errors = [], list[FloraError]()
-    for recipe in read_recipes(settings.recipes):
-        try:
-            published.append(publish(tables, recipe, versions))
-        except (InfeasibleError, UsageError) as error:  # The other recipes are still published.
-            errors.append(error)
+    with explained():
+        tables = Lake.open(lake.location, to_write=True)
+        versions = find_manifest(tables, options.as_of).versions if options.as_of else None
+        for recipe in read_recipes(settings.recipes):
+            try:
+                published.append(publish(tables, recipe, versions))
+            except (InfeasibleError, UsageError) as error:  # The other recipes are still published.
+                errors.append(error)
     if published:
         yield from _report(published)
+    elif not errors:  # A backfill would end as failed if nothing were materialized.
+        for table in (MIXTURES, TRAINING_MANIFESTS):
+            yield dg.MaterializeResult(asset_key=table.name, metadata={"message": _NO_RECIPE})
     if errors:
-        raise type(errors[0])("\n".join(map(str, errors)))
+        with explained():
+            raise type(errors[0])("\n".join(map(str, errors)))
 
 
 def _report(published: list[Manifest]) -> Materializations:
@@ -118,6 +145,12 @@ def _report(published: list[Manifest]) -> Materializations:
         )
         first = manifest.lake.collect(manifest.rows().select(_PREVIEW_COLUMNS).head(10))
         manifest_metadata[manifest.title] = text_table(first.to_dicts())
+        if unseen := summary["unseen_batches"]:
+            manifest_metadata[f"{name}: incomplete"] = describe_unseen(unseen).strip()
+    versions = published[0].lake.read(MIXTURES).sort("created_at", descending=True)
+    columns = "manifest", "version", "clips", "hours", "unseen_batches", "manifest_id"
+    mixture_metadata["dagster/row_count"] = versions.height
+    mixture_metadata["preview"] = text_table(versions.select(columns).head(10).to_dicts())
     manifest_metadata["dagster/row_count"] = sum(
         manifest.summary["clips"] for manifest in published
     )

@@ -1,10 +1,12 @@
 """The jobs, and the run requests for a lake's pending work."""
 
+import time
 from collections.abc import Sequence
 
 import dagster as dg
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
+from flora_assets.assets.freshness import freshness
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.curation_tables import DERIVED_STEPS
 from flora_assets.pipeline.postprocess import PostprocessJob
@@ -12,6 +14,7 @@ from flora_assets.quality.catalog import all_checks
 from flora_assets.registry import LABELS
 
 LABEL_JOB, POSTPROCESS_JOB, CURATE_JOB = "label_batch", "finish_batch", "curate"
+INPUTS_TAG = "flora/inputs"
 _PREPARING, _POSTPROCESSING = (
     ("episodes", "windows"),
     ("near_duplicates", "failure_modes", *DERIVED_STEPS, "check_results"),
@@ -30,7 +33,7 @@ def asset_jobs() -> list[UnresolvedAssetJobDefinition]:
         dg.define_asset_job(
             POSTPROCESS_JOB,
             selection=dg.AssetSelection.assets(*_POSTPROCESSING)
-            | dg.AssetSelection.all_asset_checks(),
+            | (dg.AssetSelection.all_asset_checks() - dg.AssetSelection.checks(freshness)),
             description="Build one batch's skills and clips from its labels, and check them.",
             executor_def=dg.in_process_executor,
         ),
@@ -67,9 +70,15 @@ def request_steps(
 
 def request_postprocessing(job: PostprocessJob) -> dg.RunRequest:
     """Return the request that postprocesses a batch."""
-    checks = [dg.AssetCheckKey(dg.AssetKey(check.asset), check.name) for check in all_checks()]
+    checks = [
+        dg.AssetCheckKey(dg.AssetKey(check.asset), check.name)
+        for check in all_checks()
+        if set(check.reads) <= job.labels
+    ]
     return dg.RunRequest(
-        job.key,
+        # A run key is spent even if its run fails, and the lake records what is done.
+        f"{job.key}@{time.time():.0f}",
+        tags={INPUTS_TAG: job.key},
         partition_key=job.batch_id,
         asset_selection=assets_of(job.steps),
         asset_check_keys=checks if "check_results" in job.steps else [],

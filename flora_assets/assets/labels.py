@@ -10,6 +10,7 @@ from flora_assets.config.schema import Settings
 from flora_assets.context import Coordinator, RunContext, headers_by_url
 from flora_assets.inference.budget import Budget
 from flora_assets.labels.catalog import with_inputs
+from flora_assets.labels.spec import label_of
 from flora_assets.pipeline.label import run_steps
 from flora_assets.progress import Progress
 from flora_assets.registry import LABELS
@@ -68,18 +69,22 @@ def _op(op_name: str, labels: list[str]) -> dg.AssetsDefinition:
         )
         with lake.open_batch(context) as batch:
             dataset_specs = batch.dataset.specs
-            # A dataset has no settings for a label that was installed after it was last labeled.
-            selected = [n for n in labels if LABELS[n].table.name in tables and n in dataset_specs]
+            selected = [name for name in labels if LABELS[name].table.name in tables]
             steps = [
                 step
                 for step, spec in dataset_specs.items()
                 if spec.label in selected and spec.is_runnable and options.includes(spec)
             ]
             outputs = list(run_steps(batch, steps, run))
-        for name in selected:
-            label_outputs = [
-                output for output in outputs if dataset_specs[output.step].label == name
+            results = [
+                materialization(
+                    batch,
+                    LABELS[name].table,
+                    [each for each in outputs if label_of(each.step) == name],
+                    name,
+                )
+                for name in selected
             ]
-            yield materialization(LABELS[name].table, label_outputs)
+        yield from results
 
     return op

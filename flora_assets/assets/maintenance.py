@@ -5,14 +5,15 @@ import dagster as dg
 from flora_assets.lake.catalog import all_tables
 from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
-from flora_assets.resources.lake import LakeResource
+from flora_assets.resources.lake import LakeResource, explained
 
 
 @dg.op
 def tidy_tables(context: dg.OpExecutionContext, lake: LakeResource) -> None:
     """Compact and vacuum every table."""
     tables = Lake(lake.location)
-    context.add_output_metadata({table.name: tidy(tables, table) for table in all_tables()})
+    with explained():
+        context.add_output_metadata({table.name: tidy(tables, table) for table in all_tables()})
 
 
 @dg.job(

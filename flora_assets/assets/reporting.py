@@ -1,5 +1,8 @@
 """What the Dagster UI shows of a table: its description, columns, counts and first rows."""
 
+import os
+import re
+from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlencode
@@ -10,13 +13,19 @@ from sqlalchemy.exc import IntegrityError
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from flora_assets.identity import digest
-from flora_assets.ingest.batch import StepOutput
+from flora_assets.ingest.batch import Batch, StepOutput
+from flora_assets.lake.curation_tables import WHOLE_EPISODE
+from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row, Table
-from flora_assets.lake.tables import NOT_FAILURES
-from flora_assets.notices import REVIEW_PORT, model_notices
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, NOT_FAILURES
+from flora_assets.notices import model_notices
+from flora_assets.pipeline.label_summary import label_cost, label_picture
+from flora_assets.registry import LABELS
+from flora_assets.resources.instance import dagster_home, review_port
 
 BATCHES = dg.DynamicPartitionsDefinition(name="batches")
 
+_MAX_COUNTED_BATCHES = 200
 _NOT_PREVIEWED = (
     "clock",
     "revision",
@@ -53,33 +62,83 @@ def table_spec(table: Table, group: str, deps: Sequence[str], **options: Any) ->
         group_name=group,
         deps=deps,
         kinds={"deltalake"},
-        metadata={"dagster/column_schema": dg.TableSchema(columns), **_review_link()},
+        metadata={
+            "dagster/column_schema": dg.TableSchema(columns),
+            **_review_link(review_port(os.environ.get("DAGSTER_HOME"))),
+        },
         **options,
     )
 
 
-def materialization(table: Table, outputs: Sequence[StepOutput]) -> dg.MaterializeResult[None]:
-    """Return the result to report for these outputs: row counts, models and a preview."""
+def materialization(
+    batch: Batch, table: Table, outputs: Sequence[StepOutput], label: str | None = None
+) -> dg.MaterializeResult[None]:
+    """Return the result to report for these outputs. Dagster plots each number over time."""
     rows = pl.concat([table.frame([]), *(each.rows for each in outputs)])
-    metadata: dict[str, Any] = {"dagster/partition_row_count": rows.height, "rows": rows.height}
-    if "status" in rows.columns:
-        metadata["failed rows"] = rows.filter(~pl.col("status").is_in(NOT_FAILURES)).height
+    metadata: dict[str, Any] = {"dagster/partition_row_count": rows.height}
+    if (total := _current_rows(batch.lake, table)) is not None:
+        metadata["dagster/row_count"] = total
+    if "status" in rows.columns and rows.height:
+        failed = rows.filter(~pl.col("status").is_in(NOT_FAILURES))
+        episodes = rows["episode_id"].n_unique()
+        metadata |= {"episodes": episodes, "failed rows": failed.height}
+        metadata["failure rate"] = failed["episode_id"].n_unique() / episodes
     if "model" in rows.columns and (models := sorted(set(rows["model"].drop_nulls()))):
         metadata["model"] = ", ".join(models)
         if notices := model_notices(models):
             metadata["notice"] = " ".join(notices)
+    if label and not outputs:
+        metadata["message"] = f"Nothing was labeled: {label} {LABELS[label].variants_hint}."
+    if label and rows.height and not LABELS[label].is_scan:
+        if (cost := label_cost(batch, label)) is not None:
+            metadata["cost"] = cost
+        if jpeg := label_picture(batch, label, rows):
+            metadata["a labeled episode"] = picture(jpeg, "jpeg")
     if rows.height:
         first = rows.drop(*_NOT_PREVIEWED, "model", strict=False).head(10)
         metadata["preview"] = text_table(first.to_dicts())
-        metadata |= _review_link(batch=rows["batch_id"][0])
+        metadata |= _review_link(
+            review_port(dagster_home(batch.lake, create=False)), batch=batch.batch_id
+        )
     versions = [each.version for each in outputs]
     data_version = dg.DataVersion(digest(versions, repr(rows.rows()), length=16))
     return dg.MaterializeResult(asset_key=table.name, metadata=metadata, data_version=data_version)
 
 
-def _review_link(**filters: str) -> dict[str, dg.UrlMetadataValue]:
-    url = f"http://127.0.0.1:{REVIEW_PORT}/?{urlencode(filters)}".removesuffix("?")
+def _current_rows(lake: Lake, table: Table) -> int | None:
+    """Count a table's current rows in all batches, unless that would open too many files."""
+    if "episode_id" not in table.columns:
+        return None
+    present = latest(
+        lake.scan(ARRIVALS).select("episode_id", "batch_id", "removed", "sequence", "written_at"),
+        "episode_id",
+    )
+    done = lake.collect(latest(lake.scan(COMPLETIONS).drop("settings"), "batch_id", "step"))
+    if done["batch_id"].n_unique() > _MAX_COUNTED_BATCHES:
+        return None
+    rows = lake.scan(table).join(present.filter(removed=False), ["episode_id", "batch_id"], "semi")
+    if "label_version" in table.columns:
+        rows = rows.join(done.lazy(), ["batch_id", "label_version"], "semi")
+    if table.name == "clips":
+        rows = rows.filter(pl.col("status") != WHOLE_EPISODE)
+    return int(lake.collect(rows.select(pl.len())).item())
+
+
+def _review_link(port: int, **filters: str) -> dict[str, dg.UrlMetadataValue]:
+    url = f"http://127.0.0.1:{port}/?{urlencode(filters)}".removesuffix("?")
     return {"flora review": dg.MetadataValue.url(url)}
+
+
+def picture(encoded: bytes, kind: str) -> dg.MarkdownMetadataValue:
+    """Return a PNG or JPEG as metadata."""
+    return dg.MetadataValue.md(
+        f"![A picture](data:image/{kind};base64,{b64encode(encoded).decode()})"
+    )
+
+
+def as_markdown(text: str) -> str:
+    """Escape text for a description, which Dagster renders as Markdown."""
+    return re.sub(r"([\\`*\[\]<>|&~#]|\b_|_\b|:(?=//))", r"\\\1", text)
 
 
 def text_table(rows: Sequence[Row]) -> dg.TableMetadataValue:
@@ -94,7 +153,7 @@ def _cell(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(_cell, value))
     if isinstance(value, dict):
-        return str(value["name"])
+        return str(value.get("name", value))
     if isinstance(value, float):
         return f"{round(value, 3):g}"
     return "" if value is None else str(value)[:200]

@@ -21,11 +21,11 @@ def episodes(
     """Hash each episode's video, and find its clock and cameras."""
     with lake.open_batch(context) as batch:
         output = read_episodes(batch, RunContext(progress, coordinator=coordinator))
-    return materialization(EPISODES, [output])
+        return materialization(batch, EPISODES, [output])
 
 
 @dg.multi_asset(specs=[batch_spec(WINDOWS, "video", [EPISODES.name])])
 def windows(context: dg.AssetExecutionContext, lake: LakeResource) -> dg.MaterializeResult[None]:
     """Record the windows that the labels plan, for users to query. No label reads this table."""
     with lake.open_batch(context) as batch:
-        return materialization(WINDOWS, [write_windows(batch)])
+        return materialization(batch, WINDOWS, [write_windows(batch)])

@@ -6,7 +6,14 @@ from pydantic import Field
 
 from flora_assets.config.section import ANY_CASE, ONE_OR_MANY, Section, Share
 
-COMMON_CHECKS = ("parse_failures", "invariants", "drift", "main_camera", "other_cameras")
+COMMON_CHECKS = (
+    "parse_failures",
+    "invariants",
+    "drift",
+    "readable",
+    "main_camera",
+    "other_cameras",
+)
 """The checks that are not specific to one label."""
 CheckNames: TypeAlias = Annotated[tuple[Annotated[str, ANY_CASE], ...], ONE_OR_MANY]
 

@@ -265,6 +265,10 @@ class Watch(Section):
     """The least time between two refreshes of the coverage and the manifests."""
     relabel_stale: bool = False
     """Relabel by itself when a model, prompt or setting here changes. That costs money."""
+    max_quiet_s: float = Field(86_400, gt=0)
+    """The check `freshness` fails if a source has had no new episode for this long."""
+    max_backlog_s: float = Field(21_600, gt=0)
+    """It also fails if a batch that arrived this long ago is not labeled yet."""
 
 
 class Spending(Section):

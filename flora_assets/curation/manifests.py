@@ -110,9 +110,11 @@ def publish(lake: Lake, recipe: Recipe, versions: dict[str, int] | None = None) 
             lake.replace(TRAINING_MANIFESTS, mixture.rows, manifest_id)
 
     def next_version(table: pl.LazyFrame) -> list[Row]:
-        earlier = table.filter(manifest=recipe.name).sort("version").collect()["manifest_id"]
-        if manifest_id in earlier.tail(1):
-            return []
+        earlier = table.filter(manifest=recipe.name).sort("version").collect()
+        for last_id, unseen in earlier["manifest_id", "unseen_batches"].tail(1).rows():
+            # Once the batches that it missed are finished, a version says that none is missing.
+            if last_id == manifest_id and (not unseen or mixture.summary["unseen_batches"]):
+                return []
         pins = ({"table_name": name, "version": number} for name, number in versions.items())
         lake.append(PINS, [pin | {"holder": manifest_id} for pin in pins])
         return [mixture.summary | {"version": len(earlier) + 1, "created_at": datetime.now(UTC)}]

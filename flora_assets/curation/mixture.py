@@ -21,6 +21,7 @@ from flora_assets.lake.table import Row
 
 OVER_QUOTA = "its cell's quota went to other clips"
 
+_UNFINISHED = "SELECT batch_id FROM unfinished_batches ORDER BY 1"
 _SELECTION_TOTALS = """
     SELECT stopped_by, weight IS NOT NULL AS is_chosen, skill, cell, count(*) AS clips,
            sum(duration_s) / 3600 AS hours, coalesce(sum(duration_s * weight), 0) / 3600 AS weighted
@@ -84,13 +85,16 @@ def mix(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Iterator[Mixtur
     """Run a recipe on these table versions. The mixture can be read only inside the context."""
     lake = lake.at(versions)
     with connect_for_all_clips(lake) as views:
+        unseen = [batch for (batch,) in views.sql(_UNFINISHED).fetchall()]
         reasons = screen(views, recipe)
         try:
             _require_clips(views, reasons)
             select(views, recipe)
             create_splits(views, recipe)
         except InfeasibleError as error:
-            raise InfeasibleError(f"The recipe {recipe.name} cannot be met: {error}.") from None
+            raise InfeasibleError(
+                f"The recipe {recipe.name} cannot be met: {error}.{describe_unseen(unseen)}"
+            ) from None
         totals = views.sql(_SELECTION_TOTALS).pl().to_dicts()
         views.execute(_KEEP_ONLY_CHOSEN)
         views.execute(_CREATE_MANIFEST.format(random_key=RANDOM_KEY), {"seed": str(recipe.seed)})
@@ -106,11 +110,27 @@ def mix(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Iterator[Mixtur
             "rewards_checksum": digest(str(rewards), length=16),
             "recipe": json.dumps(recipe_json),
             "table_versions": json.dumps(versions),
-            "funnel": json.dumps(_funnel(totals, reasons)),
+            "funnel": json.dumps(_unseen_stage(unseen) + _funnel(totals, reasons)),
+            "unseen_batches": unseen,
             "shares": json.dumps({by: _shares(totals, by) for by in ("skill", "cell")}),
             **_total(taken),
         }
         yield Mixture(summary, views)
+
+
+def describe_unseen(batches: list[str]) -> str:
+    """Return a sentence, after a space, that names these unfinished batches. Empty if none."""
+    return f" It could not see {_listed(batches)}, which must be finished first." if batches else ""
+
+
+def _unseen_stage(batches: list[str]) -> list[Row]:
+    """Their clips cannot be counted yet."""
+    stage = {"reason": f"not finished yet: {_listed(batches)}", "clips": 0, "hours": 0}
+    return [stage] if batches else []
+
+
+def _listed(batches: list[str]) -> str:
+    return ", ".join(batches[:20]) + (f" and {len(batches) - 20:,} more" if batches[20:] else "")
 
 
 def _require_clips(views: duckdb.DuckDBPyConnection, reasons: list[str]) -> None:

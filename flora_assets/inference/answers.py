@@ -10,6 +10,7 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from flora_assets.config.schema import Model
+from flora_assets.inference.daily_cap import Lease
 from flora_assets.inference.request import Answer, Request, Sample
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -72,14 +73,14 @@ def stored_answers(
 class CallLog:
     """Appends calls to the lake every few seconds, from a thread of its own."""
 
-    def __init__(self, lake: Lake) -> None:
-        self._lake = lake
+    def __init__(self, lake: Lake, lease: Lease | None = None) -> None:
+        self._lake, self._lease = lake, lease
         self._unsaved: SimpleQueue[Row] = SimpleQueue()
         self._error: Exception | None = None
 
     def add(self, call: Row) -> None:
         """Queue a call to be saved. Raises if saving has failed, so that no more is paid for."""
-        self._unsaved.put(call)
+        self._unsaved.put(call | {"lease_id": self._lease and self._lease.id})
         if self._error:
             raise self._error
 
@@ -95,6 +96,8 @@ class CallLog:
             closing.set()
             saver.join()
             self._save()
+            if self._lease:
+                self._lease.close()
 
     def _save_until(self, closing: threading.Event) -> None:
         try:

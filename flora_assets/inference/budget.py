@@ -1,34 +1,24 @@
 """Spending caps. A call is sent only if its longest answer could still be paid for."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime
 
 import polars as pl
 
 from flora_assets.config.schema import Model, Spending
 from flora_assets.errors import SpendingCapError, UsageError
 from flora_assets.inference.answers import PREFLIGHT
+from flora_assets.inference.daily_cap import Lease, calls_today
 from flora_assets.inference.prices import token_cost
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.request import Answer, Request
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import MODEL_CALLS
 
 _UNMEASURED_IMAGE_TOKENS = 1600
 """The most that hosted models count for an image."""
-
-
-def spent_today(lake: Lake) -> float:
-    """Return what all runs on the lake have spent since midnight, UTC."""
-    return _today(lake, pl.col("cost").sum())
-
-
-def _today(lake: Lake, total: pl.Expr) -> float:
-    midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    today = lake.scan(MODEL_CALLS).filter(pl.col("called_at") >= midnight)
-    return float(lake.collect(today.select(total)).item() or 0)
+_MAX_WAIT_FOR_OTHERS_S = 120
 
 
 class Budget:
@@ -50,13 +40,11 @@ class Budget:
     def tracker(self, lake: Lake, model: Model, profile: ServerProfile) -> "CostTracker":
         """Return the tracker for one step's calls to a model."""
         self.require_prices(model, profile)
-        limits, usual = [(self.caps.max_cost or float("inf"), False)], 0.0
-        if self.caps.max_daily_cost:
-            limits.append((self.spent + self.caps.max_daily_cost - spent_today(lake), True))
-            usual = _today(
-                lake, pl.col("cost").filter(pl.col("kind") != PREFLIGHT, model=model.name).mean()
-            )
-        return CostTracker(self, model, profile, *min(limits), usual)
+        if not (cap := self.caps.max_daily_cost):
+            return CostTracker(self, model, profile)
+        calls = calls_today(lake).filter(pl.col("kind") != PREFLIGHT, model=model.name)
+        usual = lake.collect(calls.select(pl.mean("cost"))).item() or 0
+        return CostTracker(self, model, profile, Lease(lake, cap), usual)
 
 
 class CostTracker:
@@ -67,15 +55,15 @@ class CostTracker:
         budget: Budget,
         model: Model,
         profile: ServerProfile,
-        limit: float,
-        is_daily: bool,
-        usual_cost: float,
+        lease: Lease | None = None,
+        usual_cost: float = 0,
     ) -> None:
         """`usual_cost` is assumed for a call until the model's own token count is known."""
         self._budget, self._model, self._profile = budget, model, profile
-        self._limit, self._is_daily, self._usual_cost = limit, is_daily, usual_cost
+        self.lease, self._usual_cost, self._spent = lease, usual_cost, 0.0
+        self._limit = budget.caps.max_cost or float("inf")
         self._reserved: list[float] = []
-        self._is_spent = False
+        self._stopped: SpendingCapError | None = None
         self._settled = asyncio.Condition()
         self._underestimate: float | None = None
         """The largest ratio so far of the model's token count to the estimate."""
@@ -86,6 +74,7 @@ class CostTracker:
         length = sum(len(s.text) + len(s.reasoning or "") for s in answer.samples)
         cost = self._cost(prompt, answer.completion_tokens or length / 4, answer.cached_tokens)
         self._budget.spent += cost or 0
+        self._spent += cost or 0
         return cost
 
     def require_room(self, request: Request) -> None:
@@ -93,8 +82,8 @@ class CostTracker:
         prompt = self._profile.prompt_tokens(request, self._model)
         if request.frame_plans:
             prompt += _UNMEASURED_IMAGE_TOKENS
-        if self._budget.spent + (self._cost(prompt, request.max_tokens) or 0) > self._limit:
-            raise self._stop()
+        if error := self._refusal(self._cost(prompt, request.max_tokens) or 0):
+            raise error
 
     @asynccontextmanager
     async def reserve(self, request: Request) -> AsyncIterator[Callable[[Answer], float | None]]:
@@ -106,42 +95,65 @@ class CostTracker:
             cost = self._cost(prompt, request.max_tokens * request.samples) or 0
             return max(cost, self._usual_cost) if self._underestimate is None else cost
 
-        def fits() -> bool:
-            return self._budget.spent + sum(self._reserved) + worst() <= self._limit
-
         def charge(answer: Answer) -> float | None:
             ratio = (answer.prompt_tokens or estimate) / estimate
             self._underestimate = max(self._underestimate or 0, ratio)
             return self.charge(request, answer)
 
-        if self._limit == float("inf"):
+        if self._budget.caps == Spending():
             yield charge
             return
         async with self._settled:
             # The first request is sent alone, to calibrate the token estimate.
             await self._settled.wait_for(
-                lambda: not self._reserved or (self._underestimate is not None and fits())
+                lambda: not self._reserved or self._underestimate is not None
             )
-            # Once one call is refused the run ends, so a cheaper one would be lost in flight.
-            self._is_spent |= not fits()
-            if self._is_spent:
-                raise self._stop()
+            while not self._stopped and not self._has_room(worst()):
+                refusal = await asyncio.to_thread(self._refusal, worst())
+                if refusal and self._reserved:  # Those in flight may cost less than their worst.
+                    await self._settled.wait()
+                else:
+                    # Once one call is refused the run ends, so a cheaper one would be lost.
+                    self._stopped = refusal
+            if self._stopped:
+                raise self._stopped
             self._reserved.append(reservation := worst())
         try:
             yield charge
         finally:
-            self._reserved.remove(reservation)
             async with self._settled:
+                self._reserved.remove(reservation)
                 self._settled.notify_all()
+
+    def _has_room(self, cost: float) -> bool:
+        cost += sum(self._reserved)
+        is_leased = self.lease is None or self.lease.covers(self._spent + cost)
+        return is_leased and self._budget.spent + cost <= self._limit
+
+    def _refusal(self, cost: float) -> SpendingCapError | None:
+        """Lease more of the daily cap if need be. Return an error if a cap forbids this cost."""
+        if self._budget.spent + sum(self._reserved) + cost > self._limit:
+            return self._stop(is_daily=False)
+        for _ in range(_MAX_WAIT_FOR_OTHERS_S):
+            if self.lease is None or self._has_room(cost):
+                return None
+            committed, is_last = self._spent + sum(self._reserved), not self._reserved
+            is_granted = self.lease.extend(self._spent, committed, cost, is_last=is_last)
+            if is_granted is False or (is_granted is None and not is_last):
+                break
+            if is_granted:
+                return None
+            time.sleep(1)
+        return self._stop(is_daily=True)
 
     def _cost(self, prompt: float, completion: float, cached: float = 0) -> float | None:
         return token_cost(self._model, self._profile, prompt, completion, cached)
 
-    def _stop(self) -> SpendingCapError:
+    def _stop(self, *, is_daily: bool) -> SpendingCapError:
         caps = self._budget.caps
-        cap = f"{caps.max_daily_cost:g} a day" if self._is_daily else f"{caps.max_cost:g}"
+        cap = f"{caps.max_daily_cost:g} a day" if is_daily else f"{caps.max_cost:g}"
         return SpendingCapError(
             f"Stopped at the spending cap of {cap}, with {self._budget.spent:.4g} spent in this "
             "run. Every answer is kept, and `flora label` goes on from here.",
-            is_daily=self._is_daily,
+            is_daily=is_daily,
         )

@@ -11,10 +11,11 @@ import polars as pl
 
 from flora_assets.errors import FloraError, SourceError
 from flora_assets.ingest.datasets import Dataset, load_datasets
-from flora_assets.labels.spec import LabelSpec
+from flora_assets.labels.spec import LabelSpec, label_of
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row, Table
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES, NOT_FAILURES, SOURCE_FAILURES
+from flora_assets.registry import LABELS
 from flora_assets.storage import is_reachable
 from flora_assets.video.clock import SECOND, Clock
 from flora_assets.video.recording import Camera, Recording, Track
@@ -86,20 +87,20 @@ class Batch:
         spec: LabelSpec | None = None,
         imported_episodes: Collection[str] = (),
     ) -> StepOutput:
-        """Replace this version's rows, then mark the step finished, which makes them current."""
+        """Replace this version's rows, then mark the step finished, which makes them current.
+
+        A step that changes nothing writes nothing, since a completion outdates the batch's clips.
+        """
         of_version = {"label_version": version} if "label_version" in table.columns else {}
         frame = table.frame(row | of_version | {"batch_id": self.batch_id} for row in rows)
-        is_former_member = ~pl.col("episode_id").is_in(
-            [member["episode_id"] for member in self.members]
-        )
-        history = self.lake.read(table, is_former_member, batch_id=self.batch_id, **of_version)
-        self.lake.replace(table, pl.concat([frame, history]), self.batch_id, **of_version)
-        earlier = self.lake.read(COMPLETIONS, batch_id=self.batch_id)["sequence"]
+        is_member = pl.col("episode_id").is_in([member["episode_id"] for member in self.members])
+        stored = self.lake.read(table, batch_id=self.batch_id, **of_version)
+        earlier = self.lake.read(COMPLETIONS, batch_id=self.batch_id).sort("sequence")
         completion = {
             "batch_id": self.batch_id,
             "dataset": self.dataset.name,
             "step": step,
-            "sequence": max(earlier, default=0) + 1,
+            "sequence": max(earlier["sequence"], default=0) + 1,
             "label_version": version,
             "failures": sum(row.get("status", "ok") not in NOT_FAILURES for row in rows),
             "written_at": datetime.now(UTC),
@@ -113,8 +114,28 @@ class Batch:
         if spec:
             completion |= spec.provenance()
             completion["settings"] = json.dumps(spec.identity())
-        self.lake.append(COMPLETIONS, [completion])
+        is_same = sorted(map(repr, stored.filter(is_member).rows())) == sorted(
+            map(repr, frame.rows())
+        )
+        if not is_same:
+            whole = pl.concat([frame, stored.filter(~is_member)])
+            self.lake.replace(table, whole, self.batch_id, **of_version)
+        if not (is_same and _is_repeated(completion, earlier)):
+            self.lake.append(COMPLETIONS, [completion])
         return StepOutput(step, version, frame)
+
+
+def _is_repeated(completion: Row, earlier: pl.DataFrame) -> bool:
+    """Return whether the step's last completion says the same, and no input has changed since."""
+    label = label_of(completion["step"])
+    reads = LABELS[label].reads if label in LABELS else ()
+    for row in reversed(earlier.to_dicts()):
+        if row["step"] == completion["step"]:
+            keys = set(completion) - {"sequence", "written_at"}
+            return all((row[key] or None) == (completion[key] or None) for key in keys)
+        if label_of(row["step"]) in reads:
+            break
+    return False
 
 
 def find_recordings(lake: Lake, episode_ids: Collection[str]) -> list[tuple[str, Recording]]:

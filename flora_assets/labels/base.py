@@ -97,7 +97,7 @@ class Label(ABC, Generic[Options]):
     """Whether it is part of the scan, which always runs first."""
     variant_column: ClassVar[str | None] = None
     """For a label that runs once for each of its `variants`: the column that names the variant."""
-    variants_hint: ClassVar[str] = "has no variants to run"
+    variants_hint: ClassVar[str] = "has no settings or variants to run"
     """What to tell the user when the settings name no variant."""
     is_optional: ClassVar[bool] = False
     """If true, the user is not told that it was skipped for want of variants."""

@@ -1,7 +1,7 @@
 """A batch's current labels, as checks and curation read them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
@@ -24,6 +24,8 @@ class BatchLabels:
     """By label."""
     specs: Sequence[LabelSpec] = ()
     """The specs of the steps that have run."""
+    unreadable: Mapping[str, str] = field(default_factory=dict)
+    """The error of each of the batch's other episodes."""
 
     def stored_rows(self, label: str) -> pl.DataFrame:
         """Return a label's rows as they are stored. Empty if it has not run."""

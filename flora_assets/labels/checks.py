@@ -75,7 +75,12 @@ def between(column: str, low: float | None, high: float | None, fault: str) -> E
 
 def holds(column: str, fault: str) -> Expectation:
     """Expect every value of a boolean column to be true."""
-    return Expectation("ExpectColumnValuesToBeInSet", column, {"value_set": [True]}, fault)
+    return one_of(column, [True], fault)
+
+
+def one_of(column: str, values: list[Any], fault: str) -> Expectation:
+    """Expect every value to be one of these."""
+    return Expectation("ExpectColumnValuesToBeInSet", column, {"value_set": values}, fault)
 
 
 def unique(column: str) -> Expectation:

@@ -18,6 +18,7 @@ SHARED_WITH_TRIALS = (
     tables.FILES,
     tables.MODEL_CALLS,
     tables.SERVERS,
+    tables.SPENDING_LEASES,
     tables.TRIALS,
     quality_tables.EVALUATIONS,
     quality_tables.EVALUATED_EPISODES,

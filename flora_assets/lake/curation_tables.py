@@ -92,6 +92,7 @@ MIXTURES = Table(
         "hours": (REAL, "The total length of the clips, unweighted."),
         "created_at": (TIMESTAMP, "When it was published."),
         "rewards_checksum": (TEXT, "A hash of its clips' cells, outcomes and qualities."),
+        "unseen_batches": (pl.List(TEXT), "Batches that were not finished, and so are not in it."),
     },
     partition=None,
 )

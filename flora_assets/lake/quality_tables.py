@@ -31,6 +31,7 @@ CHECK_RESULTS = Table(
         "checks_version": (TEXT, "A hash of the thresholds and the pinned baseline."),
         "result_id": (TEXT, "The row's unique id."),
         "checked_at": (TIMESTAMP, "When the check ran."),
+        "episode_messages": (pl.List(TEXT), "What is wrong with each of `episode_ids`."),
     },
     partition=None,
 )

@@ -177,7 +177,21 @@ MODEL_CALLS = Table(
         "called_at": (TIMESTAMP, "When the answer came."),
         **_REVISION,
         **_BATCH,
+        "lease_id": (TEXT, "Under a daily cap, the lease that paid for it."),
     },
+)
+SPENDING_LEASES = Table(
+    "spending_leases",
+    "A step's share of a day's spending cap. A lease's highest sequence is current.",
+    {
+        "lease_id": (TEXT, "A random id."),
+        "day": (pl.Date(), "The day, in UTC."),
+        "sequence": (INTEGER, "The row's number, counted per lease."),
+        "amount": (REAL, "The most that it may spend in all. 0 once it is closed."),
+        "refused": (REAL, "The cost of a call that the cap did not allow."),
+        "written_at": (TIMESTAMP, "When the row was written."),
+    },
+    partition=None,
 )
 SERVERS = Table(
     "servers",

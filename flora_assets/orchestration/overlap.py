@@ -38,10 +38,10 @@ class SharedLakeResource(LakeResource):
 def can_overlap(models: Iterable[Model], caps: Spending) -> bool:
     """Return whether batches may run at once.
 
-    They may not if an op loads the model itself and so needs the whole GPU, or if there is a
-    spending cap, which is enforced for one op at a time.
+    They may not if an op loads the model itself and so needs the whole GPU, or if the run
+    has a cap of its own, which is enforced for one op at a time.
     """
-    return caps == Spending() and not any(m.is_local or m.backend == "vllm" for m in models)
+    return not caps.max_cost and not any(m.is_local or m.backend == "vllm" for m in models)
 
 
 def run_one_by_one(runs: Sequence[Callable[[], None]]) -> None:

@@ -115,7 +115,7 @@ def _execute(
     ).resolve_job_def(job_name)
 
     def execute(request: dg.RunRequest) -> None:
-        with alive(instance, run_id := str(uuid4())):
+        with alive(instance, run_id := str(uuid4())), _as_flora_errors():
             _selected(job, request).execute_in_process(
                 run_config={**request.run_config, **_QUIET},
                 instance=instance,
@@ -131,6 +131,16 @@ def _execute(
             run_overlapped(runs, run.coordinator)
         else:
             run_one_by_one(runs)
+
+
+@contextmanager
+def _as_flora_errors() -> Iterator[None]:
+    try:
+        yield
+    except dg.Failure as failure:
+        if isinstance(failure.__cause__, FloraError):
+            raise failure.__cause__ from failure.__cause__.__cause__
+        raise
 
 
 def _selected(job: dg.JobDefinition, request: dg.RunRequest) -> dg.JobDefinition:

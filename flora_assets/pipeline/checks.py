@@ -12,7 +12,7 @@ from flora_assets.ingest.batch import Batch
 from flora_assets.ingest.datasets import Dataset
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check
-from flora_assets.lake.quality_tables import CHECK_RESULTS
+from flora_assets.lake.quality_tables import ACCEPTANCES, CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.notices import TINY_MODEL
@@ -30,11 +30,14 @@ def checks_version(lake: Lake, dataset: Dataset) -> str:
 
 
 def unchecked(lake: Lake, dataset: Dataset) -> dict[str, str]:
-    """Return the batches whose labels or thresholds changed, each with a key for that change."""
+    """Return the batches whose labels, thresholds or acceptances changed, each with a key."""
     version = checks_version(lake, dataset)
     results = lake.scan(CHECK_RESULTS).filter(dataset=dataset.name).sort("checked_at")
-    results = results.select("batch_id", "labels_sequence", "checks_version")
-    checked = set(lake.collect(results.unique("batch_id", keep="last")).rows())
+    accepted = lake.scan(ACCEPTANCES).group_by("batch_id").agg(pl.max("accepted_at"))
+    last = results.unique("batch_id", keep="last").join(accepted, "batch_id", "left")
+    # A result that was accepted later is reported again, with who accepted it.
+    last = last.filter((pl.col("checked_at") > pl.col("accepted_at")).fill_null(True))
+    checked = set(lake.collect(last.select("batch_id", "labels_sequence", "checks_version")).rows())
     return {
         batch: digest(sequence, version, length=8)
         for batch, sequence in label_sequences(lake, dataset.name).items()
@@ -42,10 +45,10 @@ def unchecked(lake: Lake, dataset: Dataset) -> dict[str, str]:
     }
 
 
-def current_results(batch: Batch) -> list[Row]:
-    """Return the stored check results, or run the checks again if those are out of date."""
+def current_results(batch: Batch) -> list[Row] | None:
+    """Return the stored check results, or None if those are out of date."""
     if batch.batch_id in unchecked(batch.lake, batch.dataset):
-        return check_batch(batch)
+        return None
     results = batch.lake.read(CHECK_RESULTS, batch_id=batch.batch_id)
     return results.filter(pl.col("checked_at") == pl.max("checked_at")).to_dicts()
 
@@ -115,7 +118,7 @@ def run_suite(check: Check, labels: BatchLabels, limits: CheckSettings) -> Check
 
 def nothing_to_check(check: Check, labels: BatchLabels) -> str | None:
     """Return the reason why a check does not apply to these labels, or None if it does."""
-    if labels.episodes.is_empty():
+    if labels.episodes.is_empty() and not (check.name == "readable" and labels.unreadable):
         return "the batch has no readable episode"
     for label in check.reads:
         if label not in LABELS or not labels.has_run(label):

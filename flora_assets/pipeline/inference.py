@@ -116,7 +116,7 @@ def calling(
         costs.require_room(request)
         yield partial(record, request)
 
-    with deferred_signals(run.coordinator.cancel), CallLog(lake).saving() as calls:
+    with deferred_signals(run.coordinator.cancel), CallLog(lake, costs.lease).saving() as calls:
         yield Caller(profile, meter, warn=run.progress.warn), calls, costs
 
 

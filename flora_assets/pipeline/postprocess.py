@@ -10,9 +10,11 @@ from flora_assets.curation.corrections import by_revision
 from flora_assets.curation.duplicates import near_duplicates
 from flora_assets.curation.failure_modes import failure_rows
 from flora_assets.curation.reviewed import with_corrections
+from flora_assets.errors import FloraError
 from flora_assets.identity import digest
 from flora_assets.ingest.batch import Batch, StepOutput
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
+from flora_assets.labels.spec import label_of
 from flora_assets.lake.curation_tables import (
     DERIVED_STEPS,
     FAILURE_MODES,
@@ -20,6 +22,7 @@ from flora_assets.lake.curation_tables import (
     SKILLS,
     clips_table,
 )
+from flora_assets.lake.import_tables import IMPORT_SUFFIX
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake, latest
@@ -45,7 +48,9 @@ class PostprocessJob:
     batch_id: str
     steps: tuple[str, ...]
     key: str
-    """The run key. It stays the same until the job's inputs change."""
+    """It stays the same until the job's inputs change."""
+    labels: frozenset[str]
+    """Those that have run on the batch."""
 
 
 def apply_curation_settings(lake: Lake, settings: Settings) -> list[Dataset]:
@@ -64,7 +69,11 @@ def pending_postprocessing(lake: Lake, dataset: Dataset) -> list[PostprocessJob]
     )
     rules, due, pending = _rules_version(dataset), unchecked(lake, dataset), []
     reviews = dict(lake.collect(lake.scan(REVIEWS).group_by("batch_id").len()).rows())
+    done = _completed_steps(lake, dataset)
+    waiting = _half_labeled(dataset, done)
     for batch, sequence in label_sequences(lake, dataset.name).items():
+        if batch in waiting:
+            continue
         version = digest(rules, sequence, reviews.get(batch, 0), length=16)
         steps: tuple[str, ...] = ()
         if built.get(batch) != version:
@@ -73,8 +82,30 @@ def pending_postprocessing(lake: Lake, dataset: Dataset) -> list[PostprocessJob]
             steps += (CHECK_RESULTS.name,)
         if steps:
             key = f"{batch}:{digest(version, built.get(batch), due.get(batch), length=16)}"
-            pending.append(PostprocessJob(batch, steps, key))
+            pending.append(PostprocessJob(batch, steps, key, frozenset(map(label_of, done[batch]))))
     return pending
+
+
+def _completed_steps(lake: Lake, dataset: Dataset) -> dict[str, list[str]]:
+    done = lake.scan(COMPLETIONS).filter(dataset=dataset.name).group_by("batch_id")
+    return dict(lake.collect(done.agg(pl.col("step").unique())).rows())
+
+
+def _half_labeled(dataset: Dataset, done: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Return the steps that each batch lacks, among those that have no clips or imports yet."""
+    missing = {}
+    for batch, steps in done.items():
+        if not any(step == "clips" or step.endswith(IMPORT_SUFFIX) for step in steps):
+            own = dataset.for_batch(batch)
+            missing[batch] = [s for s in own.steps if own.specs[s].is_runnable and s not in steps]
+    return {batch: steps for batch, steps in missing.items() if steps}
+
+
+def require_labeled(batch: Batch) -> None:
+    """Raise if a batch is only half labeled, so that it does not look finished."""
+    done = _completed_steps(batch.lake, batch.dataset)
+    if steps := _half_labeled(batch.dataset, done).get(batch.batch_id):
+        raise FloraError(f"Batch {batch.batch_id} has no {steps[0]} yet: materialize them first.")
 
 
 def write_skills_and_clips(batch: Batch) -> tuple[StepOutput, StepOutput, StepOutput]:

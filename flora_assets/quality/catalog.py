@@ -19,6 +19,8 @@ class CheckResult:
     episode_ids: list[str] | None = None
     """The episodes at fault, or None if the whole batch is at fault."""
     details: list[Row] = field(default_factory=list)
+    episode_messages: list[str] | None = None
+    """What is wrong with each of `episode_ids`."""
 
 
 def all_checks() -> list[Check]:

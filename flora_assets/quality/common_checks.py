@@ -6,7 +6,7 @@ import polars as pl
 
 from flora_assets.config.checks import CheckSettings
 from flora_assets.labels.batch_labels import NOT_FAILED, BatchLabels
-from flora_assets.labels.checks import Check, Suite, between, mean_at_most, unique
+from flora_assets.labels.checks import Check, Suite, between, mean_at_most, one_of, unique
 from flora_assets.registry import LABELS
 
 
@@ -29,6 +29,16 @@ def few_failures(label: str, labels: BatchLabels, limits: CheckSettings) -> Suit
 def _episodes_were_read(labels: BatchLabels, limits: CheckSettings) -> Suite:
     has_length = between("duration_s", 1e-6, None, "it has no length")
     return Suite(labels.episodes, [unique("episode_id"), has_length])
+
+
+def _all_are_readable(labels: BatchLabels, limits: CheckSettings) -> Suite:
+    ids = [*labels.episodes["episode_id"], *labels.unreadable]
+    read = labels.episodes["status"].cast(pl.String).to_list()
+    frame = pl.DataFrame(
+        {"episode_id": ids, "error": [*read, *labels.unreadable.values()]},
+        [("episode_id", pl.String), ("error", pl.String)],
+    )
+    return Suite(frame, [one_of("error", ["ok"], "its video cannot be read")])
 
 
 def _cameras(labels: BatchLabels, limits: CheckSettings, *, is_main: bool) -> Suite | str:
@@ -57,9 +67,8 @@ def _cameras(labels: BatchLabels, limits: CheckSettings, *, is_main: bool) -> Su
 
 
 EPISODE_CHECKS = (
-    Check(
-        "invariants", "Every episode has been read, once, and has a length.", _episodes_were_read
-    ),
+    Check("readable", "Every episode's video can be read.", _all_are_readable, is_warning=True),
+    Check("invariants", "Each readable episode is there once, with a length.", _episodes_were_read),
     Check(
         "main_camera",
         "The main camera is neither black nor frozen.",

@@ -19,7 +19,13 @@ _HOLDS = """
 """
 
 
-def accept(lake: Lake, targets: Sequence[str], check: str | None, reason: str | None) -> list[Row]:
+def accept(
+    lake: Lake,
+    targets: Sequence[str],
+    check: str | None,
+    reason: str | None,
+    accepted_by: str | None = None,
+) -> list[Row]:
     """Release every hold on these datasets, batches or episodes, and return the holds.
 
     Naming an episode releases only the holds on that episode, not those on its whole batch.
@@ -37,6 +43,19 @@ def accept(lake: Lake, targets: Sequence[str], check: str | None, reason: str | 
                 + (hint or "`flora check` lists what is held.")
             )
         rows += found
-    signature = {"reason": reason, "accepted_by": getpass.getuser()}
+    signature = {"reason": reason, "accepted_by": accepted_by or getpass.getuser()}
     lake.append(ACCEPTANCES, [row | signature | {"accepted_at": datetime.now(UTC)} for row in rows])
     return rows
+
+
+def with_acceptances(lake: Lake, batch_id: str, results: list[Row]) -> list[Row]:
+    """Give each result its `acceptances`, and `is_open`: whether it failed and is not accepted."""
+    accepted = lake.read(ACCEPTANCES, batch_id=batch_id).sort("accepted_at")
+    by_check = accepted.rows_by_key(["asset", "check_name", "subject"], named=True)
+    described = []
+    for row in results:
+        own = by_check.get((row["asset"], row["check_name"], row["subject"]), [])
+        left = set(row["episode_ids"] or [None]) - {each["episode_id"] for each in own}
+        is_open = row["status"] == "failed" and bool(left)
+        described.append(row | {"acceptances": own, "is_open": is_open})
+    return described

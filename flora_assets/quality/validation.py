@@ -1,5 +1,6 @@
 """Running a Great Expectations suite. Importing this takes seconds."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -33,41 +34,52 @@ def validate(suite: Suite) -> CheckResult:
     results = rows.validate(
         gx.ExpectationSuite("checks", expectations), result_format="COMPLETE"
     ).results
-    result = _summarize(frame["episode_id"], results)
+    result = _summarize(frame, results)
     is_summarized = suite.summary and result.status == "passed"
     return replace(result, message=str(suite.summary)) if is_summarized else result
 
 
-def _summarize(episode_ids: pl.Series, results: Sequence[Any]) -> CheckResult:
-    details, faults, at_fault, blames_batch = [], [], set[str](), False
+def _summarize(frame: pl.DataFrame, results: Sequence[Any]) -> CheckResult:
+    details, faults, blames_batch = [], [], False
+    by_episode: dict[str, list[str]] = defaultdict(list)
+    total = frame["episode_id"].n_unique()
     for result in results:
         expectation, indices = result.expectation_config, result.result.get("unexpected_index_list")
-        failing_ids = sorted(set(episode_ids.gather(indices or [])))
+        column, fault = expectation.kwargs.get("column"), expectation.description
+        failing = frame[indices or []].unique("episode_id", keep="first").sort("episode_id")
+        measured = {row["episode_id"]: _measured(column, row[column]) for row in failing.to_dicts()}
+        observed = result.result.get("observed_value", f"{len(measured)} episodes at fault")
+        passed = bool(result.success)
         details.append(
             {
                 "expectation": expectation.type,
-                "column": expectation.kwargs.get("column"),
-                "passed": bool(result.success),
-                "observed": result.result.get(
-                    "observed_value", f"{len(failing_ids)} episodes at fault"
-                ),
+                "column": column,
+                "passed": passed,
+                "observed": observed,
             }
         )
-        if not result.success:
-            total = episode_ids.n_unique()
-            where = (
-                f" in {len(failing_ids)} of {total} episodes ({failing_ids[0]})"
-                if failing_ids
-                else ""
-            )
-            faults.append(expectation.description + where)
-            at_fault |= set(failing_ids)
-            blames_batch |= not failing_ids
+        if passed:
+            continue
+        for episode_id, value in measured.items():
+            by_episode[episode_id].append(fault + value)
+        example = "".join(next(iter(measured.items()), ""))
+        faults.append(
+            fault + (f" in {len(measured)} of {total} episodes ({example})" if measured else "")
+        )
+        blames_batch |= not measured
     if not faults:
-        return CheckResult("passed", f"{episode_ids.n_unique()} episodes pass", details=details)
-    return CheckResult(
-        "failed", "; ".join(faults), None if blames_batch else sorted(at_fault), details
-    )
+        return CheckResult("passed", f"{total} episodes pass", details=details)
+    if blames_batch:
+        return CheckResult("failed", "; ".join(faults), details=details)
+    messages = ["; ".join(by_episode[id_]) for id_ in sorted(by_episode)]
+    return CheckResult("failed", "; ".join(faults), sorted(by_episode), details, messages)
+
+
+def _measured(column: str, value: object) -> str:
+    """Return the value that failed, unless the fault already says all there is to it."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return f": {column} is {value:.3g}"
+    return f": {value}" if column == "error" and value else ""
 
 
 @cache

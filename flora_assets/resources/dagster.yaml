@@ -17,3 +17,6 @@ concurrency:
 event_log_storage:
   module: flora_assets.resources.event_log
   class: EventLog
+
+code_servers:
+  local_startup_timeout: 900

@@ -11,21 +11,33 @@ import yaml
 
 from flora_assets.identity import digest
 from flora_assets.lake.store import Lake
+from flora_assets.notices import REVIEW_PORT
 from flora_assets.storage import is_remote
 
 _SETTINGS = Path(__file__).with_name("dagster.yaml")
 
 
-def dagster_home(lake: Lake) -> Path:
+def dagster_home(lake: Lake, *, create: bool = True) -> Path:
     """Return $DAGSTER_HOME, or else a folder for this lake. Losing it loses no labels."""
     if configured := os.environ.get("DAGSTER_HOME"):
         Path(configured).expanduser().mkdir(parents=True, exist_ok=True)
         return Path(configured).expanduser().absolute()
     state = Path(os.environ.get("XDG_STATE_HOME", "~/.local/state")).expanduser()
     home = state / "flora" / digest(lake.uri) if is_remote(lake.uri) else Path(lake.uri, "dagster")
-    if not home.exists():
+    if create and not home.exists():
         _create(home)
     return home
+
+
+def review_port(home: str | Path | None) -> int:
+    """Return the port on which `flora ui` last served the review page for this Dagster home."""
+    path = Path(home or "", "review-port")
+    return int(path.read_text()) if home and path.exists() else REVIEW_PORT
+
+
+def save_review_port(home: Path, port: int) -> None:
+    """Remember the review page's port, for the links that runs make."""
+    (home / "review-port").write_text(str(port))
 
 
 def open_instance(lake: Lake) -> dg.DagsterInstance:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 import dagster as dg
 from filelock import FileLock, Timeout
 
+from flora_assets.errors import FloraError
 from flora_assets.ingest.batch import Batch
 from flora_assets.lake.store import Lake
 from flora_assets.resources.liveness import alive, lock
@@ -37,13 +38,22 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
         """Load the run's batch, and lock it for this op so that two runs do not both pay for it."""
         op_lock = batch_lock(context.instance, context.partition_key, context.op_def.name)
         coordinator = getattr(context.resources, "coordinator", None)
-        with ExitStack() as held:
+        with explained(), ExitStack() as held:
             while not op_lock.is_locked:
                 if coordinator:
                     coordinator.raise_if_cancelled()
                 with suppress(Timeout):
                     held.enter_context(op_lock.acquire(timeout=1))
             yield Batch.load(Lake.open(self.location), context.partition_key)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Raise Flora's errors as the kind whose message a run's page opens on."""
+    try:
+        yield
+    except FloraError as error:
+        raise dg.Failure(str(error)) from error
 
 
 def batch_lock(instance: dg.DagsterInstance, batch_id: str, op_name: str) -> FileLock:

@@ -15,7 +15,12 @@ from flora_assets.pipeline.plan import LabelOptions, plan_labeling
 from flora_assets.pipeline.preflight import ready_plans
 from flora_assets.progress import Progress
 from flora_assets.resources.lake import LakeResource
-from flora_assets.sensors.launching import idle_backlog, reason_to_skip, run_requests
+from flora_assets.sensors.launching import (
+    failures_in_a_row,
+    idle_backlog,
+    reason_to_skip,
+    run_requests,
+)
 
 
 @dg.sensor(
@@ -38,19 +43,23 @@ def new_episodes(
     datasets, problems = _ingest(tables, settings)
     for problem in problems:
         context.log.warning(problem)
-    # A batch that has already had a run is retried by the backfill schedule, which runs less often.
     fresh = {
         batch: steps
         for batch, steps in idle_backlog(context.instance, tables, datasets).items()
-        if not context.instance.get_runs(
-            dg.RunsFilter(job_name=LABEL_JOB, tags={"dagster/partition": batch}), limit=1
-        )
+        if _is_due(context.instance, batch)
     }
     return dg.SensorResult(
         run_requests(context.instance, fresh),
         skip_reason=None if fresh else " ".join(problems) or "No new batch is ready.",
         cursor=str(listed_at),
     )
+
+
+def _is_due(instance: dg.DagsterInstance, batch_id: str) -> bool:
+    """Return whether a batch is new, or failed a while ago. The schedule takes any other."""
+    tags = {"dagster/partition": batch_id}
+    has_run = instance.get_runs(dg.RunsFilter(job_name=LABEL_JOB, tags=tags), limit=1)
+    return not has_run or bool(failures_in_a_row(instance, LABEL_JOB, tags))
 
 
 def _ingest(lake: Lake, settings: Settings) -> tuple[list[Dataset], list[str]]:

@@ -1,10 +1,11 @@
 """The sensors that follow labeling: one finishes each batch, and one refreshes curation."""
 
 import time
+from itertools import islice
 
 import dagster as dg
 
-from flora_assets.assets.jobs import CURATE_JOB, POSTPROCESS_JOB, request_postprocessing
+from flora_assets.assets.jobs import CURATE_JOB, INPUTS_TAG, POSTPROCESS_JOB, request_postprocessing
 from flora_assets.assets.reporting import add_batches
 from flora_assets.config.recipe import read_recipes
 from flora_assets.config.schema import Settings
@@ -14,10 +15,14 @@ from flora_assets.lake.import_tables import IMPORTED_METADATA
 from flora_assets.lake.quality_tables import ACCEPTANCES, CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS
+from flora_assets.lake.views import connect
 from flora_assets.pipeline.postprocess import apply_curation_settings, pending_postprocessing
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.liveness import live_runs
-from flora_assets.sensors.launching import MAX_RUNS_PER_TICK, busy_batches
+from flora_assets.sensors.launching import MAX_RUNS_PER_TICK, busy_batches, failures_in_a_row
+
+_CURATE_ATTEMPTS, _MAX_WAIT_S = 3, 1800
+_HIDDEN = "SELECT batch_id FROM unfinished_batches WHERE was_finished ORDER BY 1 LIMIT 5"
 
 
 @dg.sensor(
@@ -36,10 +41,14 @@ def labeled_batches(
         for each in apply_curation_settings(tables, settings)
         for job in pending_postprocessing(tables, each)
     ]
-    idle = [job for job in pending if job.batch_id not in busy][:MAX_RUNS_PER_TICK]
+    idle = [
+        job
+        for job in islice((job for job in pending if job.batch_id not in busy), MAX_RUNS_PER_TICK)
+        if failures_in_a_row(context.instance, POSTPROCESS_JOB, {INPUTS_TAG: job.key}) is not None
+    ]
     add_batches(context.instance, [job.batch_id for job in idle])
     return [request_postprocessing(job) for job in idle] or dg.SkipReason(
-        "Every batch is finished."
+        "The rest wait for a run, or to be tried again." if pending else "Every batch is finished."
     )
 
 
@@ -53,7 +62,7 @@ def changed_clips(
     context: dg.SensorEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
 ) -> dg.SensorResult | dg.SkipReason:
     """Request a curation run if the clips, checks or recipes have changed."""
-    seen, _, refreshed_at = (context.cursor or "").partition(" ")
+    seen, refreshed_at, waiting_since, *_ = f"{context.cursor or ''}  ".split(" ")
     if time.time() - float(refreshed_at or 0) < settings.watch.curate_every_s:
         return dg.SkipReason(f"Curation waits {settings.watch.curate_every_s:g} s between runs.")
     tables = Lake(lake.location)
@@ -63,8 +72,18 @@ def changed_clips(
     ]
     versions = [delta.version() if delta else 0 for delta in deltas]
     state = digest(versions, [recipe.model_dump() for recipe in read_recipes(settings.recipes)])
-    if state == seen or not versions[0]:
+    # A recipe that cannot be met fails every time, so a failed run is tried only a few more times.
+    failures = failures_in_a_row(context.instance, CURATE_JOB, {INPUTS_TAG: state}) or 0
+    if not versions[0] or (state == seen and not 0 < failures < _CURATE_ATTEMPTS):
         return dg.SkipReason("No clips, checks or recipes have changed.")
     if any(run.job_name == CURATE_JOB for run in live_runs(context.instance)):
         return dg.SkipReason("The last refresh is still running.")
-    return dg.SensorResult([dg.RunRequest()], cursor=f"{state} {time.time()}")
+    if hidden := [batch for (batch,) in connect(tables).sql(_HIDDEN).fetchall()]:
+        waiting_since = waiting_since or str(time.time())
+        if time.time() - float(waiting_since) < _MAX_WAIT_S:
+            reason = f"Waiting for {', '.join(hidden)} to be finished again."
+            return dg.SensorResult(
+                skip_reason=reason, cursor=f"{seen} {refreshed_at} {waiting_since}"
+            )
+    request = dg.RunRequest(tags={INPUTS_TAG: state})
+    return dg.SensorResult([request], cursor=f"{state} {time.time()}")

@@ -7,8 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from flora_assets.config.schema import Model, Settings
+from flora_assets.config.schema import Model, Settings, Spending
+from flora_assets.context import RunContext
 from flora_assets.errors import UsageError, require_extra
+from flora_assets.inference.profile import load_profile
+from flora_assets.lake.store import Lake
+from flora_assets.progress import Progress
 from flora_assets.training.checkpoint_selection import CheckpointScores, choose
 from flora_assets.training.folder import MODEL_CARD, ModelCard, publish
 from flora_assets.training.rewards import reward_for
@@ -31,13 +35,19 @@ class TrainConfig:
     """The model to start from. By default, the one that the training set was planned for."""
 
 
-def train(config: TrainConfig, settings: Settings, report: StepCallback) -> ModelCard | None:
+def train(
+    config: TrainConfig, settings: Settings, report: StepCallback, lake: str = "flora-lake"
+) -> ModelCard | None:
     """Train a model and return its card. Only accelerate's main process returns one."""
     data, work_dir = TrainingSet.read(config.data), config.out / "checkpoints"
     model, judge = _starting_model(config, data), _judge(settings)
+    metered = None
+    if judge and data.card.role == "captioner" and settings.spending != Spending():
+        metered = Lake.create(lake), RunContext.of(settings, Progress())
+        metered[1].budget.require_prices(judge, load_profile(metered[0], judge))
     options, reward = (
         settings.sft if config.method == "sft" else settings.grpo,
-        reward_for(data.card, judge),
+        reward_for(data.card, judge, metered),
     )
     if config.method == "grpo" and reward is None:
         raise UsageError(

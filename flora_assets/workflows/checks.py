@@ -12,7 +12,7 @@ from flora_assets.pipeline.postprocess import apply_curation_settings
 from flora_assets.progress import Progress
 from flora_assets.quality import holds
 from flora_assets.quality.baseline import pin
-from flora_assets.workflows.postprocess import postprocess_and_curate
+from flora_assets.workflows.postprocess import postprocess, postprocess_and_curate
 
 _TOTALS = """
     SELECT dataset, check_name,
@@ -68,12 +68,20 @@ def check(lake: Lake, settings: Settings, progress: Progress) -> CheckReport:
     return CheckReport(totals.to_dicts(), failed.to_dicts())
 
 
-def accept(lake: Lake, targets: list[str], check: str | None, reason: str | None) -> Acceptance:
+def accept(
+    lake: Lake,
+    targets: list[str],
+    check: str | None,
+    reason: str | None,
+    settings: Settings,
+    progress: Progress,
+) -> Acceptance:
     """Release what failed checks hold of these datasets, batches or episodes."""
     if not targets:
         raise UsageError("Name the datasets, batches or episodes to accept.")
     before = _held_episodes(lake)
     accepted = holds.accept(lake, targets, check and check.lower(), reason)
+    postprocess(lake, load_datasets(lake).values(), settings, progress)  # The UI then shows it.
     after = _held_episodes(lake)
     return Acceptance(len(accepted), before - after, after)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from flora_assets.alerts import announce
 from flora_assets.config.recipe import read_recipes
-from flora_assets.config.schema import ROLES, Model, Settings, Source, Spending
+from flora_assets.config.schema import ROLES, Model, Settings, Source
 from flora_assets.context import RunContext
 from flora_assets.errors import FloraError, ServerError, ServerLimitError, SpendingCapError
 from flora_assets.inference.discovery import describe_profile
@@ -194,9 +194,9 @@ def _run_suited_plans(
     while True:
         plans = ready_plans(lake, plans, settings, options, run)
         try:
-            # Under a cap, ingest one dataset at a time. Otherwise the daemon would backfill a
-            # dataset that the cap never let start.
-            for group in [plans] if settings.spending == Spending() else [[p] for p in plans]:
+            # Under a run's cap, ingest one dataset at a time. Otherwise the daemon would backfill
+            # a dataset that the cap never let start.
+            for group in [[p] for p in plans] if settings.spending.max_cost else [plans]:
                 run_plans(lake, group, settings, run)
         except ServerLimitError as error:
             before, plans = plans, [replan(plan, settings, options) for plan in plans]

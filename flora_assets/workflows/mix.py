@@ -9,6 +9,7 @@ from flora_assets.config.recipe import Recipe, read_recipes
 from flora_assets.config.schema import Settings
 from flora_assets.curation.explanation import explain
 from flora_assets.curation.manifests import find_manifest, identified_mixture
+from flora_assets.curation.mixture import describe_unseen
 from flora_assets.errors import UsageError
 from flora_assets.lake.curation_tables import MIXTURES
 from flora_assets.lake.store import Lake
@@ -41,6 +42,8 @@ class ManifestSummary:
     """None for a dry run."""
     created_at: datetime | None = None
     rewards_checksum: str | None = None
+    unseen_batches: list[str] | None = None
+    """Batches that were not finished, and so are not in it."""
 
 
 def mix(
@@ -65,6 +68,8 @@ def mix(
         for recipe in recipes:
             rows.append((manifest := find_manifest(lake, recipe.name)).summary)
             _warn_of_empty_split(recipe, manifest.splits(), progress)
+    for row in (row for row in rows if row["unseen_batches"]):
+        progress.warn(f"{row['manifest']} is incomplete.{describe_unseen(row['unseen_batches'])}")
     if any(recipe.allow_tiny for recipe in recipes):
         for notice in model_notices(lake.read(COMPLETIONS, model=TINY_MODEL)["model"]):
             progress.warn(notice)

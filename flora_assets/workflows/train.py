@@ -29,7 +29,7 @@ def train(
 ) -> ModelCard | None:
     """Train a model. Returns None in all but the first of accelerate's processes."""
     lake = Lake(location)
-    card = run.train(config, settings, partial(progress.training_step, config.method))
+    card = run.train(config, settings, partial(progress.training_step, config.method), location)
     if card and card.model_id and lake.exists():
         from flora_assets.assets.training import describe_model  # Dagster imports slowly.
         from flora_assets.orchestration.runner import record_asset

@@ -8,7 +8,7 @@ SELECT
     cost / nullif(hours, 0) AS cost_per_video_hour
 FROM (
     SELECT
-        coalesce(split_part(episode_id, '/', 1), '(preflight)') AS dataset,
+        coalesce(split_part(episode_id, '/', 1), '(' || kind || ')') AS dataset,
         count(*) AS calls,
         sum(prompt_tokens)::BIGINT AS prompt_tokens,
         sum(completion_tokens)::BIGINT AS completion_tokens,

@@ -1,6 +1,12 @@
 -- The columns that the review page filters by, copied from the lake so that pages load quickly.
 CREATE TABLE captioned AS
-SELECT episode_id, start_s, caption, skill FROM clips;
+SELECT episode_id, start_s, caption, skill FROM clips
+UNION ALL
+-- A batch has no clips until it is finished.
+SELECT episode_id, start_s, caption, NULL
+FROM (FROM segments SEMI JOIN unfinished_batches USING (batch_id) WHERE status = 'ok')
+LEFT JOIN (SELECT episode_id, segment_id, caption FROM captions) USING (episode_id, segment_id)
+WHERE episode_id NOT IN (SELECT episode_id FROM clips);
 
 CREATE TABLE faults AS
 SELECT DISTINCT episode_id, check_name
@@ -44,7 +50,10 @@ DROP TABLE captioned;
 
 CREATE TABLE rationales AS
 SELECT DISTINCT place, lower(rationale) AS searched
-FROM (SELECT episode_id, rationale FROM dense_rewards UNION ALL SELECT episode_id, rationale FROM outcome_rewards)
+FROM (
+    SELECT episode_id, rationale FROM dense_rewards
+    UNION ALL SELECT episode_id, rationale FROM outcome_rewards
+)
 JOIN listing USING (episode_id) WHERE rationale IS NOT NULL;
 
 -- Sampled from the model's captions, so that correcting a caption does not change the sample.

@@ -1,8 +1,9 @@
 -- A check's latest result on a batch. `is_current` is false once the batch has newer labels.
 CREATE TEMP VIEW check_results AS
 SELECT
-    results.* EXCLUDE (profile) REPLACE (details::JSON AS details),
-    results.labels_sequence = batches.labels_sequence AS is_current
+    results.* EXCLUDE (profile, episode_messages) REPLACE (details::JSON AS details),
+    results.labels_sequence = batches.labels_sequence AS is_current,
+    episode_messages
 FROM stored_check_results AS results
 JOIN batches USING (batch_id)
 QUALIFY checked_at = max(checked_at) OVER (PARTITION BY batch_id);
@@ -10,7 +11,8 @@ QUALIFY checked_at = max(checked_at) OVER (PARTITION BY batch_id);
 -- An episode that a failed check holds out of manifests, until `flora accept` releases it.
 CREATE TEMP VIEW holds AS
 WITH faults AS (
-    SELECT batch_id, asset, check_name, subject, message,
+    SELECT batch_id, asset, check_name, subject,
+           coalesce(unnest(coalesce(episode_messages, [NULL])), message) AS message,
            unnest(coalesce(episode_ids, [NULL])) AS at_fault
     FROM check_results
     WHERE status = 'failed' AND level = 'error'

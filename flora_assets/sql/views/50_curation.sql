@@ -51,6 +51,19 @@ LEFT JOIN scans USING (episode_id);
 CREATE TEMP VIEW clips AS
 SELECT * FROM candidates WHERE status IS DISTINCT FROM 'whole_episode';
 
+-- A batch whose clips are missing from `clips` or unchecked, since it is being labeled or finished.
+CREATE TEMP VIEW unfinished_batches AS
+WITH standing AS (
+    SELECT batch_id FROM stored_completions GROUP BY batch_id
+    HAVING max(sequence) FILTER (step = 'clips')
+         > max(sequence) FILTER (step NOT IN ('skills', 'clips'))
+)
+SELECT batch_id, dataset, count(*) AS episodes,
+       batch_id IN (SELECT batch_id FROM stored_completions WHERE step = 'clips') AS was_finished
+FROM episodes
+WHERE batch_id NOT IN (FROM standing INTERSECT SELECT batch_id FROM check_results WHERE is_current)
+GROUP BY ALL;
+
 -- Clips and hours by skill, embodiment and quality, as of the last refresh.
 CREATE TEMP VIEW skill_coverage AS
 SELECT * FROM stored_skill_coverage;

@@ -1,0 +1,34 @@
+"""The sensor that keeps the freshness check up to date, without launching a run."""
+
+import dagster as dg
+
+from flora_assets.alerts import announce
+from flora_assets.assets.freshness import describe, freshness
+from flora_assets.config.schema import Settings
+from flora_assets.identity import digest
+from flora_assets.lake.store import Lake
+from flora_assets.pipeline.freshness import freshness_problems
+from flora_assets.resources.lake import LakeResource
+
+
+@dg.sensor(
+    minimum_interval_seconds=30,
+    default_status=dg.DefaultSensorStatus.RUNNING,
+    description="Reports the check `freshness` on `episodes` whenever its result changes.",
+)
+def source_freshness(
+    context: dg.SensorEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
+) -> dg.SensorResult | dg.SkipReason:
+    """Report a source that has gone quiet or fallen behind, and when it has recovered."""
+    if not settings.sources:
+        return dg.SkipReason("flora.toml lists no [[sources]].")
+    problems = freshness_problems(Lake(lake.location), settings)
+    if (state := digest(sorted(problems))) == context.cursor:
+        return dg.SkipReason(" ".join(problems.values()) or "Nothing has changed.")
+    if problems and (failure := announce(settings.alerts, "stale", " ".join(problems.values()))):
+        context.log.warning(failure)
+    key = freshness.check_key
+    result = dg.AssetCheckEvaluation(
+        key.asset_key, key.name, passed=not problems, description=describe(problems)
+    )
+    return dg.SensorResult(asset_events=[result], cursor=state)
