@@ -11,7 +11,13 @@ from flora_assets.limits import MAX_TASK_CHARACTERS
 _Choice = Annotated[
     str, BeforeValidator(lambda text: str(text).strip()), Field(pattern=r"^[^\n]+$")
 ]
+AROUND_ANSWERS = " \n\t\"'`*."
 _TYPES_IN_JSON = {"boolean": "bool", "integer": "integer", "number": "number", "string": "text"}
+
+
+def plain(answer: str) -> str:
+    """Return an answer as it is compared with the choices."""
+    return answer.strip(AROUND_ANSWERS).lower()
 
 
 class UserQuestion(Section):
@@ -41,8 +47,8 @@ class UserQuestion(Section):
     def _is_of_one_kind(self) -> Self:
         if self.choices and self.type not in (None, "text"):
             raise ValueError(f"it has choices, so its type cannot be {self.type}")
-        if self.choices and not len(self.choices) == len(set(map(str.lower, self.choices))) > 1:
-            raise ValueError("it needs at least two choices, and no choice twice")
+        if self.choices and not len(self.choices) == len(set(map(plain, self.choices))) > 1:
+            raise ValueError("it needs at least two choices that differ in more than case or marks")
         if (self.minimum, self.maximum) != (None, None) and self.kind not in ("number", "integer"):
             raise ValueError('minimum and maximum need type = "number" or "integer"')
         return self

@@ -11,6 +11,8 @@ from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.lake.table import Row
 
 _NEGATIONS = {"no", "not", "never", "without", "nor", "avoids", "avoiding", "nothing"}
+_NEGATIONS |= {"nearly", "almost"}
+_NEGATED_LIST = re.compile(r"\b(no|without) \w+( \w+)?(,? (or|nor) \w+|, \w+(?=,| or| nor))+")
 _SKIPPED = {"a", "an", "the", "its", "their"}
 
 
@@ -26,13 +28,14 @@ class FailureReader:
         }
 
     def read(self, rationale: str) -> list[str]:
-        """Return its modes, or `unmapped`. What it says did not happen does not count."""
+        """Return its modes, or `unmapped`. The longest phrase wins, and a negated one is none."""
         found = set()
-        for clause in re.split(r"[,;.]| but | and (?:then )?", rationale.lower()):
-            words = _words(clause)
+        text = _NEGATED_LIST.sub("", rationale.lower())
+        for words in map(_words, re.split(r"[,;.]| but | and (?:then )?", text)):
             for start in range(len(words)):
-                if _NEGATIONS.isdisjoint(words[max(0, start - 3) : start]):
-                    found |= {m for p, m in self._modes.items() if _matches(p, words[start:])}
+                phrases = [phrase for phrase in self._modes if _matches(phrase, words[start:])]
+                if phrases and _NEGATIONS.isdisjoint(words[max(0, start - 3) : start]):
+                    found.add(self._modes[max(phrases, key=len)])
         return sorted(found) or [UNMAPPED]
 
 

@@ -20,11 +20,13 @@ from flora_assets.text import count
 Basis = Literal["model", "corrected", "people"]
 
 MIN_JUDGED, _MAX_GROUPS, _EXAMPLES = 5, 1000, 3
+_MAX_JUDGED_GAP = 0.2
 _SMALLEST_GAIN = 0.05
 """Rollouts are counted for a difference of at least this."""
 _EPISODES = """
     SELECT episode_id, dataset, {group} AS name, coalesce(lower(task), '') AS task, model_score,
            coalesce(reviewed_score, imported_score) AS judged_score, model,
+           imported_score IS NOT NULL AS is_imported, md5_number_lower(revision) AS draw,
            status NOT IN ('ok', 'pending') OR outcome_status NOT IN ('ok', 'no_task') AS has_failed
     FROM outcomes WHERE len($datasets::VARCHAR[]) = 0 OR list_contains($datasets, dataset)
     -- A copy of a recording is no further rollout.
@@ -65,7 +67,7 @@ def compare(
         by_model=(pl.col("model_score") >= success_score).cast(pl.Float64),
         by_people=(pl.col("judged_score") >= success_score).cast(pl.Float64),
     )
-    groups = _groups(episodes, by, names)
+    groups = {name: _with_sample(own) for name, own in _groups(episodes, by, names).items()}
     basis = _basis(list(groups.values()))
     modes = views.sql("SELECT DISTINCT episode_id, mode FROM failure_modes").pl()
     gain, conclusion = None, "Name two groups for their difference."
@@ -92,11 +94,22 @@ def _groups(episodes: pl.DataFrame, by: str, names: Sequence[str]) -> dict[str, 
     return {name: parts[name,] for name in chosen or known}
 
 
+def _with_sample(group: pl.DataFrame) -> pl.DataFrame:
+    """Add `sampled`: the verdicts that were imported, or given in the order of the random draw.
+
+    Reviewers also pick doubtful episodes, and those verdicts would bias a correction.
+    """
+    is_passed_over = pl.col("by_people").is_null() & pl.col("draw").is_not_null()
+    first_gap = pl.col("draw").filter(is_passed_over).min()
+    is_drawn = pl.col("is_imported") | (pl.col("draw") < first_gap).fill_null(True)
+    return group.with_columns(sampled=pl.when(is_drawn).then("by_people"))
+
+
 def _basis(groups: list[pl.DataFrame]) -> Basis:
     """All groups are measured alike, so the least judged one decides."""
-    judged = [group.drop_nulls("by_people") for group in groups]
+    judged = [group.drop_nulls("sampled") for group in groups]
     unjudged = [len(g.filter(pl.col("by_people").is_null()).drop_nulls("by_model")) for g in groups]
-    if any(map(len, judged)) and not any(unjudged):
+    if any(group["by_people"].count() for group in groups) and not any(unjudged):
         return "people"
     if all(len(each.drop_nulls("by_model")) >= MIN_JUDGED for each in judged):
         return "corrected"
@@ -104,14 +117,19 @@ def _basis(groups: list[pl.DataFrame]) -> Basis:
 
 
 def _with_verdicts(group: pl.DataFrame, basis: Basis) -> pl.DataFrame:
-    verdict = pl.col("by_people") if basis == "people" else pl.coalesce("by_people", "by_model")
+    is_partly_judged = (pl.col("by_people").is_null() & pl.col("by_model").is_not_null()).any()
+    verdict = {
+        "model": pl.coalesce("by_people", "by_model"),
+        "corrected": pl.coalesce("sampled", "by_model"),
+        "people": pl.when(is_partly_judged).then("sampled").otherwise("by_people"),
+    }[basis]
     return group.with_columns(verdict=verdict).drop_nulls("verdict")
 
 
 def _rate(scored: pl.DataFrame, basis: Basis, weights: np.ndarray) -> Rate:
     scored, weights = scored.filter(weights > 0), weights[weights > 0]
     if basis == "corrected":
-        model, people = scored["by_model", "by_people"].to_numpy().T
+        model, people = scored["by_model", "sampled"].to_numpy().T
         return rates.corrected_rate(model, people, weights)
     return rates.plain_rate(scored["verdict"].to_numpy(), weights)
 
@@ -164,6 +182,12 @@ def _difference(
             f"{float(f'{more:.2g}'):,.0f} more of each would settle a difference of {points} points"
             + (", with the same share judged by people." if basis == "corrected" else ".")
         )
+    shares = [each["by_people"].count() / len(each) for each in (a, b)]
+    if basis == "model" and abs(shares[0] - shares[1]) > _MAX_JUDGED_GAP:
+        sentence = (
+            f"People judged {shares[0]:.0%} of {name_a} and {shares[1]:.0%} of {name_b}, and the "
+            f"model the rest, so any difference may be one of judges. {sentence}"
+        )
     if not shared and not is_by_task:
         sentence = f"They share no task, so any difference may be one of tasks. {sentence}"
     elif left_out := len(a) + len(b) - sum(used):
@@ -180,11 +204,22 @@ def _notes(episodes: pl.DataFrame, compared: pl.DataFrame, basis: Basis, by: str
             "the review page's queue Random outcomes or with `flora import labels`."
         )
     elif basis == "corrected":
-        yield f"Corrected by the {judged} that people judged, which must be a random sample."
+        sample = count(compared["sampled"].count(), "outcome")
+        yield f"Corrected by the {sample} that people judged, which must be a random sample."
     else:
         yield f"These rates are from the {judged} that people judged."
         if len(compared.filter(pl.col("by_people").is_null()).drop_nulls("by_model")):
             yield "To use the model's too, let it score those: `flora label --label-imported`."
+    if (
+        picked := compared["by_people"].count() - compared["sampled"].count()
+    ) and basis != "people":
+        yield (
+            f"The sample leaves out {count(picked, 'reviewed outcome')}: it counts those of the "
+            "queue Random outcomes, up to the first that has no verdict."
+        )
+    spellings = set(episodes["name"].drop_nulls()) - (own := set(compared["name"]))
+    if alike := sorted(name for name in spellings if name.lower() in set(map(str.lower, own))):
+        yield f"Left out the {by} {', '.join(alike)}, which differs only in case."
     if without := episodes["name"].null_count():
         yield f"Left out {count(without, 'episode')} with no {by}."
     models = sorted(set(compared["model"].drop_nulls()))

@@ -124,6 +124,10 @@ def read_any_references(uri: str) -> dict[str, References]:
     """Read references of any label. A row's columns decide which labels it is for."""
     by_label: dict[str, list[Line]] = defaultdict(list)
     for where, cells in read_rows(uri, ["episode_id"]):
+        if "episode_id" in cells:
+            cells["episode_id"] = in_dataset(cells["episode_id"], cells.get("dataset"))
+        if "subtask" in cells:
+            cells.setdefault("caption", cells["subtask"])
         labels = [
             label for label, columns in _IDENTIFYING_COLUMNS.items() if columns & cells.keys()
         ]
@@ -139,6 +143,12 @@ def read_any_references(uri: str) -> dict[str, References]:
     for episode_id, rows in found.pop("captions", {}).items():
         found.setdefault("segments", {}).setdefault(episode_id, []).extend(rows)
     return found
+
+
+def in_dataset(name: object, dataset: object) -> str:
+    """Return an episode's id or key as text, under the dataset that its row names, if any."""
+    text = str(int(name) if isinstance(name, float) and name.is_integer() else name)
+    return text if dataset is None or text.startswith(f"{dataset}/") else f"{dataset}/{text}"
 
 
 def _parse(lines: list[Line], label: str) -> References:

@@ -14,10 +14,17 @@ from flora_assets.labels.spec import label_of
 from flora_assets.lake.import_tables import IMPORT, IMPORT_SUFFIX, IMPORTED_LABELS
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import COMPLETIONS, NOT_IMPORTED
+from flora_assets.lake.tables import COMPLETIONS, NOT_IMPORTED, RETIRED
 from flora_assets.registry import LABELS
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
+
+
+def current_imports(lake: Lake, episode_ids: Iterable[str]) -> pl.DataFrame:
+    """Return these episodes' rows of `imported_labels` that nothing has replaced or removed."""
+    imports = lake.read(IMPORTED_LABELS, pl.col("episode_id").is_in(list(episode_ids)))
+    last = imports.sort("imported_at").unique(["episode_id", "revision", "label"], keep="last")
+    return last.drop_nulls("rows")
 
 
 def imported_rows(
@@ -25,10 +32,9 @@ def imported_rows(
 ) -> dict[tuple[str, str], dict[str, list[Row]]]:
     """Return the imported rows of these recordings: by episode id and revision, then by step."""
     by_key = {(each.episode_id, each.revision): each for each in recordings}
-    imports = lake.read(IMPORTED_LABELS, pl.col("episode_id").is_in([id_ for id_, _ in by_key]))
-    current = imports.sort("imported_at").unique(["episode_id", "revision", "label"], keep="last")
+    current = current_imports(lake, (id_ for id_, _ in by_key))
     found: dict[tuple[str, str], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for each in current.drop_nulls("rows").sort("episode_id", "label").to_dicts():
+    for each in current.sort("episode_id", "label").to_dicts():
         if recording := by_key.get(key := (each["episode_id"], each["revision"])):
             shared = {"episode_id": key[0], "revision": key[1], "status": "ok", "origin": IMPORT}
             for step, row in _label_rows(each["label"], json.loads(each["rows"]), recording):
@@ -41,11 +47,12 @@ def apply_imports(batch: Batch) -> None:
     lake, rows = batch.lake, defaultdict[str, list[Row]](list)
     if lake.collect(lake.scan(IMPORTED_LABELS).select("label").head(1)).is_empty():
         return
-    for by_step in imported_rows(lake, batch.recordings).values():
-        for step, own in by_step.items():
-            rows[label_of(step)] += own
     done = latest(lake.scan(COMPLETIONS).filter(batch_id=batch.batch_id), "step")
     versions = dict(lake.collect(done.select("step", "label_version")).rows())
+    for by_step in imported_rows(lake, batch.recordings).values():
+        for step, own in by_step.items():
+            if versions.get(step) != RETIRED or step in batch.dataset.steps:
+                rows[label_of(step)] += own
     for name, label in LABELS.items():
         own = rows[name]
         step, version = name + IMPORT_SUFFIX, digest(IMPORT, own, length=16)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from flora_assets.config.questions import AROUND_ANSWERS, plain
 from flora_assets.inference.answer_format import AnswerFormat, one_of
 from flora_assets.inference.request import Answer, BadAnswerError, Token
 from flora_assets.labels.captions import MAX_CHARACTERS, is_refusal
@@ -15,7 +16,6 @@ Variant = Mapping[str, Any]
 
 _YES_OR_NO = {"yes": "true", "no": "false"}
 _NUMBERS = {"integer": r"-?[0-9]{1,12}", "number": r"-?[0-9]{1,12}(\.[0-9]{1,6})?"}
-_AROUND = " \n\t\"'`*."
 
 
 def answer_format(question: Variant, max_tokens: int) -> AnswerFormat:
@@ -32,8 +32,8 @@ def parse(question: Variant, answer: Answer) -> Row:
         if len(text.splitlines()) != 1 or len(text) > MAX_CHARACTERS or is_refusal(text):
             raise BadAnswerError("expected one line that answers the question")
         return {"value": text}
-    if values := {_plain(key): value for key, value in _values_by_answer(question).items()}:
-        if (said := _plain(text)) not in values:
+    if values := {plain(key): value for key, value in _values_by_answer(question).items()}:
+        if (said := plain(text)) not in values:
             raise BadAnswerError(f"expected one of {', '.join(values)}")
         return {"value": values[said], "probability": _probability(tokens, said, list(values))}
     if not re.fullmatch(
@@ -50,22 +50,18 @@ def _values_by_answer(question: Variant) -> dict[str, str]:
     return _YES_OR_NO if question["type"] == "bool" else {choice: choice for choice in choices}
 
 
-def _plain(text: str) -> str:
-    return text.strip(_AROUND).lower()
-
-
 def _probability(tokens: Sequence[Token], said: str, allowed: list[str] | None) -> float | None:
     """Multiply each token's share of the probability that went to any allowed answer."""
     probability, so_far = 1.0, ""
     for token in tokens:
         if (rivals := [a for a in allowed or () if a.startswith(so_far)]) == [said]:
             break
-        if not (longer := (so_far + token.text.lower()).lstrip(_AROUND)):
+        if not (longer := (so_far + token.text.lower()).lstrip(AROUND_ANSWERS)):
             continue
         if so_far == said and not allowed:
             break
         mass = {text: math.exp(min(0, p)) for text, p in token.top.items()}
-        begun = {text: (so_far + text.lower()).lstrip(_AROUND) for text in mass}
+        begun = {text: (so_far + text.lower()).lstrip(AROUND_ANSWERS) for text in mass}
         own = sum(p for text, p in mass.items() if _leads_to(begun[text], said))
         total = sum(p for t, p in mass.items() if any(_leads_to(begun[t], a) for a in rivals))
         if not own:
@@ -75,4 +71,4 @@ def _probability(tokens: Sequence[Token], said: str, allowed: list[str] | None) 
 
 
 def _leads_to(begun: str, answer: str) -> bool:
-    return bool(begun) and (answer.startswith(begun) or begun.rstrip(_AROUND) == answer)
+    return bool(begun) and (answer.startswith(begun) or begun.rstrip(AROUND_ANSWERS) == answer)

@@ -14,6 +14,7 @@ from flora_assets.inference.question import IMPORTED, Failure, Question
 from flora_assets.ingest.batch import Batch, StepOutput
 from flora_assets.ingest.datasets import load_datasets, save_dataset
 from flora_assets.ingest.episodes import read_episodes
+from flora_assets.ingest.imports import apply_imports
 from flora_assets.labels.base import HELD, ComputedLabel, Inputs
 from flora_assets.labels.catalog import AnyLabel, AnyModelLabel, make_label
 from flora_assets.labels.model_label import ModelLabel
@@ -33,6 +34,8 @@ from flora_assets.video.recording import Recording
 def run_steps(batch: Batch, steps: Sequence[str], run: RunContext) -> Iterator[StepOutput]:
     """Run steps that do not read each other. Those with the same model share one decode."""
     by_model: dict[Model, list[AnyModelLabel]] = defaultdict(list)
+    if any(batch.dataset.specs[step].variant for step in steps):
+        apply_imports(batch)  # A rubric that has come back gets its imports back.
     for step in steps:
         label = load_label(batch, batch.dataset.specs[step])
         if isinstance(label, ModelLabel):

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from flora_assets.config.schema import Model, Settings, Source
 from flora_assets.errors import SourceError, UsageError
+from flora_assets.ingest.batch import Batch
 from flora_assets.ingest.changes import SourceChanges
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
+from flora_assets.ingest.imports import apply_imports
 from flora_assets.ingest.robot import current_robot
 from flora_assets.ingest.sample import choose_episodes
 from flora_assets.ingest.splitting import batch_members, isolate
@@ -68,11 +70,12 @@ class LabelPlan:
         """Store the dataset's settings, and seal its new episodes into batches."""
         lake, name, pilot = self.changes.lake, self.dataset.name, self.changes.only
         dataset = self.dataset if pilot is None else self._without_new_steps()
-        if self.leaving:
-            retire(lake, name, self.leaving)
+        retired = retire(lake, name, self.leaving) if self.leaving else []
         # Saving unchanged settings would undo a pause that a run has stored since the plan.
         if dataset != self.previous:
             save_dataset(lake, dataset)
+        for batch_id in retired:
+            apply_imports(Batch.load(lake, batch_id))
         self.changes.ingest(settings.batches, max_wait_s)
         if pilot is None:
             return

@@ -38,8 +38,11 @@ def leaving_steps(dataset: Dataset, settings: Settings) -> list[str]:
     ]
 
 
-def retire(lake: Lake, dataset: str, steps: Collection[str]) -> None:
-    """Take these steps' rows out of the views, by completing each with a version that has none."""
+def retire(lake: Lake, dataset: str, steps: Collection[str]) -> list[str]:
+    """Take these steps' rows out of the views, and return the batches that had any.
+
+    Each step is completed with a version that has no rows.
+    """
     done = lake.scan(COMPLETIONS).filter(dataset=dataset)
     last = latest(done.with_columns(newest=pl.max("sequence").over("batch_id")), "batch_id", "step")
     current = last.filter(pl.col("step").is_in(list(steps)), pl.col("label_version") != RETIRED)
@@ -51,7 +54,8 @@ def retire(lake: Lake, dataset: str, steps: Collection[str]) -> None:
         label_version=pl.lit(RETIRED),
         written_at=datetime.now(UTC),
     )
-    lake.append(COMPLETIONS, lake.collect(rows).to_dicts())
+    lake.append(COMPLETIONS, (retired := lake.collect(rows)).to_dicts())
+    return sorted(set(retired["batch_id"]))
 
 
 def _kind(step: str) -> str:

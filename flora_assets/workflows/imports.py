@@ -13,11 +13,17 @@ from flora_assets.config.rows import Line, read_rows
 from flora_assets.config.schema import Settings
 from flora_assets.errors import UsageError
 from flora_assets.evaluation.reference_loader import is_file
-from flora_assets.evaluation.references import References, check_times, read_any_references
+from flora_assets.evaluation.references import (
+    References,
+    check_times,
+    in_dataset,
+    read_any_references,
+)
 from flora_assets.evaluation.subtasks import read_subtasks
 from flora_assets.ingest.batch import Batch, find_recordings
-from flora_assets.ingest.datasets import load_datasets
-from flora_assets.ingest.imports import apply_imports
+from flora_assets.ingest.datasets import Dataset, load_datasets
+from flora_assets.ingest.imports import apply_imports, current_imports
+from flora_assets.labels.spec import label_of
 from flora_assets.lake.import_tables import IMPORTED_LABELS, IMPORTED_METADATA
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -71,21 +77,27 @@ def import_labels(
     known = {name: found[id_] for name, id_ in ids.items() if id_ in found}
     _require_any(uri, known, given)
     stored, counts, now = [], Counter[str](), datetime.now(UTC)
+    datasets, earlier = load_datasets(lake), current_imports(lake, ids.values())
+    columns = "episode_id", "label", "source_uri", "rows"
+    sources = {row[:2]: row[2:] for row in earlier.select(columns).rows()}
     for label, references in by_label.items():
         for name in (name for name in references if name in known):
             recording = known[name][1]
             shared = {"episode_id": recording.episode_id, "revision": recording.revision}
             check_times(name, duration_s := recording.clock.duration / SECOND, references[name])
+            if label == "rubric":
+                _name_rubrics(name, references[name], datasets[recording.episode_id.split("/")[0]])
             for step, rows in _as_stored(label, name, references[name], duration_s).items():
-                text = None if remove else json.dumps(rows)
-                stored.append(shared | {"label": step, "rows": text})
+                text = json.dumps(rows)
+                if remove and {uri, text}.isdisjoint(sources.get((shared["episode_id"], step), ())):
+                    continue  # Another import has replaced it.
+                stored.append(shared | {"label": step, "rows": None if remove else text})
                 counts[label] += len(rows)
                 counts["captions"] += sum("caption" in row for row in rows)
     lake.append(IMPORTED_LABELS, [row | {"source_uri": uri, "imported_at": now} for row in stored])
     batches = [Batch.load(lake, batch_id) for batch_id in sorted({b for b, _ in known.values()})]
     for batch in batches:
         apply_imports(batch)
-    datasets = load_datasets(lake)
     changed = [datasets[name] for name in sorted({batch.dataset.name for batch in batches})]
     postprocess_and_curate(lake, changed, settings, progress)
     is_uncaptioned = counts["segments"] > counts["captions"] and not remove
@@ -127,10 +139,7 @@ def _by_id(uri: str, lines: list[Line]) -> dict[str, Row]:
     for where, row in lines:
         if (value := row.pop(column, None)) is None:
             raise UsageError(f"{where}: it has no {column}.")
-        name = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-        if "dataset" in row and not name.startswith(f"{row['dataset']}/"):
-            name = f"{row['dataset']}/{name}"
-        row.pop("dataset", None)
+        name = in_dataset(value, row.pop("dataset", None))
         if seen.setdefault(name, where) != where:
             raise UsageError(f"{where}: {name} is also in {seen[name]}.")
         rows[name] = row
@@ -163,6 +172,21 @@ def _require_any(uri: str, known: Iterable[str], given: Iterable[str]) -> None:
         )
 
 
+def _name_rubrics(name: str, rows: list[Row], dataset: Dataset) -> None:
+    """Give each row the name of the dataset's rubric that it is for, if the dataset has any."""
+    specs = (dataset.specs[step] for step in dataset.steps if label_of(step) == "rubric")
+    steps = {spec.variant["name"]: len(spec.variant["steps"]) for spec in specs if spec.variant}
+    for row in rows if steps else ():
+        matches = [n for n in steps if (row["rubric"] or n).lower() == n.lower()]
+        if matches[1:]:
+            raise UsageError(f"The step scores of {name} need a rubric: {' or '.join(matches)}.")
+        row["rubric"] = matches[0] if matches else row["rubric"]
+        if (given := len(row["step_scores"])) != steps.get(row["rubric"], given):
+            raise UsageError(
+                f"{name} has {given} step scores, and {row['rubric']} has {steps[row['rubric']]}."
+            )
+
+
 def _as_stored(label: str, name: str, rows: list[Row], duration_s: float) -> References:
     """Return an episode's references by step, with only the columns of their label."""
     if label == "outcome":
@@ -183,7 +207,7 @@ def _as_stored(label: str, name: str, rows: list[Row], duration_s: float) -> Ref
     if label == "dense" and any(a["end_s"] > b["start_s"] + 1e-6 for a, b in pairwise(rows)):
         raise UsageError(f"Two qualities of {name} overlap in time.")
     spans = []
-    for row in rows:
+    for row in (row for i, row in enumerate(rows) if not (row.get("caption") and row in rows[:i])):
         texts = {key: text for key in ("caption", "rationale") if (text := _line(row.get(key)))}
         span = {"start_s": row["start_s"], "end_s": min(row["end_s"], duration_s)}
         spans.append(span | texts | ({"quality": row["quality"]} if label == "dense" else {}))

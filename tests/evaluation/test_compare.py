@@ -16,15 +16,15 @@ from tests.support.painted import write_episode
 from tests.support.truth import Truth
 
 
-def compared(*rows, names=()):
+def compared(*rows, names=(), judged="imported_score", unused="reviewed_score"):
     """Each row is a policy, a task, the model's score, a person's, and how many are like that."""
-    columns = {"policy": str, "task": str, "model_score": int, "reviewed_score": int}
+    columns = {"policy": str, "task": str, "model_score": int, judged: int}
     frame = pl.DataFrame([row[:4] for row in rows for _ in range(row[4])], columns, orient="row")
     views = duckdb.connect()
     views.register("given", frame.with_row_index())
-    views.execute("""
+    views.execute(f"""
         CREATE VIEW outcomes AS SELECT *, index::TEXT AS episode_id, episode_id AS revision,
-            'd' AS dataset, NULL::INT AS imported_score, 'm' AS model, 'ok' AS status,
+            'd' AS dataset, NULL::INT AS {unused}, 'm' AS model, 'ok' AS status,
             if(model_score IS NULL AND task = 'lost', 'parse_failed', NULL) AS outcome_status
         FROM given;
         CREATE VIEW failure_modes AS SELECT '' AS episode_id, '' AS mode
@@ -73,6 +73,21 @@ def test_peoples_verdicts_correct_a_model_that_flatters_one_policy():
     assert result.groups[1]["model_rate"] == pytest.approx(2 / 3)
 
 
+def test_reviews_of_chosen_episodes_are_no_sample():
+    rows = [(p, "t", s, None, n) for p, s, n in (("a", 5, 250), ("b", 5, 400), ("a", 1, 245))]
+    rows += [("b", "t", 1, None, 95), ("a", "t", 1, 1, 5), ("b", "t", 1, 1, 5)]
+    result = compared(*rows, judged="reviewed_score", unused="imported_score")
+    assert (result.basis, result.difference["low"] > 0.2) == ("model", True)
+    assert "leaves out 10 reviewed outcomes" in result.notes[1]
+
+
+def test_different_judges_and_spellings_are_pointed_out():
+    rows = ("a", "t", None, 1, 20), ("b", "t", 5, None, 20), ("A", "t", 5, None, 1)
+    result = compared(*rows, names=["a", "b"])
+    assert result.conclusion.startswith("People judged 100% of a and 0% of b")
+    assert "Left out the policy A" in " ".join(result.notes)
+
+
 @pytest.mark.parametrize(("episodes", "judged"), [(1000, 100), (200, 20)])
 def test_the_corrected_interval_covers_the_truth(episodes, judged):
     """The judge errs on 10% of a's rollouts and 20% of b's. Run with -s for the figures."""
@@ -106,6 +121,13 @@ def test_the_corrected_interval_covers_the_truth(episodes, judged):
         ("It doesn't drop the cup, but hesitates.", ["hesitation"]),
         ("It didn't pick up the cup.", ["missed grasp"]),
         ("It picks up the wrong cup without any collision", ["wrong object"]),
+        ("No drops, slips, or collisions occur.", ["unmapped"]),
+        ("It nearly drops the cup, and falls short of the tray.", ["unfinished"]),
+        ("It pushes instead of pulling. One screw is missing.", ["unmapped"]),
+        ("It did not successfully grasp the lid", ["missed grasp"]),
+        ("It never grasps the lid, and failed to complete", ["missed grasp", "unfinished"]),
+        ("It fills the wrong bowl.", ["wrong object"]),
+        ("The lid is in the wrong place.", ["misplacement"]),
         ("The arm scratched the hob.", ["damage"]),
         ("The white mission patch is odd.", ["unmapped"]),
     ],

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.painted import write_episode
+from tests.support.processes import finish, start
 from tests.support.server import Reply, completion
 
 PRICES = "[models]\ninput_price = 1000\noutput_price = 2000\n"
@@ -76,6 +77,20 @@ def test_a_daily_cap_counts_earlier_runs(label):
     label("data", "--only", "outcome")
     Path("flora.toml").write_text(f"{PRICES}[spending]\nmax_daily_cost = 14")
     assert label("data", "--only", "outcome", "--model", "other", status=1) == {"outcome": 3}
+
+
+@pytest.mark.slow
+def test_processes_and_batches_share_one_daily_cap(server, query):
+    caps = "[spending]\nmax_daily_cost = 8\n[batches]\nmax_episodes = 4"
+    Path("flora.toml").write_text(f"{PRICES}{caps}")
+    for number in range(10, 20):
+        write_episode("more", number, 1.8)
+    server.delay_s = 0.3
+    arguments = "--only", "outcome", "--no-postprocess", "--server", server.url
+    for process in [start("label", source, *arguments) for source in ("data", "more")]:
+        assert "spending cap of 8 a day" in finish(process, status=1)
+    assert 5 <= len(server.calls) <= 7
+    assert query("SELECT sum(cost) FROM model_calls")[0][0] <= 8
 
 
 def test_a_server_that_counts_no_tokens_is_charged_the_estimate(server, label, query):

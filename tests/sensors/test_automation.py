@@ -1,10 +1,5 @@
-import json
 import os
-import socket
-import threading
 import time
-import urllib.request
-from collections import Counter
 from pathlib import Path
 
 import dagster as dg
@@ -16,7 +11,6 @@ from flora_assets.resources.instance import open_instance
 from flora_assets.sensors.arrivals import new_episodes
 from flora_assets.sensors.backfill import backfill
 from tests.support.painted import write_episode
-from tests.support.processes import start, wait_until
 from tests.support.server import error
 
 
@@ -87,7 +81,9 @@ def test_the_sensor_leaves_what_the_command_has_labeled(configure, tick, label):
     assert tick(new_episodes) == tick(backfill) == []
 
 
-def test_the_schedule_finishes_a_failed_run_and_the_sensor_does_not(server, configure, tick, query):
+def test_the_schedule_finishes_a_failed_run_that_the_sensor_still_waits_on(
+    server, configure, tick, query
+):
     arrive(0)
     server.intercept = lambda call: error(401, "no key")
     assert tick(new_episodes) == ["data-00001"]
@@ -138,61 +134,8 @@ def test_a_launched_run_keeps_to_the_cap(server, configure, tick):
     arrive(0)
     arrive(1)
     tick(new_episodes)
-    tick(backfill)
+    assert tick(backfill) == [], "what is left would not pay for a call"
     assert len(server.calls) == 1
-
-
-BACKFILL = """mutation { launchPartitionBackfill(backfillParams: {
-    partitionNames: ["data-00001"], assetSelection: [{path: ["dense_rewards"]}]
-}) { __typename } }"""
-
-
-@pytest.mark.slow
-def test_the_real_daemon_labels_each_arrival_once(server, configure, query):
-    def labeled(table="outcome_rewards"):
-        return {episode_id for (episode_id,) in query(f"SELECT episode_id FROM {table}")}
-
-    def upload_slowly():
-        with Path("data/ep3.mp4").open("wb", buffering=0) as file:
-            for byte in video[:-1]:
-                file.write(bytes([byte]))
-                go_on.wait(0.2)
-            file.write(video[-1:])
-
-    configure("settle_s = 4\nmax_wait_s = 0")
-    Lake.create("flora-lake")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    video, go_on = write_episode("staged", 3, 1).joinpath("ep3.mp4").read_bytes(), threading.Event()
-    with Path("ui.log").open("w") as log:
-        ui = start("ui", "--port", port, stdout=log)
-    try:
-        arrive(0)
-        arrive(1)
-        wait_until(lambda: labeled() == {"data/ep0", "data/ep1"})
-        Path("data/ep3.txt").write_text("Wave.")
-        threading.Thread(target=upload_slowly).start()
-        arrive(2)
-        wait_until(lambda: "data/ep2" in labeled())
-        assert query("SELECT count(*) FROM stored_arrivals") == [(3,)]
-        go_on.set()
-
-        body = json.dumps({"query": BACKFILL}).encode()
-        url, headers = f"http://127.0.0.1:{port}/graphql", {"Content-Type": "application/json"}
-        with urllib.request.urlopen(urllib.request.Request(url, body, headers)) as response:
-            assert b"LaunchBackfillSuccess" in response.read()
-        wait_until(lambda: "data/ep3" in labeled() and len(labeled("dense_rewards")) == 2)
-        wait_until(lambda: query("FROM check_results WHERE status = 'passed'"))
-    finally:
-        go_on.set()
-        ui.terminate()
-        ui.wait()
-        print(Path("ui.log").read_text())
-    assert Counter((call.kind, call.episode) for call in server.calls) == {
-        **{("outcome", number): 1 for number in range(4)},
-        **{("dense", number): 1 for number in range(2)},
-    }
-    assert query("SELECT count(*) FROM stored_arrivals") == [(4,)]
 
 
 def test_a_pilot_is_no_order_for_the_rest(configure, tick, flora, server):

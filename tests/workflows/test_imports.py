@@ -128,3 +128,22 @@ def test_a_model_that_disagrees_with_the_sources_own_success_is_warned_about(lab
     assert query("SELECT source_success FROM scans ORDER BY episode_id") == [(True,), (False,)]
     result = "SELECT status, level, episode_ids FROM check_results WHERE check_name LIKE '%source'"
     assert query(result) == [("failed", "warn", ["data/1"])]
+
+
+def test_a_rubrics_imports_follow_its_name_and_leave_with_it(flora, label, query, rubric):
+    write_episode("data", 0, 1)
+    write_episode("more", 0, 2)
+    label("data", "more", "--only", "rubric", "--rubric", rubric)
+    ((name, scores),) = query("SELECT DISTINCT rubric, len(step_scores) FROM rubric_rewards")
+    Path("a.csv").write_text(f"episode_id,dataset,step_scores\nep0,more,{'0 ' * scores}")
+    flora("import", "labels", "a.csv")
+    imported = "SELECT episode_id, rubric, total FROM rubric_rewards WHERE origin = 'import'"
+    assert query(imported) == [("more/ep0", name, 0)]
+    Path("b.csv").write_text("episode_id,step_scores\nmore/ep0,0")
+    assert "has 1 step scores" in flora("import", "labels", "b.csv", status=2).err
+    Path("b.csv").write_text(f"episode_id,step_scores\nmore/ep0,{'0.1 ' * scores}")
+    flora("import", "labels", "b.csv", "--remove")
+    assert len(query(imported)) == 1
+    Path("new.toml").write_text(rubric.read_text().replace(name, "new", 1))
+    label("more", "--only", "rubric", "--rubric", "new.toml")
+    assert query(imported) == []
