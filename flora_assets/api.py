@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from flora_assets.evaluation.probe import ProbeReport
     from flora_assets.export.formats import ExportResult
     from flora_assets.lake.store import Lake
+    from flora_assets.pipeline.renaming import Renaming
+    from flora_assets.pipeline.tidying import TidyResult
     from flora_assets.training.folder import ModelCard
     from flora_assets.training.samples import DatasetCard
     from flora_assets.workflows.benchmark import BenchmarkResult
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from flora_assets.workflows.imports import ImportResult
     from flora_assets.workflows.label import Estimate, LabelResult
     from flora_assets.workflows.mix import ManifestSummary
+    from flora_assets.workflows.ownership import ForgetResult
     from flora_assets.workflows.scan import ScanResult
     from flora_assets.workflows.status import Status
     from flora_assets.workflows.versions import UseResult
@@ -375,6 +378,41 @@ class Flora:
             settings = load_settings(self.config)
             return use(self._open(to_write=True), as_list(*targets), settings, progress)
 
+    def lake_forget(self, target: str, *, yes: bool = False) -> ForgetResult:
+        """Remove a dataset or an episode for good, with all that was made from it.
+
+        Args:
+            target: A dataset's name, or an episode's id.
+            yes: Do it. Otherwise this only says what would go.
+        """
+        from flora_assets.workflows.ownership import forget
+
+        with self._working() as progress:
+            return forget(self._open(to_write=yes), target, progress, yes=yes)
+
+    def lake_rename(self, old: str, new: str) -> Renaming:
+        """Rename a dataset, in its labels, reviews and manifests too. No model is called."""
+        from flora_assets.workflows.ownership import rename
+
+        with self._working() as progress:
+            return rename(self._open(to_write=True), old, new, progress)
+
+    def lake_tidy(self, *, keep_hours: int = 1, drop_superseded: bool = False) -> TidyResult:
+        """Merge small files, and delete those that nothing needs.
+
+        Args:
+            keep_hours: How long a replaced file stays, for queries that are still reading it.
+            drop_superseded: Also delete labels that a later version has replaced.
+        """
+        from flora_assets.pipeline.tidying import tidy_lake
+        from flora_assets.workflows.arguments import require_range
+        from flora_assets.workflows.ownership import finish_edit
+
+        with self._working() as progress:
+            require_range("--keep-hours", keep_hours, 0, 100_000)
+            finish_edit(lake := self._open(to_write=True), progress)
+            return tidy_lake(lake, keep_hours, drop_superseded=drop_superseded)
+
     def check(self) -> CheckReport:
         """Run the quality checks that are due, and return all of their latest results."""
         from flora_assets.config.load import load_settings
@@ -588,8 +626,9 @@ class Flora:
         """Write labels or a manifest in a trainer's format.
 
         Args:
-            format: trainset, lerobot, groot, episodes, parquet, jsonl or webvtt.
-            out: A new folder; for parquet and jsonl, a new file.
+            format: trainset, lerobot, groot, episodes, parquet, jsonl, webvtt or delta.
+            out: A new folder; for parquet and jsonl, a new file. For delta, a folder or URL, whose
+                tables are brought up to date.
             manifest: `name` or `name@version`. By default, all clips that passed their checks.
             dataset: Export only this dataset.
             repo_id: What LeRobot's trainer will call the dataset. By default, `local/<out>`.
@@ -598,14 +637,18 @@ class Flora:
             trim_idle: For trainset: cut off the time before the robot first moves, and after.
             discount: For trainset: what a reward is worth one second earlier.
         """
-        from flora_assets.export.formats import WRITERS, export
+        from flora_assets.export.formats import WRITERS, export, export_current_rows
         from flora_assets.export.job import gather
         from flora_assets.export.trainset.layouts import LAYOUTS
         from flora_assets.workflows.arguments import one_of, require_range
 
         with self._working() as progress:
             require_range("--discount", discount, 0, 1)
-            format, out = one_of("FORMAT", format, WRITERS), Path(out)
+            if (format := one_of("FORMAT", format, [*WRITERS, "delta"])) == "delta":
+                if manifest or dataset or repo_id or link or trim_idle or layout != "v3":
+                    raise UsageError("The format delta has the whole lake, and takes only --out.")
+                return export_current_rows(self._open(), str(out))
+            out = Path(out)
             if format == "trainset" and (link or repo_id):
                 raise UsageError(
                     "A trainset has its own videos and names: drop --link and --repo-id."

@@ -24,7 +24,7 @@ from flora_assets.resources.options import (
     settings_resource,
 )
 from flora_assets.resources.progress import progress_resource
-from flora_assets.sensors import arrivals, backfill, failures, postprocess
+from flora_assets.sensors import arrivals, backfill, failures, postprocess, tidying
 from flora_assets.sensors.freshness import source_freshness
 
 
@@ -43,6 +43,7 @@ def definitions(
             postprocess.changed_clips,
             failures.failed_runs,
             source_freshness,
+            tidying.small_files,
         ],
         schedules=[backfill.backfill, maintenance.nightly_tidy],
         resources={
@@ -75,6 +76,7 @@ def _assets(
         curation.skills_and_clips_asset(),
         curation.skill_coverage,
         curation.manifests,
+        curation.delta_export,
         training.training_sets,
         training.trained_models,
     ]

@@ -154,3 +154,24 @@ def is_reachable(root: str) -> bool:
         return bool(fs.ls(root))
     except Exception:  # Each file system raises its own client's errors.
         return False
+
+
+def list_own_files(root: str) -> dict[str, File]:
+    """Return the files below a folder that Flora writes, by URI. They may come and go meanwhile."""
+    fs, found = filesystem(root), {}
+    fs.invalidate_cache()
+    for name, entry in fs.find(root, detail=True).items():
+        uri = fs.unstrip_protocol(name) if is_remote(root) else name
+        if entry["type"] == "file" and not uri.rpartition("/")[2].startswith("."):
+            found[uri] = _describe(uri, entry)
+    return found
+
+
+def write_file(uri: str, content: bytes) -> None:
+    """Write a file whole or not at all."""
+    if is_remote(uri):
+        filesystem(uri).pipe_file(uri, content)
+        return
+    (path := Path(uri)).parent.mkdir(exist_ok=True)
+    (draft := path.with_name(f".{path.name}")).write_bytes(content)
+    draft.replace(path)

@@ -19,6 +19,7 @@ from flora_assets.curation.coverage import chart, refresh_coverage, thinnest
 from flora_assets.curation.manifests import Manifest, find_manifest, publish
 from flora_assets.curation.mixture import describe_unseen
 from flora_assets.errors import FloraError, InfeasibleError, UsageError
+from flora_assets.export.delta import export_delta
 from flora_assets.lake.curation_tables import (
     FAILURE_MODES,
     MIXTURES,
@@ -133,6 +134,18 @@ def manifests(
     if errors:
         with explained():
             raise type(errors[0])("\n".join(map(str, errors)))
+
+
+@dg.asset(deps=list(_CHECKED_CLIPS), group_name="curation", kinds={"deltalake"})
+def delta_export(
+    lake: LakeResource, settings: dg.ResourceParam[Settings]
+) -> dg.MaterializeResult[None]:
+    """The current rows as plain Delta tables, where the setting `delta_export` says."""
+    with explained():
+        if not settings.delta_export:
+            return dg.MaterializeResult(metadata={"message": "flora.toml has no delta_export."})
+        tables = export_delta(Lake.open(lake.location), settings.delta_export)
+    return dg.MaterializeResult(metadata={"tables": text_table(tables)})
 
 
 def _report(published: list[Manifest]) -> Materializations:

@@ -15,6 +15,7 @@ from flora_assets.registry import LABELS
 
 LABEL_JOB, POSTPROCESS_JOB, CURATE_JOB = "label_batch", "finish_batch", "curate"
 INPUTS_TAG = "flora/inputs"
+_CURATING = ("skill_coverage", "mixtures", "training_manifests", "delta_export")
 _PREPARING, _POSTPROCESSING = (
     ("episodes", "windows"),
     ("near_duplicates", "failure_modes", *DERIVED_STEPS, "check_results"),
@@ -39,8 +40,8 @@ def asset_jobs() -> list[UnresolvedAssetJobDefinition]:
         ),
         dg.define_asset_job(
             CURATE_JOB,
-            selection=dg.AssetSelection.assets("skill_coverage", "mixtures", "training_manifests"),
-            description="Refresh the coverage, and the manifests of the recipes in flora.toml.",
+            selection=dg.AssetSelection.assets(*_CURATING),
+            description="Refresh the coverage, and flora.toml's manifests and Delta export.",
             executor_def=dg.in_process_executor,
         ),
     ]

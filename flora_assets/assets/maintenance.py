@@ -1,19 +1,19 @@
 """The job that compacts and vacuums the lake."""
 
+from dataclasses import asdict
+
 import dagster as dg
 
-from flora_assets.lake.catalog import all_tables
-from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
+from flora_assets.pipeline import tidying
 from flora_assets.resources.lake import LakeResource, explained
 
 
 @dg.op
 def tidy_tables(context: dg.OpExecutionContext, lake: LakeResource) -> None:
     """Compact and vacuum every table."""
-    tables = Lake(lake.location)
     with explained():
-        context.add_output_metadata({table.name: tidy(tables, table) for table in all_tables()})
+        context.add_output_metadata(asdict(tidying.tidy_lake(Lake(lake.location))))
 
 
 @dg.job(

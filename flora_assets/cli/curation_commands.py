@@ -1,7 +1,6 @@
 """The arguments of the commands that turn labels into training sets."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -28,6 +27,7 @@ class ExportFormat(StrEnum):
     PARQUET = "parquet"
     JSONL = "jsonl"
     WEBVTT = "webvtt"
+    DELTA = "delta"
 
 
 @app.command()
@@ -76,7 +76,13 @@ def export(
         ExportFormat,
         typer.Argument(metavar="FORMAT", case_sensitive=False, help=", ".join(ExportFormat)),
     ],
-    out: Annotated[Path, typer.Option(help="A new folder; for parquet and jsonl, a new file.")],
+    out: Annotated[
+        str,
+        typer.Option(
+            metavar="PATH",
+            help="A new folder; for parquet and jsonl, a new file; for delta, any folder or URL.",
+        ),
+    ],
     manifest: Annotated[
         str | None,
         typer.Option(metavar="NAME[@VERSION]", help="By default, all clips that passed checks."),

@@ -89,8 +89,8 @@ def _layer(settings: Settings, folder: Path) -> Layer:
         layer["rubrics"] = [to_uri(path, folder) for path in layer["rubrics"]]
     if "recipes" in layer:
         layer["recipes"] = [locate_recipe(path, folder) for path in layer["recipes"]]
-    if layer.get("taxonomy"):
-        layer["taxonomy"] = to_uri(layer["taxonomy"], folder)
+    for key in filter(layer.get, ("taxonomy", "delta_export")):
+        layer[key] = to_uri(layer[key], folder)
     for source in layer.get("sources", ()):
         source["path"] = to_uri(source["path"], folder)
     for label in LABELS:

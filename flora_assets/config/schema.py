@@ -321,6 +321,8 @@ class Settings(Section):
     """A file of skills, objects and failure modes, on top of the shipped ones."""
     recipes: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     """Recipe files, or shipped recipes' names, whose manifests are kept up to date."""
+    delta_export: str | None = None
+    """A folder or URL at which [plain Delta tables](lake.md#other-engines) are kept up to date."""
     sources: tuple[Source, ...] = ()
     models: Models = Models()
     batches: Batches = Batches()

@@ -12,7 +12,9 @@ from flora_assets.config.recipe import Recipe
 from flora_assets.curation.mixture import Mixture, mix
 from flora_assets.errors import UsageError
 from flora_assets.identity import digest
+from flora_assets.lake.catalog import NOT_READ_BY_MANIFESTS
 from flora_assets.lake.curation_tables import MIXTURES, TRAINING_MANIFESTS
+from flora_assets.lake.leases import lease
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import PINS
@@ -39,7 +41,7 @@ class Manifest:
     @property
     def versions(self) -> dict[str, int]:
         """The version of each table that it was built from."""
-        return dict(json.loads(self.summary["table_versions"]))
+        return _only_read(json.loads(self.summary["table_versions"]))
 
     @property
     def lake_as_read(self) -> Lake:
@@ -55,6 +57,16 @@ class Manifest:
         """Return its clips, sorted by episode and time."""
         rows = self.lake.scan(TRAINING_MANIFESTS).filter(manifest_id=self.summary["manifest_id"])
         return rows.sort("episode_id", "start_s", "end_s", "segment_id")
+
+
+def versions_to_read(lake: Lake) -> dict[str, int]:
+    """Return the current version of each table that a manifest and its exports read."""
+    return _only_read(lake.versions())
+
+
+def _only_read(versions: dict[str, int]) -> dict[str, int]:
+    unread = {table.name for table in NOT_READ_BY_MANIFESTS}
+    return {name: version for name, version in versions.items() if name not in unread}
 
 
 def find_manifest(lake: Lake, title: str) -> Manifest:
@@ -101,7 +113,11 @@ def publish(lake: Lake, recipe: Recipe, versions: dict[str, int] | None = None) 
 
     A new version is added unless the latest one has the same recipe and rows.
     """
-    versions = versions or lake.versions()
+    with lease(lake, f"manifest.{digest(recipe.name)}"):
+        return _publish(lake, recipe, versions or versions_to_read(lake))
+
+
+def _publish(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Manifest:
     with identified_mixture(lake, recipe, versions) as mixture:
         manifest_id = mixture.summary["manifest_id"]
         if lake.read(MIXTURES, manifest_id=manifest_id).is_empty() or _lacks_cells(

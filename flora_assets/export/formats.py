@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from flora_assets.errors import EpisodeError, FloraError, UsageError
+from flora_assets.errors import EpisodeError, FloraError, SourceError, UsageError
 from flora_assets.export import groot, lerobot, plain
+from flora_assets.export.delta import export_delta
 from flora_assets.export.job import ExportJob
 from flora_assets.export.trainset import writer as trainset
 from flora_assets.identity import digest
 from flora_assets.ingest.datasets import load_datasets
+from flora_assets.lake.store import Lake
+from flora_assets.storage import is_remote
+from flora_assets.text import count
 
 WRITERS: dict[str, Callable[[ExportJob, Path], list[str]]] = {
     "trainset": trainset.write,
@@ -28,13 +32,24 @@ WRITERS: dict[str, Callable[[ExportJob, Path], list[str]]] = {
 class ExportResult:
     """What an export wrote."""
 
-    path: Path
+    path: Path | str
     clips: int
     episodes: int
     notes: list[str]
     """How to use the files."""
     notices: list[str]
     """What was left out, and the notices for the models that were used."""
+
+
+def export_current_rows(lake: Lake, out: str) -> ExportResult:
+    """Write or update plain Delta tables."""
+    tables = {row["table"]: row for row in export_delta(lake, out)}
+    notes = [
+        f"{name}: {count(row['rows'], 'row')}; wrote {count(row['changed'], 'batch')}"
+        for name, row in tables.items()
+    ]
+    path = out if is_remote(out) else Path(out)
+    return ExportResult(path, tables["clips"]["rows"], tables["episodes"]["rows"], notes, [])
 
 
 def export(format_name: str, job: ExportJob, out: Path) -> ExportResult:
@@ -44,6 +59,11 @@ def export(format_name: str, job: ExportJob, out: Path) -> ExportResult:
         if target.is_relative_to(Path(dataset.source.path).resolve()):
             raise UsageError(
                 f"{out} is inside the source {dataset.source.path}: pass another --out."
+            )
+        if dataset.name in job.clips["dataset"] and _has_vanished(dataset.source.path):
+            raise SourceError(
+                f"{dataset.source.path} is gone, so the export would point at nothing. If it has "
+                "moved, run `flora scan` on its new place."
             )
     is_empty_folder = target.is_dir() and not any(target.iterdir())
     if target.exists() and not (is_empty_folder and format_name not in ("parquet", "jsonl")):
@@ -60,3 +80,8 @@ def export(format_name: str, job: ExportJob, out: Path) -> ExportResult:
         Path(scratch, "export").rename(target)
     episodes = job.clips["episode_id"].n_unique()
     return ExportResult(out, job.clips.height, episodes, notes, job.notices)
+
+
+def _has_vanished(source: str) -> bool:
+    """A lake is often read on a machine that has never had its sources' disk."""
+    return not is_remote(source) and Path(source).parent.is_dir() and not Path(source).exists()

@@ -101,6 +101,8 @@ def gather(location: str, title: str | None, dataset: str | None) -> ExportJob:
     names = [name for (name,) in views.sql("SELECT DISTINCT dataset FROM batches").fetchall()]
     if dataset and dataset not in names:
         raise UsageError(f"There is no dataset {dataset}, only {', '.join(sorted(names))}.")
+    if manifest and (lost := manifest.summary["forgotten_clips"]):
+        notices.append(f"{manifest.title} has lost {lost:,} of its clips, which were forgotten.")
     if manifest:
         clips = lake.collect(
             manifest.rows().filter(pl.col("dataset") == dataset if dataset else True)

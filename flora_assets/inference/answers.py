@@ -1,6 +1,7 @@
 """The answers already paid for, and the log that adds to them."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,13 +13,14 @@ from pydantic import TypeAdapter
 from flora_assets.config.schema import Model
 from flora_assets.inference.daily_cap import Lease
 from flora_assets.inference.request import Answer, Request, Sample
+from flora_assets.lake.spool import Spool
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import EPISODES, MODEL_CALLS
 
 SAMPLES = TypeAdapter(tuple[Sample, ...])
-# A killed run may lose up to 5 s of answers. Delta could not keep up with a commit per answer.
-_SAVE_EVERY_S = 3
+_SAVE_EVERY_S, _COMMIT_EVERY_S = 3, 120
+"""A killed run may lose up to 5 s of answers."""
 
 PREFLIGHT = "preflight"
 """The kind, and the batch, of the calls that are about a server and not about an episode."""
@@ -71,10 +73,12 @@ def stored_answers(
 
 
 class CallLog:
-    """Appends calls to the lake every few seconds, from a thread of its own."""
+    """Saves calls every few seconds, from a thread of its own. With a spool, it seldom commits."""
 
-    def __init__(self, lake: Lake, lease: Lease | None = None) -> None:
-        self._lake, self._lease = lake, lease
+    def __init__(self, lake: Lake, lease: Lease | None = None, spool: Spool | None = None) -> None:
+        self._lake, self._lease, self._spool = lake, lease, spool
+        self._uncommitted: list[Row] = []
+        self._commit_at = time.monotonic() + _COMMIT_EVERY_S
         self._unsaved: SimpleQueue[Row] = SimpleQueue()
         self._error: Exception | None = None
 
@@ -95,6 +99,7 @@ class CallLog:
         finally:
             closing.set()
             saver.join()
+            self._commit_at = 0
             self._save()
             if self._lease:
                 self._lease.close()
@@ -107,10 +112,11 @@ class CallLog:
             self._error = error
 
     def _save(self) -> None:
-        calls = [self._unsaved.get() for _ in range(self._unsaved.qsize())]
-        try:
-            self._lake.append(MODEL_CALLS, calls)
-        except Exception:
-            for call in calls:
-                self._unsaved.put(call)
-            raise
+        self._uncommitted += (new := [self._unsaved.get() for _ in range(self._unsaved.qsize())])
+        if self._spool and new:
+            self._spool.save(self._uncommitted)
+        if self._uncommitted and (not self._spool or time.monotonic() >= self._commit_at):
+            self._lake.append(MODEL_CALLS, self._uncommitted)
+            self._uncommitted, self._commit_at = [], time.monotonic() + _COMMIT_EVERY_S
+            if self._spool:
+                self._spool.clear()

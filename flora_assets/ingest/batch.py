@@ -12,6 +12,7 @@ import polars as pl
 from flora_assets.errors import FloraError, SourceError
 from flora_assets.ingest.datasets import Dataset, load_datasets
 from flora_assets.labels.spec import LabelSpec, label_of
+from flora_assets.lake.leases import lease
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row, Table
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES, NOT_FAILURES, SOURCE_FAILURES
@@ -43,6 +44,7 @@ class Batch:
     @classmethod
     def load(cls, lake: Lake, batch_id: str) -> Self:
         """Load a batch from the lake."""
+        lake.require_no_edit()
         sealed = lake.read(ARRIVALS, batch_id=batch_id)
         if sealed.is_empty():
             raise FloraError(f"The lake at {lake.uri} has no batch {batch_id}.")
@@ -91,6 +93,18 @@ class Batch:
 
         A step that changes nothing writes nothing, since a completion outdates the batch's clips.
         """
+        with lease(self.lake, f"{self.batch_id}.write"):
+            return self._write(table, step, version, rows, spec, imported_episodes)
+
+    def _write(
+        self,
+        table: Table,
+        step: str,
+        version: str,
+        rows: list[Row],
+        spec: LabelSpec | None,
+        imported_episodes: Collection[str],
+    ) -> StepOutput:
         of_version = {"label_version": version} if "label_version" in table.columns else {}
         frame = table.frame(row | of_version | {"batch_id": self.batch_id} for row in rows)
         is_member = pl.col("episode_id").is_in([member["episode_id"] for member in self.members])

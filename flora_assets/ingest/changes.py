@@ -14,6 +14,7 @@ from flora_assets.config.schema import Batches
 from flora_assets.errors import EpisodeError
 from flora_assets.identity import digest
 from flora_assets.ingest.batch import stored_recording, stored_tracks
+from flora_assets.ingest.forgotten import forgotten_keys, own_files_pattern
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, EPISODES, FILES, SOURCE_FAILURES
@@ -21,6 +22,7 @@ from flora_assets.sources.discovery import list_episodes
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.frames import read_recording
 from flora_assets.sources.listing import SourceListing
+from flora_assets.text import count
 from flora_assets.video.recording import Recording, Track
 
 Change = Literal["none", "new", "metadata_changed", "removed"]
@@ -53,6 +55,8 @@ class SourceChanges:
         self._inspected = {row[:3]: row[3:] for row in files.iter_rows()}
         self.listing.inspections = dict(self._inspected)
         self.episodes = {f"{self._name}/{e.key}": e for e in list_episodes(self.listing)}
+        if forgotten := self._leave_out_forgotten():
+            self.listing.note(f"left out {count(forgotten, 'episode')} that the lake has forgotten")
         self._episode_rows: dict[str, dict[str, Row]] = {}
         self._hashed: dict[str, Recording | None] = {}
         self._listed_at = datetime.now(UTC)
@@ -80,6 +84,8 @@ class SourceChanges:
 
     def ingest(self, limits: Batches, max_wait_s: float = 0) -> list[Row]:
         """Record the changes. Even with concurrent writers, an episode joins only one batch."""
+        self.lake.require_no_edit()
+        self._leave_out_forgotten()  # Again, since listing may have taken long.
         found = [
             (*key, *value)
             for key, value in self.listing.inspections.items()
@@ -94,9 +100,8 @@ class SourceChanges:
             nonlocal changes
             if self._catch_up(table):
                 changes = self.by_episode()
-            sealed = table.filter(dataset=self._name).select(pl.col("batch_id").n_unique())
             new = [id_ for id_, change in changes.items() if change == "new"]
-            batches = enumerate(self._pack(new, limits, max_wait_s), sealed.collect().item() + 1)
+            batches = enumerate(self._pack(new, limits, max_wait_s), self._last_number(table) + 1)
             batch_of = {
                 id_: self.lake.batch_prefix + batch_id(self._name, n)
                 for n, batch in batches
@@ -127,6 +132,23 @@ class SourceChanges:
         unchanged = known and self._change(episode_id, known) == "none"
         return (self._recorded(known) if known and unchanged else None) or self.hashed(episode_id)
 
+    def _leave_out_forgotten(self) -> int:
+        keys = forgotten_keys(self.lake, self._name, (e.key for e in self.episodes.values()))
+        if keys:
+            self.episodes = {id_: e for id_, e in self.episodes.items() if e.key not in keys}
+            own = re.compile(own_files_pattern(self.listing.source.path, keys))
+            inspections = self.listing.inspections.items()
+            self.listing.inspections = {k: v for k, v in inspections if not own.search(k[0])}
+        return len(keys)
+
+    def _last_number(self, arrivals: pl.LazyFrame) -> int:
+        """Batches may have been forgotten, and a renamed dataset's batches keep their ids."""
+        stem = self.lake.batch_prefix + batch_id(self._name, 0).removesuffix("00000")
+        ids = arrivals.select("dataset", "batch_id").unique()
+        is_alike = pl.col("batch_id").str.contains(rf"^{re.escape(stem)}\d+$")
+        taken = ids.filter((pl.col("dataset") == self._name) | is_alike).collect()["batch_id"]
+        return max(len(taken), *(int(id_.rpartition("-")[2]) for id_ in taken), 0)
+
     def _seconds_unchanged(self, episode_id: str) -> float:
         """Return the seconds since its files changed. The storage's clock may be ahead of ours."""
         episode = self.episodes.get(episode_id) or SourceEpisode(episode_id)
@@ -137,11 +159,11 @@ class SourceChanges:
     def _catch_up(self, arrivals: pl.LazyFrame) -> bool:
         """Read any new arrivals, and return whether there were some. The table is append-only."""
         in_dataset = arrivals.filter(dataset=self._name)
-        count = self.lake.collect(in_dataset.select(pl.len())).item()
-        if count == self._arrivals_read:
+        total = self.lake.collect(in_dataset.select(pl.len())).item()
+        if total == self._arrivals_read:
             return False
         rows = self.lake.collect(latest(in_dataset, "episode_id")).to_dicts()
-        self._known, self._arrivals_read = {row["episode_id"]: row for row in rows}, count
+        self._known, self._arrivals_read = {row["episode_id"]: row for row in rows}, total
         return True
 
     def _change(self, episode_id: str, known: Row | None) -> Change:

@@ -44,6 +44,8 @@ class Dataset(BaseModel):
     steps_from_file: tuple[str, ...] = ()
     """The questions and rubrics that the settings file listed."""
     label_imported: bool = False
+    is_renamed: bool = False
+    """Whether it has been renamed, so that its folder's name may not be its own."""
     robot: Robot | None = None
     """What its signals hold. None if it has none."""
     checks: CheckSettings = CheckSettings()

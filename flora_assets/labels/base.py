@@ -99,6 +99,8 @@ class Label(ABC, Generic[Options]):
     """For a label that runs once for each of its `variants`: the column that names the variant."""
     variants_hint: ClassVar[str] = "has no settings or variants to run"
     """What to tell the user when the settings name no variant."""
+    arguments_add: ClassVar[bool] = False
+    """If true, variants given as arguments join those of earlier calls, and replace none."""
     is_optional: ClassVar[bool] = False
     """If true, the user is not told that it was skipped for want of variants."""
     part_of: ClassVar[str | None] = None

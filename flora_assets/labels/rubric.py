@@ -96,6 +96,7 @@ class Rubrics(ModelLabel[RubricOptions, Medoid]):
     needs_task = True
     variant_column = "rubric"
     variants_hint = "needs a rubric: pass --rubric FILE"
+    arguments_add = True
     typical_answer_tokens = 30
     agreement_measure = "share of steps with the same points"
     shown_columns = ("rubric", "step_scores", "total")

@@ -16,6 +16,8 @@ _FIXED_TABLES = [
 SHARED_WITH_TRIALS = (
     tables.EPISODES,
     tables.FILES,
+    tables.FORGOTTEN,
+    tables.KEPT_VERSIONS,
     tables.MODEL_CALLS,
     tables.SERVERS,
     tables.SPENDING_LEASES,
@@ -26,6 +28,13 @@ SHARED_WITH_TRIALS = (
     import_tables.IMPORTED_METADATA,
 )
 """A trial has its own copy of every other table. So it can reuse answers, but change no label."""
+NOT_READ_BY_MANIFESTS = (
+    *(tables.FILES, tables.WINDOWS, tables.MODEL_CALLS, tables.SPENDING_LEASES, tables.SERVERS),
+    *(tables.TRIALS, tables.PINS, tables.KEPT_VERSIONS, tables.FORGOTTEN),
+    *(quality_tables.BASELINES, quality_tables.EVALUATIONS, quality_tables.EVALUATED_EPISODES),
+    *(curation_tables.SKILL_COVERAGE, curation_tables.MIXTURES, curation_tables.TRAINING_MANIFESTS),
+)
+"""No manifest pins these."""
 
 
 def all_tables() -> list[Table]:

@@ -79,7 +79,7 @@ SKILL_COVERAGE = Table(
 )
 MIXTURES = Table(
     "mixtures",
-    "A version of a manifest: how it was made. It is written after its rows, and never changes.",
+    "A version of a manifest: how it was made. It is written after its rows.",
     {
         "manifest": (TEXT, "The recipe's name."),
         "version": (INTEGER, "The version number, counted per manifest name."),
@@ -93,6 +93,7 @@ MIXTURES = Table(
         "created_at": (TIMESTAMP, "When it was published."),
         "rewards_checksum": (TEXT, "A hash of its clips' cells, outcomes and qualities."),
         "unseen_batches": (pl.List(TEXT), "Batches that were not finished, and so are not in it."),
+        "forgotten_clips": (INTEGER, "The clips that `flora lake forget` has taken out since."),
     },
     partition=None,
 )

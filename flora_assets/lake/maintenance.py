@@ -1,31 +1,71 @@
-"""Compaction and vacuum."""
+"""Compaction, vacuum, and thinning out a table's checkpoints."""
 
+import re
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 from deltalake.exceptions import CommitFailedError
 
+from flora_assets.lake.catalog import NOT_READ_BY_MANIFESTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Table
-from flora_assets.lake.tables import PINS
+from flora_assets.lake.tables import KEPT_VERSIONS, PINS
 
 RETENTION_HOURS = 7 * 24
 """How long replaced files stay, for queries that are still reading them."""
+_CHECKPOINT = re.compile(r"/(\d{20})\.checkpoint\.parquet$")
+_LOADING_TIME = timedelta(seconds=20)
 
 
-def tidy(lake: Lake, table: Table, retention_hours: int = RETENTION_HOURS) -> dict[str, int]:
-    """Merge a table's small files, and delete those that no reader or pinned version needs."""
+def tidy(
+    lake: Lake, table: Table, retention_hours: int = RETENTION_HOURS, file_bytes: int | None = None
+) -> dict[str, int]:
+    """Merge a table's small files, and delete those that no reader or pinned version needs.
+
+    `file_bytes` is the size to merge up to.
+    """
     delta = lake.delta(table)
     if delta is None:
         return {}
     merged = 0
     with lake.storage_errors():
         with suppress(CommitFailedError):  # A writer won the race; compact next time.
-            merged = delta.optimize.compact()["numFilesRemoved"]
+            merged = delta.optimize.compact(target_size=file_bytes)["numFilesRemoved"]
         deleted = delta.vacuum(
             retention_hours,
             dry_run=False,
             enforce_retention_duration=False,
-            full=True,  # Killed writers leave files that no commit names.
-            keep_versions=sorted(set(lake.read(PINS, table_name=table.name)["version"])),
+            # Killed writers leave files that no commit names, and so do live ones for a moment.
+            full=retention_hours > 0,
+            keep_versions=pinned_versions(lake, table),
         )
-    return {"files merged": merged, "files deleted": len(deleted)}
+    return {"files merged": merged, "files deleted": len(deleted) + _thin_checkpoints(lake, table)}
+
+
+def pinned_versions(lake: Lake, table: Table) -> list[int]:
+    """Return the versions that manifests read from a table's own history."""
+    if table in NOT_READ_BY_MANIFESTS:
+        return []
+    pinned, moved = (lake.read(t, table_name=table.name)["version"] for t in (PINS, KEPT_VERSIONS))
+    return sorted(set(pinned) - set(moved))
+
+
+def _thin_checkpoints(lake: Lake, table: Table) -> int:
+    """Keep the oldest, the newest, and one for each doubling of the version.
+
+    Each checkpoint lists the whole table, so all of them together would grow with its square. Every
+    commit stays, so any version can still be rebuilt from the checkpoint before it.
+    """
+    files = lake.files(f"{lake.folder(table)}/_delta_log")
+    found = sorted((int(m[1]), uri) for uri in files if (m := _CHECKPOINT.search(uri)))
+    old_before = datetime.now(UTC) - _LOADING_TIME
+    spare = [
+        uri
+        for (before, _), (version, uri), (_, after) in zip(
+            found, found[1:], found[2:], strict=False
+        )
+        if version.bit_length() == before.bit_length()
+        if (files[after].modified or old_before) < old_before
+    ]
+    lake.delete_files(spare)
+    return len(spare)

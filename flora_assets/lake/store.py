@@ -1,9 +1,7 @@
 """Reading and writing a lake's Delta tables."""
 
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from copy import copy
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
@@ -22,9 +20,10 @@ from tenacity import (
 
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.lake.catalog import SHARED_WITH_TRIALS, all_tables
+from flora_assets.lake.location import LakeFolder
 from flora_assets.lake.table import Row, Table
-from flora_assets.lake.tables import DATASETS, TRIALS
-from flora_assets.storage import is_remote, to_uri
+from flora_assets.lake.tables import DATASETS, KEPT_VERSIONS, TRIALS
+from flora_assets.storage import is_remote
 
 Rows: TypeAlias = pl.DataFrame | Callable[[], pa.RecordBatchReader]
 """A data frame, or a function that opens a stream of rows too large for memory."""
@@ -39,8 +38,8 @@ _PROPERTIES = {
     "delta.enableExpiredLogCleanup": "false",
 }
 _MAX_SNAPSHOTS = 100
-_SNAPSHOTS: dict[Path, tuple[tuple[str, int], DeltaTable | None]] = {}
-"""By the folder of its log: each table as it was last read, and its last commit then."""
+_SNAPSHOTS: dict[Path, tuple[tuple[int | None, bool], DeltaTable]] = {}
+"""By the folder of its log: each table as it was last read, after the state of its log then."""
 # Writers of different batches lose commits at the default of 15.
 _COMMIT_RETRIES = 200
 _retry_conflicts = retry(
@@ -51,19 +50,15 @@ _retry_conflicts = retry(
 )
 
 
-class Lake:
+class Lake(LakeFolder):
     """A folder or bucket prefix that holds Flora's Delta tables."""
 
     def __init__(self, location: str | Path) -> None:
-        self.uri = to_uri(str(location))
-        if not is_remote(self.uri) and re.search(r"[\[\]|^]|%[0-9A-Fa-f]{2}", self.uri):
-            raise UsageError(f"Delta Lake cannot use {self.uri}: avoid [ ] | ^ and % in its path.")
-        if is_remote(self.uri) and not re.fullmatch(r"[\w./:@=-]+", self.uri, re.ASCII):
-            raise UsageError(f"Delta Lake cannot use {self.uri}: keep to A-Z, 0-9 and . / _ = -")
+        super().__init__(location)
         self.trial_name: str | None = None
         self._versions: Mapping[str, int] | None = None
-        plain_http = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
-        self._options = {"allow_http": "true"} if plain_http and is_remote(self.uri) else {}
+        self._kept: set[str] = set()
+        """The tables whose version in `_versions` has moved out of their own history."""
 
     @classmethod
     def open(cls, location: str | Path, *, to_write: bool = False) -> Self:
@@ -78,7 +73,7 @@ class Lake:
     @classmethod
     def create(cls, location: str | Path) -> Self:
         """Open the lake, creating it and any missing tables."""
-        lake = cls(location)
+        (lake := cls(location)).require_writable()
         with lake.storage_errors():
             for table in [table for table in all_tables() if lake._snapshot(table) is None]:
                 lake._create_table(table)
@@ -90,6 +85,8 @@ class Lake:
 
     def versions(self) -> dict[str, int]:
         """Return each existing table's Delta version, by name."""
+        if self._versions is not None:
+            return dict(self._versions)
         return {
             table.name: delta.version()
             for table in all_tables()
@@ -99,7 +96,9 @@ class Lake:
     def at(self, versions: Mapping[str, int]) -> Self:
         """Return the lake as of these table versions. A table that is not named is empty."""
         past = copy(self)
-        past._versions = versions
+        past._versions = None
+        kept = past.read(KEPT_VERSIONS).rows()
+        past._versions, past._kept = versions, {n for n, v in kept if versions.get(n) == v}
         return past
 
     def trial(self, name: str | None) -> Self:
@@ -131,13 +130,15 @@ class Lake:
     def delta(self, table: Table) -> DeltaTable | None:
         """Return the Delta table, or None if it has not been created yet."""
         at = None if self._versions is None else self._versions.get(table.name)
-        if at is None and self._versions is not None:
+        if (at is None and self._versions is not None) or table.name in self._kept:
             return None
-        if not is_remote(self.uri) and not Path(self.uri, self._folder(table)).is_dir():
+        if not is_remote(self.uri) and not Path(self.uri, self.folder(table)).is_dir():
             return None
         with self.storage_errors():
             try:
-                delta = DeltaTable(self._location(table), at, storage_options=self._options)
+                delta = DeltaTable(
+                    self.location(self.folder(table)), at, storage_options=self.storage_options
+                )
             except TableNotFoundError:
                 return None
         version = delta.metadata().configuration.get(_FORMAT_PROPERTY)
@@ -152,6 +153,10 @@ class Lake:
 
     def scan(self, table: Table) -> pl.LazyFrame:
         """Return a lazy scan of a table. A missing table is empty, and a missing column is null."""
+        if self._versions and table.name in self._kept:
+            kept = Lake(self.uri).scan(table.kept_versions())
+            is_wanted = pl.col("versions").list.contains(self._versions[table.name])
+            return kept.filter(is_wanted).drop("versions")
         return self._scan(table, self._snapshot(table))
 
     def read(self, table: Table, *predicates: pl.Expr, **equal_to: str) -> pl.DataFrame:
@@ -168,6 +173,16 @@ class Lake:
         if rows:
             with self.storage_errors():
                 self._write(table, table.frame(rows), mode="append")
+
+    def append_stream(self, table: Table, rows: Rows) -> None:
+        """Append any number of rows, in one commit."""
+        with self.storage_errors():
+            self._write(table, rows, mode="append")
+
+    def delete(self, table: Table, predicate: str) -> None:
+        """Delete the rows that meet a SQL condition."""
+        with self.storage_errors():
+            _retry_conflicts(lambda: self._upgraded(table).delete(predicate))()
 
     def replace(self, table: Table, frame: Rows, part: str, **equal_to: str) -> None:
         """Overwrite the rows of one partition that have these values, and no others."""
@@ -196,6 +211,7 @@ class Lake:
             snapshot = self.delta(table)
             rows = make_rows(self._scan(table, snapshot))
             if rows:
+                self.require_writable()
                 if snapshot is None or _is_older(snapshot):
                     self._upgraded(table)
                     raise CommitFailedError("the table was upgraded after it was read")
@@ -216,17 +232,14 @@ class Lake:
         """Like `delta`, for reading only. A local table is loaded again only after a commit."""
         if is_remote(self.uri) or self._versions is not None:
             return self.delta(table)
-        log = Path(self.uri, self._folder(table), "_delta_log")
-        try:
-            last = max(name for name in os.listdir(log) if name.endswith(".json"))  # noqa: PTH208
-            commit = last, (log / last).stat().st_mtime_ns
-        except (OSError, ValueError):
-            return self.delta(table)
-        if (known := _SNAPSHOTS.get(log)) is None or known[0] != commit:
+        log = Path(self.uri, self.folder(table), "_delta_log")
+        state, delta = _SNAPSHOTS.get(log, (None, None))
+        if delta is None or state != _log_state(log, delta.version()):
             if len(_SNAPSHOTS) >= _MAX_SNAPSHOTS:
                 _SNAPSHOTS.clear()
-            known = _SNAPSHOTS[log] = commit, self.delta(table)
-        return known[1]
+            if delta := self.delta(table):
+                _SNAPSHOTS[log] = (_log_state(log, delta.version())[0], False), delta
+        return delta
 
     def _scan(self, table: Table, delta: DeltaTable | None) -> pl.LazyFrame:
         if delta is None:
@@ -239,9 +252,12 @@ class Lake:
 
     def _upgraded(self, table: Table) -> DeltaTable:
         """Return the table ready to write: created if need be, and in the current format."""
+        self.require_writable()
         if (delta := self.delta(table)) is None:
             self._create_table(table)
-            delta = DeltaTable(self._location(table), storage_options=self._options)
+            delta = DeltaTable(
+                self.location(self.folder(table)), storage_options=self.storage_options
+            )
         if _is_older(delta):
             delta.alter.set_table_properties({_FORMAT_PROPERTY: str(FORMAT_VERSION)}, False)
         return delta
@@ -267,35 +283,29 @@ class Lake:
     )
     def _create_table(self, table: Table) -> None:
         DeltaTable.create(
-            self._location(table),
+            self.location(self.folder(table)),
             table.frame([]).to_arrow().schema,
             mode="ignore",
             partition_by=table.partition,
             description=table.description,
             configuration=_PROPERTIES,
-            storage_options=self._options,
+            storage_options=self.storage_options,
             raise_if_key_not_exists=False,
         )
 
-    def _folder(self, table: Table) -> str:
+    def folder(self, table: Table) -> str:
+        """Return where in the lake a table is."""
         is_trials_own = self.trial_name and table not in SHARED_WITH_TRIALS
         return f"trial_tables/{self.trial_name}/{table.name}" if is_trials_own else table.name
 
-    def _location(self, table: Table) -> str:
-        folder = self._folder(table)
-        return f"{self.uri}/{folder}" if is_remote(self.uri) else Path(self.uri, folder).as_uri()
 
-    @contextmanager
-    def storage_errors(self) -> Iterator[None]:
-        """Turn Delta and OS errors raised in the block into a `FloraError`."""
-        try:
-            yield
-        except (DeltaError, OSError) as error:
-            reason = " ".join(re.sub(r"\x1b\[[\d;]*m|↳", "", str(error)).split())
-            raise FloraError(
-                f"Cannot use the lake at {self.uri}: {reason}. What it holds is safe; "
-                "fix the cause and run again."
-            ) from error
+def _log_state(log: Path, version: int) -> tuple[int | None, bool]:
+    """Return when a commit was written, and whether another has followed it."""
+    try:
+        written_at = (log / f"{version:020d}.json").stat().st_mtime_ns
+    except OSError:
+        return None, True
+    return written_at, (log / f"{version + 1:020d}.json").exists()
 
 
 def _is_older(delta: DeltaTable) -> bool:

@@ -31,6 +31,12 @@ class Table:
         """The columns' Polars schema."""
         return pl.Schema({name: dtype for name, (dtype, _) in self.columns.items()})
 
+    def kept_versions(self) -> "Table":
+        """Return the table that holds this one's pinned versions once its history is deleted."""
+        versions = {"versions": (pl.List(INTEGER), "The versions that had this row.")}
+        columns = {**self.columns, **versions}
+        return Table(f"kept_rows/{self.name}", self.description, columns, self.partition)
+
     def frame(self, rows: Iterable[Row]) -> pl.DataFrame:
         """Return rows as a data frame with this schema. An undeclared column raises `KeyError`."""
         rows = list(rows)

@@ -220,6 +220,21 @@ PINS = Table(
     },
     partition=None,
 )
+KEPT_VERSIONS = Table(
+    "kept_versions",
+    "A pinned version that forgetting or renaming has moved to `kept_rows/<table>`.",
+    {name: PINS.columns[name] for name in ("table_name", "version")},
+    partition=None,
+)
+FORGOTTEN = Table(
+    "forgotten",
+    "A dataset or an episode that was forgotten, and is not taken in again.",
+    {
+        "dataset_hash": (TEXT, "A hash of the dataset's name."),
+        "key_hash": (TEXT, "A hash of the episode's key. Null for a whole dataset."),
+    },
+    partition=None,
+)
 
 
 def label_table(

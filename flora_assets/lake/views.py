@@ -13,8 +13,9 @@ from flora_assets.lake.label_views import (
     outdated_labels_sql,
     with_variant_columns,
 )
+from flora_assets.lake.spool import all_calls
 from flora_assets.lake.store import Lake, latest
-from flora_assets.lake.tables import DATASETS
+from flora_assets.lake.tables import DATASETS, MODEL_CALLS
 from flora_assets.registry import LABELS
 
 _SQL = Path(__file__).parent.parent / "sql"
@@ -26,13 +27,15 @@ def connect(lake: Lake | str | Path, *, with_imports: bool = True) -> duckdb.Duc
     Without imports, the labels' views show what the models said, even where an import comes first.
     """
     lake = lake if isinstance(lake, Lake) else Lake.open(lake)
+    lake.require_no_edit()
     # No extension is fetched, so that SQL works offline.
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "python_enable_replacements": False}
     )
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     for table in all_tables():
-        connection.register(f"stored_{table.name}", lake.scan(table))
+        rows = all_calls(lake) if table is MODEL_CALLS else lake.scan(table)
+        connection.register(f"stored_{table.name}", rows)
     episodes, *later = _view_files()
     has_imports = not lake.collect(lake.scan(IMPORTED_LABELS).select("label").head(1)).is_empty()
     labels = label_views_sql(with_imports=with_imports, has_imports=has_imports)

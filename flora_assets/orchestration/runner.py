@@ -36,7 +36,6 @@ from flora_assets.pipeline.backlog import Backlog
 from flora_assets.pipeline.plan import LabelPlan
 from flora_assets.pipeline.postprocess import PostprocessJob
 from flora_assets.resources.instance import open_instance, open_without_log_capture
-from flora_assets.resources.lake import batch_lock
 from flora_assets.resources.liveness import alive, live_runs
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -72,13 +71,6 @@ def record_asset(lake: Lake, name: str, metadata: dict[str, Any]) -> None:
     """Record a materialization without a run. Training needs it: it may span many processes."""
     with _instance(lake) as instance:
         instance.report_runless_asset_event(dg.AssetMaterialization(name, metadata=metadata))
-
-
-@contextmanager
-def clips_lock(lake: Lake, batch_id: str) -> Iterator[None]:
-    """Take the per-batch lock that the clips asset uses."""
-    with open_instance(lake) as instance, batch_lock(instance, batch_id, "skills_and_clips"):
-        yield
 
 
 def restore_instance(lake: Lake) -> None:
@@ -155,6 +147,7 @@ def _selected(job: dg.JobDefinition, request: dg.RunRequest) -> dg.JobDefinition
 
 @contextmanager
 def _instance(lake: Lake, *, capture_logs: bool = True) -> Iterator[dg.DagsterInstance]:
+    lake.require_writable()
     try:
         with open_instance(lake) if capture_logs else open_without_log_capture(lake) as instance:
             live_runs(instance)
@@ -162,7 +155,9 @@ def _instance(lake: Lake, *, capture_logs: bool = True) -> Iterator[dg.DagsterIn
     except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None
     except (DBAPIError, sqlite3.Error) as error:
+        cause = str(getattr(error, "orig", error))
+        remedy = "make it writable" if "readonly" in cause else "check the disk's free space"
         raise FloraError(
-            f"Cannot use Dagster's database: {getattr(error, 'orig', error)}. The lake's labels "
-            "are safe; check the disk's free space and run again."
+            f"Cannot use Dagster's database: {cause}. The lake's labels are safe; {remedy} and "
+            "run again."
         ) from error

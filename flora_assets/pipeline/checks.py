@@ -20,6 +20,7 @@ from flora_assets.pipeline.current_labels import current_labels, label_sequences
 from flora_assets.quality.baseline import drift, pinned
 from flora_assets.quality.catalog import CheckResult, all_checks
 from flora_assets.quality.drift import Profile, profile
+from flora_assets.quality.passing import passing_result
 from flora_assets.registry import LABELS
 
 
@@ -109,11 +110,15 @@ def _run(
 
 def run_suite(check: Check, labels: BatchLabels, limits: CheckSettings) -> CheckResult:
     """Build a check's suite for a batch, and run it."""
-    from flora_assets.quality.validation import validate  # Great Expectations imports slowly.
-
     assert check.suite is not None
     suite = check.suite(labels, limits)
-    return CheckResult("not_applicable", suite) if isinstance(suite, str) else validate(suite)
+    if isinstance(suite, str):
+        return CheckResult("not_applicable", suite)
+    if result := passing_result(suite):
+        return result
+    from flora_assets.quality.validation import validate  # Great Expectations imports slowly.
+
+    return validate(suite)
 
 
 def nothing_to_check(check: Check, labels: BatchLabels) -> str | None:

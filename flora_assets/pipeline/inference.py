@@ -19,6 +19,8 @@ from flora_assets.inference.request import Answer, Request
 from flora_assets.inference.server import Caller
 from flora_assets.ingest.datasets import earlier_models
 from flora_assets.interrupts import deferred_signals
+from flora_assets.lake.leases import lease
+from flora_assets.lake.spool import Spool
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.video.recording import Recording
@@ -84,12 +86,19 @@ def run_inference(
         return [task.result() for task in tasks]
 
     # If two batches hold the same recording, the second waits and reuses the first one's answers.
-    with coordinator.lock({(job.role, revision) for revision in revisions}):
+    # So does a second machine that takes the same batch.
+    name = f"{min(batch_of.values(), default='')}.{job.role}"
+    with (
+        coordinator.lock({(job.role, revision) for revision in revisions}),
+        lease(lake, name, coordinator.raise_if_cancelled),
+    ):
+        lake.require_no_edit()
+        (spool := Spool(lake, name)).recover()
         stored = stored_answers(lake, revisions, model, earlier_models(lake))
         progress.begin(job.title, len(episodes))
         before = profile.model_copy(deep=True)
         try:
-            with calling(lake, model, profile, run) as (caller, calls, costs):
+            with calling(lake, model, profile, run, spool) as (caller, calls, costs):
                 return coordinator.run(process_all())
         except BaseExceptionGroup as errors:
             raise _first(errors) from None
@@ -100,7 +109,7 @@ def run_inference(
 
 @contextmanager
 def calling(
-    lake: Lake, model: Model, profile: ServerProfile, run: RunContext
+    lake: Lake, model: Model, profile: ServerProfile, run: RunContext, spool: Spool | None = None
 ) -> Iterator[tuple[Caller, CallLog, CostTracker]]:
     """Yield what calls to a model need. Calls are saved even if a signal ends the block."""
     costs = run.budget.tracker(lake, model, profile)
@@ -116,7 +125,10 @@ def calling(
         costs.require_room(request)
         yield partial(record, request)
 
-    with deferred_signals(run.coordinator.cancel), CallLog(lake, costs.lease).saving() as calls:
+    with (
+        deferred_signals(run.coordinator.cancel),
+        CallLog(lake, costs.lease, spool).saving() as calls,
+    ):
         yield Caller(profile, meter, warn=run.progress.warn), calls, costs
 
 

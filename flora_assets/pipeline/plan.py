@@ -1,6 +1,6 @@
 """Turning sources and settings into a plan for each dataset, given what the lake already has."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from flora_assets.config.schema import Model, Settings, Source
@@ -8,6 +8,7 @@ from flora_assets.errors import SourceError, UsageError
 from flora_assets.ingest.batch import Batch
 from flora_assets.ingest.changes import SourceChanges
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
+from flora_assets.ingest.forgotten import is_forgotten
 from flora_assets.ingest.imports import apply_imports
 from flora_assets.ingest.robot import current_robot
 from flora_assets.ingest.sample import choose_episodes
@@ -114,10 +115,11 @@ def plan_labeling(
     lake: Lake, sources: Sequence[Source], settings: Settings, options: LabelOptions
 ) -> tuple[list[LabelPlan], list[SourceError]]:
     """Return a plan for each readable dataset, and the other sources' errors. Writes nothing."""
+    lake.require_no_edit()
     for spec in label_specs(settings).values():
         example_requests(spec)  # Report a mistake in a template before anything runs.
     listings: dict[str | None, SourceListing] = {}
-    errors = []
+    errors, known = [], load_datasets(lake)
     for source in sources:
         try:
             found = list_datasets(source)
@@ -125,10 +127,12 @@ def plan_labeling(
             errors.append(error)
             continue
         for listing in found:
+            if not source.name and listing.source.name not in known:
+                listing.source = _under_given_name(listing.source, known)
             name, path = listing.source.name, listing.source.path
             if (other := listings.setdefault(name, listing).source.path) != path:
                 raise UsageError(f"{other} and {path} are both named {name}. {_NAME_REMEDY}")
-    known, plans = load_datasets(lake), []
+    plans = []
     for name, listing in listings.items():
         try:
             plans.append(_plan(lake, listing, known.get(str(name)), settings, options))
@@ -153,7 +157,11 @@ def _plan(
     settings: Settings,
     options: LabelOptions,
 ) -> LabelPlan:
-    if earlier := _earlier_settings(lake, str(listing.source.name), previous):
+    if is_forgotten(lake, name := str(listing.source.name)):
+        raise SourceError(
+            f"The lake has forgotten {name}. To label it again, give it another name."
+        )
+    if earlier := _earlier_settings(lake, name, previous):
         # A rerun without --task keeps the task that was given before.
         given = {key: getattr(listing.source, key) for key in listing.source.model_fields_set}
         if any(source.path == listing.source.path for source in settings.sources):
@@ -204,9 +212,17 @@ def _plan_steps(
         pilots=kept.pilots_without(steps if options.relabel else ()) if kept else (),
         steps_from_file=from_file,
         label_imported=settings.label_imported,
+        is_renamed=bool(previous and previous.is_renamed),
         **curation_settings(earlier, settings),
     )
     return LabelPlan(dataset, previous, tuple(steps), changes, tuple(leaving))
+
+
+def _under_given_name(source: Source, known: Mapping[str, Dataset]) -> Source:
+    """A dataset that was renamed is still read from the same place."""
+    names = [name for name, each in known.items() if each.source.path == source.path]
+    was_renamed = len(names) == 1 and known[names[0]].is_renamed
+    return source.model_copy(update={"name": names[0]}) if was_renamed else source
 
 
 def _earlier_settings(lake: Lake, name: str, previous: Dataset | None) -> Dataset | None:

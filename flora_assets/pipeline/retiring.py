@@ -27,8 +27,9 @@ def leaving_steps(dataset: Dataset, settings: Settings) -> list[str]:
 
     One that an argument named stays for as long as the settings name no other of its kind.
     """
-    wanted = {*variant_steps(settings), *variant_steps(settings.as_in_file)}
-    kinds = {_kind(step) for step in wanted}
+    in_file = variant_steps(settings.as_in_file)
+    wanted = {*variant_steps(settings), *in_file}
+    kinds = {_kind(s) for s in wanted if s in in_file or not LABELS[label_of(s)].arguments_add}
     specs = dataset.with_pilot_steps().specs
     return [
         step

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 
 import dagster as dg
-from filelock import FileLock, Timeout
 
+from flora_assets.context import Coordinator
 from flora_assets.errors import FloraError
 from flora_assets.ingest.batch import Batch
+from flora_assets.lake.leases import lease
 from flora_assets.lake.store import Lake
-from flora_assets.resources.liveness import alive, lock
+from flora_assets.resources.liveness import alive
 
 
 class LakeResource(dg.ConfigurableResource["LakeResource"]):
@@ -35,16 +36,14 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
     def open_batch(
         self, context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext
     ) -> Iterator[Batch]:
-        """Load the run's batch, and lock it for this op so that two runs do not both pay for it."""
-        op_lock = batch_lock(context.instance, context.partition_key, context.op_def.name)
-        coordinator = getattr(context.resources, "coordinator", None)
-        with explained(), ExitStack() as held:
-            while not op_lock.is_locked:
-                if coordinator:
-                    coordinator.raise_if_cancelled()
-                with suppress(Timeout):
-                    held.enter_context(op_lock.acquire(timeout=1))
-            yield Batch.load(Lake.open(self.location), context.partition_key)
+        """Load the run's batch, once no other run on any machine has this op on it."""
+        coordinator = getattr(context.resources, "coordinator", Coordinator())
+        name = f"{context.partition_key}.{context.op_def.name}"
+        with (
+            explained(),
+            lease(lake := Lake.open(self.location), name, coordinator.raise_if_cancelled),
+        ):
+            yield Batch.load(lake, context.partition_key)
 
 
 @contextmanager
@@ -54,8 +53,3 @@ def explained() -> Iterator[None]:
         yield
     except FloraError as error:
         raise dg.Failure(str(error)) from error
-
-
-def batch_lock(instance: dg.DagsterInstance, batch_id: str, op_name: str) -> FileLock:
-    """Return the lock for one op on one batch. It covers this machine only."""
-    return lock(instance, f"{batch_id}.{op_name}")

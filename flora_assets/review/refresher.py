@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager
 
 from flora_assets.ingest.batch import Batch
+from flora_assets.lake.leases import lease
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.postprocess import batches_holding, write_skills_and_clips
 from flora_assets.video.recording import Recording
@@ -13,14 +13,8 @@ from flora_assets.video.recording import Recording
 class Refresher:
     """Rebuilds the clips of edited episodes. `flora mix` and the daemon rebuild any it misses."""
 
-    def __init__(
-        self,
-        lake: Lake,
-        lock_batch: Callable[[str], AbstractContextManager[object]],
-        warn: Callable[[str], None],
-    ) -> None:
-        """`lock_batch` returns the lock that keeps other writers away from a batch's clips."""
-        self._lake, self._lock_batch, self._warn = lake, lock_batch, warn
+    def __init__(self, lake: Lake, warn: Callable[[str], None]) -> None:
+        self._lake, self._warn = lake, warn
         self._thread = ThreadPoolExecutor(1)
         self._latest: dict[str, Future[None]] = {}
 
@@ -38,7 +32,7 @@ class Refresher:
     def _refresh(self, revision: str) -> None:
         try:
             for batch_id in batches_holding(self._lake, revision):
-                with self._lock_batch(batch_id):
+                with lease(self._lake, f"{batch_id}.skills_and_clips"):  # As the asset does.
                     write_skills_and_clips(Batch.load(self._lake, batch_id))
         except Exception as error:  # Nothing else would report it.
             self._warn(f"A correction is saved, but not yet in `clips`: {error}")

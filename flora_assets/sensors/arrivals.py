@@ -13,6 +13,7 @@ from flora_assets.ingest.datasets import Dataset
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
 from flora_assets.pipeline.preflight import ready_plans
+from flora_assets.pipeline.renaming import find_renaming
 from flora_assets.progress import Progress
 from flora_assets.resources.lake import LakeResource
 from flora_assets.sensors.launching import (
@@ -71,6 +72,11 @@ def _ingest(lake: Lake, settings: Settings) -> tuple[list[Dataset], list[str]]:
     for plan in plans:
         if plan.previous and plan.previous.paused:
             problems.append(f"A spending cap paused {plan.dataset.name}.")
+        elif not plan.previous and (moved := find_renaming(plan.changes)):
+            problems.append(
+                f"{moved.new_path} has the episodes of {moved.old}, whose source is gone: run "
+                "`flora scan` on it, which renames the dataset."
+            )
         elif plan.previous and plan.previous.has_only_pilots:
             problems.append(
                 f"{plan.dataset.name} has only had a pilot: `flora label` does the rest."

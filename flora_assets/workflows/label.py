@@ -13,6 +13,7 @@ from flora_assets.inference.discovery import describe_profile
 from flora_assets.inference.profile import load_profile
 from flora_assets.ingest.batch import Batch
 from flora_assets.ingest.datasets import save_dataset
+from flora_assets.lake.spool import recover_calls
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import TRIALS
@@ -24,11 +25,13 @@ from flora_assets.pipeline.plan import LabelOptions, LabelPlan, plan_labeling, r
 from flora_assets.pipeline.preflight import ready_plans
 from flora_assets.pipeline.servers import given_models, prepare_servers
 from flora_assets.pipeline.staleness import stale_steps
+from flora_assets.pipeline.tidying import tidy_if_due
 from flora_assets.progress import Progress
 from flora_assets.registry import LABELS
 from flora_assets.text import count
 from flora_assets.workflows.arguments import labels_without_variants
 from flora_assets.workflows.notes import plan_notes, unmeasured_notes
+from flora_assets.workflows.ownership import finish_edit, follow_renamed_folders
 from flora_assets.workflows.postprocess import postprocess_and_curate
 from flora_assets.workflows.status import LakeSummary, preview_single_episode, summarize
 
@@ -89,11 +92,15 @@ def label(
     started = time.monotonic()
     read_recipes(settings.recipes)  # Report a mistake in a recipe now, not after labeling.
     lake, cap = Lake(location).trial(options.trial), None
+    lake.require_writable()
+    finish_edit(lake.trial(None), progress)
     plans, source_errors = _plan(lake, sources, settings, options, progress)
+    if follow_renamed_folders(lake, plans, progress):
+        plans, source_errors = _plan(lake, sources, settings, options, progress)
     run = RunContext.of(settings, progress, retry_failed=options.retry_failed)
     for model in _models(plans):
         run.budget.require_prices(model, load_profile(lake, model))
-    Lake.create(location)
+    recover_calls(Lake.create(location))
     try:
         plans = _run_suited_plans(lake, plans, settings, options, run)
     except SpendingCapError as error:
@@ -104,6 +111,7 @@ def label(
         raise
     if postprocess and not options.trial:
         postprocess_and_curate(lake, [plan.dataset for plan in plans], settings, progress)
+    tidy_if_due(lake.trial(None))
     steps = {plan.dataset.name: plan.steps for plan in plans}
     summary = summarize(views := connect(lake), steps)
     skipped = labels_without_variants(settings)

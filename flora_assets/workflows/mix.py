@@ -8,7 +8,7 @@ from typing import Any
 from flora_assets.config.recipe import Recipe, read_recipes
 from flora_assets.config.schema import Settings
 from flora_assets.curation.explanation import explain
-from flora_assets.curation.manifests import find_manifest, identified_mixture
+from flora_assets.curation.manifests import find_manifest, identified_mixture, versions_to_read
 from flora_assets.curation.mixture import describe_unseen
 from flora_assets.errors import UsageError
 from flora_assets.lake.curation_tables import MIXTURES
@@ -44,6 +44,7 @@ class ManifestSummary:
     rewards_checksum: str | None = None
     unseen_batches: list[str] | None = None
     """Batches that were not finished, and so are not in it."""
+    forgotten_clips: int | None = None
 
 
 def mix(
@@ -57,7 +58,7 @@ def mix(
     rows = []
     if dry_run:
         for recipe in recipes:
-            with identified_mixture(lake, recipe, versions or lake.versions()) as mixed:
+            with identified_mixture(lake, recipe, versions or versions_to_read(lake)) as mixed:
                 rows.append(mixed.summary)
                 _warn_of_empty_split(recipe, mixed.splits(), progress)
     else:

@@ -80,8 +80,13 @@ def test_a_run_from_the_ui_labels_with_the_datasets_settings(server, label, quer
 
 
 @pytest.mark.slow
-def test_every_dependency_in_the_graph_is_a_table_that_the_op_reads(label, rubric, monkeypatch):
-    Path("flora.toml").write_text('recipes = "pretraining"')
+def test_every_dependency_in_the_graph_is_a_table_that_the_op_reads(
+    server, label, rubric, monkeypatch
+):
+    question = '[[questions]]\nname = "by_{0}"\nask = "Why?"\ntype = "text"\nper = "{0}"\n'
+    questions = question.format("episode") + question.format("action")
+    Path("flora.toml").write_text(f'recipes = "pretraining"\n{questions}')
+    server.intercept = lambda call: "Because." if call.kind == "answers" else None
     label(write_episode("data", 0, 3), "--rubric", rubric, postprocess=True)
     read, scan = set(), Lake.scan
     monkeypatch.setattr(Lake, "scan", lambda lake, table: read.add(table.name) or scan(lake, table))

@@ -53,7 +53,7 @@ def test_killed_runs_end_with_the_tables_of_an_unbroken_one(server, label, query
     calls = label(*arguments, "--lake", "unbroken").total()
     chance = random.Random(7)
     for _ in range(5):
-        prelude = DIE_IN_A_WRITE.format(nth=chance.randint(2, 14), commits=chance.random() < 0.5)
+        prelude = DIE_IN_A_WRITE.format(nth=chance.randint(2, 24), commits=chance.random() < 0.5)
         finish(start("label", *arguments, "--server", server.url, prelude=prelude), -signal.SIGKILL)
     assert server.take_calls()
     assert label(*arguments).total() < calls

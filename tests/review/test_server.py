@@ -177,4 +177,4 @@ def test_queues_filters_paging_and_the_overview(server, label, client, flora, mo
     flora("review", "--html", "overview.html")
     page = Path("overview.html").read_text()
     assert all(text in page for text in ("wipe", "Fault 1.", "parse_failed", "33%"))
-    assert re.findall(r'(?:src|href)="([^"]*)"|<script|url\(', page) == ["data:,"]
+    assert re.findall(r'(?:src|<link[^>]* href)="([^"]*)"|<script|url\(', page) == ["data:,"]

@@ -90,7 +90,7 @@ def test_a_file_that_lacks_one_episode_refuses_those_in_doubt_and_no_others():
     pack(f"data/{MAIN}/chunk-000/file-000.mp4", parts)
     refused, _ = read()
     assert list(refused) == [2, 3, 4]
-    assert all("file-000.mp4 lasts 5.2 s" in error for error in refused.values())
+    assert all("file-000.mp4 has 20 frames too few" in error for error in refused.values())
 
 
 @given(

@@ -13,7 +13,6 @@ from urllib.parse import urlencode
 from aiohttp import web
 
 from flora_assets.lake.store import Lake
-from flora_assets.orchestration.runner import clips_lock
 from flora_assets.review.refresher import Refresher
 from flora_assets.review.server import application
 
@@ -54,7 +53,7 @@ class Client:
 @contextmanager
 def serving(location):
     lake, loop, warnings = Lake.create(location), asyncio.new_event_loop(), []
-    refresher = Refresher(lake, lambda batch: clips_lock(lake, batch), warnings.append)
+    refresher = Refresher(lake, warnings.append)
     runner, listener = (
         web.AppRunner(application(lake, "tester", refresher)),
         socket.create_server(("127.0.0.1", 0)),

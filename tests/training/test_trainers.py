@@ -191,6 +191,10 @@ def test_the_captioner_leaves_vision_alone_and_grpo_its_merger_too(misleading, r
     refused = flora("train", "grpo", "--data=set", "--out=grpo", "--model=sft", status=2)
     assert "needs a judge" in refused.err
     judge = "--judge", "judge", "--judge-server", server.url
+    capped = "[models]\ninput_price = 1000\n[spending]\nmax_daily_cost = 0.01"
+    Path("capped.toml").write_text(capped)
+    arguments = "--data=set", "--out=capped", "--model=sft", "--config=capped.toml", *judge
+    assert "spending cap of 0.01 a day" in flora("train", "grpo", *arguments, status=1).err
     start, end = run("grpo", "set", "grpo", 6, "--model", "sft", *judge)["scores"]
     assert (start["reward"], end["reward"]) == (0, 1)
     assert set(changes("sft", "grpo")) == {"language"}
@@ -202,7 +206,8 @@ def test_the_assets_train_only_when_they_are_told_what(data, flora):
         job = defs.resolve_implicit_global_asset_job_def()
         names = [dg.AssetKey("training_sets"), dg.AssetKey("trained_models")]
         result = job.execute_in_process({"ops": ops}, asset_selection=names)
-        return [event.asset_key.path[0] for event in result.get_asset_materialization_events()]
+        made = (event.materialization for event in result.get_asset_materialization_events())
+        return [each.asset_key.path[0] for each in made if "message" not in each.metadata]
 
     data("rewarder")
     flora("label", "--no-postprocess", "data", "--only", "outcome")

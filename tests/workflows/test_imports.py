@@ -145,5 +145,6 @@ def test_a_rubrics_imports_follow_its_name_and_leave_with_it(flora, label, query
     flora("import", "labels", "b.csv", "--remove")
     assert len(query(imported)) == 1
     Path("new.toml").write_text(rubric.read_text().replace(name, "new", 1))
-    label("more", "--only", "rubric", "--rubric", "new.toml")
+    Path("flora.toml").write_text('rubrics = "new.toml"')
+    label("more", "--only", "rubric")
     assert query(imported) == []

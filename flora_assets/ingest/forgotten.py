@@ -1,0 +1,24 @@
+"""Recognizing the datasets and episodes that were forgotten, so that none is taken in again."""
+
+import re
+from collections.abc import Iterable
+
+from flora_assets.identity import digest
+from flora_assets.lake.store import Lake
+from flora_assets.lake.tables import FORGOTTEN
+
+
+def is_forgotten(lake: Lake, dataset: str) -> bool:
+    """Return whether a whole dataset was forgotten."""
+    return bool(lake.read(FORGOTTEN, dataset_hash=digest(dataset))["key_hash"].null_count())
+
+
+def forgotten_keys(lake: Lake, dataset: str, keys: Iterable[str]) -> set[str]:
+    """Return those of a dataset's episodes that were forgotten."""
+    hashes = set(lake.read(FORGOTTEN, dataset_hash=digest(dataset))["key_hash"])
+    return {key for key in keys if None in hashes or digest(key) in hashes} if hashes else set()
+
+
+def own_files_pattern(source_path: str, keys: Iterable[str]) -> str:
+    """Return a pattern for the files that are named after these episodes, such as their tasks."""
+    return f"^{re.escape(source_path)}/({'|'.join(map(re.escape, keys))})($|[./])"

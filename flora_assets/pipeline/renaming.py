@@ -1,0 +1,119 @@
+"""What renaming a dataset changes, and noticing that its folder was renamed."""
+
+import json
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import PurePosixPath
+
+import polars as pl
+
+from flora_assets.config.files import validate
+from flora_assets.config.schema import Source
+from flora_assets.errors import UsageError
+from flora_assets.identity import digest
+from flora_assets.ingest.batch import find_recordings
+from flora_assets.ingest.changes import SourceChanges
+from flora_assets.ingest.datasets import load_datasets
+from flora_assets.ingest.forgotten import is_forgotten
+from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Table
+from flora_assets.lake.tables import ARRIVALS, DATASETS
+from flora_assets.storage import is_reachable
+
+_COMPARED_EPISODES = 5
+
+
+@dataclass(frozen=True)
+class Renaming:
+    """A dataset's old and new name and place. Its batches keep their ids."""
+
+    old: str
+    new: str
+    old_path: str
+    new_path: str
+    batches: list[str]
+
+    @classmethod
+    def of(cls, lake: Lake, old: str, new: str, path: str | None = None) -> "Renaming":
+        """Plan to rename a dataset. If its folder was renamed alike, it follows that."""
+        lakes = [lake, *map(lake.trial, lake.trials())]
+        datasets = {n: d for each in reversed(lakes) for n, d in load_datasets(each).items()}
+        if old not in datasets:
+            raise UsageError(f"There is no dataset {old}, only {', '.join(datasets)}.")
+        old_path = datasets[old].source.path
+        validate({"path": old_path, "name": new}, Source, "NEW")
+        if new in datasets or is_forgotten(lake, new):
+            raise UsageError(f"The name {new} is taken, by a dataset or by a forgotten one.")
+        beside = old_path.removesuffix(PurePosixPath(old_path).name) + new
+        has_moved = not is_reachable(old_path) and is_reachable(beside)
+        own = pl.concat(each.scan(ARRIVALS).filter(dataset=old) for each in lakes)
+        batches = lake.collect(own.select("batch_id").unique())["batch_id"].to_list()
+        return cls(old, new, old_path, path or (beside if has_moved else old_path), batches)
+
+    def apply(self, table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+        """Return a table's rows under the new name and place."""
+        if table is DATASETS:
+            texts = [
+                self._settings(text) if name == self.old else text
+                for name, text in rows["dataset", "settings"].rows()
+            ]
+            rows = rows.with_columns(settings=pl.Series(texts, dtype=pl.String))
+        is_own = pl.col("dataset") == self.old if "dataset" in rows else pl.lit(False)
+        track = pl.element().struct.with_fields(uri=self._uri(pl.field("uri")))
+        moved = {
+            "uri": self._uri(pl.col("uri")),
+            "source_uri": self._uri(pl.col("source_uri")),
+            "tracks": pl.col("tracks").list.eval(track),
+            "signals": pl.col("signals").struct.with_fields(uri=self._uri(pl.field("uri"))),
+        }
+        changes = {
+            name: pl.when(is_own & pl.col(name).is_not_null()).then(each).otherwise(name)
+            for name, each in moved.items()
+        }
+        changes |= {
+            "dataset": pl.col("dataset").replace(self.old, self.new),
+            "dataset_hash": pl.col("dataset_hash").replace(digest(self.old), digest(self.new)),
+            "episode_id": self._id(pl.col("episode_id")),
+            "message": pl.col("message").str.replace_all(
+                f"({self.old}/", f"({self.new}/", literal=True
+            ),
+        }
+        for name in ("episode_ids", "held_episodes", "imported_episodes"):
+            changes[name] = pl.col(name).list.eval(self._id(pl.element()))
+        names = [name for name in changes if name in rows and name not in table.own_columns]
+        return rows.with_columns(changes[name].alias(name) for name in names)
+
+    def _id(self, text: pl.Expr) -> pl.Expr:
+        return _with_prefix(text, f"{self.old}/", f"{self.new}/")
+
+    def _uri(self, text: pl.Expr) -> pl.Expr:
+        return _with_prefix(text + "/", f"{self.old_path}/", f"{self.new_path}/").str.head(-1)
+
+    def _settings(self, text: str) -> str:
+        settings = json.loads(text)
+        settings["source"] |= {"name": self.new, "path": self.new_path}
+        settings["is_renamed"] = True
+        if sample := (settings.get("robot") or {}).get("sample"):
+            settings["robot"]["sample"] = [self.new + id_.removeprefix(self.old) for id_ in sample]
+        return json.dumps(settings)
+
+
+def find_renaming(changes: SourceChanges) -> Renaming | None:
+    """If a new dataset has the episodes of one whose source has vanished, return that renaming."""
+    lake, source = changes.lake, changes.listing.source
+    for name, dataset in load_datasets(lake).items():
+        if is_reachable(dataset.source.path):
+            continue
+        ids = {f"{name}/{e.key}": id_ for id_, e in changes.episodes.items() if e.tracks}
+        known = list(islice(find_recordings(lake, list(ids)[:1000]), _COMPARED_EPISODES))
+        same = [
+            (now := changes.hashed(ids[each.episode_id])) and now.revision == each.revision
+            for _, each in known
+        ]
+        if sum(map(bool, same)) > len(same) / 2:
+            return Renaming.of(lake, name, str(source.name), source.path)
+    return None
+
+
+def _with_prefix(text: pl.Expr, old: str, new: str) -> pl.Expr:
+    return pl.when(text.str.starts_with(old)).then(new + text.str.slice(len(old))).otherwise(text)

@@ -1,0 +1,17 @@
+"""The sensor that tidies a lake whose small files gather faster than the nightly tidy runs."""
+
+import dagster as dg
+
+from flora_assets.lake.store import Lake
+from flora_assets.pipeline.tidying import tidy_if_due
+from flora_assets.resources.lake import LakeResource
+
+
+@dg.sensor(
+    minimum_interval_seconds=300,
+    default_status=dg.DefaultSensorStatus.RUNNING,
+    description="Merges small files once there are many.",
+)
+def small_files(lake: LakeResource) -> dg.SkipReason:
+    """Tidy within the tick, which costs less than launching a run."""
+    return dg.SkipReason("Tidied." if tidy_if_due(Lake(lake.location)) else "There are few.")

@@ -1,0 +1,107 @@
+"""Forgetting and renaming datasets and episodes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import polars as pl
+
+from flora_assets.curation.coverage import refresh_coverage
+from flora_assets.lake.catalog import all_tables
+from flora_assets.lake.curation_tables import MIXTURES, TRAINING_MANIFESTS
+from flora_assets.lake.store import Lake
+from flora_assets.lake.tables import EPISODES
+from flora_assets.pipeline.editing import Edit, edit_lake
+from flora_assets.pipeline.forgetting import Forgetting
+from flora_assets.pipeline.plan import LabelPlan
+from flora_assets.pipeline.renaming import Renaming, find_renaming
+from flora_assets.progress import Progress
+from flora_assets.text import count
+
+
+@dataclass(frozen=True)
+class ForgetResult:
+    """What was forgotten, or would be."""
+
+    target: str
+    is_done: bool
+    rows: dict[str, int]
+    """By table, without those of trials and of earlier versions, which go too."""
+    manifests: dict[str, int]
+    """The clips that each manifest loses, by `name@version`."""
+    copies: list[str]
+    """Other episodes with the same video. They stay."""
+
+
+def forget(lake: Lake, target: str, progress: Progress, *, yes: bool) -> ForgetResult:
+    """Say what forgetting a dataset or an episode removes. With `yes`, remove it."""
+    target = target.removesuffix("/")
+    resumed = finish_edit(lake, progress) if yes else None
+    if (
+        isinstance(resumed, Forgetting)
+        and "/".join(filter(None, (resumed.dataset, resumed.key))) == target
+    ):
+        return ForgetResult(target, True, {}, {}, [])
+    lake.require_no_edit()
+    is_own = Forgetting.of(lake, target).is_own
+    tables = [table for table in all_tables() if "episode_id" in table.columns]
+    counts = {
+        t.name: lake.collect(lake.scan(t).filter(is_own).select(pl.len())).item() for t in tables
+    }
+    lost = lake.scan(TRAINING_MANIFESTS).filter(is_own).group_by("manifest_id").len()
+    manifests = lake.scan(MIXTURES).join(lost, "manifest_id").sort("manifest", "version")
+    titles = manifests.select(pl.format("{}@{}", "manifest", "version"), "len")
+    episodes = lake.scan(EPISODES).select("episode_id", "revision")
+    copies = episodes.filter(~is_own).join(episodes.filter(is_own), "revision", "semi")
+    result = ForgetResult(
+        target,
+        yes,
+        {name: rows for name, rows in counts.items() if rows},
+        dict(lake.collect(titles).rows()),
+        sorted(set(lake.collect(copies)["episode_id"])),
+    )
+    if yes:
+        rows, changed = count(sum(counts.values()), "row"), count(len(result.manifests), "manifest")
+        progress.info(f"Forgetting {target}: {rows}, which changes {changed}.")
+        _edit(lake, partial(Forgetting.of, lake, target), progress)
+        refresh_coverage(lake)
+    return result
+
+
+def rename(lake: Lake, old: str, new: str, progress: Progress) -> Renaming:
+    """Rename a dataset in every table and manifest."""
+    renaming = finish_edit(lake, progress)
+    if not (isinstance(renaming, Renaming) and (renaming.old, renaming.new) == (old, new)):
+        renaming = _edit(lake, partial(Renaming.of, lake, old, new), progress)
+    assert isinstance(renaming, Renaming)
+    return renaming
+
+
+def follow_renamed_folders(lake: Lake, plans: Sequence[LabelPlan], progress: Progress) -> bool:
+    """Rename each dataset whose folder was renamed, and return whether there was any."""
+    new = [plan.changes for plan in plans if plan.previous is None and not lake.trial_name]
+    found = False
+    for changes in new:
+        if renaming := find_renaming(changes):
+            progress.info(
+                f"{renaming.old_path} is gone, and {renaming.new_path} has its episodes, so the "
+                f"dataset {renaming.old} is now {renaming.new}."
+            )
+            _edit(Lake.create(lake.uri), partial(replace, renaming), progress)
+            found = True
+    return found
+
+
+def finish_edit(lake: Lake, progress: Progress) -> Edit | None:
+    """Finish a forgetting or a renaming that was interrupted, and return it."""
+    return _edit(lake, None, progress) if lake.unfinished_edit() else None
+
+
+def _edit(lake: Lake, plan: Callable[[], Edit] | None, progress: Progress) -> Edit | None:
+    def afterwards(edit: Edit) -> None:
+        from flora_assets.orchestration.history import delete_runs  # Dagster imports slowly.
+
+        if isinstance(edit, Forgetting):
+            delete_runs(lake, edit.batches, edit.emptied_batches)
+
+    return edit_lake(lake, plan, afterwards, progress)

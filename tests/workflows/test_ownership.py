@@ -1,0 +1,173 @@
+"""Forgetting and renaming, on one labeled and mixed lake that each test gets a copy of."""
+
+import io
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from flora_assets import Flora, FloraError
+from flora_assets.lake.store import Lake
+from tests.support.painted import write_episode
+from tests.support.processes import finish, start
+from tests.support.review import serving
+from tests.support.server import ScriptedServer
+from tests.support.truth import Truth
+
+SECRET = "Sort the zebra letters."
+DIE_AT_THE_NTH_DELETION = """
+import itertools, os, signal
+from flora_assets.lake.location import LakeFolder
+delete, count = LakeFolder.delete_files, itertools.count(1)
+def die_or_delete(lake, uris):
+    if next(count) == {nth}:
+        os.kill(os.getpid(), signal.SIGKILL)
+    delete(lake, uris)
+LakeFolder.delete_files = die_or_delete
+"""
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    """The lake records where its source is, so every test works in this one's sibling."""
+    folder, server = tmp_path_factory.mktemp("owned") / "work", ScriptedServer()
+    folder.mkdir()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for number, task in enumerate(["Tidy the table.", SECRET, "Tidy the shelf."]):
+            server.truths[number] = Truth(4, [(0.5, 2), (2, 3.5)], [])
+            write_episode("pantry", number, 4, task)
+        Path("pantry/ep1.mp4").rename("pantry/private.mp4")
+        Path("pantry/ep1.txt").rename("pantry/private.txt")
+        Path("flora.toml").write_text("[batches]\nmax_episodes = 2")
+        Path("all.toml").write_text('name = "all"\nvalidation = 0')
+        Flora().label("pantry", server=server.url)
+        with serving("flora-lake") as reviewer:
+            reviewer.edit("pantry/private", "caption", 0, caption="Hide the zebra.")
+        Flora().mix("all.toml")
+    server.stop()
+    return shutil.copytree(folder, folder.with_name("original"))
+
+
+@pytest.fixture(autouse=True)
+def _in_a_copy(original, _in_own_folder, monkeypatch):
+    shutil.rmtree(work := original.with_name("work"))
+    monkeypatch.chdir(shutil.copytree(original, work))
+
+
+def files_with(*words):
+    """Parquet is compressed, so it is read before it is searched."""
+    found = []
+    for path in filter(Path.is_file, Path("flora-lake").rglob("*")):
+        content = path.read_bytes()
+        if content.startswith(b"PAR1"):
+            content += repr(pl.read_parquet(io.BytesIO(content)).rows()).encode()
+        found += [str(path) for word in words if word.encode() in content]
+    return found
+
+
+def episodes_in_manifest(query):
+    return [
+        id_ for (id_,) in query("SELECT DISTINCT episode_id FROM training_manifests ORDER BY 1")
+    ]
+
+
+def test_without_yes_it_only_says_what_would_go(flora, query):
+    said = flora("lake", "forget", "pantry/private").out
+    assert "all@1 loses 2 clips" in said
+    assert all(word in said for word in ("model_calls", "reviews", "--yes"))
+    assert len(episodes_in_manifest(query)) == 3
+    assert "no episode pantry/nope" in flora("lake", "forget", "pantry/nope", status=2).err
+
+
+def test_no_file_keeps_a_forgotten_episode_and_no_run_takes_it_back(flora, label, query):
+    assert files_with("zebra")
+    flora("lake", "forget", "pantry/private", "--yes")
+    assert files_with("zebra", "private") == []
+    assert episodes_in_manifest(query) == ["pantry/ep0", "pantry/ep2"]
+    assert query("SELECT clips, forgotten_clips FROM mixtures") == [(4, 2)]
+    assert not label("pantry")
+    assert files_with("zebra", "private") == []
+    (again,) = Flora().mix("all.toml", as_of="all@1", dry_run=True)
+    assert again.clips == 4
+
+
+@pytest.mark.slow
+def test_a_forgotten_dataset_leaves_nothing_though_the_command_is_killed(flora, query):
+    command = ["lake", "forget", "pantry", "--yes"]
+    finish(start(*command, prelude=DIE_AT_THE_NTH_DELETION.format(nth=5)), -signal.SIGKILL)
+    assert "flora lake tidy" in flora("mix", "all.toml", status=1).err
+    flora(*command)
+    assert files_with("zebra", "private", "Tidy the") == []
+    assert query("SELECT count(*) FROM stored_arrivals") == [(0,)]
+
+
+def test_a_renamed_dataset_keeps_its_labels_reviews_and_manifests(flora, label, query):
+    Path("pantry").rename("shelf")
+    assert "pantry" in flora("export", "jsonl", "--out", "dead.jsonl", status=None).err
+    assert not Path("dead.jsonl").exists()
+    assert not label("shelf", postprocess=True), "the folder's new name is noticed"
+    assert episodes_in_manifest(query) == ["shelf/ep0", "shelf/ep2", "shelf/private"]
+    flora("lake", "rename", "shelf", "larder")
+    assert query("SELECT episode_id FROM clips WHERE caption = 'Hide the zebra.'") == [
+        ("larder/private",)
+    ]
+    flora("export", "jsonl", "--manifest", "all", "--out", "clips.jsonl")
+    clips = pl.read_ndjson("clips.jsonl")
+    assert clips.height == 6
+    assert "pantry/" not in Path("clips.jsonl").read_text()
+    assert not label("shelf")
+    assert query("SELECT DISTINCT dataset FROM episodes") == [("larder",)]
+
+
+def test_tidy_and_the_delta_export_leave_only_current_rows(flora, label, query):
+    def exported(name):
+        rows = pl.read_delta(f"current/{name}").select("episode_id", "label_version")
+        return sorted(rows.rows())
+
+    flora("export", "delta", "--out", "current")
+    untouched = {p: p.stat().st_mtime for p in Path("current/captions").rglob("*.*")}
+    Path("flora.toml").write_text("[outcome]\nsamples = 2")
+    label("pantry", "--only", "outcome", postprocess=True)
+    flora("export", "delta", "--out", "current")
+    current = query("SELECT episode_id, label_version FROM outcome_rewards ORDER BY 1")
+    assert pl.read_delta("flora-lake/outcome_rewards").height == 6
+    assert exported("outcome_rewards") == current
+    assert {p: p.stat().st_mtime for p in Path("current/captions").rglob("*.*")} == untouched
+
+    result = Flora().lake_tidy(keep_hours=0, drop_superseded=True)
+    assert result.rows_dropped == 3
+    assert result.bytes_freed > 0
+    assert (
+        query("SELECT episode_id, label_version FROM stored_outcome_rewards ORDER BY 1") == current
+    )
+    (again,) = Flora().mix("all.toml", as_of="all@1", dry_run=True)
+    assert [(again.manifest_id,)] == query("SELECT manifest_id FROM mixtures")
+
+
+def test_duckdb_reads_the_delta_export(query):
+    import duckdb
+    from deltalake import DeltaTable
+
+    Flora().export("delta", out="current")
+    clips = DeltaTable("current/clips").to_pyarrow_dataset()
+    sql = "SELECT episode_id, start_s, caption, skill FROM clips ORDER BY ALL"
+    assert duckdb.connect().register("clips", clips).sql(sql).fetchall() == query(sql)
+
+
+def test_a_manifest_pins_only_what_it_read(query):
+    pinned = {name for (name,) in query("SELECT table_name FROM pins")}
+    assert "clips" in pinned
+    assert "model_calls" not in pinned
+
+
+def test_a_read_only_lake_says_so_and_can_be_read(flora, server, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)  # Root may always write.
+    for command in (["label", "pantry", "--server", server.url], ["mix", "all.toml"], ["check"]):
+        assert "is read-only" in flora(*command, status=1).err
+    flora("export", "jsonl", "--out", "clips.jsonl")
+    with pytest.raises(FloraError, match="read-only"), Lake("flora-lake").storage_errors():
+        raise OSError(30, "Read-only file system")
