@@ -87,7 +87,7 @@ def run_inference(
 
     # If two batches hold the same recording, the second waits and reuses the first one's answers.
     # So does a second machine that takes the same batch.
-    name = f"{min(batch_of.values(), default='')}.{job.role}"
+    name = f"{min(batch_of.values(), default='')}.{job.role}.calls"
     with (
         coordinator.lock({(job.role, revision) for revision in revisions}),
         lease(lake, name, coordinator.raise_if_cancelled),

@@ -130,7 +130,7 @@ def test_tidy_and_the_delta_export_leave_only_current_rows(flora, label, query):
 
     flora("export", "delta", "--out", "current")
     untouched = {p: p.stat().st_mtime for p in Path("current/captions").rglob("*.*")}
-    Path("flora.toml").write_text("[outcome]\nsamples = 2")
+    Path("flora.toml").write_text("[outcome]\nframes = 4")
     label("pantry", "--only", "outcome", postprocess=True)
     flora("export", "delta", "--out", "current")
     current = query("SELECT episode_id, label_version FROM outcome_rewards ORDER BY 1")
