@@ -5,7 +5,7 @@ import sys
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 
-from benchmarks import curation, footage, labeling, lake, model_work
+from benchmarks import curation, footage, growth, labeling, lake, model_work, review, soak
 
 ON_FOOTAGE = [
     labeling.cpu,
@@ -14,8 +14,20 @@ ON_FOOTAGE = [
     labeling.cores,
     labeling.scale,
     labeling.memory,
+    review.playback,
 ]
-OTHERS = [model_work.tokens, lake.startup, lake.finding, lake.browsing, curation.curation]
+OTHERS = [
+    model_work.tokens,
+    lake.startup,
+    lake.finding,
+    lake.watching,
+    review.browsing,
+    curation.curation,
+    growth.trickle,
+    growth.growth,
+    growth.writers,
+    soak.soak,
+]
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (*OTHERS, *ON_FOOTAGE)}

@@ -4,7 +4,10 @@ import statistics
 import subprocess
 import sys
 import time
+from datetime import date, timedelta
 from pathlib import Path
+
+import polars as pl
 
 from benchmarks.measure import measure, report
 from flora_assets.config.load import load_settings
@@ -13,39 +16,65 @@ from flora_assets.ingest.datasets import save_dataset
 from flora_assets.lake.catalog import all_tables
 from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
+from flora_assets.lake.tables import ARRIVALS, FILES
 from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
-from flora_assets.review.episode_list import Filters
-from flora_assets.review.pages import Pages
 from tests.support.painted import write_video
 from tests.support.synthetic import CLIPS_AN_EPISODE, synthetic_lake
 
 
-def _build(location, episodes):
+def build(location, episodes):
     lake = synthetic_lake(location, episodes * CLIPS_AN_EPISODE)
     for table in all_tables():
         tidy(lake, table)
 
 
-def _find(location, source, times):
+def _find(location, source, times, since=None):
     """What a sensor's tick does, with 10 more episodes in the source each time."""
     lake, settings = Lake.create(location), load_settings(flags={"preset": "qwen"})
     for _ in range(times):
         for staged in sorted(Path(f"{source}-staged").iterdir())[:10]:
-            staged.rename(Path(source, staged.name))
-        (plan,), _ = plan_labeling(lake, [Source(path=source)], settings, LabelOptions())
+            staged.rename(Path(source, str(since or ""), staged.name))
+        options = LabelOptions(since=since)
+        (plan,), _ = plan_labeling(lake, [Source(path=source)], settings, options)
         save_dataset(lake, plan.dataset)
         assert plan.changes.ingest(settings.batches)
-        assert backlog(lake, plan.dataset, plan.steps)
+        assert backlog(lake, plan.dataset, plan.steps, among=plan.changes.batches)
 
 
-def _source(name, episodes):
+def _source(name, episodes, day=""):
     video = write_video("video.mp4", 0, 5).read_bytes()
-    for folder, keys in ((name, range(episodes)), (f"{name}-staged", range(-110, 0))):
-        Path(folder).mkdir()
+    for folder, keys in ((Path(name, day), range(episodes)), (f"{name}-staged", range(-110, 0))):
+        Path(folder).mkdir(parents=True)
         for key in keys:
             Path(folder, f"{key}.mp4").write_bytes(video)
     return str(Path(name).absolute())
+
+
+def _earlier_days(location, source, days):
+    """Copy today's rows to each earlier day, whose folder is left empty since it is not opened."""
+    lake, today = Lake(location), date.today()
+    today_rows = {table: lake.read(table) for table in (ARRIVALS, FILES)}
+    for first in range(days, 0, -100):
+        for table, rows in today_rows.items():
+            copies = []
+            for ago in range(first, max(0, first - 100), -1):
+                Path(source, day := str(today - timedelta(ago))).mkdir(exist_ok=True)
+                dated = pl.col("^(episode_id|uri)$").str.replace(str(today), day)
+                copies.append(rows.with_columns(dated, pl.col("^batch_id$") + f"{ago:04d}"))
+            lake.append_stream(table, pl.concat(copies))
+
+
+def watching():
+    times = []
+    for days in (10, 1000):
+        source = _source(lake := f"days-{days}", 1000, str(today := date.today()))
+        measure(_find, lake := f"{lake}-lake", source, 1)
+        measure(_earlier_days, lake, source, days - 1)
+        tick = measure(_find, lake, source, 9, today, warm_up=(lake, source, 1, today))
+        times.append(tick.wall_s / 9)
+    value = f"{times[1] / times[0]:.2f} times ({times[1]:.2f} s)"
+    report("Finding 10 episodes in dated folders: a million against 10,000", value, "2")
 
 
 def finding():
@@ -54,34 +83,13 @@ def finding():
 
     times = []
     for episodes in (10_000, 1_000_000):
-        measure(_build, lake := f"fleet-{episodes}", episodes)
+        measure(build, lake := f"fleet-{episodes}", episodes)
         times.append(seconds(lake, _source(f"site-{episodes}", 1000), 10))
     value = f"{times[1] / times[0]:.2f} times ({times[1]:.2f} s)"
     report("Finding 10 episodes: a lake of a million against 10,000", value, "2")
     times = [seconds(f"own-{n}", _source(f"one-{n}", n), 1) for n in (10_000, 100_000)]
     value = f"{times[1] / times[0]:.1f} times ({times[1]:.1f} s)"
-    report("... one source of 100,000 against one of 10,000", value, "2")
-
-
-def _browse(location):
-    pages = Pages(Lake(location))
-    for name, filters in (
-        ("the first page, which builds the index", {}),
-        ("a page", {"page": 2}),
-        ("page 40,000", {"page": 40_000}),
-        ("a search of 10 million captions", {"search": "OBJECT77 "}),
-        ("a skill in a dataset", {"skill": "skill3", "dataset": "site2"}),
-    ):
-        started = time.perf_counter()
-        assert "/episode?" in pages.episodes(Filters(**filters))
-        report(
-            f"Review at a million episodes: {name}", f"{time.perf_counter() - started:.2f} s", ""
-        )
-
-
-def browsing():
-    measure(_build, "browsed", 1_000_000)
-    report("... its memory", f"{measure(_browse, 'browsed').peak_gb:.1f} GB", "")
+    report("... a sweep of a source of 100,000 against one of 10,000", value, "2")
 
 
 def startup():

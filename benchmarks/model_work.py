@@ -2,10 +2,10 @@
 
 import tomllib
 
+from benchmarks.labeling import LABELS
 from flora_assets.config.rubric import Rubric
 from flora_assets.labels.captions import Captions
 from flora_assets.labels.catalog import make_label
-from flora_assets.registry import LABELS
 from tests.support.builders import RUBRIC, recording, spec
 
 EPISODE_S, ACTION_S = 60, 4

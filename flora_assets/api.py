@@ -506,7 +506,7 @@ class Flora:
         """Score one of the lake's labels against references.
 
         Args:
-            label: segments, captions, outcome, dense or rubric.
+            label: segments, captions, outcome, dense, rubric or answers.
             references: A CSV or JSON Lines file, a LeRobot dataset, or "reviews".
             protocol: For captions: densecaptionbench, wgo or both.
             on_reference_intervals: Caption the references' intervals, and score those captions.

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 TINY_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 REVIEW_PORT = 3001
+PROXY_HEADER = "X-Forwarded-User"
 
 _TINY_MODEL_NOTICE = (
     "Labels from the tiny model (SmolVLM2-256M) only prove the installation: they say nothing "

@@ -104,6 +104,18 @@ def list_files(root: str) -> dict[str, File]:
     return found
 
 
+def list_folders(root: str) -> list[str] | None:
+    """Return the names of a folder's folders, or None if it also has files or cannot be listed."""
+    fs = filesystem(root)
+    fs.invalidate_cache()
+    try:
+        entries = {entry["name"].rpartition("/")[2]: entry for entry in fs.ls(root, detail=True)}
+    except Exception:  # Each file system raises its own client's errors. `list_files` reports them.
+        return None
+    names = sorted(name for name in entries if not _HIDDEN.search(name))
+    return names if all(entries[name]["type"] == "directory" for name in names) else None
+
+
 def describe_files(uris: Iterable[str]) -> dict[str, File]:
     """Return a `File` for each of these URIs that exists, keyed by URI."""
 

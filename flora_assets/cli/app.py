@@ -34,7 +34,7 @@ from flora_assets.cli.arguments import (
 )
 from flora_assets.cli.calls import client, finish, stop_at_spending_cap
 from flora_assets.errors import FloraError, ServerError, UsageError
-from flora_assets.notices import REVIEW_PORT
+from flora_assets.notices import PROXY_HEADER, REVIEW_PORT
 
 app = typer.Typer(
     help="Label robot video with vision-language models, and query the labels.",
@@ -266,16 +266,30 @@ def review(
     ] = None,
     lake: LakeOption = DEFAULT_LAKE,
     config: ConfigOption = None,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any other needs --tokens or --proxy.")
+    ] = "127.0.0.1",
+    tokens: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A token for each reviewer to sign in with.")
+    ] = None,
+    proxy: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ADDRESS", help="Trust this proxy or network to name the reviewer."),
+    ] = None,
+    proxy_header: Annotated[
+        str, typer.Option(metavar="NAME", help="The header in which it does that.")
+    ] = PROXY_HEADER,
 ) -> None:
-    """Serve a page on this machine to watch episodes and correct their labels."""
+    """Serve a page to watch episodes and correct their labels."""
     if html:
         from flora_assets.terminal.output import show
 
         show(f"Wrote {client(lake, config).review(html=html)}.")
     else:
         from flora_assets.cli.review import serve_review
+        from flora_assets.review.access import Access
 
-        serve_review(lake, port, reviewer)
+        serve_review(lake, port, reviewer, host, Access.of(tokens, proxy or (), proxy_header))
 
 
 app.add_typer(quality_commands.app)

@@ -31,6 +31,7 @@ class EvaluatedLabel(StrEnum):
     OUTCOME = "outcome"
     DENSE = "dense"
     RUBRIC = "rubric"
+    ANSWERS = "answers"
 
 
 class CaptionProtocol(StrEnum):

@@ -1,27 +1,42 @@
 """`flora review`."""
 
+import errno
 import getpass
 import socket
 
 from aiohttp import web
 
-from flora_assets.errors import FloraError
+from flora_assets.errors import FloraError, UsageError
 from flora_assets.lake.store import Lake
+from flora_assets.review.access import LOOPBACK, Access
 from flora_assets.review.refresher import Refresher
 from flora_assets.review.server import application
 from flora_assets.terminal.output import say
 
-_HOST = "127.0.0.1"
 
-
-def serve_review(location: str, port: int, reviewer: str | None) -> None:
-    """Serve the review page on loopback until the process is interrupted."""
+def serve_review(
+    location: str,
+    port: int,
+    reviewer: str | None,
+    host: str = LOOPBACK[0],
+    access: Access | None = None,
+) -> None:
+    """Serve the review page until the process is interrupted."""
+    access = access or Access()
+    if host not in LOOPBACK and not access.requires_sign_in:
+        raise UsageError(f"To listen on {host}, reviewers must sign in: pass --tokens or --proxy.")
     try:
-        listener = socket.create_server((_HOST, port))
+        listener = socket.create_server((host, port))
     except OSError as error:
-        raise FloraError(f"Port {port} is not free: pass another --port.") from error
-    lake, reviewer = Lake.create(location), reviewer or getpass.getuser()
+        if error.errno == errno.EADDRINUSE:
+            raise FloraError(f"Port {port} is not free: pass another --port.") from error
+        raise FloraError(f"Cannot listen on {host}:{port}: {error.strerror}.") from error
+    lake, reviewer = (
+        Lake.create(location),
+        reviewer or ("" if access.requires_sign_in else getpass.getuser()),
+    )
     refresher = Refresher(lake, lambda m: say(m, "yellow"))
-    say(f"Reviewing {lake.uri} as {reviewer} at http://{_HOST}:{port} (Ctrl-C stops it)")
-    web.run_app(application(lake, reviewer, refresher), sock=listener, print=None)
+    who = "with sign-in" if access.requires_sign_in else f"as {reviewer}"
+    say(f"Reviewing {lake.uri} {who} at http://{host}:{port} (Ctrl-C stops it)")
+    web.run_app(application(lake, reviewer, refresher, access), sock=listener, print=None)
     refresher.wait()

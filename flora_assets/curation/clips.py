@@ -66,7 +66,7 @@ def clip_rows(
 
     by_tiny = any(TINY_MODEL in table["model"] for table in labels.tables.values())
     clips = reviewed.actions.with_columns(by_tiny_model=by_tiny)
-    corrected = {"dense": reviewed.runs, "outcome": reviewed.outcomes}
+    corrected = {"dense": reviewed.runs, "outcome": reviewed.outcomes, **reviewed.others}
     for name, label in LABELS.items():
         if label.clip_columns:
             rows = corrected[name] if name in corrected else labels.stored_rows(name)

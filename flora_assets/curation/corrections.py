@@ -1,5 +1,6 @@
 """Applying reviewers' corrections of one recording on top of the model's current labels."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from operator import itemgetter
 
 import polars as pl
 
+from flora_assets.labels.answer_parsing import Variant
 from flora_assets.labels.dense import with_progress
 from flora_assets.labels.matching import Interval, match, tiou
 from flora_assets.lake.table import Row
@@ -38,32 +40,33 @@ class Corrections:
         """Whether a reviewer has accepted the whole episode, so that it has no other actions."""
         return bool(self.standing("episode"))
 
+    def edits(self, *labels: str) -> dict[str, list[Row]]:
+        """Return the rows of each standing edit, by its id, oldest first."""
+        return by_edit(self.standing(*labels))
+
     def actions(self, model_rows: Sequence[Row]) -> list[Row]:
-        """Return the reviewers' actions plus the model's that they do not replace, sorted."""
-        corrected, dismissed, spared = dict[str, Row](), dict[str, Row](), dict[str, Row]()
-        for row in self.standing("action"):
-            for old in row["replaced"]:
-                if corrected.pop(old["segment_id"], None) is None:
-                    dismissed.setdefault(old["segment_id"], old)
-            spared |= {each["segment_id"]: each for each in row["spared"]}
-            if row["segment_id"]:
-                corrected[row["segment_id"]] = {
-                    **{name: row[name] for name in ("segment_id", "start_s", "end_s", "caption")},
-                    "status": "ok" if row["caption"] else "no_caption",
-                    "is_uncertain": False,
-                    "is_reviewed": True,
-                }
-        others = (
-            [] if self.is_complete else [a for a in model_rows if a["segment_id"] not in dismissed]
-        )
-        kept = _drop_superseded(
-            others,
-            [span(action) for action in (*corrected.values(), *dismissed.values())],
-            [span(action) for id_, action in spared.items() if id_ not in dismissed],
-        )
-        return sorted(
-            [*corrected.values(), *kept], key=itemgetter("start_s", "end_s", "segment_id")
-        )
+        """Return the reviewers' actions plus the model's that they do not replace, sorted.
+
+        The edits are applied in order, and none brings back what an earlier one has hidden.
+        """
+        own, spared, claimed = dict[str, Row](), dict[str, Row](), list[Interval]()
+        kept = [] if self.is_complete else list(model_rows)
+        for rows in self.edits("action").values():
+            old = {each["segment_id"]: each for row in rows for each in row["replaced"]}
+            beside = {each["segment_id"]: each for row in rows for each in row["spared"]}
+            new = {row["segment_id"]: _own_action(row) for row in rows if row["segment_id"]}
+            own = {id_: each for id_, each in own.items() if id_ not in old} | new
+            spared = {id_: each for id_, each in (spared | beside).items() if id_ not in old}
+            claimed += (edited := [span(each) for each in (*old.values(), *new.values())])
+            kept = [each for each in kept if each["segment_id"] not in old | new]
+            superseded = _superseded(list(map(span, kept)), claimed, [*map(span, spared.values())])
+            kept = [
+                each
+                for each, is_superseded in zip(kept, superseded, strict=True)
+                if not (is_superseded and _covered_share(span(each), edited))
+                or each["segment_id"] in beside
+            ]
+        return sorted([*own.values(), *kept], key=itemgetter("start_s", "end_s", "segment_id"))
 
     def runs(self, model_rows: Sequence[Row], duration_s: float) -> list[Row]:
         """Return the dense quality runs with corrections applied. They still tile the episode."""
@@ -86,6 +89,29 @@ class Corrections:
             return [{"score": row["score"], "reward": (row["score"] - 1) / 4, "is_reviewed": True}]
         return list(model_rows)
 
+    def step_scores(self, rubric: Variant) -> list[float | None]:
+        """Return the latest points that reviewers gave each step, or None where they gave none."""
+        scores: list[float | None] = [None] * len(rubric["steps"])
+        for row in self._about("rubric", rubric):
+            pairs = zip(scores, row["step_scores"], strict=True)
+            scores = [old if new is None else new for old, new in pairs]
+        return scores
+
+    def answers(self, question: Variant) -> dict[str | None, str]:
+        """Return the reviewers' latest answers, by action. An episode's has the key None."""
+        return {row["segment_id"]: row["value"] for row in self._about("answers", question)}
+
+    def _about(self, label: str, variant: Variant) -> list[Row]:
+        return [row for row in self.standing(label) if json.loads(row["definition"]) == variant]
+
+
+def by_edit(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    """Group one recording's reviews by edit. An edit without an id goes by its sequence."""
+    edits = defaultdict(list)
+    for row in rows:
+        edits[row.get("edit_id") or str(row["sequence"])].append(row)
+    return dict(edits)
+
 
 def by_revision(reviews: pl.DataFrame) -> dict[str, Corrections]:
     """Group the rows of `reviews` by the revision of their recording."""
@@ -95,23 +121,29 @@ def by_revision(reviews: pl.DataFrame) -> dict[str, Corrections]:
     return {revision: Corrections(history) for revision, history in rows.items()}
 
 
-def _drop_superseded(
-    actions: list[Row], claimed: list[Interval], spared: list[Interval]
-) -> list[Row]:
-    """Drop the model's actions that reviewed intervals (`claimed`) cover by half or more.
-
-    This matters after relabeling, when the model's actions have new IDs. An action is kept if it
-    matches one that the reviewer left in place (`spared`), such as the other hand's.
-    """
-    spans = [span(action) for action in actions]
-    overlaps = tiou(spans, spared)
-    successors = {
-        i for i, _ in match(spans, spared, _SAME_ACTION_OVERLAP, lambda i, j: overlaps[i, j])
+def _own_action(row: Row) -> Row:
+    return {
+        **{name: row[name] for name in ("segment_id", "start_s", "end_s", "caption")},
+        "status": "ok" if row["caption"] else "no_caption",
+        "is_uncertain": False,
+        "is_reviewed": True,
     }
+
+
+def _superseded(
+    actions: list[Interval], claimed: list[Interval], spared: list[Interval]
+) -> list[bool]:
+    """Return whether reviewed intervals (`claimed`) cover each model action by half or more.
+
+    This matters after relabeling, when the model's actions have new ids. An action does not count
+    if it is more like one that a reviewer left in place (`spared`), such as the other hand's.
+    """
+    to_spared, to_claimed = tiou(actions, spared), tiou(actions, claimed)
+    pairs = match(actions, spared, _SAME_ACTION_OVERLAP, lambda i, j: to_spared[i, j])
+    successors = {i for i, j in pairs if to_spared[i, j] > to_claimed[i].max()}
     return [
-        action
+        i not in successors and _covered_share(action, claimed) >= _SAME_ACTION_OVERLAP
         for i, action in enumerate(actions)
-        if i in successors or _covered_share(spans[i], claimed) < _SAME_ACTION_OVERLAP
     ]
 
 

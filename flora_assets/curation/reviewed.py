@@ -1,11 +1,14 @@
 """A batch's labels, with reviewers' corrections in place of the model's rows."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import polars as pl
 
 from flora_assets.curation.corrections import Corrections
+from flora_assets.labels.answer_parsing import Variant
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.lake.table import Row
 
@@ -20,10 +23,12 @@ class Reviewed:
     actions: pl.DataFrame
     runs: pl.DataFrame
     outcomes: pl.DataFrame
+    others: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    """The rubrics' grades and the answers, by label."""
 
 
 def with_corrections(labels: BatchLabels, corrections: Mapping[str, Corrections]) -> Reviewed:
-    """Apply corrections, keyed by revision, to a batch's actions, dense runs and outcomes."""
+    """Apply corrections, keyed by revision, to a batch's labels."""
     episodes = labels.episodes.filter(pl.col("revision").is_in(list(corrections)))
 
     def corrected(
@@ -51,7 +56,46 @@ def with_corrections(labels: BatchLabels, corrections: Mapping[str, Corrections]
         corrected(_actions(labels), lambda edits, model_rows, _: edits.actions(model_rows)),
         corrected(runs, Corrections.runs),
         corrected(outcomes, lambda edits, model_rows, _: edits.outcome(model_rows)),
+        {
+            label: corrected(labels.stored_rows(label), partial(correct, variants(labels, label)))
+            for label, correct in _OTHERS.items()
+        },
     )
+
+
+def variants(labels: BatchLabels, *names: str) -> dict[str, Variant]:
+    """Return the rubrics or questions that these labels have run with on a batch, by name."""
+    return {s.variant["name"]: s.variant for s in labels.specs if s.variant and s.label in names}
+
+
+def _grades(
+    rubrics: dict[str, Variant], edits: Corrections, rows: list[Row], _: float
+) -> list[Row]:
+    """The total is unknown while any step is."""
+    graded = {row["rubric"]: row for row in rows}
+    for name in rubrics.keys() & graded.keys():
+        own = edits.step_scores(rubrics[name])
+        if any(points is not None for points in own):
+            said = graded[name]["step_scores"] or own
+            scores = [a if b is None else b for a, b in zip(said, own, strict=True)]
+            known = [points for points in scores if points is not None]
+            total = round(math.fsum(known), 9) if known == scores else None
+            graded[name] |= {"step_scores": scores, "total": total, "is_reviewed": True}
+    return list(graded.values())
+
+
+def _answers(
+    questions: dict[str, Variant], edits: Corrections, rows: list[Row], _: float
+) -> list[Row]:
+    own = {
+        (name, id_): {"question": name, "segment_id": id_, "value": value, "is_reviewed": True}
+        for name, question in questions.items()
+        for id_, value in edits.answers(question).items()
+    }
+    return list(({(row["question"], row["segment_id"]): row for row in rows} | own).values())
+
+
+_OTHERS = {"rubric": _grades, "answers": _answers, "action_answers": _answers}
 
 
 def _actions(labels: BatchLabels) -> pl.DataFrame:

@@ -8,7 +8,16 @@ from typing import Any
 from flora_assets.config.schema import Settings
 from flora_assets.context import RunContext
 from flora_assets.errors import FloraError, UsageError
-from flora_assets.evaluation import captions, cost, dense, outcome, records, rubric, segments
+from flora_assets.evaluation import (
+    answers,
+    captions,
+    cost,
+    dense,
+    outcome,
+    records,
+    rubric,
+    segments,
+)
 from flora_assets.evaluation.case import Case
 from flora_assets.evaluation.judging import CaptionJudge
 from flora_assets.evaluation.reference_loader import load_references, locate_references
@@ -16,6 +25,7 @@ from flora_assets.evaluation.references import References, check_times
 from flora_assets.evaluation.statistics import Figure, Metric, Scored, figures
 from flora_assets.identity import digest
 from flora_assets.inference.question import Failure
+from flora_assets.labels.spec import with_parts
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
@@ -29,6 +39,7 @@ METRICS: dict[str, Mapping[str, Metric]] = {
     "outcome": outcome.METRICS,
     "dense": dense.METRICS,
     "rubric": rubric.METRICS,
+    "answers": answers.METRICS,
 }
 _CAPTIONED = """
     SELECT episode_id, start_s, end_s, caption
@@ -97,7 +108,7 @@ class _Labels:
         return self.by_episode(_CAPTIONED if label == "captions" else ok_rows)
 
     def steps(self, view: str, label: str) -> dict[str, list[Row]]:
-        return self.by_episode(f"FROM {view} WHERE split_part(step, ':', 1) = $label", label=label)
+        return self.by_episode(f"FROM {view} WHERE split_part(step, ':', 1) IN {with_parts(label)}")
 
 
 def evaluate(lake: Lake, settings: Settings, config: EvalConfig, run: RunContext) -> Evaluation:
@@ -159,8 +170,8 @@ def _cases(
     for episode_id, rows in references.items():
         (episode,) = episodes.get(episode_id, [{}])
         is_labeled = episode_id in versions or config.on_reference_intervals
-        # A failed outcome or rubric cannot be scored; a failed window or caption counts as a miss.
-        is_scalar = config.label in ("outcome", "rubric")
+        # Of these, a failure cannot be scored. A failed window or caption counts as a miss.
+        is_scalar = config.label in ("outcome", "rubric", "answers")
         if (
             rows
             and episode.get("duration_s")
@@ -180,6 +191,8 @@ def _score(
     cases = list(judge.cases.values())
     if config.label == "outcome":
         return outcome.score(cases, labels.values("dense"))
+    if config.label == "answers":
+        return answers.score(cases)
     if config.label != "captions":
         scorers = {"segments": segments.score, "dense": dense.score, "rubric": rubric.score}
         return scorers[config.label](cases)

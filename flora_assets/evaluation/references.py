@@ -84,12 +84,19 @@ class _Steps(_Reference):
     step_scores: Annotated[list[Annotated[float, Field(ge=0, le=1)]], BeforeValidator(_split_list)]
 
 
+class _Answer(_Reference):
+    question: str
+    segment_id: str | None = None
+    value: Annotated[str, BeforeValidator(str)]
+
+
 _SCHEMAS: dict[str, type[_Reference]] = {
     "segments": _Span,
     "captions": _Captioned,
     "outcome": _Outcome,
     "dense": _Graded,
     "rubric": _Steps,
+    "answers": _Answer,
 }
 
 

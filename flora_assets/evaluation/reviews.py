@@ -1,9 +1,10 @@
 """Reviews as references. Labels that no person has reviewed are left out."""
 
 from flora_assets.curation.corrections import Corrections, by_revision
-from flora_assets.errors import UsageError
 from flora_assets.evaluation.references import References
 from flora_assets.ingest.batch import find_recordings
+from flora_assets.ingest.datasets import load_datasets
+from flora_assets.labels.spec import LabelSpec, with_parts
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -13,18 +14,28 @@ from flora_assets.video.clock import SECOND
 def read_reviews(lake: Lake, label: str) -> References:
     """Return a label's references from the lake's reviews."""
     reviews = lake.read(REVIEWS)
-    corrections, references = by_revision(reviews), {}
-    for _, recording in find_recordings(lake, set(reviews["episode_id"])):
+    corrections, references, datasets = by_revision(reviews), {}, load_datasets(lake)
+    for batch_id, recording in find_recordings(lake, set(reviews["episode_id"])):
         edits = corrections.pop(recording.revision, Corrections())
-        rows = _rows(edits, label, recording.clock.duration / SECOND)
+        dataset = datasets[recording.episode_id.partition("/")[0]].for_batch(batch_id)
+        specs = [dataset.specs[step] for step in dataset.steps]
+        rows = _rows(edits, label, recording.clock.duration / SECOND, specs)
         if rows or (edits.is_complete and label == "segments"):
             references[recording.episode_id] = rows
     return references
 
 
-def _rows(edits: Corrections, label: str, duration_s: float) -> list[Row]:
+def _rows(edits: Corrections, label: str, duration_s: float, specs: list[LabelSpec]) -> list[Row]:
+    variants = [spec.variant for spec in specs if spec.variant and spec.label in with_parts(label)]
     if label == "rubric":
-        raise UsageError("Reviews hold no rubric grades: pass a file as --references.")
+        graded = ((rubric["name"], edits.step_scores(rubric)) for rubric in variants)
+        return [{"rubric": name, "step_scores": own} for name, own in graded if None not in own]
+    if label == "answers":
+        return [
+            {"question": question["name"], "segment_id": segment_id, "value": value}
+            for question in variants
+            for segment_id, value in edits.answers(question).items()
+        ]
     if label == "outcome":
         return [{"score": row["score"], "quality_label": None} for row in edits.outcome([])]
     if label == "dense":

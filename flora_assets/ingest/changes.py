@@ -50,11 +50,12 @@ class SourceChanges:
         self._name = str(self.listing.source.name)
         self._known: dict[str, Row] = {}
         self._arrivals_read = 0
-        self._catch_up(self.lake.scan(ARRIVALS))
-        files = self.lake.read(FILES, dataset=self._name).drop("dataset")
+        is_listed = self._among("uri", [file.uri for file in self.listing.files.values()])
+        files = self.lake.read(FILES, is_listed, dataset=self._name).drop("dataset")
         self._inspected = {row[:3]: row[3:] for row in files.iter_rows()}
         self.listing.inspections = dict(self._inspected)
         self.episodes = {f"{self._name}/{e.key}": e for e in list_episodes(self.listing)}
+        self._catch_up(self.lake.scan(ARRIVALS))
         if forgotten := self._leave_out_forgotten():
             self.listing.note(f"left out {count(forgotten, 'episode')} that the lake has forgotten")
         self._episode_rows: dict[str, dict[str, Row]] = {}
@@ -132,6 +133,21 @@ class SourceChanges:
         unchanged = known and self._change(episode_id, known) == "none"
         return (self._recorded(known) if known and unchanged else None) or self.hashed(episode_id)
 
+    @property
+    def batches(self) -> set[str] | None:
+        """For a partial listing, the batches that hold its episodes."""
+        if not self.listing.is_partial:
+            return None
+        self._catch_up(self.lake.scan(ARRIVALS))
+        return {arrival["batch_id"] for arrival in self._known.values()}
+
+    def _among(self, column: str, listed: list[str]) -> pl.Expr:
+        """A partial listing is compared only with its own rows. The range lets files be skipped."""
+        if not (self.listing.is_partial and listed):
+            return pl.lit(not self.listing.is_partial)
+        values = pl.col(column)
+        return (values >= min(listed)) & (values <= max(listed)) & values.is_in(listed)
+
     def _leave_out_forgotten(self) -> int:
         keys = forgotten_keys(self.lake, self._name, (e.key for e in self.episodes.values()))
         if keys:
@@ -158,7 +174,9 @@ class SourceChanges:
 
     def _catch_up(self, arrivals: pl.LazyFrame) -> bool:
         """Read any new arrivals, and return whether there were some. The table is append-only."""
-        in_dataset = arrivals.filter(dataset=self._name)
+        in_dataset = arrivals.filter(
+            self._among("episode_id", [*self.episodes]), dataset=self._name
+        )
         total = self.lake.collect(in_dataset.select(pl.len())).item()
         if total == self._arrivals_read:
             return False

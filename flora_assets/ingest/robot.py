@@ -22,6 +22,8 @@ _RESAMPLED_HZ = 20
 
 def current_robot(changes: SourceChanges, known: Robot | None) -> Robot | None:
     """Return the dataset's grippers. They are found again if the sample has changed or grown."""
+    if changes.listing.is_partial:
+        return known
     source = changes.listing.source
     episodes = {
         id_: e for id_, e in changes.episodes.items() if e.signals and e.tracks and not e.error

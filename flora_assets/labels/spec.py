@@ -90,3 +90,8 @@ class LabelSpec(BaseModel):
 def label_of(step: str) -> str:
     """Return the label that a step runs."""
     return step.partition(":")[0]
+
+
+def with_parts(label: str) -> list[str]:
+    """Return a label and those whose rows are shown as part of it."""
+    return [name for name, each in LABELS.items() if label in (name, each.part_of)]

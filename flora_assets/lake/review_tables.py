@@ -16,11 +16,12 @@ REVIEWS = Table(
         "change": (
             TEXT,
             "`accept`, `caption`, `boundary`, `split`, `merge`, `add`, `delete`, `quality`, "
-            "`outcome` or `undo`.",
+            "`outcome`, `grade`, `answer` or `undo`.",
         ),
         "label": (
             TEXT,
-            "`action`, `dense` or `outcome`. `episode` marks that no action is missing.",
+            "`action`, `dense`, `outcome`, `rubric` or `answers`. `episode` marks that no action "
+            "is missing.",
         ),
         "segment_id": (TEXT, "The action after the edit. Null if it was deleted."),
         "start_s": (REAL, "Seconds on the episode's clock."),
@@ -35,6 +36,12 @@ REVIEWS = Table(
         "reviewer": (TEXT, "Who made the edit."),
         "reviewed_at": (TIMESTAMP, "When the edit was made."),
         "batch_id": (TEXT, "The episode's batch at the time."),
+        "edit_id": (TEXT, "The page's id for the edit, so that sending it twice saves it once."),
+        "queue": (TEXT, "The queue in which the reviewer was working."),
+        "name": (TEXT, "The rubric or the question."),
+        "definition": (TEXT, "JSON: that rubric or question. If it changes, the review lapses."),
+        "step_scores": (pl.List(REAL), "The points of each step. Null where it was not graded."),
+        "value": (TEXT, "The answer."),
     },
     partition=None,
 )

@@ -1,9 +1,11 @@
 """DuckDB views over a lake."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import duckdb
+import polars as pl
 
 from flora_assets.lake.catalog import all_tables
 from flora_assets.lake.import_tables import IMPORTED_LABELS
@@ -21,10 +23,13 @@ from flora_assets.registry import LABELS
 _SQL = Path(__file__).parent.parent / "sql"
 
 
-def connect(lake: Lake | str | Path, *, with_imports: bool = True) -> duckdb.DuckDBPyConnection:
+def connect(
+    lake: Lake | str | Path, *, with_imports: bool = True, batches: Sequence[str] | None = None
+) -> duckdb.DuckDBPyConnection:
     """Open the lake's views as of now. `stored_<table>` has each table's whole history.
 
     Without imports, the labels' views show what the models said, even where an import comes first.
+    With `batches`, the tables that are partitioned by batch show only those.
     """
     lake = lake if isinstance(lake, Lake) else Lake.open(lake)
     lake.require_no_edit()
@@ -35,6 +40,8 @@ def connect(lake: Lake | str | Path, *, with_imports: bool = True) -> duckdb.Duc
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     for table in all_tables():
         rows = all_calls(lake) if table is MODEL_CALLS else lake.scan(table)
+        if batches is not None and table.partition == "batch_id":
+            rows = rows.filter(pl.col("batch_id").is_in(batches))
         connection.register(f"stored_{table.name}", rows)
     episodes, *later = _view_files()
     has_imports = not lake.collect(lake.scan(IMPORTED_LABELS).select("label").head(1)).is_empty()

@@ -24,17 +24,26 @@ Backlog = dict[str, list[str]]
 
 
 def backlog(
-    lake: Lake, dataset: Dataset, steps: Sequence[str] | None = None, *, retry_failed: bool = False
+    lake: Lake,
+    dataset: Dataset,
+    steps: Sequence[str] | None = None,
+    *,
+    retry_failed: bool = False,
+    among: Collection[str] | None = None,
 ) -> Backlog:
     """Return the steps that never finished, or whose last version is not the dataset's.
 
-    By default it looks at the steps that have been requested for each batch.
+    By default it looks at the steps that have been requested for each batch, and at all
+    batches.
     """
-    present = latest(lake.scan(ARRIVALS).filter(dataset=dataset.name), "episode_id")
+    is_wanted = pl.lit(True) if among is None else pl.col("batch_id").is_in(list(among))
+    arrivals = lake.scan(ARRIVALS).filter(is_wanted | (pl.col("sequence") > 1))
+    present = latest(arrivals.filter(dataset=dataset.name), "episode_id").filter(is_wanted)
     batches = present.filter(removed=False).group_by("batch_id").agg(pl.max("signals_changed_at"))
     signals_changed_at = dict(lake.collect(batches.sort("batch_id")).rows())
     done: dict[str, dict[str, Row]] = defaultdict(dict)
-    last = latest(lake.scan(COMPLETIONS).filter(dataset=dataset.name), "batch_id", "step")
+    completions = lake.scan(COMPLETIONS).filter(is_wanted, dataset=dataset.name)
+    last = latest(completions, "batch_id", "step")
     for completion in lake.collect(
         last.drop("settings").filter(pl.col("label_version") != RETIRED)
     ).to_dicts():

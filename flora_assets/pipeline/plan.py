@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 
 from flora_assets.config.schema import Model, Settings, Source
 from flora_assets.errors import SourceError, UsageError
@@ -46,6 +47,8 @@ class LabelOptions:
     episodes: tuple[str, ...] = ()
     """Label only these episodes, given by key or by id."""
     trial: str | None = None
+    since: date | None = None
+    """Pass over folders that are named after earlier days, if the lake has their dataset."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +125,7 @@ def plan_labeling(
     errors, known = [], load_datasets(lake)
     for source in sources:
         try:
-            found = list_datasets(source)
+            found = list_datasets(source, options.since)
         except SourceError as error:
             errors.append(error)
             continue
@@ -134,6 +137,8 @@ def plan_labeling(
                 raise UsageError(f"{other} and {path} are both named {name}. {_NAME_REMEDY}")
     plans = []
     for name, listing in listings.items():
+        if listing.is_partial and name not in known:
+            continue
         try:
             plans.append(_plan(lake, listing, known.get(str(name)), settings, options))
         except SourceError as error:

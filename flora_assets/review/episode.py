@@ -1,5 +1,6 @@
 """One episode as the page shows it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,14 +9,17 @@ import polars as pl
 
 from flora_assets.curation.clips import clip_rows
 from flora_assets.curation.corrections import Corrections, by_revision
-from flora_assets.curation.reviewed import Reviewed, with_corrections
+from flora_assets.curation.reviewed import Reviewed, variants, with_corrections
 from flora_assets.ingest.batch import Batch, find_recordings
+from flora_assets.labels.answer_parsing import Variant
 from flora_assets.labels.rubric import Rubrics
+from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.notices import model_notices
 from flora_assets.pipeline.current_labels import CurrentLabels, current_labels
+from flora_assets.registry import LABELS
 from flora_assets.review.media import stage
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
@@ -66,6 +70,11 @@ class EpisodeReview:
         """The labels with the corrections applied."""
         return with_corrections(self.current.labels, {self.recording.revision: self.corrections})
 
+    @property
+    def questions(self) -> dict[str, Variant]:
+        """The questions that were asked, by name."""
+        return variants(self.current.labels, "answers", "action_answers")
+
     def labels(self) -> Row:
         """Return the labels and the edit history, as the page's script reads them."""
         labels = self.current.labels
@@ -78,12 +87,12 @@ class EpisodeReview:
             ]
             for rubric in Rubrics.in_batch(labels)
         }
-        edits = {
-            row["sequence"]: {
-                name: str(row[name]) for name in ("change", "reviewer", "reviewed_at")
-            }
-            for row in self.corrections.standing()
-        }
+        edits = [
+            {"edit_id": id_, "is_complete": any(row["label"] == "episode" for row in rows)}
+            | {name: str(rows[0][name]) for name in ("change", "reviewer", "reviewed_at")}
+            for id_, rows in self.corrections.edits().items()
+        ]
+        others = self.reviewed.others
         return {
             "state": self.state,
             "actions": clip_rows(labels, self.reviewed, self.batch.dataset.taxonomy),
@@ -97,16 +106,29 @@ class EpisodeReview:
             "verdict": next(iter(labels.stored_rows("outcome").to_dicts()), None),
             "rubrics": [
                 row | {"steps": steps.get(row["rubric"], [])}
-                for row in labels.stored_rows("rubric").sort("rubric").to_dicts()
+                for row in others["rubric"].sort("rubric").to_dicts()
             ],
             "answers": [
                 {"step": f"{label}:{row['question']}"} | row
                 for label in ("answers", "action_answers")
-                for row in labels.stored_rows(label).sort("question").to_dicts()
+                for row in others[label].sort("question").to_dicts()
+            ],
+            "questions": [
+                {"step": spec.step, "per": LABELS[spec.label].per, **spec.variant}
+                for spec in labels.specs
+                if spec.variant and spec.variant_name in self.questions and spec.label != "rubric"
             ],
             "is_complete": self.corrections.is_complete,
-            "edits": list(edits.values()),
+            "edits": edits,
         }
+
+    def in_trial(self, name: str) -> Row | None:
+        """Return a trial's labels of this recording, uncorrected, or None if it has none."""
+        with suppress(NotFoundError):
+            other = self.load(self.batch.lake.open_trial(name), self.recording.episode_id)
+            if other.recording.revision == self.recording.revision:
+                return replace(other, corrections=Corrections()).labels() | {"trial": name}
+        return None
 
     def footage(self) -> Row:
         """Return the frame times and the camera layout that the player needs."""
@@ -120,6 +142,16 @@ class EpisodeReview:
             "height": canvas.height,
             "cameras": [{"name": p.camera.name, "x": p.x, "y": p.y} for p in canvas.panels],
         }
+
+    def failed_checks(self) -> list[str]:
+        """Return the checks that it or its whole batch has failed."""
+        results = self.batch.lake.read(CHECK_RESULTS, batch_id=self.batch.batch_id)
+        failed = results.filter(
+            pl.col("checked_at") == pl.max("checked_at"),
+            pl.col("episode_ids").list.contains(self.recording.episode_id).fill_null(True),
+            status="failed",
+        )
+        return sorted(set(failed["check_name"]))
 
     def models(self) -> list[str]:
         """Return the names of the models behind the labels."""

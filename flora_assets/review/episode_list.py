@@ -1,10 +1,12 @@
 """Filtering and paging the episode list."""
 
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import urlencode
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from flora_assets.curation.corrections import Corrections
 from flora_assets.lake.table import Row
@@ -20,6 +22,7 @@ class Queue:
     title: str
     meaning: str
     condition: str
+    order: str = "dataset, number, episode_id"
 
 
 QUEUES = {
@@ -35,7 +38,7 @@ QUEUES = {
     "uncertain": Queue(
         "Uncertain outcomes",
         "The likeliest score has under 60% of the probability.",
-        "probability < 0.6",
+        "probability < 0.6 AND reviewed_score IS NULL",
     ),
     "conflicts": Queue(
         "Outcome against dense",
@@ -44,43 +47,56 @@ QUEUES = {
     ),
     "random": Queue(
         "Random outcomes",
-        "A tenth of the episodes. Score all of them, and `flora compare` corrects the model.",
-        "md5_number_lower(episode_id) % 10 = 0",
+        "Score them in this order, as far as you like, and `flora compare` corrects the model.",
+        "status = 'ok'",
+        "md5_number_lower(revision), episode_id",
     ),
     "seams": Queue(
-        "Unresolved seams", "Two windows disagree about an action.", "has_unresolved_seam"
+        "Unresolved seams",
+        "Two windows disagree about an action.",
+        "has_unresolved_seam AND is_complete IS NOT true",
     ),
 }
+DIFF = Queue(
+    "Diff",
+    "The trial's labels differ, most first.",
+    "episode_id IN (SELECT unnest($differing::TEXT[]))",
+    "list_position($differing::TEXT[], episode_id), episode_id",
+)
 _CONDITIONS = {
     "dataset": "dataset = $dataset",
     "batch": "batch_id = $batch",
-    "skill": "place IN (SELECT place FROM actions WHERE skill = $skill)",
+    "skill": "episode_id IN (SELECT episode_id FROM actions WHERE skill = $skill)",
     "search": """(
-        place IN (SELECT place FROM actions WHERE contains(searched, lower($search)))
-        OR place IN (SELECT place FROM rationales WHERE contains(searched, lower($search)))
+        episode_id IN (
+            SELECT episode_id FROM actions WHERE contains(searched, lower($search))
+            UNION SELECT episode_id FROM rationales WHERE contains(searched, lower($search))
+        )
         OR contains(lower(episode_id), lower($search)) OR contains(lower(task), lower($search))
     )""",
 }
 _OUTCOMES = {"success": ">= 4", "partial": "= 3", "failure": "<= 2", "unscored": "IS NULL"}
 # Corrections are joined at query time, because the index may lag behind them.
 _REVIEWED = """
-    SELECT listing.* REPLACE (coalesce(reviewed_score, score) AS score), is_complete
-    FROM listing LEFT JOIN (
+    SELECT listing.* REPLACE (coalesce(reviewed_score, score) AS score),
+           reviewed_score, is_complete, reasons
+    FROM listing LEFT JOIN reasons USING (episode_id) LEFT JOIN (
         SELECT unnest($revisions::VARCHAR[]) AS revision, unnest($scores::INT[]) AS reviewed_score,
                unnest($complete::BOOL[]) AS is_complete
     ) USING (revision)
 """
 _REVIEWS = {"open": "is_complete IS NULL", "edited": "NOT is_complete", "accepted": "is_complete"}
 _SUMMARIES = """
-    SELECT place, count(*) AS actions,
+    SELECT episode_id, count(*) AS actions,
            first(caption ORDER BY NOT contains(searched, lower($search)), start_s) AS caption
-    FROM actions WHERE place BETWEEN $first AND $last AND place IN (SELECT unnest($places))
-    GROUP BY place
+    FROM actions WHERE episode_id IN (SELECT unnest($ids::TEXT[])) GROUP BY 1
 """
 
 
 class Filters(BaseModel):
     """The episode list's filters and page number, from the URL."""
+
+    model_config = ConfigDict(str_strip_whitespace=True)
 
     queue: Literal[
         "all", "checks", "scan", "uncertain", "conflicts", "random", "seams", "sample"
@@ -91,18 +107,36 @@ class Filters(BaseModel):
     skill: str = ""
     outcome: Literal["", "success", "partial", "failure", "unscored"] = ""
     review: Literal["", "open", "edited", "accepted"] = ""
+    trial: str = ""
+    """In place of a queue, list the episodes on which this trial differs."""
+    against: str = ""
     page: int = Field(1, ge=1, le=10**9)
+
+    @property
+    def chosen_queue(self) -> Queue:
+        """The queue that is listed. The sample has none, since it lists actions."""
+        return DIFF if self.trial else QUEUES.get(self.queue, QUEUES["all"])
 
     def query(self, **changes: object) -> str:
         """Return the filters as a URL query string, with these changes applied."""
         return urlencode(self.model_copy(update=changes).model_dump(exclude_defaults=True))
 
 
+def last_page(total: int) -> int:
+    """Return the number of pages that list this many rows."""
+    return max(1, math.ceil(total / PAGE))
+
+
 class EpisodeList:
     """Queries on the episode index, with the latest corrections applied."""
 
-    def __init__(self, index: IndexSnapshot, corrections: dict[str, Corrections]) -> None:
-        self._index = index
+    def __init__(
+        self,
+        index: IndexSnapshot,
+        corrections: dict[str, Corrections],
+        differing: Sequence[str] = (),
+    ) -> None:
+        self._index, self._differing = index, list(differing)
         edited = {revision: each for revision, each in corrections.items() if each.standing()}
         self._reviews = {
             "revisions": list(edited),
@@ -112,24 +146,31 @@ class EpisodeList:
 
     def page(self, filters: Filters) -> tuple[int, list[Row]]:
         """Return the number of matching episodes, and the requested page of them."""
-        (total,) = self._select(filters, "count(*) AS matches")
+        total = self._select(filters, "count(*) AS matches")[0]["matches"]
+        skipped = (min(filters.page, last_page(total)) - 1) * PAGE
+        order = f"ORDER BY {filters.chosen_queue.order} LIMIT {PAGE} OFFSET $skipped"
+        ids = [
+            row["episode_id"] for row in self._select(filters, "episode_id", order, skipped=skipped)
+        ]
         rows = self._select(
-            filters,
-            "*",
-            f"ORDER BY place LIMIT {PAGE} OFFSET $skipped",
-            skipped=(filters.page - 1) * PAGE,
+            Filters(), "*", "AND episode_id IN (SELECT unnest($ids::TEXT[]))", ids=ids
         )
-        places = [row["place"] for row in rows] or [0]
-        within = {"places": places, "first": places[0], "last": places[-1]}
-        summaries = self._index.rows(_SUMMARIES, search=filters.search, **within)
-        by_place = {row["place"]: row for row in summaries}
-        return total["matches"], [row | by_place.get(row["place"], {}) for row in rows]
+        found = {id_: dict[str, Any]() for id_ in ids}
+        for row in (*rows, *self._index.rows(_SUMMARIES, search=filters.search, ids=ids)):
+            found[row["episode_id"]] |= row
+        return total, list(found.values())
 
-    def after(self, filters: Filters, episode_id: str) -> str | None:
-        """Return the id of the next readable episode that matches, if there is one."""
-        later = "AND status = 'ok' AND place > (SELECT place FROM listing WHERE episode_id = $id)"
-        rows = self._select(filters, "episode_id", f"{later} ORDER BY place LIMIT 1", id=episode_id)
-        return rows[0]["episode_id"] if rows else None
+    def after(self, filters: Filters, episode_id: str, taken: Collection[str] = ()) -> Row | None:
+        """Return the next readable episode that matches, except for these revisions."""
+        order = filters.chosen_queue.order
+        rest = f"""
+            AND status = 'ok' AND revision NOT IN (SELECT unnest($taken::TEXT[]))
+            AND ($id = '' OR ({order}) > (SELECT ({order}) FROM listing WHERE episode_id = $id))
+            {"AND reviewed_score IS NULL" if filters.queue == "random" else ""}
+            ORDER BY {order} LIMIT 1
+        """
+        rows = self._select(filters, "episode_id, revision", rest, id=episode_id, taken=list(taken))
+        return next(iter(rows), None)
 
     def queue_sizes(self) -> Row:
         """Return the number of episodes in each queue."""
@@ -142,11 +183,15 @@ class EpisodeList:
             "dataset": "SELECT DISTINCT dataset AS name FROM listing ORDER BY 1",
             "skill": "SELECT DISTINCT skill AS name FROM actions WHERE skill NOTNULL ORDER BY 1",
         }
-        return {key: [row["name"] for row in self._index.rows(q)] for key, q in queries.items()}
+        return {
+            key: [row["name"] for row in self._index.cached_rows(q)] for key, q in queries.items()
+        }
 
     def _select(self, filters: Filters, columns: str, rest: str = "", **more: Any) -> list[Row]:
         values = {name: value for name in _CONDITIONS if (value := getattr(filters, name))}
-        conditions = [f"({QUEUES[filters.queue].condition})", *map(_CONDITIONS.__getitem__, values)]
+        conditions = [f"({filters.chosen_queue.condition})", *map(_CONDITIONS.__getitem__, values)]
+        if filters.trial:
+            values["differing"] = self._differing
         if filters.outcome:
             conditions.append(f"score {_OUTCOMES[filters.outcome]}")
         if filters.review:

@@ -68,14 +68,22 @@ def exchanges(episode: EpisodeReview, step: str) -> list[Exchange]:
 
 
 def for_interval(found: list[Exchange], start_s: float, end_s: float) -> list[Exchange]:
-    """Return the exchanges about exactly this interval, or else those that overlap it."""
-    start, end = micros(start_s), micros(end_s)
-    overlapping = [e for e in found if e.question.start < end and e.question.end > start]
-    exact = [e for e in overlapping if (e.question.start, e.question.end) == (start, end)]
-    return exact or overlapping
+    """Return the exchanges about this interval, the closest first. A graze does not count."""
+    wanted = micros(start_s), micros(end_s)
+
+    def closeness(exchange: Exchange) -> tuple[float, bool]:
+        own = exchange.question.start, exchange.question.end
+        overlap = min(own[1], wanted[1]) - max(own[0], wanted[0])
+        shorter = min(own[1] - own[0], wanted[1] - wanted[0])
+        return overlap / (max(own[1], wanted[1]) - min(own[0], wanted[0])), 2 * overlap >= shorter
+
+    overlapping = sorted((e for e in found if closeness(e)[0] > 0), key=closeness, reverse=True)
+    exact = [each for each in overlapping if closeness(each)[0] == 1]
+    return exact or [each for each in overlapping if closeness(each)[1]] or overlapping[:1]
 
 
 def _picture_times(plan: FramePlan) -> list[float]:
+    """On the episode's clock, whichever clock the model was told."""
     frames_per_picture = plan.sheet or 1
-    pictures = math.ceil(len(plan.shown) / frames_per_picture)
-    return [plan.shown[n * frames_per_picture] / SECOND for n in range(pictures)]
+    pictures = math.ceil(len(plan.times) / frames_per_picture)
+    return [plan.times[n * frames_per_picture] / SECOND for n in range(pictures)]

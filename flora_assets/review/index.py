@@ -1,14 +1,16 @@
-"""A DuckDB index of what the episode list filters by, rebuilt when the lake changes."""
+"""A DuckDB index of what the episode list filters by, kept up to date batch by batch."""
 
 import threading
-import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
+import polars as pl
 
+from flora_assets.lake.curation_tables import NEAR_DUPLICATES
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -16,52 +18,125 @@ from flora_assets.lake.tables import ARRIVALS, COMPLETIONS
 from flora_assets.lake.views import connect
 
 _SQL = Path(__file__).parent.parent / "sql" / "review" / "index.sql"
-_MAX_BLOCKING_BUILD_S = 2
-_IDLE_TO_BUILD_RATIO = 10
-"""A large lake's index is rebuilt in the background, for at most a tenth of the time."""
+_TABLES = ("listing", "actions", "rationales", "candidates")
+_MEMORY = "300MB"
+EPISODES_AT_ONCE = 10_000
+"""A lake with more is indexed in the background, this many at a time."""
 
 
 @dataclass
 class IndexSnapshot:
-    """The index as built from one set of table versions."""
+    """The index, and how far behind the lake it is."""
 
-    versions: list[int]
-    _tables: duckdb.DuckDBPyConnection
-    _spill: TemporaryDirectory[str]
-    build_s: float
-    built_at: float = field(default_factory=time.monotonic)
+    _database: duckdb.DuckDBPyConnection
+    waiting_episodes: int = 0
+    """Those whose batches are new or have changed."""
+    is_behind: bool = False
+    _cache: dict[str, list[Row]] = field(default_factory=dict)
 
     def rows(self, query: str, **values: Any) -> list[Row]:
         """Run a query on the index, and return its rows."""
-        with self._tables.cursor() as cursor:
+        with self._database.cursor() as cursor:
             return list(cursor.sql(query, params=values).pl().to_dicts())
+
+    def cached_rows(self, query: str) -> list[Row]:
+        """Like `rows`, but run once for each state of the index."""
+        if query not in self._cache:
+            self._cache[query] = self.rows(query)
+        return self._cache[query]
 
 
 class EpisodeIndex:
-    """Keeps a snapshot of the index up to date with the lake."""
+    """Keeps the index up to date with the lake."""
 
     def __init__(self, lake: Lake) -> None:
-        self._lake, self._building = lake, threading.Lock()
-        self._snapshot: IndexSnapshot | None = None
+        self._lake, self._folder = lake, TemporaryDirectory(prefix="flora-")
+        self._database = duckdb.connect(
+            Path(self._folder.name, "index.duckdb"), config={"memory_limit": _MEMORY}
+        )
+        self._database.execute("CREATE TABLE reasons (episode_id TEXT, reasons TEXT[])")
+        self._snapshot, self._lock = IndexSnapshot(self._database), threading.Lock()
+        self._background = threading.Thread()
+        self._is_large = False
+        self._versions: list[int] = []
+        self._stamps: dict[str, object] = {}
+        self._scan_stamp: object = None
 
-    def current(self) -> IndexSnapshot:
-        """Return the latest snapshot. If rebuilding is slow, return the previous one meanwhile."""
-        last = self._snapshot
-        if last is None or last.build_s < _MAX_BLOCKING_BUILD_S:
-            return self._refresh()
-        is_due = time.monotonic() - last.built_at > _IDLE_TO_BUILD_RATIO * last.build_s
-        if is_due and not self._building.locked():
-            threading.Thread(target=self._refresh, daemon=True).start()
-        return last
+    def current(self, *, wait: bool = False) -> IndexSnapshot:
+        """Return the index. Unless told to wait, a large lake's catches up in the background."""
+        with self._lock:
+            if not self._background.is_alive() and (versions := self._latest()) != self._versions:
+                steps = self._catch_up(versions)
+                if not self._is_large:
+                    next(steps)
+                if self._is_large:
+                    self._snapshot.is_behind = True
+                    self._background = threading.Thread(target=list, args=[steps], daemon=True)
+                    self._background.start()
+                else:
+                    list(steps)
+        if wait and self._background.is_alive():
+            self._background.join()
+        return self._snapshot
 
-    def _refresh(self) -> IndexSnapshot:
-        with self._building:
-            deltas = map(self._lake.delta, (ARRIVALS, COMPLETIONS, CHECK_RESULTS))
-            versions = [delta.version() if delta else -1 for delta in deltas]
-            if self._snapshot is None or self._snapshot.versions != versions:
-                started, spill = time.monotonic(), TemporaryDirectory(prefix="flora-")
-                tables = connect(self._lake)
-                tables.execute("SET memory_limit = '3GB'; SET temp_directory = ?", [spill.name])
-                tables.execute(_SQL.read_text())
-                self._snapshot = IndexSnapshot(versions, tables, spill, time.monotonic() - started)
-            return self._snapshot
+    def _latest(self) -> list[int]:
+        deltas = map(self._lake.delta, (ARRIVALS, COMPLETIONS, CHECK_RESULTS, NEAR_DUPLICATES))
+        return [delta.version() if delta else -1 for delta in deltas]
+
+    def _catch_up(self, versions: list[int]) -> Iterator[None]:
+        """Index the batches that have changed, and pause after each group."""
+        batches = self._batches()
+        stamps = {row[0]: row for row in batches.rows()}
+        self._is_large = batches["episodes"].sum() > EPISODES_AT_ONCE
+        is_changed = [self._stamps.get(id_) != stamp for id_, stamp in stamps.items()]
+        changed = batches.filter(pl.Series(is_changed, dtype=pl.Boolean))
+        group = (pl.col("episodes").cum_sum() - pl.col("episodes")) // EPISODES_AT_ONCE
+        waiting, gone = int(changed["episodes"].sum()), list(self._stamps.keys() - stamps.keys())
+        for some in changed.with_columns(group=group).partition_by("group") or [changed]:
+            self._replace([*some["batch_id"], *gone])
+            waiting -= int(some["episodes"].sum())
+            self._snapshot = IndexSnapshot(self._database, waiting, is_behind=True)
+            yield
+        scanned = self._lake.scan(COMPLETIONS).filter(step="motion").select(pl.len())
+        if (stamp := (self._lake.collect(scanned).item(), versions[0], versions[3]))[0] and (
+            stamp != self._scan_stamp
+        ):
+            self._replace_reasons()
+        self._stamps, self._scan_stamp, self._versions = dict(stamps), stamp, versions
+        self._snapshot = IndexSnapshot(self._database)
+
+    def _batches(self) -> pl.DataFrame:
+        """Return a row for each batch, which changes whenever its part of the index does."""
+        arrivals = self._lake.scan(ARRIVALS).group_by("batch_id", "dataset").agg(episodes=pl.len())
+        steps = self._lake.scan(COMPLETIONS).group_by("batch_id").agg(pl.len(), pl.max("sequence"))
+        checks = self._lake.scan(CHECK_RESULTS).group_by("batch_id").agg(pl.max("checked_at"))
+        joined = arrivals.join(steps, "batch_id", "left").join(checks, "batch_id", "left")
+        return self._lake.collect(joined.sort("dataset", "batch_id"))
+
+    def _replace(self, batches: list[str]) -> None:
+        with connect(self._lake, batches=batches) as views, self._database.cursor() as index:
+            # A later arrival in any batch may take an episode out of these.
+            matters = pl.col("batch_id").is_in(batches) | (pl.col("sequence") > 1)
+            arrivals = self._lake.collect(self._lake.scan(ARRIVALS).filter(matters))
+            views.register("stored_arrivals", arrivals)
+            views.execute("SET VARIABLE batches = ?::TEXT[]", [batches]).execute(_SQL.read_text())
+            index.register("moved", arrivals.filter(pl.col("sequence") > 1).select("episode_id"))
+            index.begin()
+            for name in _TABLES:
+                index.register(f"new_{name}", views.sql(f"FROM index_{name}").to_arrow_table())
+                index.execute(f"CREATE TABLE IF NOT EXISTS {name} AS FROM new_{name} LIMIT 0")
+                index.execute(
+                    f"DELETE FROM {name} WHERE batch_id IN (SELECT unnest(?::TEXT[])) OR "
+                    "episode_id IN (FROM moved INTERSECT SELECT episode_id FROM new_listing)",
+                    [batches],
+                )
+                index.execute(f"INSERT INTO {name} FROM new_{name}")
+            index.commit()
+
+    def _replace_reasons(self) -> None:
+        """What the scan found unusual depends on the other batches too."""
+        with connect(self._lake) as views, self._database.cursor() as index:
+            views.execute("SET memory_limit = '1GB'; SET temp_directory = ?", [self._folder.name])
+            found = views.sql("SELECT episode_id, reasons FROM scans WHERE len(reasons) > 0")
+            index.register("found", found.to_arrow_table())
+            index.execute("CREATE OR REPLACE TABLE reasons AS FROM found")

@@ -19,7 +19,11 @@ _QUERIES = {
                count(*) FILTER (revision IN (
                    SELECT revision FROM reviews WHERE NOT is_undone AND change != 'undo'
                )) AS reviewed,
-               count(*) FILTER (episode_id IN (SELECT episode_id FROM holds)) AS held
+               count(*) FILTER (episode_id IN (SELECT episode_id FROM holds)) AS held,
+               count(*) FILTER (episode_id NOT IN (
+                   SELECT episode_id FROM corrected_dense_rewards
+                   GROUP BY 1 HAVING count(quality) = count(*)
+               )) AS of_unknown_quality
         FROM episodes
     """,
     "skills": f"""
@@ -46,10 +50,14 @@ _QUERIES = {
         FROM failure_modes GROUP BY 1 ORDER BY episodes DESC, seconds DESC, 1 LIMIT 8
     """,
     "checks": """
-        SELECT check_name, count(*) FILTER (status = 'passed') AS passed,
-               count(*) FILTER (status = 'failed') AS failed,
-               count(*) FILTER (status NOT IN ('passed', 'failed')) AS undecided
-        FROM check_results SEMI JOIN episodes USING (batch_id)
+        SELECT check_name, count(*) FILTER (has_passed AND NOT has_failed) AS passed,
+               count(*) FILTER (has_failed) AS failed,
+               count(*) FILTER (NOT has_passed AND NOT has_failed) AS undecided
+        FROM (
+            SELECT check_name, batch_id, bool_or(status = 'passed') AS has_passed,
+                   bool_or(status = 'failed') AS has_failed
+            FROM check_results SEMI JOIN episodes USING (batch_id) GROUP BY ALL
+        )
         GROUP BY 1 ORDER BY failed DESC, 1
     """,
     "failures": named_queries()["failure_reasons"],

@@ -1,5 +1,6 @@
 """The pages, as HTML."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -7,14 +8,17 @@ from jinja2 import Environment, FileSystemLoader
 from markupsafe import Markup
 
 from flora_assets.curation.corrections import Corrections, by_revision
+from flora_assets.evaluation.diff import diff
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import COMPLETIONS
 from flora_assets.notices import REVIEW_PORT, model_notices
 from flora_assets.review import sample
+from flora_assets.review.agreement import agreement
+from flora_assets.review.claims import Claims
 from flora_assets.review.episode import EpisodeReview
-from flora_assets.review.episode_list import PAGE, QUEUES, EpisodeList, Filters
+from flora_assets.review.episode_list import PAGE, QUEUES, EpisodeList, Filters, last_page
 from flora_assets.review.index import EpisodeIndex
 from flora_assets.review.media import CHUNK_FRAMES, Media
 from flora_assets.review.overview import overview
@@ -52,68 +56,111 @@ class Pages:
 
     def __init__(self, lake: Lake) -> None:
         self._lake, self.index, self.media = lake, EpisodeIndex(lake), Media(lake)
+        self.claims = Claims()
 
-    def episodes(self, filters: Filters) -> str:
+    def episodes(self, filters: Filters, reviewer: str = "") -> str:
         """Render the episode list."""
         index, corrections = self.index.current(), self._corrections()
-        listing, drawn = EpisodeList(index, corrections), sample.drawn(index, corrections)
+        listing = EpisodeList(index, corrections, self._differing(filters))
+        drawn = sample.drawn(index, corrections)
+        total, rows = (len(drawn), drawn) if filters.queue == "sample" else listing.page(filters)
+        filters = filters.model_copy(update={"page": min(filters.page, last_page(total))})
         if filters.queue == "sample":
-            total, rows = len(drawn), drawn[(filters.page - 1) * PAGE :][:PAGE]
-        else:
-            total, rows = listing.page(filters)
+            rows = rows[(filters.page - 1) * PAGE :][:PAGE]
         self.media.expect([row["episode_id"] for row in rows])
         models = self._lake.collect(self._lake.scan(COMPLETIONS).select("model").unique())["model"]
         return render(
             "episodes",
+            reviewer=reviewer,
             filters=filters,
             rows=rows,
             total=total,
-            last_page=max(1, -(-total // PAGE)),
+            last_page=last_page(total),
+            index=index,
+            claims=self.claims.of_others(reviewer),
             queues=QUEUES,
+            trials=self._lake.trials(),
             sizes=listing.queue_sizes() | {"sample": len(drawn)},
             choices=listing.choices(),
             accuracy=sample.accuracy(drawn),
             notices=model_notices(models),
         )
 
-    def episode(self, episode_id: str, filters: Filters) -> str:
+    def episode(self, episode_id: str, filters: Filters, reviewer: str = "") -> str:
         """Render one episode's page."""
         episode = EpisodeReview.load(self._lake, episode_id)
-        self.media.forget((episode_id, episode.recording.revision))
-        checks = "SELECT check_name FROM faults WHERE episode_id = $id ORDER BY 1"
+        self.media.forget((episode_id, revision := episode.recording.revision))
+        trials = map(episode.in_trial, filter(None, (filters.against, filters.trial)))
+        data = {
+            "chunk_frames": CHUNK_FRAMES,
+            "labels": episode.labels(),
+            "trials": list(filter(None, trials)),
+            "reviewer": reviewer,
+            "queue": filters.queue,
+        }
         return render(
             "episode",
+            reviewer=reviewer,
             episode=episode,
             filters=filters,
-            failed_checks=self.index.current().rows(checks, id=episode_id),
-            data=episode.footage() | {"chunk_frames": CHUNK_FRAMES, "labels": episode.labels()},
+            other_reviewer=self.claims.claim(revision, reviewer),
+            data=episode.footage() | data,
             notices=episode.notices(),
         )
 
-    def following(self, episode_id: str, segment_id: str, filters: Filters) -> Row | None:
-        """Return the URL parameters of the next episode or sampled action to review."""
+    def following(
+        self, episode_id: str, segment_id: str, filters: Filters, reviewer: str = ""
+    ) -> Row | None:
+        """Hand a reviewer the next episode or sampled action, and return its URL parameters."""
         index, corrections = self.index.current(), self._corrections()
-        if filters.queue != "sample":
-            following = EpisodeList(index, corrections).after(filters, episode_id)
-            return {"id": following} if following else None
-        drawn = sample.drawn(index, corrections)
-        ids = [row["segment_id"] for row in drawn]
-        for row in drawn[ids.index(segment_id) + 1 if segment_id in ids else 0 :]:
-            if not row["verdict"]:
-                return {"id": row["episode_id"], "action": row["segment_id"]}
-        return None
+        listing = EpisodeList(index, corrections, self._differing(filters))
+        with self.claims.handing_out:
+            taken = set(self.claims.of_others(reviewer))
+            # A draw must be worked through without gaps, whoever has touched its episodes.
+            if filters.queue not in ("sample", "random") and not (filters.review or filters.trial):
+                taken |= {
+                    revision
+                    for revision, each in corrections.items()
+                    if any(row["reviewer"] != reviewer for row in each.standing())
+                }
+            if filters.queue == "sample":
+                row = sample.after(sample.drawn(index, corrections), segment_id, taken)
+            else:
+                row = listing.after(filters, episode_id, taken)
+            if row is None:
+                return None
+            self.claims.claim(row["revision"], reviewer)
+        action = {"action": row["segment_id"]} if "segment_id" in row else {}
+        return {"id": row["episode_id"], **action}
 
-    def overview(self, by: str | None = None, *, standalone: bool = False) -> str:
+    def overview(
+        self, by: str | None = None, *, standalone: bool = False, reviewer: str = ""
+    ) -> str:
         """Render the overview.
 
         With `standalone`, styles are inlined so that it needs no other file.
         """
         stylesheets = (STATIC / name for name in ("base.css", "overview.css"))
         style = Markup("".join(path.read_text() for path in stylesheets)) if standalone else None
-        accuracy = sample.accuracy(sample.drawn(self.index.current(), self._corrections()))
+        index, corrections = self.index.current(wait=standalone), self._corrections()
         page_url = f"http://127.0.0.1:{REVIEW_PORT}" if standalone else ""
-        values = overview(self._lake, by)
-        return render("overview", **values, accuracy=accuracy, style=style, page_url=page_url)
+        return render(
+            "overview",
+            **overview(self._lake, by),
+            reviewer=reviewer,
+            index=index,
+            accuracy=sample.accuracy(sample.drawn(index, corrections)),
+            agreement=agreement(corrections.values()),
+            style=style,
+            page_url=page_url,
+        )
+
+    def _differing(self, filters: Filters) -> list[str]:
+        if not filters.trial:
+            return []
+        sides = map(self._lake.open_trial, (filters.against or None, filters.trial))
+        rows = diff(next(sides), next(sides), sys.maxsize).episodes
+        return list(dict.fromkeys(row["episode_id"] for row in rows))
 
     def _corrections(self) -> dict[str, Corrections]:
         return by_revision(self._lake.read(REVIEWS))

@@ -1,7 +1,9 @@
 """A random sample of actions, stratified by skill, and the accuracy estimated from its reviews."""
 
-from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import itemgetter
 
 from flora_assets.curation.corrections import Corrections
 from flora_assets.evaluation.statistics import wilson
@@ -11,8 +13,16 @@ from flora_assets.review.index import IndexSnapshot
 _OTHER_MODEL = "of another model"
 """The verdict of an action whose review was of another model's labels."""
 _DRAWN = """
-    SELECT sample.*, revision FROM sample JOIN listing USING (episode_id)
-    ORDER BY turn, population DESC, skill
+    SELECT candidates.* EXCLUDE (population), populations.population, revision,
+           row_number() OVER (PARTITION BY skill ORDER BY draw) AS turn
+    FROM candidates
+    -- Copies of a recording share their reviews, so only one is drawn.
+    JOIN (SELECT min(episode_id) AS episode_id, revision FROM listing GROUP BY 2) USING (episode_id)
+    JOIN (
+        SELECT skill, sum(population)::BIGINT AS population
+        FROM (SELECT DISTINCT batch_id, skill, population FROM candidates) GROUP BY 1
+    ) AS populations USING (skill)
+    QUALIFY turn <= 20 ORDER BY turn, populations.population DESC, skill
 """
 
 
@@ -31,25 +41,46 @@ class Accuracy:
 def drawn(index: IndexSnapshot, corrections: dict[str, Corrections]) -> list[Row]:
     """Return the sampled actions in review order, each with `right`, `wrong` or None as verdict."""
     rows = [
-        row | {"verdict": _verdict(row, corrections.get(row["revision"], Corrections()))}
-        for row in index.rows(_DRAWN)
+        row | _verdict(row, corrections.get(row["revision"], Corrections()))
+        for row in index.cached_rows(_DRAWN)
     ]
     return [row for row in rows if row["verdict"] != _OTHER_MODEL]
 
 
-def _verdict(action: Row, corrections: Corrections) -> str | None:
-    """Return `right` if the action was accepted and never changed, or None if unreviewed."""
+def after(sample: list[Row], segment_id: str, taken: Collection[str]) -> Row | None:
+    """Return the next sampled action without a verdict, except in these revisions."""
+    ids = [row["segment_id"] for row in sample]
+    later = sample[ids.index(segment_id) + 1 if segment_id in ids else 0 :]
+    return next((r for r in later if not r["verdict"] and r["revision"] not in taken), None)
+
+
+def _verdict(action: Row, corrections: Corrections) -> Row:
+    """The verdict is `right` if the action was accepted and never changed."""
     edits = [
-        (row["change"], old["caption"])
+        (row["change"], old["caption"], row["queue"])
         for row in corrections.standing("action")
         for old in row["replaced"]
         if old["segment_id"] == action["segment_id"]
     ]
     if not edits:
-        return _OTHER_MODEL if corrections.is_complete else None
+        return {"verdict": _OTHER_MODEL if corrections.is_complete else None}
     if edits[0][1] != action["caption"]:
-        return _OTHER_MODEL
-    return "right" if all(change == "accept" for change, _ in edits) else "wrong"
+        return {"verdict": _OTHER_MODEL}
+    return {
+        "verdict": "right" if all(change == "accept" for change, _, _ in edits) else "wrong",
+        "is_from_another_queue": all(queue not in ("sample", None) for _, _, queue in edits),
+    }
+
+
+def _counted(drawn_of_skill: list[Row]) -> list[Row]:
+    """Return the verdicts as far as the draw has been worked through, with no gap.
+
+    Before that point, one from another queue counts too: leaving it out would bias the rest.
+    """
+    rows = list(takewhile(itemgetter("verdict"), drawn_of_skill))
+    while rows and rows[-1].get("is_from_another_queue"):
+        rows.pop()
+    return rows
 
 
 def accuracy(sample: list[Row]) -> Accuracy | None:
@@ -58,10 +89,11 @@ def accuracy(sample: list[Row]) -> Accuracy | None:
     The interval is a Wilson interval at Kish's effective sample size.
     """
     population = {row["skill"]: row["population"] for row in sample}
-    verdicts = defaultdict(list)
-    for row in sample:
-        if row["verdict"]:
-            verdicts[row["skill"]].append(row["verdict"] == "right")
+    verdicts = {
+        skill: [row["verdict"] == "right" for row in rows]
+        for skill in population
+        if (rows := _counted([row for row in sample if row["skill"] == skill]))
+    }
     if not verdicts:
         return None
     covered = sum(population[skill] for skill in verdicts)

@@ -7,21 +7,22 @@ from typing import Any
 from urllib.parse import urlencode
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from flora_assets.errors import EpisodeError, FloraError, UsageError
 from flora_assets.lake.store import Lake
 from flora_assets.review import evidence
-from flora_assets.review.edits import ConflictError, Edit, save
+from flora_assets.review.access import Access
+from flora_assets.review.edits import ConflictError, save, save_all
 from flora_assets.review.episode import EpisodeReview, NotFoundError
 from flora_assets.review.episode_list import Filters
 from flora_assets.review.media import frames_of, poster
+from flora_assets.review.messages import SENT, Edit, Edits
 from flora_assets.review.pages import STATIC, Pages, render
 from flora_assets.review.refresher import Refresher
 from flora_assets.video.recording import Recording
 
-_HOSTS = ("127.0.0.1", "localhost")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; "
     "style-src 'self' 'unsafe-inline'; frame-ancestors 'none'; base-uri 'none'",
@@ -30,6 +31,8 @@ _HEADERS = {
 }
 _IMMUTABLE = {"Cache-Control": "private, max-age=86400, immutable"}  # The URL names the revision.
 _STATUSES = {NotFoundError: 404, UsageError: 400, EpisodeError: 502, FloraError: 500}
+_OPEN_TO_ALL = ("/sign-in", "/static/base.css", "/static/episodes.css")
+_REVIEWER = web.RequestKey("reviewer", str)
 
 _html = partial(web.Response, content_type="text/html", headers={"Cache-Control": "no-store"})
 
@@ -39,6 +42,8 @@ class UrlParams(BaseModel):
 
     model_config = ConfigDict(allow_inf_nan=False)
 
+    reviewer: str = ""
+    """Set by the server, whatever the URL says."""
     id: str = ""
     revision: str = ""
     action: str = ""
@@ -57,26 +62,27 @@ class Routes:
         self._lake, self._reviewer, self._refresher = lake, reviewer, refresher
         self._pages = Pages(lake)
 
-    def episodes(self, _: UrlParams, filters: Filters) -> web.Response:
+    def episodes(self, query: UrlParams, filters: Filters) -> web.Response:
         """Serve the episode list."""
         self._refresher.wait()
-        return _html(text=self._pages.episodes(filters))
+        return _html(text=self._pages.episodes(filters, query.reviewer))
 
     def episode(self, query: UrlParams, filters: Filters) -> web.Response:
         """Serve one episode's page."""
         self._refresher.wait(query.id)
-        return _html(text=self._pages.episode(query.id, filters))
+        return _html(text=self._pages.episode(query.id, filters, query.reviewer))
 
     def following(self, query: UrlParams, filters: Filters) -> web.Response:
         """Redirect to the next item to review, or to the list if none is left."""
-        target = self._pages.following(query.id, query.action, filters)
+        target = self._pages.following(query.id, query.action, filters, query.reviewer)
         path = f"/episode?{urlencode(target)}&" if target else "/?"
         return web.Response(status=303, headers={"Location": path + filters.query()})
 
     def overview(self, query: UrlParams, _: Filters, *, standalone: bool = False) -> web.Response:
         """Serve the overview page."""
         self._refresher.wait()
-        return _html(text=self._pages.overview(query.by, standalone=standalone))
+        page = self._pages.overview(query.by, standalone=standalone, reviewer=query.reviewer)
+        return _html(text=page)
 
     def thumbnail(self, query: UrlParams, _: Filters) -> web.Response:
         """Serve an episode's thumbnail."""
@@ -102,15 +108,20 @@ class Routes:
                 return _jpegs(frames_of(episode.recording, each.question.request.frame_plans))
         raise NotFoundError("No such request is behind this episode's labels.")
 
-    def edit(self, query: UrlParams, edit: Edit) -> web.Response:
-        """Save an edit and return the latest labels, with status 409 if the edit was stale."""
-        episode = EpisodeReview.load(self._lake, query.id)
+    def edit(self, query: UrlParams, sent: Edit | Edits) -> web.Response:
+        """Save edits and return the latest labels, with status 409 if the edits were stale."""
+        episode, refused = EpisodeReview.load(self._lake, query.id), {}
+        reviewer = query.reviewer or self._reviewer
+        self._pages.claims.claim(episode.recording.revision, reviewer)
         try:
-            save(episode, edit, self._reviewer)
+            if isinstance(sent, Edit):
+                save(episode, sent, reviewer)
+            else:
+                refused = save_all(episode, sent, reviewer)
         except ConflictError:
             return web.json_response(episode.with_latest_reviews().labels(), status=409)
         self._refresher.request(episode.recording)
-        return web.json_response(episode.with_latest_reviews().labels())
+        return web.json_response(episode.with_latest_reviews().labels() | {"refused": refused})
 
     def _recording(self, query: UrlParams) -> Recording:
         if recording := self._pages.media.recording((query.id, query.revision)):
@@ -127,12 +138,10 @@ def _jpegs(jpegs: list[bytes]) -> web.Response:
 def _in_thread(route: Callable[[UrlParams, Any], web.Response]) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
-            query = UrlParams.model_validate(dict(request.query))
-            payload = (
-                Edit.model_validate_json(await request.read())
-                if request.method == "POST"
-                else Filters.model_validate(dict(request.query))
-            )
+            query = UrlParams.model_validate({**request.query, "reviewer": request[_REVIEWER]})
+            payload: BaseModel = Filters.model_validate(dict(request.query))
+            if request.method == "POST":
+                payload = SENT.validate_json(await request.read())
         except ValidationError as error:
             problem = error.errors()[0]
             raise UsageError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
@@ -141,31 +150,53 @@ def _in_thread(route: Callable[[UrlParams, Any], web.Response]) -> Handler:
     return handle
 
 
-@web.middleware
-async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    # Guard against DNS rebinding, and against forms that another site's pages post here.
-    is_foreign = request.method == "POST" and request.headers.get("Origin") != (
-        f"http://{request.host}"
-    )
-    if request.host.partition(":")[0] not in _HOSTS or is_foreign:
-        return web.Response(status=403, text="Only this machine's own review page may ask.")
-    try:
-        response = await handler(request)
-    except (NotFoundError, EpisodeError, FloraError) as error:
-        status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+def _sign_in(access: Access) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        given = str((await request.post()).get("credential", ""))
+        if request.method == "GET" or not access.name_for(given):
+            page = render("sign_in", access=access, is_wrong=request.method == "POST")
+            return _html(text=page, status=200 if request.method == "GET" else 401)
+        response = web.Response(status=303, headers={"Location": "/"})
+        access.remember(request, response, given)
+        return response
+
+    return handle
+
+
+def _guard(access: Access, default_reviewer: str) -> Middleware:
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if access.is_from_another_site(request):
+            return web.Response(status=403, text="Only the review page itself may ask.")
         is_page = "text/html" in request.headers.get("Accept", "")
-        response = (
-            _html(text=render("error", message=str(error)), status=status)
-            if is_page
-            else web.Response(text=str(error), status=status)
-        )
-    response.headers.update(_HEADERS)
-    return response
+        if reviewer := access.reviewer(request, default_reviewer):
+            request[_REVIEWER] = reviewer
+        elif request.path not in _OPEN_TO_ALL:
+            if is_page:
+                return web.Response(status=303, headers={"Location": "/sign-in"})
+            return web.Response(status=401, text="You are not signed in. Do that in another tab.")
+        try:
+            response = await handler(request)
+        except (NotFoundError, EpisodeError, FloraError) as error:
+            status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+            response = (
+                _html(text=render("error", message=str(error)), status=status)
+                if is_page
+                else web.Response(text=str(error), status=status)
+            )
+        response.headers.update(_HEADERS)
+        return response
+
+    return guard
 
 
-def application(lake: Lake, reviewer: str, refresher: Refresher) -> web.Application:
-    """Return the review server's aiohttp application."""
-    routes, app = Routes(lake, reviewer, refresher), web.Application(middlewares=[_guard])
+def application(
+    lake: Lake, reviewer: str, refresher: Refresher, access: Access | None = None
+) -> web.Application:
+    """Return the review server's aiohttp application. `reviewer` is whoever gives no name."""
+    routes, access = Routes(lake, reviewer, refresher), access or Access()
+    app = web.Application(middlewares=[_guard(access, reviewer)])
+    app.add_routes([route("/sign-in", _sign_in(access)) for route in (web.get, web.post)])
     pages: dict[str, Callable[[UrlParams, Filters], web.Response]] = {
         "/": routes.episodes,
         "/episode": routes.episode,

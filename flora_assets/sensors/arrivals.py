@@ -1,6 +1,7 @@
 """The sensor that labels episodes as they arrive."""
 
 import time
+from datetime import UTC, date, datetime, timedelta
 
 import dagster as dg
 
@@ -9,19 +10,22 @@ from flora_assets.config.load import require_urls
 from flora_assets.config.schema import Settings
 from flora_assets.context import RunContext
 from flora_assets.errors import ServerError, SpendingCapError
-from flora_assets.ingest.datasets import Dataset
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.plan import LabelOptions, plan_labeling
+from flora_assets.pipeline.backlog import backlog
+from flora_assets.pipeline.plan import LabelOptions, LabelPlan, plan_labeling
 from flora_assets.pipeline.preflight import ready_plans
 from flora_assets.pipeline.renaming import find_renaming
 from flora_assets.progress import Progress
 from flora_assets.resources.lake import LakeResource
 from flora_assets.sensors.launching import (
+    busy_batches,
     failures_in_a_row,
-    idle_backlog,
     reason_to_skip,
     run_requests,
 )
+
+_SLOW_SWEEP_S, _SWEEP_SHARE = 10, 0.05
+"""If listing everything is slow, it gets this share of the time. Other ticks list recent days."""
 
 
 @dg.sensor(
@@ -36,23 +40,30 @@ def new_episodes(
     """Ingest the configured sources, and request a labeling run for each new batch."""
     if not settings.sources:
         return dg.SkipReason("flora.toml lists no [[sources]].")
-    if time.time() - float(context.cursor or 0) < settings.watch.every_s:
+    listed_at, sweep_at, swept_at = (*map(float, (context.cursor or "").split()), 0, 0, 0)[:3]
+    if time.time() - listed_at < settings.watch.every_s:
         return dg.SkipReason(f"The sources are listed every {settings.watch.every_s:g} s.")
     listed_at, tables = time.time(), Lake.create(lake.location)
     if reason := reason_to_skip(tables, settings):
         return dg.SkipReason(reason)
-    datasets, problems = _ingest(tables, settings)
+    # A day earlier, since folders may be named in any time zone.
+    since = datetime.fromtimestamp(swept_at, UTC).date() - timedelta(days=1)
+    plans, problems = _ingest(tables, settings, since if listed_at < sweep_at else None)
     for problem in problems:
         context.log.warning(problem)
+    busy = busy_batches(context.instance)
     fresh = {
         batch: steps
-        for batch, steps in idle_backlog(context.instance, tables, datasets).items()
-        if _is_due(context.instance, batch)
+        for plan in plans
+        for batch, steps in backlog(tables, plan.dataset, among=plan.changes.batches).items()
+        if batch not in busy and _is_due(context.instance, batch)
     }
+    if listed_at >= sweep_at and (sweep_s := time.time() - listed_at) > _SLOW_SWEEP_S:
+        swept_at, sweep_at = listed_at, listed_at + sweep_s / _SWEEP_SHARE
     return dg.SensorResult(
         run_requests(context.instance, fresh),
         skip_reason=None if fresh else " ".join(problems) or "No new batch is ready.",
-        cursor=str(listed_at),
+        cursor=f"{listed_at} {sweep_at} {swept_at}",
     )
 
 
@@ -63,10 +74,12 @@ def _is_due(instance: dg.DagsterInstance, batch_id: str) -> bool:
     return not has_run or bool(failures_in_a_row(instance, LABEL_JOB, tags))
 
 
-def _ingest(lake: Lake, settings: Settings) -> tuple[list[Dataset], list[str]]:
+def _ingest(
+    lake: Lake, settings: Settings, since: date | None
+) -> tuple[list[LabelPlan], list[str]]:
     require_urls(settings)
     watch = settings.watch
-    options = LabelOptions(relabel=watch.relabel_stale, settle_s=watch.settle_s)
+    options = LabelOptions(relabel=watch.relabel_stale, settle_s=watch.settle_s, since=since)
     plans, errors = plan_labeling(lake, settings.sources, settings, options)
     problems, ordered = list(map(str, errors)), []
     for plan in plans:
@@ -89,4 +102,4 @@ def _ingest(lake: Lake, settings: Settings) -> tuple[list[Dataset], list[str]]:
         return [], [*problems, str(error)]
     for plan in ordered:
         plan.ingest(settings, watch.max_wait_s)
-    return [plan.dataset for plan in ordered], problems
+    return ordered, problems

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from datetime import date
 from functools import cache
 from pathlib import PurePosixPath
 
@@ -13,6 +14,7 @@ from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.dates import read_times
 from flora_assets.sources.episode import SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
+from flora_assets.sources.recent import list_recent_files
 from flora_assets.storage import list_files
 from flora_assets.video.recording import Track
 from flora_assets.video.roles import assign_roles, for_camera, is_named
@@ -21,19 +23,25 @@ _BY_CAMERA = ("cameras", "bgr", "flip", "rotate")
 _DATASET_MARKERS = ("/meta/info.json",)
 
 
-def list_datasets(source: Source) -> list[SourceListing]:
-    """Return a listing of the source, or one per subfolder if it is a folder of datasets."""
-    files = list_files(source.path)
+def list_datasets(source: Source, since: date | None = None) -> list[SourceListing]:
+    """Return a listing of the source, or one per subfolder if it is a folder of datasets.
+
+    With `since`, folders that are named after earlier days are left out.
+    """
+    files = list_recent_files(source.path, since) if since else list_files(source.path)
+    if since and not files:
+        return []
     path = PurePosixPath(source.path)
     is_dataset = any(marker.lstrip("/") in files for marker in _DATASET_MARKERS)
     if is_dataset or not any(name.endswith(_DATASET_MARKERS) for name in files):
         name = source.name or (path.stem if "" in files else path.name.partition("@")[0])
-        return [SourceListing(source.model_copy(update={"name": name}), files)]
+        named = source.model_copy(update={"name": name})
+        return [SourceListing(named, files, is_partial=bool(since) and not is_dataset)]
     if source.name:
         raise UsageError(f"{source.path} holds several datasets, so it cannot take one name.")
     folders = sorted({name.partition("/")[0] for name in files if "/" in name})
     children = [source.model_copy(update={"path": f"{source.path}/{name}"}) for name in folders]
-    found = [listing for child in children for listing in list_datasets(child)]
+    found = [listing for child in children for listing in list_datasets(child, since)]
     return [each for each in found if _detect_formats(each)]
 
 

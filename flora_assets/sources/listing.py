@@ -76,6 +76,8 @@ class SourceListing:
     inspections: Inspections = field(default_factory=dict)
     """Includes the results of earlier runs, so that a rerun does not open any video."""
     notes: list[str] = field(default_factory=list)
+    is_partial: bool = False
+    """If so, it lacks the folders of earlier days, and says nothing about their episodes."""
 
     def note(self, text: str) -> None:
         """Add a note for the user, unless it has been added already."""

@@ -44,7 +44,7 @@ def gather_references(location: str, role: RoleName, uris: Sequence[str]) -> ByL
     for uri in uris:
         if uri not in files:
             lake = Lake.open(location)
-            found.append({k: load_references(lake, uri, k) for k in labels if k != "rubric"})
+            found.append({k: load_references(lake, uri, k) for k in labels})
         elif role != "rewarder":
             found.append({label: read_references(uri, label) for label in labels})
     merged = {

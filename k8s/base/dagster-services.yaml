@@ -1,4 +1,4 @@
-# dagster-pod.yaml holds what the three deployments share.
+# dagster-pod.yaml holds what the deployments share.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

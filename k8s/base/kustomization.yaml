@@ -6,6 +6,7 @@ resources:
   - access.yaml
   - postgres.yaml
   - dagster-services.yaml
+  - review.yaml
 patches:
   - path: dagster-pod.yaml
     target: {kind: Deployment}

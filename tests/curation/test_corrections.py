@@ -43,6 +43,13 @@ def test_a_deleted_action_stays_away_until_that_is_undone():
     assert shown(history(deletion, {"label": None, "undoes": 1}), (2, 4)) == [(2, 4, "model")]
 
 
+def test_a_merge_takes_the_place_of_the_same_action_from_a_later_model():
+    halves = {"replaced": [action(11.5, 15), action(15, 20.5)], "spared": [action(9.5, 21.4)]}
+    merge = action(11.5, 20.5, "own") | halves | {"segment_id": "own"}
+    assert shown(history(merge), (11.5, 20.5)) == [(11.5, 20.5, "own")]
+    assert shown(history(merge), (9.4, 21.4)) == [(9.4, 21.4, "model"), (11.5, 20.5, "own")]
+
+
 def test_an_accepted_episode_takes_no_new_action():
     assert shown(history(action(1, 2, "own"), {"label": "episode"}), (5, 6)) == [(1, 2, "own")]
 

@@ -1,50 +1,21 @@
 """The page in a real Chromium."""
 
 import io
-import shutil
 from base64 import b64decode
-from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.painted import write_episode
 from tests.support.processes import free_port, is_listening, start, wait_until
+from tests.support.review import saved
 from tests.support.truth import Truth
 
 MARKUP = "<img src=x onerror=alert(1)></script><b>"
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def tab():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on the PATH")
-    errors = []
-
-    @cache
-    def browser():
-        """As late as can be, since its event loop keeps `flora label` from starting one."""
-        return stack.enter_context(sync_playwright()).chromium.launch(executable_path=chromium)
-
-    def open_tab(url):
-        page = browser().new_page(viewport={"width": 1366, "height": 768})
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(url)
-        return page
-
-    with ExitStack() as stack:
-        yield open_tab
-    assert errors == []
-
-
-def saved(page):
-    expect(page.locator("#saving")).to_have_text("Saved")
 
 
 def nearest_frame(page, video):
@@ -139,9 +110,44 @@ def test_keys_markup_and_two_tabs(server, label, client, tab, query):
         ("undo", None, None),
     ]
 
+    second.keyboard.press("z")
     second.keyboard.press("4")
     expect(second.get_by_role("alert")).to_contain_text("changed elsewhere")
     expect(second.get_by_label("Score 2")).to_have_attribute("aria-pressed", "true")
     second.get_by_text("Apply it again").click()
     expect(second.get_by_label("Score 4")).to_have_attribute("aria-pressed", "true")
     expect(second.locator(".action")).to_have_count(1)
+    saved(second)
+
+    first.keyboard.press("z")
+    first.get_by_text("Apply it again").click()
+    saved(first)
+    assert query("SELECT score FROM reviews WHERE score NOTNULL AND NOT is_undone") == [(4,)]
+
+
+@pytest.mark.slow
+def test_a_diff_is_stepped_through_and_lists_fit_a_narrow_window(server, label, client, tab):
+    for number in range(3):
+        server.truths[number] = Truth(4, [(1, 3)])
+        write_episode("data", number, 4)
+    label("data", "--only", "segments")
+    server.truths[1].actions, server.truths[2].actions = [(1, 3), (3, 3.8)], [(0.2, 1)]
+    label("data", "--only", "segments", "--trial", "other", "--model", "other")
+    page = tab(client.url)
+    page.set_viewport_size({"width": 820, "height": 700})
+    assert page.get_by_label("Search").bounding_box()["width"] >= 200
+    page.get_by_label("outcome").select_option("success")
+    expect(page.get_by_text("Nothing here")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_label("outcome")).to_have_value("")
+
+    page.get_by_text("Diff of other").click()
+    page.get_by_text("Start reviewing").click()
+    for episode, actions in (("data/ep2", 1), ("data/ep1", 2)):
+        expect(page.locator("h1")).to_have_text(episode)
+        expect(page.locator(".action")).to_have_count(1)
+        expect(page.locator(".trial")).to_have_count(actions)
+        legend, panel = (page.locator(name).bounding_box() for name in (".legend", "aside"))
+        assert legend["x"] + legend["width"] <= panel["x"]
+        page.keyboard.press(".")
+    expect(page.get_by_text("2 episodes")).to_be_visible()

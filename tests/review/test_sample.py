@@ -21,6 +21,19 @@ def test_the_estimate_is_of_all_actions_and_its_interval_holds_the_truth():
     assert 0.94 < np.mean([each.low <= truth <= each.high for each in estimates]) < 1
 
 
+def test_only_verdicts_from_the_draw_count_and_only_up_to_its_first_gap():
+    def judged(*verdicts):
+        rows = [
+            {"skill": "pick", "population": 50, "verdict": v, "is_from_another_queue": v == "right"}
+            for v in verdicts
+        ]
+        return (estimate := accuracy(rows)) and estimate.judged
+
+    assert judged("right", "right") is None
+    assert judged("wrong", None, "wrong") == 1
+    assert judged("right", "wrong", "right") == 2
+
+
 def test_skills_without_a_verdict_are_left_out_and_that_is_said():
     rows = [{"skill": s, "population": size, "verdict": None} for s, (size, _) in SKILLS.items()]
     assert accuracy(rows) is None

@@ -169,10 +169,19 @@ def test_queues_filters_paging_and_the_overview(server, label, client, flora, mo
     client.edit(ids[1], "outcome", score=1)
     assert [client.listed(review=r) for r in ("accepted", "edited", "open")] == [[i] for i in ids]
     assert client.listed(search="wipe", outcome="failure") == ids[1:2]
+    assert client.handed(id=ids[0], queue="sample") == ids[2]
+    client.edit(ids[2], "delete", 0)
     assert b"<b>33%</b> of actions are right" in client.get("/", queue="sample")
-    assert ids[2].encode() in client.get("/next", id=ids[0], queue="sample")
     monkeypatch.setattr("flora_assets.review.episode_list.PAGE", 2)
-    assert client.listed(page=2) == ids[2:]
+    assert client.listed(page=2) == client.listed(page=9) == ids[2:]
+    assert b"Page 2 of 2" in client.get("/", page=9)
+    assert b'"Tidy the table.">Tidy' in client.get("/", search=" TIDY ")
+
+    client.edit(ids[0], "quality", start_s=0, end_s=2, quality=3)
+    client.edit(ids[2], "outcome", score=1)
+    client.edit(ids[2], "quality", start_s=0, end_s=1, quality=3)
+    assert client.listed(queue="conflicts") == ids[1:2], "the last is of partly unknown quality"
+    client.edit(ids[0], "undo")
 
     flora("review", "--html", "overview.html")
     page = Path("overview.html").read_text()

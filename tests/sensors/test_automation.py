@@ -38,10 +38,13 @@ def tick(instance):
     """Evaluates the sensor or the schedule, runs what it asks for, and gives those batches."""
     repository, job = defs.get_repository_def(), defs.resolve_job_def("label_batch")
 
-    def evaluate(trigger):
+    def evaluate(trigger, **cursor):
         build = dg.build_sensor_context if trigger is new_episodes else dg.build_schedule_context
         with build(
-            instance_ref=instance.get_ref(), repository_def=repository, resources=defs.resources
+            instance_ref=instance.get_ref(),
+            repository_def=repository,
+            resources=defs.resources,
+            **cursor,
         ) as context:
             requests = trigger.evaluate_tick(context).run_requests
         for request in requests:
@@ -146,3 +149,19 @@ def test_a_pilot_is_no_order_for_the_rest(configure, tick, flora, server):
     flora("label", "--no-postprocess")
     arrive(4)
     assert len(tick(new_episodes)) == 1
+
+
+def test_between_sweeps_only_recent_days_are_listed(configure, tick, query):
+    def arrive_on(day, number):
+        write_episode(f"data/robot/{day}", number, 1)
+        return f"data/robot/{day}/ep{number}"
+
+    configure("settle_s = 0\nmax_wait_s = 0")
+    first = arrive_on("2020-01-31", 0)
+    assert tick(new_episodes) == ["data-00001"]
+    late, new = arrive_on("2020-01-31", 1), arrive_on(time.strftime("%Y-%m-%d"), 2)
+    swept_just_now = f"0 {time.time() + 600} {time.time()}"
+    assert tick(new_episodes, cursor=swept_just_now) == ["data-00002"]
+    assert query("SELECT episode_id FROM outcome_rewards ORDER BY 1") == [(first,), (new,)]
+    assert tick(new_episodes) == ["data-00003"]
+    assert (late,) in query("SELECT episode_id FROM outcome_rewards")

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from urllib.parse import urlencode
 
 from aiohttp import web
+from playwright.sync_api import expect
 
 from flora_assets.lake.store import Lake
 from flora_assets.review.refresher import Refresher
@@ -18,12 +19,15 @@ from flora_assets.review.server import application
 
 
 class Client:
-    def __init__(self, url):
-        self.url = url
+    def __init__(self, url, headers=None):
+        self.url, self._headers = url, headers or {}
+
+    def as_reviewer(self, credential):
+        return Client(self.url, {"Cookie": f"flora_reviewer={credential}"})
 
     def get(self, path, status=200, headers=None, body=None, **query):
         request = urllib.request.Request(
-            f"{self.url}{path}?{urlencode(query)}", body, headers or {}
+            f"{self.url}{path}?{urlencode(query)}", body, self._headers | (headers or {})
         )
         try:
             response = urllib.request.urlopen(request)
@@ -46,16 +50,30 @@ class Client:
         answer = self.get("/api/edits", status, {"Origin": self.url}, body.encode(), id=episode_id)
         return json.loads(answer) if status in (200, 409) else answer.decode()
 
+    def send(self, episode_id, *edits, queue="all", status=200):
+        sent = {"state": self.data(episode_id)["labels"]["state"], "queue": queue, "edits": edits}
+        body, origin = json.dumps(sent).encode(), {"Origin": self.url}
+        return json.loads(self.get("/api/edits", status, origin, body, id=episode_id))
+
+    def handed(self, **query):
+        """The episode that Next leads to, if any."""
+        found = re.search(r'id="data">(.*?)</script>', self.get("/next", **query).decode())
+        return found and json.loads(found[1])["episode_id"]
+
     def listed(self, **filters):
         return re.findall(r'<b title="(.*?)"', self.get("/", **filters).decode())
 
 
+def saved(page):
+    expect(page.locator("#saving")).to_have_text("Saved")
+
+
 @contextmanager
-def serving(location):
+def serving(location, access=None):
     lake, loop, warnings = Lake.create(location), asyncio.new_event_loop(), []
     refresher = Refresher(lake, warnings.append)
     runner, listener = (
-        web.AppRunner(application(lake, "tester", refresher)),
+        web.AppRunner(application(lake, "tester", refresher, access)),
         socket.create_server(("127.0.0.1", 0)),
     )
     loop.run_until_complete(runner.setup())

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from flora_assets.evaluation.diff import Diff
 from flora_assets.lake.table import Row
+from flora_assets.notices import REVIEW_PORT
 from flora_assets.terminal.output import show, show_json, show_notices, show_table
 from flora_assets.text import money, number
 from flora_assets.workflows.versions import UseResult
@@ -85,6 +86,8 @@ def print_diff(diff: Diff, *, as_json: bool) -> None:
                 for row in diff.episodes
             ],
         )
+        page = f"http://127.0.0.1:{REVIEW_PORT}/?trial={diff.trial}"
+        show(f"To watch them beside both versions, run `flora review` and open {page}")
     show(f"\nAgreement does not say which is right. To promote it: flora lake use {diff.trial}")
     show_notices(diff.notices)
 

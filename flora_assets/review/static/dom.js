@@ -14,3 +14,15 @@ export function element(tag, attributes = {}, ...children) {
 export const byId = (id) => document.getElementById(id);
 export const seconds = (time) => `${time.toFixed(2)} s`;
 export const interval = ({ start_s, end_s }) => `${start_s.toFixed(2)} to ${seconds(end_s)}`;
+
+// Make a node's children like these. What is unchanged stays, with its focus and its typed text.
+export function update(parent, children) {
+  for (const [index, child] of children.entries()) {
+    const old = parent.childNodes[index];
+    if (!old) parent.append(child);
+    else if (old.cloneNode().isEqualNode(child.cloneNode())) update(old, [...child.childNodes]);
+    else old.replaceWith(child);
+  }
+  while (parent.childNodes.length > children.length) parent.lastChild.remove();
+  if (parent.type === "textarea" && parent !== document.activeElement) parent.value = parent.defaultValue;
+}

@@ -1,42 +1,40 @@
-import { byId, element, interval } from "./dom.js";
-import { showEvidence } from "./evidence.js";
+import { byId, element, interval, update } from "./dom.js";
 
 const QUALITIES = { 1: "Failure", 2: "Suboptimal", 3: "Normal" };
+const YES_OR_NO = { true: "yes", false: "no" };
 
 const button = (command, text, key, attributes) =>
   element("button", { "data-do": command, ...attributes }, `${text} `, element("kbd", {}, key));
-const buttons = (...children) => element("div.buttons", {}, children);
+const buttons = (...children) => element("div.buttons", {}, children.flat());
+const choice = (text, isChosen, edit) => element("button", { "aria-pressed": isChosen, "data-edit": JSON.stringify(edit) }, text);
+const evidence = (text, step, { start_s, end_s }) =>
+  element("button.link", { "data-evidence": JSON.stringify([step, { start_s, end_s }]) }, text);
+const field = (name, text, edit, attributes) =>
+  element("textarea", { name, maxlength: 1000, "data-edit": JSON.stringify(edit), ...attributes }, text);
 const quiet = (text) => text && element("p.quiet.small", {}, text);
 const chip = (shade, text) => element(`span.chip.${shade}`, {}, text);
+const enabledIf = (isEnabled) => ({ disabled: isEnabled ? null : "" });
 
 function card(title, note, ...children) {
   const heading = element("div.heading", {}, element("h2.grow", {}, title), note);
   return element("section.card", {}, heading, children.flat());
 }
 
-export function showPanel(footage, labels, selection) {
-  const whole = { start_s: 0, end_s: footage.duration_s };
-  const evidence = (text, step, span) =>
-    element("button.link", { onclick: () => showEvidence(footage.episode_id, step, span) }, text);
-  const typing = document.activeElement.id === "caption" && document.activeElement;
-  const isChanged = typing && typing.value !== typing.defaultValue;
-  if (typing) typing.defaultValue = typing.value; // Removing the field must not save its text.
-  byId("panel").replaceChildren(
-    selected(selection, evidence),
-    ...answers(labels, selection, whole, evidence),
+export function showPanel(page, saver, selection) {
+  const { labels } = saver;
+  const whole = { start_s: 0, end_s: page.duration_s };
+  update(byId("panel"), [
+    selected(selection),
+    ...answers(labels, selection, whole),
     outcome(labels, evidence("What the model saw", "outcome", whole)),
+    ...page.trials.flatMap(trial),
     ...labels.rubrics.map((row) => rubric(row, evidence("What the model saw", `rubric:${row.rubric}`, whole))),
     ...(labels.findings.length ? [card("Found by the scan", null, labels.findings.map(quiet))] : []),
-    history(labels),
-  );
-  // The response to an earlier edit may arrive while the user is typing.
-  if (typing && byId("caption")) {
-    if (isChanged) byId("caption").value = typing.value;
-    byId("caption").focus();
-  }
+    history(saver, page.reviewer),
+  ]);
 }
 
-function selected(selection, evidence) {
+function selected(selection) {
   if (!selection) {
     return card("Nothing selected", null, quiet("Click an action or a stretch of quality, or drag along a lane to mark a range."),
       buttons(button("add", "Add an action here", "N")));
@@ -49,16 +47,16 @@ function selected(selection, evidence) {
   }
   if (selection.kind === "run") {
     return card(`${QUALITIES[selection.quality] ?? "Unknown"} quality`, note,
-      element("p", {}, selection.rationale ?? selection.error ?? (selection.is_reviewed ? "Set by a reviewer." : "")),
+      element("p", {}, selection.is_reviewed ? "Set by a reviewer." : (selection.rationale ?? selection.error)),
       paints, buttons(evidence("What the model saw", "dense", selection)));
   }
-  const { caption, skill, object, is_reviewed, is_uncertain, status } = selection;
-  const field = { id: "caption", rows: 2, maxlength: 1000, "aria-label": "Caption", placeholder: "A caption, then Enter" };
+  const { segment_id, caption, skill, object, is_reviewed, is_uncertain, status } = selection;
+  const attributes = { id: "caption", rows: 2, "aria-label": "Caption", placeholder: "A caption, then Enter" };
   return card("Action", note,
-    element("textarea", field, caption),
+    field("caption", caption, { change: "caption", segment_ids: [segment_id] }, attributes),
+    buttons(button("accept", "Accept", "A"), button("split", "Split", "S"), button("merge", "Merge next", "M"), button("remove", "Delete", "")),
     buttons(skill && chip("", skill), object && chip("", object), status !== "ok" && chip("bad", status),
       is_uncertain && chip("fair", "uncertain end"), is_reviewed && chip("own", "reviewed")),
-    buttons(button("accept", "Accept", "A"), button("split", "Split", "S"), button("merge", "Merge next", "M"), button("remove", "Delete", "")),
     buttons(evidence("What the captioner saw", "captions", selection), "·", evidence("and the segmenter", "segments", selection)));
 }
 
@@ -74,28 +72,49 @@ function outcome({ outcome, verdict }, evidence) {
     quiet(said), quiet(verdict ? (verdict.rationale ?? verdict.error) : "No model has scored it."));
 }
 
-// The episode's answers, and those about the selected action.
-function answers(labels, selection, whole, evidence) {
-  const shown = labels.answers.filter(({ segment_id }) => !segment_id || segment_id === selection?.segment_id);
-  const line = ({ question, step, segment_id, value, probability, error }) =>
-    element("div.step", {}, element("span.grow", {}, evidence(question, step, segment_id ? selection : whole), quiet(error)),
-      element("span", {}, value ?? "", probability != null && ` (${Math.round(100 * probability)}%)`));
+// The episode's questions, and those about the selected action.
+function answers(labels, selection, whole) {
+  const line = ({ name, step, per, type, choices, ask }) => {
+    const segment_id = per === "action" ? selection.segment_id : null;
+    const row = labels.answers.find((row) => row.question === name && row.segment_id === segment_id) ?? {};
+    const edit = { change: "answer", name, segment_ids: segment_id ? [segment_id] : [] };
+    const options = type === "bool" ? Object.values(YES_OR_NO) : choices;
+    const value = (type === "bool" && YES_OR_NO[row.value]) || row.value;
+    const note = row.is_reviewed ? " reviewed" : row.probability != null && ` ${Math.round(100 * row.probability)}%`;
+    return element("div.step", { title: ask },
+      element("span.quiet", {}, evidence(name, step, segment_id ? selection : whole), note),
+      options?.length
+        ? buttons(options.map((option) => choice(option, option === value, { ...edit, value: option })))
+        : field("value", value, edit, { rows: 1, "aria-label": name }),
+      quiet(row.error));
+  };
+  const shown = labels.questions.filter(({ per }) => per !== "action" || selection?.kind === "action");
   return shown.length ? [card("Questions", null, shown.map(line))] : [];
 }
 
-function rubric({ rubric, steps, step_scores, total, error }, evidence) {
-  const step = (points, index) => {
-    const { action = `Step ${index + 1}`, grading = [] } = steps[index] ?? {};
-    const grade = grading.find((grade) => grade.points === points)?.label;
-    return element("div.step", {}, element("span.grow", {}, action, quiet(grade)), element("span.number", {}, `${points}`));
-  };
-  return card(total == null ? rubric : `${rubric}: ${total}`, evidence, quiet(error), (step_scores ?? []).map(step));
+function rubric({ rubric: name, steps, step_scores, total, error }, evidence) {
+  const line = ({ action, grading }, step) =>
+    element("div.step", {}, action, buttons(grading.map(({ label, points }) =>
+      choice(`${label} · ${points}`, points === step_scores?.[step], { change: "grade", name, step, points }))));
+  return card(total == null ? name : `${name}: ${total}`, evidence, total == null && quiet(error),
+    steps.length ? steps.map(line) : quiet(step_scores?.join(", ")));
 }
 
-function history({ edits, is_complete }) {
-  const line = ({ change, reviewer, reviewed_at }) => quiet(`${change} · ${reviewer} · ${reviewed_at.slice(0, 16)} UTC`);
+// A trial's labels that have no place on the timeline.
+function trial({ trial: name, verdict, rubrics, answers }) {
+  const lines = [
+    verdict && `Outcome: ${verdict.score ?? verdict.error}. ${verdict.rationale ?? ""}`,
+    ...rubrics.map((row) => `${row.rubric}: ${row.step_scores?.join(", ") ?? row.error}`),
+    ...answers.filter((row) => !row.segment_id).map((row) => `${row.question}: ${row.value ?? row.error}`),
+  ].filter(Boolean);
+  return lines.length ? [card(`The trial ${name}`, null, lines.map((text) => element("p", {}, text)))] : [];
+}
+
+function history({ labels: { edits, is_complete }, lastOwnEdit, canRedo }, reviewer) {
+  const line = ({ change, reviewer, reviewed_at }) => quiet(`${change} · ${reviewer} · ${reviewed_at ? `${reviewed_at.slice(0, 16)} UTC` : "saving"}`);
+  const hasAccepted = edits.some((edit) => edit.is_complete && edit.reviewer === reviewer);
   return card("Review", is_complete && chip("own", "accepted"),
-    buttons(button("acceptAll", "Accept episode", "⇧A", { class: "primary", disabled: is_complete ? "" : null }),
-      button("undo", "Undo", "Z", { disabled: edits.length ? null : "" })),
+    buttons(button("acceptAll", "Accept episode", "⇧A", { class: "primary", ...enabledIf(!hasAccepted) }),
+      button("undo", "Undo", "Z", enabledIf(lastOwnEdit)), button("redo", "Redo", "⇧Z", enabledIf(canRedo))),
     edits.slice(-5).reverse().map(line));
 }

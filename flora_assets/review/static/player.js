@@ -3,6 +3,8 @@ import { byId, seconds } from "./dom.js";
 
 const CHUNKS_AHEAD = 2;
 const CHUNKS_KEPT = 40;
+const PACE_MS = 2000;
+const SLOW_SHARE = 0.85;
 
 export class Player {
   #chunks = new Map();
@@ -46,6 +48,7 @@ export class Player {
   pause() {
     this.#playback = null;
     byId("play").textContent = "Play";
+    byId("slow").hidden = true;
   }
 
   async toggle() {
@@ -53,15 +56,26 @@ export class Player {
     const playback = (this.#playback = Symbol());
     byId("play").textContent = "Pause";
     if (this.time >= this.footage.times.at(-1)) this.time = 0;
-    for (let last = performance.now(); ; ) {
+    let [lost, since] = [0, performance.now()];
+    for (let last = since; ; ) {
       const now = await new Promise(requestAnimationFrame);
       if (this.#playback !== playback) return;
       // Playback does not skip ahead by the time spent waiting for frames.
       const elapsed = Math.min(Math.max(now - last, 0) / 1000, 0.1);
+      lost += Math.max(now - last - 1000 * elapsed, 0);
       last = now;
+      if (now - since > PACE_MS) {
+        this.#showPace(1 - lost / (now - since));
+        [lost, since] = [0, now];
+      }
       await this.seek(this.time + elapsed * byId("speed").value);
       if (this.time >= this.footage.duration_s) this.pause();
     }
+  }
+
+  #showPace(share) {
+    const speed = (share * byId("speed").value).toFixed(1);
+    Object.assign(byId("slow"), { hidden: share >= SLOW_SHARE, textContent: `Frames cannot keep up: playing at ${speed}×` });
   }
 
   async #draw() {

@@ -1,57 +1,124 @@
 import { ask } from "./api.js";
 import { byId, element, interval } from "./dom.js";
+import { apply, newId } from "./edits.js";
 
-// Sends edits one at a time. A refused edit stays on the page until the user resolves it.
+const MAX_EDITS_AT_ONCE = 100;
+
+// Shows each edit at once, and saves it in order behind the page.
+// An edit that is not saved stays on the page, also after a reload, until the user resolves it.
 export class Saver {
-  #queue = Promise.resolve();
-  #pending = 0;
+  #saved;
+  #pending = []; // each has `edit`, and for an undo or a redo the labels that it `restores`
+  #refused = []; // each has `edit` and `reason`
+  #before = new Map(); // the labels before each of this page's edits
+  #undone = [];
+  #sending = null;
 
-  constructor(id, labels, onLabels) {
-    Object.assign(this, { id, labels, onLabels });
-    addEventListener("beforeunload", (event) => (this.#pending || !byId("problem").hidden) && event.preventDefault());
+  constructor(page, labels, onChange) {
+    Object.assign(this, { page, labels, onChange, storageKey: `unsaved ${page.episode_id}` });
+    this.#saved = labels;
+    this.#refuse(JSON.parse(sessionStorage.getItem(this.storageKey)) ?? [], "The page was left before this was saved.");
+    this.#showState("");
+  }
+
+  get hasUnsaved() {
+    return this.#pending.length + this.#refused.length > 0;
   }
 
   get idle() {
-    return this.#queue;
+    return this.#sending;
   }
 
-  // An edit may be a function, which is called after the earlier edits are saved.
-  save(edit) {
-    this.#pending++;
-    byId("saving").textContent = "Saving…";
-    this.#queue = this.#queue.then(async () => {
-      const change = typeof edit === "function" ? edit() : edit;
-      if (change) await this.#send(change);
-      if (!--this.#pending) byId("saving").textContent = byId("problem").hidden ? "Saved" : "Not saved";
-    });
+  get lastOwnEdit() {
+    return this.labels.edits.findLast((edit) => edit.reviewer === this.page.reviewer);
   }
 
-  async #send(change) {
-    try {
-      const body = JSON.stringify({ ...change, state: this.labels.state });
-      const response = await ask("/api/edits", { id: this.id }, { method: "POST", body });
-      const before = this.labels;
-      this.labels = await response.json();
-      this.onLabels(before);
-      if (!response.ok) this.#refuse(change, "This episode was changed elsewhere, and the page now shows that.");
-    } catch (error) {
-      this.onLabels(this.labels);
-      this.#refuse(change, error.message);
+  get canRedo() {
+    return this.#undone.length > 0;
+  }
+
+  save(change) {
+    this.#undone = [];
+    this.#queue({ edit_id: newId(), ...change });
+  }
+
+  undo() {
+    const target = this.lastOwnEdit?.edit_id;
+    if (!target) return;
+    this.#undone.push({ target, labels: this.labels });
+    this.#queue({ edit_id: newId(), change: "undo", target }, this.#before.get(target));
+  }
+
+  redo() {
+    if (!this.canRedo) return;
+    const [{ target, labels }, edit_id] = [this.#undone.pop(), newId()];
+    const entry = { ...labels.edits.find((edit) => edit.edit_id === target), edit_id };
+    this.#queue({ edit_id, change: "redo", target }, { ...labels, edits: [...this.labels.edits, entry] });
+  }
+
+  #queue(edit, restores) {
+    this.#before.set(edit.edit_id, this.labels);
+    this.#pending.push({ edit, restores });
+    this.#show();
+    this.#sending ??= this.#sendAll();
+  }
+
+  async #sendAll() {
+    while (this.#pending.length) {
+      const edits = this.#pending.slice(0, MAX_EDITS_AT_ONCE).map(({ edit }) => edit);
+      try {
+        const body = JSON.stringify({ state: this.#saved.state, queue: this.page.queue, edits });
+        const response = await ask("/api/edits", { id: this.page.episode_id }, { method: "POST", body });
+        this.#saved = await response.json();
+        if (!response.ok) throw new Error("This episode was changed elsewhere, and the page now shows that.");
+        this.#pending.splice(0, edits.length);
+        for (const [place, reason] of Object.entries(this.#saved.refused)) this.#refuse([edits[place]], reason);
+      } catch (error) {
+        this.#refuse(this.#pending.splice(0).map(({ edit }) => edit), error.message);
+      }
+      this.#show();
     }
+    this.#sending = null;
   }
 
-  #refuse(change, reason) {
-    const what = change.caption ?? change.score ?? (change.end_s ? interval(change) : "");
-    const close = () => {
-      notice.remove();
-      byId("problem").hidden = !byId("problem").childElementCount;
-    };
-    const again = () => (close(), this.save(change));
-    const notice = element("div", {},
-      element("p", {}, element("b", {}, "Not saved. "), reason),
-      element("p.small", {}, `Your edit: ${change.change} ${what}`),
-      element("div.buttons", {}, element("button", { onclick: again }, "Apply it again"), element("button", { onclick: close }, "Discard it")));
-    byId("problem").append(notice);
-    byId("problem").hidden = false;
+  #refuse(edits, reason) {
+    const isSaved = (edit) => this.#saved.edits.some(({ edit_id }) => edit_id === edit.edit_id);
+    this.#refused.push(...edits.filter((edit) => !isSaved(edit)).map((edit) => ({ edit, reason })));
+    this.#before.clear();
+    this.#undone = [];
+    this.#showRefused();
+  }
+
+  #resolve(edits) {
+    this.#refused = [];
+    this.#showRefused();
+    for (const edit of edits) this.#queue(edit);
+    this.#show();
+  }
+
+  #show() {
+    this.labels = this.#pending.reduce((labels, { edit, restores }) => restores ?? apply(labels, edit, this.page), this.#saved);
+    this.#showState("Saved");
+    this.onChange();
+  }
+
+  #showState(otherwise) {
+    const unsaved = [...this.#refused, ...this.#pending].map(({ edit }) => edit);
+    sessionStorage.setItem(this.storageKey, JSON.stringify(unsaved));
+    byId("saving").textContent = this.#pending.length ? "Saving…" : this.#refused.length ? "Not saved" : otherwise;
+  }
+
+  #showRefused() {
+    const edits = this.#refused.map(({ edit }) => edit);
+    const them = edits.length > 1 ? "them" : "it";
+    const what = (edit) => edit.caption ?? edit.value ?? edit.score ?? edit.points ?? (edit.end_s ? interval(edit) : "");
+    byId("problem").hidden = !edits.length;
+    byId("problem").replaceChildren(
+      element("p", {}, element("b", {}, "Not saved. "), [...new Set(this.#refused.map(({ reason }) => reason))].join(" ")),
+      ...edits.map((edit) => element("p.small", {}, `Your edit: ${edit.change} ${what(edit)}`)),
+      element("div.buttons", {},
+        element("button", { onclick: () => this.#resolve(edits) }, `Apply ${them} again`),
+        element("button", { onclick: () => this.#resolve([]) }, `Discard ${them}`)),
+    );
   }
 }

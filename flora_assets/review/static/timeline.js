@@ -5,7 +5,7 @@ const TICKS_S = [0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3
 const DRAG_PIXELS = 4;
 
 // Each hand has separate lanes, and overlapping actions get one lane each.
-export function lanesOf(actions) {
+function lanesOf(actions) {
   const lanes = [];
   for (const action of actions) {
     const fits = (lane) => lane[0].hand === action.hand && lane.at(-1).end_s <= action.start_s + 1e-6;
@@ -19,14 +19,16 @@ export class Timeline {
   #scroller = byId("scroller");
   #playhead = element("div.playhead");
   #isDragging = false;
+  #shown = [];
 
-  // `on` has seek(time), select(selection) and edit(change).
-  constructor(duration, on) {
-    Object.assign(this, { duration, on, zoom: Math.max(1, duration / FIRST_VIEW_S) });
+  // `on` has seek(time), select(selection) and moveEdge(action, span).
+  constructor(duration, trials, on) {
+    Object.assign(this, { duration, trials, on, zoom: Math.max(1, duration / FIRST_VIEW_S) });
     this.#lanes.onpointerdown = (event) => event.button === 0 && this.#press(event);
   }
 
   show(labels, selection) {
+    this.#shown = [labels, selection];
     if (this.#isDragging) return;
     const lanes = lanesOf(labels.actions);
     const unknown = labels.unsegmented.map((gap) => this.#block("unknown", gap, "Not segmented", gap.error));
@@ -44,6 +46,7 @@ export class Timeline {
         lane.map((grip) => this.#block("grip", grip, "closed", "The robot's signals show it closed")),
       ]),
       ["strip", "quality", runs.map((run) => this.#run(run, selection))],
+      ...this.trials.flatMap((trial) => this.#trialRows(trial)),
     ];
     this.#lanes.style.width = `${100 * this.zoom}%`;
     byId("names").replaceChildren(...rows.map(([kind, name]) => element(`div.lane.${kind}`, {}, name)));
@@ -88,14 +91,25 @@ export class Timeline {
     const block = this.#block("action", action, action.caption ?? "(no caption)");
     block.classList.toggle("reviewed", action.is_reviewed);
     block.classList.toggle("uncertain", action.is_uncertain);
-    block.classList.toggle("selected", selection?.segment_id === action.segment_id);
+    block.classList.toggle("selected", selection?.kind === "action" && selection.segment_id === action.segment_id);
     block.append(...["start_s", "end_s"].map((edge) => element("i", { "data-edge": edge })));
     return Object.assign(block, { selection: { ...action, kind: "action" } });
   }
 
-  #run(run, selection) {
+  // A trial's labels can be compared with, but not selected or edited.
+  #trialRows({ trial, actions, runs }) {
+    const blocks = (lane) => lane.map((action) => this.#block("trial", action, action.caption ?? "(no caption)"));
+    const quality = ["strip", `${trial} quality`, runs.map((run) => this.#shaded(run))];
+    return [...lanesOf(actions).map((lane) => ["", trial, blocks(lane)]), ...(runs.length ? [quality] : [])];
+  }
+
+  #shaded(run) {
     const [shade, text] = run.quality ? [`q${run.quality}`, run.rationale ?? ""] : ["unknown", "Unknown"];
-    const block = this.#block(`run.${shade}`, run, text, run.error);
+    return this.#block(`run.${shade}`, run, text, run.error);
+  }
+
+  #run(run, selection) {
+    const block = this.#shaded(run);
     block.classList.toggle("reviewed", Boolean(run.is_reviewed));
     block.classList.toggle("selected", selection?.kind === "run" && selection.start_s === run.start_s);
     return Object.assign(block, { selection: { ...run, kind: "run" } });
@@ -131,11 +145,9 @@ export class Timeline {
       this.#isDragging = false;
       this.#lanes.onpointermove = this.#lanes.onlostpointercapture = null;
       const chosen = block?.selection ?? null;
+      this.show(...this.#shown);
       if (scrubs) return this.on.seek(this.#timeAt(release));
-      if (wasDrag && edge) {
-        this.on.select(chosen);
-        return this.on.edit({ change: "boundary", segment_ids: [chosen.segment_id], ...span(release) });
-      }
+      if (wasDrag && edge) return this.on.moveEdge(chosen, span(release));
       if (wasDrag) return this.on.select({ kind: "range", ...span(release) });
       this.on.select(chosen);
       this.on.seek(chosen?.kind === "action" ? chosen.start_s : this.#timeAt(release));

@@ -4,8 +4,8 @@ SELECT
     score,
     round(sum(end_s - start_s), 2) AS failure_s,
     list(dense.rationale ORDER BY start_s) AS rationales
-FROM outcome_rewards
-JOIN dense_rewards AS dense USING (episode_id)
+FROM outcomes
+JOIN corrected_dense_rewards AS dense USING (episode_id)
 WHERE score >= 4 AND quality = 1
 GROUP BY ALL
 ORDER BY failure_s DESC, episode_id

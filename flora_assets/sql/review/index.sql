@@ -1,68 +1,69 @@
--- The columns that the review page filters by, copied from the lake so that pages load quickly.
-CREATE TABLE captioned AS
-SELECT episode_id, start_s, caption, skill FROM clips
-UNION ALL
--- A batch has no clips until it is finished.
-SELECT episode_id, start_s, caption, NULL
-FROM (FROM segments SEMI JOIN unfinished_batches USING (batch_id) WHERE status = 'ok')
-LEFT JOIN (SELECT episode_id, segment_id, caption FROM captions) USING (episode_id, segment_id)
-WHERE episode_id NOT IN (SELECT episode_id FROM clips);
+-- What the review page filters by, for the batches in the variable `batches`. Each view whose name
+-- starts with `index_` is copied into the page's own database.
+CREATE TEMP TABLE own_episodes AS
+SELECT * EXCLUDE (tracks, cameras, source_uri) FROM episodes
+WHERE list_contains(getvariable('batches'), batch_id);
+CREATE OR REPLACE TEMP VIEW episodes AS FROM own_episodes;
 
-CREATE TABLE faults AS
-SELECT DISTINCT episode_id, check_name
-FROM (
-    SELECT batch_id, check_name, unnest(coalesce(episode_ids, [NULL])) AS at_fault
-    FROM check_results WHERE status = 'failed'
+CREATE TEMP VIEW index_listing AS
+WITH faults AS (
+    SELECT DISTINCT episode_id, check_name
+    FROM (
+        SELECT batch_id, check_name, unnest(coalesce(episode_ids, [NULL])) AS at_fault
+        FROM check_results WHERE status = 'failed'
+    )
+    JOIN episodes USING (batch_id)
+    WHERE episode_id = coalesce(at_fault, episode_id)
 )
-JOIN episodes USING (batch_id)
-WHERE episode_id = coalesce(at_fault, episode_id);
-
-CREATE TABLE listing AS
 SELECT
-    row_number() OVER (
-        ORDER BY dataset, try_cast(split_part(episode_id, '/', 2) AS BIGINT), episode_id
-    ) AS place,
-    episode_id, dataset, batch_id, revision, task, embodiment, duration_s, status, error,
-    score, probability, worst_quality, ends_in_failure, has_unresolved_seam, failed_checks, reasons
+    episode_id, dataset, batch_id, revision, task, duration_s, status, error,
+    coalesce(try_cast(split_part(episode_id, '/', 2) AS BIGINT), (2 ** 62)::BIGINT) AS number,
+    score, probability, worst_quality, has_unresolved_seam, failed_checks
 FROM episodes
-LEFT JOIN (SELECT episode_id, reasons FROM scans WHERE len(reasons) > 0) USING (episode_id)
 LEFT JOIN (
     SELECT episode_id, score, list_max(probabilities) AS probability FROM outcome_rewards
 ) USING (episode_id)
 LEFT JOIN (
-    SELECT episode_id, min(quality) AS worst_quality, arg_max(quality, end_s) = 1 AS ends_in_failure
-    FROM dense_rewards GROUP BY 1
+    -- Nothing went wrong only if the quality is known throughout.
+    SELECT episode_id, if(min(quality) < 3 OR count(quality) = count(*), min(quality), NULL) AS worst_quality
+    FROM corrected_dense_rewards GROUP BY 1
 ) USING (episode_id)
 LEFT JOIN (
     SELECT episode_id, true AS has_unresolved_seam FROM segments WHERE unresolved_seam GROUP BY 1
 ) USING (episode_id)
 LEFT JOIN (
     SELECT episode_id, list(check_name ORDER BY check_name) AS failed_checks FROM faults GROUP BY 1
-) USING (episode_id)
-ORDER BY place;
+) USING (episode_id);
 
-CREATE TABLE actions AS
-SELECT place, start_s, caption, lower(caption) AS searched, skill
-FROM captioned JOIN listing USING (episode_id)
-ORDER BY place;
+CREATE TEMP VIEW index_actions AS
+WITH finished AS MATERIALIZED (
+    SELECT episode_id, batch_id, start_s, caption, skill FROM stored_clips
+    SEMI JOIN batches USING (batch_id, labels_sequence)
+    SEMI JOIN episodes USING (episode_id, batch_id)
+    WHERE status IS DISTINCT FROM 'whole_episode'
+)
+SELECT *, lower(caption) AS searched FROM (
+    FROM finished
+    UNION ALL
+    -- A batch has no clips until it is finished.
+    SELECT episode_id, batch_id, start_s, caption, NULL
+    FROM (FROM segments SEMI JOIN unfinished_batches USING (batch_id) WHERE status = 'ok')
+    LEFT JOIN (SELECT episode_id, segment_id, caption FROM captions) USING (episode_id, segment_id)
+    WHERE episode_id NOT IN (SELECT episode_id FROM finished)
+);
 
-DROP TABLE captioned;
-
-CREATE TABLE rationales AS
-SELECT DISTINCT place, lower(rationale) AS searched
+CREATE TEMP VIEW index_rationales AS
+SELECT DISTINCT episode_id, batch_id, lower(rationale) AS searched
 FROM (
-    SELECT episode_id, rationale FROM dense_rewards
+    SELECT episode_id, rationale FROM corrected_dense_rewards
     UNION ALL SELECT episode_id, rationale FROM outcome_rewards
 )
-JOIN listing USING (episode_id) WHERE rationale IS NOT NULL;
+JOIN episodes USING (episode_id) WHERE rationale IS NOT NULL;
 
--- Sampled from the model's captions, so that correcting a caption does not change the sample.
-CREATE TABLE sample AS
-WITH drawn AS (
-    SELECT skill, count(*) AS population,
-           arg_min({episode_id: episode_id, segment_id: segment_id, caption: caption},
-                   md5_number_lower(segment_id || episode_id), 20) AS picks
-    FROM skills GROUP BY skill
-)
-SELECT skill, population, unnest(picks, recursive := true), generate_subscripts(picks, 1) AS turn
-FROM drawn;
+-- Each batch's first actions in the random sample's order. They are the model's, so that correcting
+-- a caption does not change the sample.
+CREATE TEMP VIEW index_candidates AS
+SELECT episode_id, batch_id, segment_id, caption, skill,
+       md5_number_lower(segment_id || episode_id) AS draw, count(*) OVER own AS population
+FROM skills WINDOW own AS (PARTITION BY batch_id, skill)
+QUALIFY row_number() OVER (own ORDER BY draw) <= 20;

@@ -24,7 +24,17 @@ LEFT JOIN (
     WHERE label = 'outcome' AND NOT is_undone GROUP BY 1
 ) USING (revision)
 LEFT JOIN (
-    SELECT episode_id, json_group_object(question, value) AS answers FROM current_answers GROUP BY 1
+    SELECT episode_id, json_group_object(question, coalesce(reviewed_value, value)) AS answers
+    FROM current_answers
+    LEFT JOIN (
+        SELECT episodes.episode_id, done.label_version, arg_max(value, reviews.sequence) AS reviewed_value
+        FROM reviews
+        JOIN episodes USING (revision)
+        JOIN stored_completions AS done ON done.batch_id = episodes.batch_id
+            AND done.step = 'answers:' || name AND (settings -> 'rubric') = json(definition)
+        WHERE NOT is_undone GROUP BY ALL
+    ) USING (episode_id, label_version)
+    GROUP BY 1
 ) USING (episode_id);
 
 CREATE TEMP MACRO wilson(successes, total, z) AS round(

@@ -1,0 +1,97 @@
+"""Killing writers at random moments, until the work is done, and comparing the rows."""
+
+import multiprocessing
+import random
+import shutil
+from collections import Counter
+from pathlib import Path
+
+from benchmarks.measure import flora, report
+from benchmarks.server import model_server
+from flora_assets.lake.views import connect
+from tests.support.painted import write_episode
+
+KILLS = 200
+VIEWS = (
+    "episodes", "motion", "segments", "captions", "outcome_rewards", "dense_rewards", "skills",
+    "clips", "holds", "training_manifests",
+)  # fmt: skip
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload(
+    ["benchmarks.soak", "flora_assets.definitions", "flora_assets.workflows.label"]
+)
+
+
+def _phases(url):
+    """Each is the commands that run side by side, and the longest wait before a kill."""
+    label = ["label", "soaked", "--server", url, "--no-postprocess"]
+    return {
+        "labeling": ([label, label, ["lake", "tidy"]], 3),
+        "postprocessing": ([["check"], ["mix", "soak-recipe.toml"]], 3),
+        "tidying": ([["lake", "tidy", "--keep-hours", "0"]], 0.5),
+        "forgetting": ([["lake", "forget", "soaked/ep1", "--yes"]], 1.5),
+    }
+
+
+def _run(command, lake):
+    if command[1:2] != ["forget"] or "soaked/ep1" in _episodes_or_edit(lake):
+        flora(*command, "--lake", lake, "--config", "soak.toml")
+
+
+def _episodes_or_edit(lake):
+    """Forgetting what is already forgotten is an error."""
+    if (edit := Path(lake, "unfinished_edit.json")).exists():
+        return ["soaked/ep1"] if edit.read_text() else []
+    return [id_ for (id_,) in connect(lake).sql("SELECT episode_id FROM episodes").fetchall()]
+
+
+def _finish_despite_kills(commands, lake, longest_s, chance):
+    """Start each command again whenever it is killed, and return the number of kills."""
+    kills, left, processes = 0, dict(enumerate(commands)), {}
+    while left:
+        for key in left.keys() - processes.keys():
+            processes[key] = _PROCESSES.Process(target=_run, args=(left[key], lake))
+            processes[key].start()
+        victim = processes.pop(key := chance.choice(sorted(left)))
+        victim.join(chance.uniform(0.1, longest_s * (1 + kills / 8)))
+        if victim.is_alive():
+            victim.kill()
+            victim.join()
+            kills += 1
+        else:
+            assert victim.exitcode == 0, f"flora {' '.join(left[key])} failed"
+            del left[key]
+    return kills
+
+
+def _rows(lake):
+    views = connect(lake)
+    columns = "COLUMNS(lambda name: name NOT IN ('manifest_id', 'version'))"
+    rows = {name: views.sql(f"SELECT {columns} FROM {name}").fetchall() for name in VIEWS}
+    rows["answers"] = views.sql("SELECT episode_id, request_key FROM model_calls").fetchall()
+    return {name: sorted(map(repr, each)) for name, each in rows.items()}
+
+
+def soak():
+    Path("soak.toml").write_text("[batches]\nmax_episodes = 2")
+    Path("soak-recipe.toml").write_text('name = "all"')
+    for number in range(4):
+        write_episode("soaked", number, 6)
+    chance, kills, lakes = random.Random(0), Counter(), 0
+    with model_server() as url:
+        for commands, _ in _phases(url).values():
+            for command in commands:
+                _run(command, "undisturbed")
+        expected = _rows("undisturbed")
+        assert expected["training_manifests"]
+        while kills.total() < KILLS:
+            flora("scan", "soaked", "--lake", "killed", "--config", "soak.toml")
+            for phase, (commands, longest_s) in _phases(url).items():
+                kills[phase] += _finish_despite_kills(commands, "killed", longest_s, chance)
+            found = _rows("killed")
+            assert not [name for name in found if found[name] != expected[name]], (found, expected)
+            shutil.rmtree("killed")
+            lakes += 1
+    report("Lakes that end with the rows of an undisturbed run", f"{lakes} of {lakes}", "all")
+    for phase, count in kills.items():
+        report(f"... kills during {phase}", str(count), "")

@@ -1,0 +1,80 @@
+// What each edit does to the labels, so that the page can show it before it is saved.
+// The server's answer then replaces the result. Nothing here changes its arguments.
+
+const byTime = (a, b) => a.start_s - b.start_s || a.end_s - b.end_s;
+const reviewed = (label) => ({ ...label, is_reviewed: true });
+
+export const newId = () => [...crypto.getRandomValues(new Uint8Array(10))].map((n) => n.toString(16).padStart(2, "0")).join("");
+export const findAction = (labels, id) => labels.actions.find((action) => action.segment_id === id);
+
+// `make` gets the actions that the edit names, and returns those that take their place.
+const onActions = (make) => (labels, edit) => {
+  const { segment_ids: named = [], new_ids: ids = [] } = edit;
+  const old = named.map((id) => findAction(labels, id));
+  if (old.includes(undefined)) return {};
+  const made = make(edit, ...old).map((action, index) => ({
+    ...reviewed(action),
+    segment_id: ids[index] ?? action.segment_id,
+    status: action.caption ? "ok" : "no_caption",
+    is_uncertain: false,
+  }));
+  return { actions: [...labels.actions.filter((action) => !old.includes(action)), ...made].sort(byTime) };
+};
+
+const acceptAll = ({ actions, runs, outcome, rubrics, answers }) => ({
+  is_complete: true,
+  actions: actions.map(reviewed),
+  runs: runs.map((run) => (run.quality ? reviewed(run) : run)),
+  outcome: outcome?.score ? reviewed(outcome) : outcome,
+  rubrics: rubrics.map(reviewed),
+  answers: answers.map(reviewed),
+});
+
+function paint({ runs }, { start_s, end_s, quality }, duration) {
+  const all = runs.length ? runs : [{ start_s: 0, end_s: duration }];
+  const before = all.filter((run) => run.start_s < start_s).map((run) => ({ ...run, end_s: Math.min(run.end_s, start_s) }));
+  const after = all.filter((run) => run.end_s > end_s).map((run) => ({ ...run, start_s: Math.max(run.start_s, end_s) }));
+  return { runs: [...before, reviewed({ start_s, end_s, quality }), ...after] };
+}
+
+function grade({ rubrics }, { name, step, points }) {
+  const graded = (row) => {
+    const step_scores = row.steps.map((_, index) => (index === step ? points : (row.step_scores?.[index] ?? null)));
+    const total = step_scores.includes(null) ? null : +step_scores.reduce((a, b) => a + b).toFixed(9);
+    return reviewed({ ...row, step_scores, total });
+  };
+  return { rubrics: rubrics.map((row) => (row.rubric === name ? graded(row) : row)) };
+}
+
+function answer({ answers }, { name, segment_ids: [segment_id = null], value }) {
+  const others = answers.filter((row) => row.question !== name || row.segment_id !== segment_id);
+  return { answers: [...others, reviewed({ question: name, segment_id, value })] };
+}
+
+const EFFECTS = {
+  accept: (labels, edit) => (edit.segment_ids ? onActions((_, action) => [action]) : acceptAll)(labels, edit),
+  caption: onActions(({ caption }, action) => [{ ...action, caption, skill: null, object: null }]),
+  boundary: onActions(({ start_s, end_s }, action) => [{ ...action, start_s, end_s }]),
+  split: onActions(({ start_s }, action) => [{ ...action, end_s: start_s }, { ...action, start_s }]),
+  merge: onActions((_, a, b) => [{ ...a, end_s: Math.max(a.end_s, b.end_s), caption: a.caption ?? b.caption }]),
+  add: onActions(({ start_s, end_s }) => [{ start_s, end_s, caption: null, hand: null }]),
+  delete: onActions(() => []),
+  outcome: (_, { score }) => ({ outcome: reviewed({ score }) }),
+  quality: paint,
+  grade,
+  answer,
+};
+
+export function apply(labels, edit, { duration_s, reviewer }) {
+  const { change, edit_id, target, segment_ids } = edit;
+  if (change === "undo") return { ...labels, edits: labels.edits.filter((each) => each.edit_id !== target) };
+  const entry = { edit_id, change, reviewer, is_complete: change === "accept" && !segment_ids };
+  return { ...labels, ...EFFECTS[change]?.(labels, edit, duration_s), edits: [...labels.edits, entry] };
+}
+
+// Of the later actions that the same hand may have done, the one that starts nearest to its end.
+export function nextOfHand({ actions }, action) {
+  const distance = (other) => Math.abs(other.start_s - action.end_s) + (other.caption === action.caption ? 0 : 1e-6);
+  const fits = (other) => other.start_s > action.start_s && (other.hand === action.hand || !other.hand || !action.hand);
+  return actions.filter(fits).sort((a, b) => distance(a) - distance(b))[0];
+}

@@ -1,0 +1,132 @@
+"""A reviewer who does not wait, in a real Chromium, while every save takes 3 s."""
+
+import time
+
+import pytest
+from playwright.sync_api import expect
+
+from flora_assets.review import server as routes
+from tests.support.painted import write_episode
+from tests.support.review import saved
+from tests.support.truth import Truth
+
+ID = "data/ep0"
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def page(server, label, client, tab, monkeypatch, save_all=routes.save_all):
+    def slowly(*arguments):
+        time.sleep(3)
+        return save_all(*arguments)
+
+    server.truths[0] = Truth(12, [(0, 2), (2, 4), (8, 10), (10, 11)])
+    server.intercept = lambda call: "Push it." if call.kind == "captions" else None
+    label(write_episode("data", 0, 12), "--only", "captions")
+    monkeypatch.setattr(routes, "save_all", slowly)
+    return tab(f"{client.url}/episode?id={ID}")
+
+
+@pytest.fixture
+def stored(client, page):
+    """The actions once all is saved, which must be those that the page showed before that."""
+
+    def actions():
+        shown = page.locator(".action").evaluate_all("all => all.map((one) => one.title).sort()")
+        saved(page)
+        rows = [
+            (a["start_s"], a["end_s"], a["caption"]) for a in client.data(ID)["labels"]["actions"]
+        ]
+        assert shown == sorted(f"{s:.2f} to {e:.2f} s: {c or '(no caption)'}" for s, e, c in rows)
+        return rows
+
+    return actions
+
+
+def press(page, keys):
+    for key in keys.split():
+        page.keyboard.press(key)
+
+
+def write(page, text):
+    page.keyboard.type(text)
+    page.keyboard.press("Enter")
+
+
+def forward(frames):
+    return " Shift+ArrowRight" * (frames // 10) + " ArrowRight" * (frames % 10) + " "
+
+
+def test_a_save_moves_no_range_and_no_typed_text(page, stored):
+    press(page, "j c")
+    write(page, "Lift it.")
+    press(page, f"{forward(44)} i {forward(30)} o")
+    saved(page)
+    press(page, "e n")
+    write(page, "Wipe a mess.")
+    press(page, "j c")
+    page.keyboard.type("Sweep")
+    saved(page)
+    write(page, " it.")
+    assert stored() == [
+        (0, 2, "Lift it."),
+        (2, 4, "Push it."),
+        (4.4, 7.4, "Wipe a mess."),
+        (8, 10, "Sweep it."),
+        (10, 11, "Push it."),
+    ]
+
+
+def test_keys_act_on_what_was_shown_and_undo_can_be_redone(page, stored, query):
+    press(page, "j Backspace Backspace j j")
+    press(page, f"{forward(10)} s k Backspace j m")
+    assert stored() == [(8, 10, "Push it."), (10, 11, "Push it.")]
+    press(page, "z z z Shift+Z")
+    assert stored() == [
+        (2, 4, "Push it."),
+        (8, 9, "Push it."),
+        (9, 10, "Push it."),
+        (10, 11, "Push it."),
+    ]
+
+    press(page, "k")
+    page.locator("body").dispatch_event("keydown", {"key": "A", "shiftKey": False})
+    page.get_by_label("Speed").focus()
+    page.get_by_label("Speed").select_option("2")
+    press(page, "3")
+    page.get_by_role("button", name="Keys").press("Enter")
+    press(page, "Escape")
+    expect(page.get_by_role("button", name="Keys")).not_to_be_focused()
+    press(page, "Space")
+    expect(page.locator("#play")).to_have_text("Pause")
+    saved(page)
+    assert query("SELECT change, label FROM reviews ORDER BY sequence DESC LIMIT 2") == [
+        ("outcome", "outcome"),
+        ("accept", "action"),
+    ]
+
+
+def test_nothing_typed_or_unsaved_is_lost(page, stored):
+    warnings = []
+    page.on("dialog", lambda dialog: (warnings.append(dialog.type), dialog.accept()))
+    page.route("**/api/edits*", lambda request: request.abort())
+    press(page, "j Backspace j c")
+    page.keyboard.type("Half a")
+    expect(page.locator("#saving")).to_have_text("Not saved")
+    page.unroute("**/api/edits*")
+    page.reload()
+    assert warnings == ["beforeunload"]
+    expect(page.get_by_label("Caption")).to_be_focused()
+    write(page, " caption.")
+    page.get_by_text("Apply it again").click()
+    assert stored()[0] == (2, 4, "Half a caption.")
+
+
+def test_the_page_says_when_frames_cannot_keep_up(page, monkeypatch):
+    from flora_assets.review.media import Media
+
+    chunk = Media.chunk
+    monkeypatch.setattr(Media, "chunk", lambda *given: time.sleep(4) or chunk(*given))
+    page.reload()
+    press(page, "Space")
+    expect(page.get_by_text("Frames cannot keep up")).to_be_visible()
