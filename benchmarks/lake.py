@@ -4,7 +4,7 @@ import statistics
 import subprocess
 import sys
 import time
-from datetime import date, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import polars as pl
@@ -53,7 +53,7 @@ def _source(name, episodes, day=""):
 
 def _earlier_days(location, source, days):
     """Copy today's rows to each earlier day, whose folder is left empty since it is not opened."""
-    lake, today = Lake(location), date.today()
+    lake, today = Lake(location), datetime.now(UTC).date()
     today_rows = {table: lake.read(table) for table in (ARRIVALS, FILES)}
     for first in range(days, 0, -100):
         for table, rows in today_rows.items():
@@ -68,7 +68,7 @@ def _earlier_days(location, source, days):
 def watching():
     times = []
     for days in (10, 1000):
-        source = _source(lake := f"days-{days}", 1000, str(today := date.today()))
+        source = _source(lake := f"days-{days}", 1000, str(today := datetime.now(UTC).date()))
         measure(_find, lake := f"{lake}-lake", source, 1)
         measure(_earlier_days, lake, source, days - 1)
         tick = measure(_find, lake, source, 9, today, warm_up=(lake, source, 1, today))

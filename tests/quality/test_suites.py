@@ -181,3 +181,14 @@ def test_no_suite_passes_on_an_empty_or_all_null_table(check, spoil):
     assert nothing_to_check(check, labels) is None
     expected = "not_applicable" if check.name in NEED_SIGNALS else "failed"
     assert run_suite(check, labels, CheckSettings()).status == expected
+
+
+@given(
+    st.lists(st.sampled_from([0.0, 0.5, 1.0, 2.0, None, math.nan]), min_size=1, max_size=3),
+    st.sampled_from([between("x", 0, 1, "out"), one_of("x", [0.5, 1.0], "other"), unique("x")]),
+)
+def test_the_shortcut_passes_only_what_great_expectations_passes(values, expectation):
+    ids = [f"data/{number}" for number in range(len(values))]
+    frame = pl.DataFrame({"episode_id": ids, "x": pl.Series(values, dtype=pl.Float64)})
+    if result := passing_result(suite := Suite(frame, [expectation])):
+        assert result == validate(suite)
