@@ -91,7 +91,7 @@ def materialization(
         metadata["message"] = f"Nothing was labeled: {label} {LABELS[label].variants_hint}."
     if label and rows.height and not LABELS[label].is_scan:
         if (cost := label_cost(batch, label)) is not None:
-            metadata["cost"] = cost
+            metadata["cost"] = round(cost, 9)
         if jpeg := label_picture(batch, label, rows):
             metadata["a labeled episode"] = picture(jpeg, "jpeg")
     if rows.height:
