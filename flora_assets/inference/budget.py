@@ -5,12 +5,9 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-import polars as pl
-
 from flora_assets.config.schema import Model, Spending
 from flora_assets.errors import SpendingCapError, UsageError
-from flora_assets.inference.answers import PREFLIGHT
-from flora_assets.inference.daily_cap import Lease, calls_today
+from flora_assets.inference.daily_cap import Lease
 from flora_assets.inference.prices import token_cost
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.request import Answer, Request
@@ -34,17 +31,14 @@ class Budget:
         if self.caps != Spending() and token_cost(model, profile, 1, 1) is None:
             raise UsageError(
                 f"A spending cap needs {model.name}'s prices: set input_price and output_price "
-                "under [models] in flora.toml."
+                "under [models], or under its role, in flora.toml."
             )
 
     def tracker(self, lake: Lake, model: Model, profile: ServerProfile) -> "CostTracker":
         """Return the tracker for one step's calls to a model."""
         self.require_prices(model, profile)
-        if not (cap := self.caps.max_daily_cost):
-            return CostTracker(self, model, profile)
-        calls = calls_today(lake).filter(pl.col("kind") != PREFLIGHT, model=model.name)
-        usual = lake.collect(calls.select(pl.mean("cost"))).item() or 0
-        return CostTracker(self, model, profile, Lease(lake, cap), usual)
+        cap = self.caps.max_daily_cost
+        return CostTracker(self, model, profile, Lease(lake, cap) if cap else None)
 
 
 class CostTracker:
@@ -56,11 +50,10 @@ class CostTracker:
         model: Model,
         profile: ServerProfile,
         lease: Lease | None = None,
-        usual_cost: float = 0,
     ) -> None:
-        """`usual_cost` is assumed for a call until the model's own token count is known."""
         self._budget, self._model, self._profile = budget, model, profile
-        self.lease, self._usual_cost, self._spent = lease, usual_cost, 0.0
+        self.lease, self._spent, self._usual_cost = lease, 0.0, 0.0
+        """The usual cost is assumed for a call until the model's own token count is known."""
         self._limit = budget.caps.max_cost or float("inf")
         self._reserved: list[float] = []
         self._stopped: SpendingCapError | None = None
@@ -135,10 +128,19 @@ class CostTracker:
         if self._budget.spent + sum(self._reserved) + cost > self._limit:
             return self._stop(is_daily=False)
         for _ in range(_MAX_WAIT_FOR_OTHERS_S):
+            if self.lease and self._underestimate is None:
+                self._usual_cost = self.lease.usual_cost(self._model.name)
+                cost = max(cost, self._usual_cost)
             if self.lease is None or self._has_room(cost):
                 return None
             committed, is_last = self._spent + sum(self._reserved), not self._reserved
-            is_granted = self.lease.extend(self._spent, committed, cost, is_last=is_last)
+            is_granted = self.lease.extend(
+                self._spent,
+                committed,
+                cost,
+                is_last=is_last,
+                is_guess=self._underestimate is None and not self._usual_cost,
+            )
             if is_granted is False or (is_granted is None and not is_last):
                 break
             if is_granted:

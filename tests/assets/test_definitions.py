@@ -54,8 +54,9 @@ def test_a_run_is_on_the_instance_with_counts_and_previews(label):
         assert instance.get_dynamic_partitions("batches") == ["data-00001", "data-00002"]
         assert [run.is_success for run in instance.get_runs()] == [True] * 5
         assert not instance.telemetry_enabled
-        event = instance.get_latest_materialization_event(dg.AssetKey("captions"))
-    metadata = event.asset_materialization.metadata
+        last_batch = dg.AssetRecordsFilter(dg.AssetKey("captions"), asset_partitions=["data-00002"])
+        (record,) = instance.fetch_materializations(last_batch, 1).records
+    metadata = record.asset_materialization.metadata
     assert metadata["dagster/partition_row_count"].value == 1
     assert metadata["preview"].records[0].data["caption"].endswith("in episode 2.")
 
@@ -85,7 +86,7 @@ def test_every_dependency_in_the_graph_is_a_table_that_the_op_reads(
 ):
     question = '[[questions]]\nname = "by_{0}"\nask = "Why?"\ntype = "text"\nper = "{0}"\n'
     questions = question.format("episode") + question.format("action")
-    Path("flora.toml").write_text(f'recipes = "pretraining"\n{questions}')
+    Path("flora.toml").write_text(f'recipes = "pretraining"\ndelta_export = "out"\n{questions}')
     server.intercept = lambda call: "Because." if call.kind == "answers" else None
     label(write_episode("data", 0, 3), "--rubric", rubric, postprocess=True)
     read, scan = set(), Lake.scan

@@ -93,6 +93,7 @@ def test_a_quiet_source_and_a_backlog_are_not_fresh(server, label):
     Flora().scan(write_episode("data", 0, 1))
     assert problems("") == problems("max_backlog_s = 0.001") == []
     assert problems("max_quiet_s = 0.001") == ["quiet"]
+    label("data", "--only", "outcome")
     server.intercept = lambda call: error(401, "no key")
-    label("data", "--only", "outcome", status=1)
+    label(write_episode("data", 1, 1), "--only", "outcome", status=1)
     assert problems("max_backlog_s = 0.001") == ["behind"]

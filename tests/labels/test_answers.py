@@ -30,7 +30,9 @@ def variant(**keys):
 @pytest.fixture
 def answering(server):
     def reply(call):
-        if call.kind == "answers" and "a person" in call.text:
+        if call.kind != "answers":
+            return None
+        if "a person" in call.text:
             return "yes" if call.episode == 0 else "maybe"
         return {"How many": "3", "is held": "It's a bowl."}.get(
             next((sign for sign in ("How many", "is held") if sign in call.text), None)

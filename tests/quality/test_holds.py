@@ -94,6 +94,9 @@ def test_drift_holds_a_batch_until_it_is_accepted(server, flora, label, held, dr
     label("data", postprocess=True)
     add_episodes(range(24, 48))
     label("data", postprocess=True)
+    with open_instance(Lake("flora-lake")) as instance:
+        jobs = [run.job_name for run in reversed(instance.get_runs())]
+    assert jobs[-5:-1] == ["label_batch"] * 2 + ["finish_batch"] * 2, "no server waits for a check"
     assert drift() == ["too_little_data", "passed", "failed", "failed"]
     assert len(held()) == 24
     assert "accept data-00003" in flora("accept", "data/ep24", status=2).err
@@ -102,12 +105,11 @@ def test_drift_holds_a_batch_until_it_is_accepted(server, flora, label, held, dr
     with open_instance(Lake("flora-lake")) as instance:
         key = dg.AssetCheckKey(dg.AssetKey("outcome_rewards"), "drift")
         result = instance.get_latest_asset_check_evaluation_record(key).evaluation
-        jobs = [run.job_name for run in reversed(instance.get_runs())]
-    assert not result.passed
+    assert result.passed
+    assert "a harder task" in result.description
     assert "went from 100% to 0%" in result.metadata["finding"].value
     shown = result.metadata["distributions"].records[0].data
     assert shown == {"category": "score 1", "batch": f"{'█' * 20} 100%", "baseline": " 0%"}
-    assert jobs[-5:-1] == ["label_batch"] * 2 + ["finish_batch"] * 2, "no server waits for a check"
 
     flora("baseline", "data", "data-00004")
     flora("check", status=3)

@@ -191,7 +191,9 @@ def test_the_captioner_leaves_vision_alone_and_grpo_its_merger_too(misleading, r
     refused = flora("train", "grpo", "--data=set", "--out=grpo", "--model=sft", status=2)
     assert "needs a judge" in refused.err
     judge = "--judge", "judge", "--judge-server", server.url
-    capped = "[models]\ninput_price = 1000\n[spending]\nmax_daily_cost = 0.01"
+    capped = (
+        "[models.judge]\ninput_price = 1000\noutput_price = 1\n[spending]\nmax_daily_cost = 0.01"
+    )
     Path("capped.toml").write_text(capped)
     arguments = "--data=set", "--out=capped", "--model=sft", "--config=capped.toml", *judge
     assert "spending cap of 0.01 a day" in flora("train", "grpo", *arguments, status=1).err

@@ -159,7 +159,7 @@ def test_duckdb_reads_the_delta_export(query):
 
 
 def test_a_manifest_pins_only_what_it_read(query):
-    pinned = {name for (name,) in query("SELECT table_name FROM pins")}
+    pinned = {name for (name,) in query("SELECT table_name FROM stored_pins")}
     assert "clips" in pinned
     assert "model_calls" not in pinned
 
