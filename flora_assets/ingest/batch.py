@@ -134,15 +134,16 @@ class Batch:
         if not is_same:
             whole = pl.concat([frame, stored.filter(~is_member)])
             self.lake.replace(table, whole, self.batch_id, **of_version)
-        if not (is_same and _is_repeated(completion, earlier)):
+        if not (is_same and _is_repeated(completion, earlier, spec)):
             self.lake.append(COMPLETIONS, [completion])
         return StepOutput(step, version, frame)
 
 
-def _is_repeated(completion: Row, earlier: pl.DataFrame) -> bool:
+def _is_repeated(completion: Row, earlier: pl.DataFrame, spec: LabelSpec | None) -> bool:
     """Return whether the step's last completion says the same, and no input has changed since."""
     label = label_of(completion["step"])
     reads = LABELS[label].reads if label in LABELS else ()
+    reads += ("motion",) if spec and spec.skips_idle else ()
     for row in reversed(earlier.to_dicts()):
         if row["step"] == completion["step"]:
             keys = set(completion) - {"sequence", "written_at"}

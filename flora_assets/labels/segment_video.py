@@ -34,7 +34,11 @@ def question(label: "Segments", kind: str, recording: Recording, window: Window)
     count = even_count(window.span / SECOND * options.hz, 2, 2048)
     shown = [index * window.span // count for index in range(count)]
     canvas = label.mosaic(recording, options.pixels, options.mosaic_pixels)
-    video = label.frame_plan(canvas, [window.origin + time for time in shown], shown)
+    times = [window.origin + time for time in shown]
+    if (window.skipped, window.duration) != (0, recording.clock.duration):
+        # The picture is held still in skipped time, as it is outside the episode.
+        times = [min(max(time, window.skipped), window.duration) for time in times]
+    video = label.frame_plan(canvas, times, shown)
     valid = ticks(window, window.visible, tick)
     parts = label.prompt(
         recording,

@@ -45,6 +45,7 @@ from flora_assets.video.recording import Recording
 
 TYPICAL_ACTION_S = 4
 _MIN_EPISODE_S = 10
+_IDLE_MARGIN_S = 1
 _LENGTHS = ("under 1 s", "1 to 2 s", "2 to 4 s", "4 to 8 s", "8 to 16 s", "over 16 s")
 
 SEGMENTS = label_table(
@@ -100,6 +101,8 @@ class SegmentOptions(PromptOptions):
     """Ask one more window at each uncertain seam."""
     seam_tolerance_s: float = Field(0.5, gt=0)
     """Two windows agree on an endpoint within this."""
+    skip_idle: bool = False
+    """Leave out an episode's [idle start and end](scan.md#skipping-idle-time)."""
     grippers: tuple[Gripper, ...] = ()
     """For `grips`. Flora fills it in for each dataset."""
 
@@ -198,6 +201,7 @@ class Segments(ModelLabel[SegmentOptions, View]):
         "mosaic_pixels": 160000,
         "refine": True,
         "seam_tolerance_s": 0.5,
+        "skip_idle": False,
         "grippers": [],
     }
 
@@ -249,9 +253,9 @@ class Segments(ModelLabel[SegmentOptions, View]):
 
     def windows(self, recording: Recording) -> list[Window]:
         """Return the overlapping windows that cover an episode."""
-        duration = recording.clock.duration
-        core, guard = self._strategy.core_and_guard(self, duration)
-        return plan_windows(duration, core, guard, core // 2 if self.is_shifted else 0)
+        start, end = self._shown_span(recording)
+        core, guard = self._strategy.core_and_guard(self, end - start)
+        return plan_windows(end, core, guard, core // 2 if self.is_shifted else 0, start)
 
     def plan(self, recording: Recording) -> list[Question[View]]:
         return [self._question(self.name, recording, window) for window in self.windows(recording)]
@@ -324,6 +328,15 @@ class Segments(ModelLabel[SegmentOptions, View]):
     @property
     def _strategy(self) -> Strategy:
         return _STRATEGIES[self.options.strategy]
+
+    def _shown_span(self, recording: Recording) -> tuple[int, int]:
+        """Return the whole episode, or with `skip_idle` the part in which the scan saw movement."""
+        duration = recording.clock.duration
+        for motion in self.inputs.rows.get(("motion", recording.episode_id), ()):
+            if self.options.skip_idle and motion.get("active_end_s"):
+                start = micros(motion["active_start_s"] - _IDLE_MARGIN_S)
+                return max(0, start), min(duration, micros(motion["active_end_s"] + _IDLE_MARGIN_S))
+        return 0, duration
 
     def _views(self, recording: Recording, results: Sequence[View | Failure]) -> list[View]:
         answered = zip(self.windows(recording), results, strict=False)

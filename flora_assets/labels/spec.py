@@ -46,6 +46,11 @@ class LabelSpec(BaseModel):
         return self.label in LABELS and bool(self.variant or not LABELS[self.label].variant_column)
 
     @property
+    def skips_idle(self) -> bool:
+        """Whether its requests depend on the idle time that the scan found."""
+        return bool(self.role and self.options.get("skip_idle"))
+
+    @property
     def prompt_version(self) -> str:
         """A hash of the prompt template."""
         return digest(self.prompt, length=12)

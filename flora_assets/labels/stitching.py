@@ -36,7 +36,9 @@ class Window:
     core: int
     guard: int
     duration: int
-    """The duration of the whole episode."""
+    """The duration of the whole episode, less any idle end that is skipped."""
+    skipped: int = 0
+    """The idle start that is skipped."""
 
     @property
     def span(self) -> int:
@@ -46,13 +48,13 @@ class Window:
     @property
     def visible(self) -> Span:
         """The interval that the model sees, clipped to the episode."""
-        return max(0, self.origin), min(self.duration, self.origin + self.span)
+        return max(self.skipped, self.origin), min(self.duration, self.origin + self.span)
 
     @property
     def kept(self) -> Span:
         """The core's interval, clipped to the episode."""
         start = self.origin + self.guard
-        return max(0, start), min(self.duration, start + self.core)
+        return max(self.skipped, start), min(self.duration, start + self.core)
 
     def over_next_seam(self) -> "Window":
         """Return the window centered on the seam between this window and the next."""
@@ -74,9 +76,12 @@ class View:
         )
 
 
-def plan_windows(duration: int, core: int, guard: int, shift: int = 0) -> list[Window]:
-    """Return windows whose cores tile the episode. The first core starts `shift` before 0."""
-    return [Window(start - guard, core, guard, duration) for start in range(-shift, duration, core)]
+def plan_windows(
+    duration: int, core: int, guard: int, shift: int = 0, skipped: int = 0
+) -> list[Window]:
+    """Return windows whose cores tile `skipped` to `duration`. The first starts `shift` early."""
+    starts = range(skipped - shift, duration, core)
+    return [Window(start - guard, core, guard, duration, skipped) for start in starts]
 
 
 class _Pairing:

@@ -140,7 +140,7 @@ EPISODES = Table(
 )
 WINDOWS = Table(
     "windows",
-    "A planned model window.",
+    "A planned model window, before any idle time is skipped.",
     {
         **_EPISODE,
         "kind": (TEXT, "The label that planned it."),

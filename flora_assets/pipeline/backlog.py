@@ -64,13 +64,19 @@ def backlog(
 
         return [*fixed, *wanted], version
 
-    def must_repeat(batch: str, step: str) -> bool:
+    def must_repeat(batch: str, step: str, is_scan_due: bool) -> bool:
         """Return whether a finished step must run again, though its version is the same."""
         if (spec := dataset.for_batch(batch).specs.get(step)) is None:
             return False
         completion, label = done[batch][step], LABELS[spec.label].made_by(spec.options)
         seen, changed = completion["signals_changed_at"], signals_changed_at[batch]
         if label.reads_signals and changed and (seen is None or changed > seen):
+            return True
+        # A new scan may release episodes that the last one held, or find other idle time.
+        if is_scan_due and (completion["held_episodes"] or spec.skips_idle):
+            return True
+        scanned = done[batch].get("motion", completion)
+        if spec.skips_idle and scanned["sequence"] > completion["sequence"]:
             return True
         if completion["source_failures"] or (retry_failed and completion["failures"]):
             return True
@@ -107,7 +113,7 @@ def _pending(
     steps: Collection[str],
     version: Callable[[str, tuple[str, ...]], str],
     done: dict[str, Row],
-    must_repeat: Callable[[str], bool],
+    must_repeat: Callable[[str, bool], bool],
 ) -> list[str]:
     pending: list[str] = []
     for step in steps:
@@ -117,9 +123,7 @@ def _pending(
             or input_steps(step, pending)
             or has_newer_inputs(step, done)
             or done[step]["label_version"] != version(step, inputs)
-            or must_repeat(step)
-            # A new scan may release episodes that the last one held.
-            or ("motion" in pending and done[step]["held_episodes"])
+            or must_repeat(step, "motion" in pending)
         ):
             pending.append(step)
     return pending

@@ -107,6 +107,8 @@ class _Estimator:
         # A computed label matters only if a model label reads it.
         needed = with_inputs({spec.label for spec in specs if spec.role})
         self._specs = [spec for spec in specs if spec.label in needed]
+        if any(spec.skips_idle for spec in self._specs) and "motion" not in needed:
+            self._specs.insert(0, plan.dataset.specs["motion"])
         revisions = {recording.revision for recording in recordings}
         earlier, models = earlier_models(lake), set(plan.models)
         self._stored = {model: stored_answers(lake, revisions, model, earlier) for model in models}

@@ -79,6 +79,8 @@ def load_label(batch: Batch, spec: LabelSpec) -> AnyLabel:
         if not own and not LABELS[name].variant_column:
             batch.require(name)
         rows[name] = completed_rows(batch, name, own).to_dicts() if own else []
+    if spec.skips_idle and "motion" in done:
+        rows["motion"] = completed_rows(batch, "motion", [done["motion"]]).to_dicts()
     given = Inputs.of(rows, (row["label_version"] for row in inputs))
     return make_label(spec, replace(given, imported=_imported(batch, spec, done)))
 
