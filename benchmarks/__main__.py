@@ -15,6 +15,7 @@ ON_FOOTAGE = [
     labeling.scale,
     labeling.memory,
     review.playback,
+    model_work.idle,
 ]
 OTHERS = [
     model_work.tokens,

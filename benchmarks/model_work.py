@@ -1,14 +1,23 @@
 """The frames and tokens that an hour of video asks of the models, by the plans alone."""
 
 import tomllib
+from pathlib import Path
 
+from benchmarks import footage
 from benchmarks.labeling import LABELS
+from benchmarks.measure import report
+from flora_assets import Flora
 from flora_assets.config.rubric import Rubric
 from flora_assets.labels.captions import Captions
 from flora_assets.labels.catalog import make_label
 from tests.support.builders import RUBRIC, recording, spec
 
 EPISODE_S, ACTION_S = 60, 4
+REAL_SETS = (
+    "v20-groot-picknplace", "v21-g1-bottle-subset", "v30-bridge", "v30-droid-partial",
+    "v30-human-subtasks", "v30-robomind-franka", "v30-robomind-ur", "dopamine-subtasks",
+    "robochallenge-prm",
+)  # fmt: skip
 
 
 def tokens():
@@ -25,6 +34,26 @@ def tokens():
             counts = (n * 3600 // EPISODE_S for n in (len(requests), frames, vision))
             line = "{:>6,} requests {:>8,} frames {:>11,} vision tokens".format(*counts)
             print(f"  cameras: {len(roles)}  {label:9}{line}")
+
+
+def idle():
+    """The segmenter's prompt tokens on the real sets, as `flora label --dry-run` counts them."""
+
+    def counted(name, strategy, skip_idle):
+        Path("idle.toml").write_text(
+            f'[segments]\nstrategy = "{strategy}"\nskip_idle = {skip_idle}'
+        )
+        client = Flora("unwritten", config="idle.toml")
+        return client.label(
+            footage.DATA / name, only="segments", preset="qwen", dry_run=True
+        ).prompt_tokens
+
+    for strategy in ("windows", "sheets"):
+        pairs = {n: [counted(n, strategy, s) for s in ("false", "true")] for n in REAL_SETS}
+        pairs["all"] = list(map(sum, zip(*pairs.values(), strict=True)))
+        for name, (whole, active) in pairs.items():
+            value = f"{whole - active:,} of {whole:,}, {1 - active / whole:.0%}"
+            report(f"Tokens that skip_idle saves, {strategy}: {name}", value, "")
 
 
 def _labeler(label, episode):

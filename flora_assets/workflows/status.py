@@ -16,6 +16,14 @@ from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.staleness import stale_steps, wanted_specs
 from flora_assets.registry import LABELS
 
+# Each label's view reads these two, and planning them anew each time is most of a small query.
+_KEEP_DATASETS = """
+    CREATE TEMP TABLE own_episodes AS SELECT * EXCLUDE (tracks, metadata) FROM episodes
+    WHERE list_contains(getvariable('datasets'), dataset);
+    CREATE OR REPLACE TEMP VIEW episodes AS FROM own_episodes;
+    CREATE TEMP TABLE own_versions AS FROM active_versions;
+    CREATE OR REPLACE TEMP VIEW active_versions AS FROM own_versions;
+"""
 _EPISODES = """
     SELECT dataset, count(*) AS episodes, coalesce(sum(duration_s), 0) / 3600 AS hours
     FROM episodes GROUP BY ALL ORDER BY ALL
@@ -74,7 +82,8 @@ def status(lake: Lake, settings: Settings) -> Status:
 
 
 def summarize(views: DuckDBPyConnection, steps: Mapping[str, Sequence[str]]) -> LakeSummary:
-    """Summarize these steps, which are given by dataset."""
+    """Summarize these steps, given by dataset. Afterwards the views show only these datasets."""
+    views.execute("SET VARIABLE datasets = ?::TEXT[]", [list(steps)]).execute(_KEEP_DATASETS)
 
     def rows(query: str) -> list[Row]:
         return [
