@@ -25,7 +25,7 @@ from flora_assets.pipeline.plan import LabelOptions, plan_labeling
 from flora_assets.pipeline.tidying import tidy_if_due
 from flora_assets.progress import Progress
 from flora_assets.storage import filesystem
-from tests.support.painted import write_episode
+from tests.support.painted import write_episode, write_video
 from tests.support.processes import free_port, is_listening, running, wait_until
 
 WRITERS, CALLS_EACH = 64, 200
@@ -65,6 +65,11 @@ def trickle():
     report("... such a batch's bytes", f"{(_size('trickled')[0] - before) / 5e6:.2f} MB", "")
 
 
+def _write_growing(number):
+    write_video(f"growing/ep{number}.mp4", number % 256, 10, camera=number // 256)
+    Path(f"growing/ep{number}.txt").write_text("Tidy the table.")
+
+
 def growth():
     """The first batches go through `flora label` and into a manifest, the rest without Dagster."""
     Path("one.toml").write_text('labels = "outcome"\n[batches]\nmax_episodes = 1')
@@ -72,14 +77,14 @@ def growth():
     client, lake, first = Flora("grown", config="one.toml"), Lake("grown"), 3
     with model_server() as url:
         for number in range(first):
-            write_episode("growing", number, 1)
+            _write_growing(number)
         client.label("growing", server=url)
         (pinned,) = client.mix("all.toml")
         settings = load_settings(Path("one.toml"), {"models": {"url": url}})
         run, (start_bytes, start_files) = RunContext.of(settings, Progress()), _size("grown")
         for last in (30, 100, 300, 1000):
             for number in range(len(list(Path("growing").glob("*.mp4"))), last):
-                write_episode("growing", number, 1)
+                _write_growing(number)
             source = Batch.load(lake, "growing-00001").dataset.source
             (plan,), _ = plan_labeling(lake, [source], settings, LabelOptions(relabel=False))
             plan.ingest(settings)

@@ -4,6 +4,7 @@ import multiprocessing
 import random
 import shutil
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 
 from benchmarks.measure import flora, report
@@ -17,23 +18,34 @@ VIEWS = (
     "clips", "holds", "training_manifests",
 )  # fmt: skip
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(
-    ["benchmarks.soak", "flora_assets.definitions", "flora_assets.workflows.label"]
-)
+# Flora itself starts threads as it is imported, which a fork would lose.
+_PROCESSES.set_forkserver_preload(["aiohttp", "alembic", "dagster", "scipy.optimize", "typer"])
 
 
 def _phases(url):
     """Each is the commands that run side by side, and the longest wait before a kill."""
     label = ["label", "soaked", "--server", url, "--no-postprocess"]
     return {
-        "labeling": ([label, label, ["lake", "tidy"]], 3),
-        "postprocessing": ([["check"], ["mix", "soak-recipe.toml"]], 3),
-        "tidying": ([["lake", "tidy", "--keep-hours", "0"]], 0.5),
-        "forgetting": ([["lake", "forget", "soaked/ep1", "--yes"]], 1.5),
+        "labeling": ([label, label, ["lake", "tidy"]], 0.7),
+        "postprocessing": ([["check"], ["mix", "soak-recipe.toml"]], 1.5),
+        "tidying": ([["lake", "tidy", "--keep-hours", "0"]], 1),
+        "forgetting": ([["lake", "forget", "soaked/ep1", "--yes"]], 3),
     }
 
 
-def _run(command, lake):
+def _start(command, lake):
+    """Return a command's process once it has imported Flora, so that no kill is spent on that."""
+    ready = _PROCESSES.Event()
+    (process := _PROCESSES.Process(target=_run, args=(command, lake, ready))).start()
+    assert ready.wait(120)
+    return process
+
+
+def _run(command, lake, ready=None):
+    for module in ("cli.app", "orchestration.runner", "workflows.label"):
+        import_module(f"flora_assets.{module}")
+    if ready:
+        ready.set()
     if command[1:2] != ["forget"] or "soaked/ep1" in _episodes_or_edit(lake):
         flora(*command, "--lake", lake, "--config", "soak.toml")
 
@@ -50,8 +62,7 @@ def _finish_despite_kills(commands, lake, longest_s, chance):
     kills, left, processes = 0, dict(enumerate(commands)), {}
     while left:
         for key in left.keys() - processes.keys():
-            processes[key] = _PROCESSES.Process(target=_run, args=(left[key], lake))
-            processes[key].start()
+            processes[key] = _start(left[key], lake)
         victim = processes.pop(key := chance.choice(sorted(left)))
         victim.join(chance.uniform(0.1, longest_s * (1 + kills / 8)))
         if victim.is_alive():
@@ -92,6 +103,7 @@ def soak():
             assert not [name for name in found if found[name] != expected[name]], (found, expected)
             shutil.rmtree("killed")
             lakes += 1
+            print(f"  {kills.total()} kills so far", flush=True)
     report("Lakes that end with the rows of an undisturbed run", f"{lakes} of {lakes}", "all")
     for phase, count in kills.items():
         report(f"... kills during {phase}", str(count), "")

@@ -5,6 +5,7 @@ from urllib.parse import quote, urlencode
 
 import dagster as dg
 
+from flora_assets.errors import UsageError
 from flora_assets.lake.store import Lake
 from flora_assets.quality import holds
 from flora_assets.resources.lake import LakeResource, explained
@@ -16,18 +17,19 @@ class AcceptConfig(dg.Config):
     targets: list[str]
     """Datasets, batches or episodes."""
     check: str | None = None
-    reason: str | None = None
-    accepted_by: str | None = None
-    """By default, the login name that the UI runs under."""
+    reason: str
+    accepted_by: str
 
 
 @dg.op
 def accept(context: dg.OpExecutionContext, config: AcceptConfig, lake: LakeResource) -> None:
     """Release what failed checks hold. The daemon then refreshes the checks and the manifests."""
     with explained():
+        if not (config.reason.strip() and config.accepted_by.strip()):
+            raise UsageError("Fill in reason and accepted_by, your name, and launch it again.")
         tables = Lake.open(lake.location, to_write=True)
         accepted = holds.accept(
-            tables, config.targets, config.check, config.reason or None, config.accepted_by or None
+            tables, config.targets, config.check, config.reason, config.accepted_by
         )
     context.add_output_metadata({"accepted": len(accepted)})
 

@@ -126,8 +126,11 @@ def _result(row: Row) -> dg.AssetCheckResult:
         who, why = accepted[-1]["accepted_by"], accepted[-1]["reason"] or "no reason given"
         metadata["status"], description = "accepted", f"Accepted by {who} ({why}): {description}"
     elif row["is_open"] and row["level"] == "error":
-        metadata["to release"] = f"flora accept {row['batch_id']} --check {row['check_name']}"
-        metadata["or accept it here"] = accept_link(row["batch_id"], row["check_name"])
+        remedies = {
+            "accept": accept_link(row["batch_id"], row["check_name"]),
+            "to release": f"flora accept {row['batch_id']} --check {row['check_name']}",
+        }
+        metadata = remedies | metadata
     return dg.AssetCheckResult(
         passed=not row["is_open"],
         asset_key=row["asset"],

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from flora_assets.context import RunContext
 from flora_assets.errors import EpisodeError
 from flora_assets.ingest.batch import Batch, StepOutput, episode_row, stored_tracks
+from flora_assets.ingest.forgotten import forgotten_revisions
 from flora_assets.ingest.imports import apply_imports
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import EPISODES
@@ -32,6 +33,8 @@ def read_episodes(batch: Batch, run: RunContext) -> StepOutput:
                 progress.warn(mismatch)
             progress.episode_done()
     rows = [by_id[member["episode_id"]] for member in batch.members]
+    forgotten = forgotten_revisions(batch.lake, filter(None, (r.get("revision") for r in rows)))
+    rows = [_refused(r["episode_id"]) if r.get("revision") in forgotten else r for r in rows]
     output = batch.write(EPISODES, "episodes", EPISODES_VERSION, rows)
     apply_imports(batch)  # An episode that joins a new batch with the same video keeps its imports.
     return output
@@ -46,6 +49,14 @@ def _read(arrival: Row) -> Row:
         )
     except EpisodeError as error:
         return {"episode_id": arrival["episode_id"], "status": error.status, "error": str(error)}
+
+
+def _refused(episode_id: str) -> Row:
+    error = (
+        "the lake has forgotten this video under another name, so it is not labeled. "
+        "`flora lake forget` removes its new name too"
+    )
+    return {"episode_id": episode_id, "status": "forgotten", "error": error}
 
 
 def _length_mismatch(arrival: Row, row: Row) -> str | None:

@@ -8,7 +8,7 @@ import polars as pl
 from flora_assets.errors import UsageError
 from flora_assets.identity import digest
 from flora_assets.ingest.datasets import load_datasets
-from flora_assets.ingest.forgotten import own_files_pattern
+from flora_assets.ingest.forgotten import forgotten_keys, own_files_pattern
 from flora_assets.lake.curation_tables import MIXTURES, TRAINING_MANIFESTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row, Table
@@ -35,6 +35,11 @@ class Forgetting:
         name, is_episode, key = target.partition("/")
         lakes = [lake, *map(lake.trial, lake.trials())]
         datasets = {n: d for each in reversed(lakes) for n, d in load_datasets(each).items()}
+        is_known = lake.collect(
+            lake.scan(ARRIVALS).filter(_is_of(name, key or None)).head(1)
+        ).height
+        if forgotten_keys(lake, name, [key]) and not is_known:
+            raise UsageError(f"The lake has already forgotten {target}.")
         if name not in datasets:
             known = ", ".join(datasets) or "none"
             raise UsageError(f"The lake has no dataset {name}. Its datasets: {known}.")
@@ -84,9 +89,10 @@ class Forgetting:
     def start(self, lake: Lake) -> None:
         """Keep every later run from taking it in again."""
         key_hash = None if self.key is None else digest(self.key)
-        row = {"dataset_hash": digest(self.dataset), "key_hash": key_hash}
-        if row not in lake.read(FORGOTTEN).to_dicts():
-            lake.append(FORGOTTEN, [row])
+        names: Row = {"dataset_hash": digest(self.dataset), "key_hash": key_hash}
+        videos = [{"revision_hash": digest(revision)} for revision in self.revisions]
+        if names not in lake.read(FORGOTTEN).select(*names).drop_nulls("dataset_hash").to_dicts():
+            lake.append(FORGOTTEN, [names, *videos])
 
     def finish(self, lake: Lake) -> None:
         """Mark the manifests that have lost clips, and correct their totals."""

@@ -164,7 +164,7 @@ def _plan(
 ) -> LabelPlan:
     if is_forgotten(lake, name := str(listing.source.name)):
         raise SourceError(
-            f"The lake has forgotten {name}. To label it again, give it another name."
+            f"The lake has forgotten {name}. If these are other videos, give them another name."
         )
     if earlier := _earlier_settings(lake, name, previous):
         # A rerun without --task keeps the task that was given before.

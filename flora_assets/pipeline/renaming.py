@@ -41,6 +41,8 @@ class Renaming:
         if old not in datasets:
             raise UsageError(f"There is no dataset {old}, only {', '.join(datasets)}.")
         old_path = datasets[old].source.path
+        if "/" in new:
+            raise UsageError(f"A dataset's name cannot have a slash, as {new} does.")
         validate({"path": old_path, "name": new}, Source, "NEW")
         if new in datasets or is_forgotten(lake, new):
             raise UsageError(f"The name {new} is taken, by a dataset or by a forgotten one.")

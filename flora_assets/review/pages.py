@@ -58,8 +58,8 @@ class Pages:
         self._lake, self.index, self.media = lake, EpisodeIndex(lake), Media(lake)
         self.claims = Claims()
 
-    def episodes(self, filters: Filters, reviewer: str = "") -> str:
-        """Render the episode list."""
+    def episodes(self, filters: Filters, reviewer: str = "", *, is_finished: bool = False) -> str:
+        """Render the episode list. `is_finished` says that Next had nothing left to hand out."""
         index, corrections = self.index.current(), self._corrections()
         listing = EpisodeList(index, corrections, self._differing(filters))
         drawn = sample.drawn(index, corrections)
@@ -75,6 +75,7 @@ class Pages:
             filters=filters,
             rows=rows,
             total=total,
+            is_finished=is_finished,
             last_page=last_page(total),
             index=index,
             claims=self.claims.of_others(reviewer),

@@ -47,6 +47,7 @@ class UrlParams(BaseModel):
     id: str = ""
     revision: str = ""
     action: str = ""
+    is_finished: bool = False
     number: int = 0
     step: str = ""
     key: str = ""
@@ -65,7 +66,9 @@ class Routes:
     def episodes(self, query: UrlParams, filters: Filters) -> web.Response:
         """Serve the episode list."""
         self._refresher.wait()
-        return _html(text=self._pages.episodes(filters, query.reviewer))
+        return _html(
+            text=self._pages.episodes(filters, query.reviewer, is_finished=query.is_finished)
+        )
 
     def episode(self, query: UrlParams, filters: Filters) -> web.Response:
         """Serve one episode's page."""
@@ -75,7 +78,7 @@ class Routes:
     def following(self, query: UrlParams, filters: Filters) -> web.Response:
         """Redirect to the next item to review, or to the list if none is left."""
         target = self._pages.following(query.id, query.action, filters, query.reviewer)
-        path = f"/episode?{urlencode(target)}&" if target else "/?"
+        path = f"/episode?{urlencode(target)}&" if target else "/?is_finished=true&"
         return web.Response(status=303, headers={"Location": path + filters.query()})
 
     def overview(self, query: UrlParams, _: Filters, *, standalone: bool = False) -> web.Response:

@@ -8,9 +8,15 @@ from typing import Any
 from flora_assets.config.recipe import Recipe, read_recipes
 from flora_assets.config.schema import Settings
 from flora_assets.curation.explanation import explain
-from flora_assets.curation.manifests import find_manifest, identified_mixture, versions_to_read
+from flora_assets.curation.manifests import (
+    Manifest,
+    find_manifest,
+    identified_mixture,
+    versions_to_read,
+)
 from flora_assets.curation.mixture import describe_unseen
 from flora_assets.errors import UsageError
+from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.curation_tables import MIXTURES
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -18,6 +24,7 @@ from flora_assets.lake.tables import COMPLETIONS
 from flora_assets.notices import TINY_MODEL, model_notices
 from flora_assets.pipeline.postprocess import apply_curation_settings
 from flora_assets.progress import Progress
+from flora_assets.storage import is_reachable
 from flora_assets.workflows.postprocess import postprocess
 
 _JSON_COLUMNS = ("recipe", "table_versions", "funnel", "shares")
@@ -69,6 +76,7 @@ def mix(
         for recipe in recipes:
             rows.append((manifest := find_manifest(lake, recipe.name)).summary)
             _warn_of_empty_split(recipe, manifest.splits(), progress)
+            _warn_of_lost_sources(lake, manifest, progress)
     for row in (row for row in rows if row["unseen_batches"]):
         progress.warn(f"{row['manifest']} is incomplete.{describe_unseen(row['unseen_batches'])}")
     if any(recipe.allow_tiny for recipe in recipes):
@@ -86,6 +94,16 @@ def _warn_of_empty_split(recipe: Recipe, splits: set[str], progress: Progress) -
         progress.warn(f"The validation split of {recipe.name} is empty. {remedy}")
     if "train" not in splits:
         progress.warn(f"The train split of {recipe.name} is empty: all of it is validation.")
+
+
+def _warn_of_lost_sources(lake: Lake, manifest: Manifest, progress: Progress) -> None:
+    used = set(lake.collect(manifest.rows().select("dataset").unique())["dataset"])
+    for name, dataset in load_datasets(lake).items():
+        if name in used and not is_reachable(dataset.source.path):
+            progress.warn(
+                f"{manifest.title} has clips of {name}, but {dataset.source.path} is gone. If it "
+                f"has moved, scan its new place. If not, `flora lake forget {name}`, and mix again."
+            )
 
 
 def why(lake: Lake, episode_id: str, titles: list[str]) -> list[Row]:

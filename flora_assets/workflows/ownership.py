@@ -94,7 +94,10 @@ def follow_renamed_folders(lake: Lake, plans: Sequence[LabelPlan], progress: Pro
 
 def finish_edit(lake: Lake, progress: Progress) -> Edit | None:
     """Finish a forgetting or a renaming that was interrupted, and return it."""
-    return _edit(lake, None, progress) if lake.unfinished_edit() else None
+    if not lake.unfinished_edit():
+        return None
+    progress.info("Finishing a forgetting or a renaming that was interrupted.")
+    return _edit(lake, None, progress)
 
 
 def _edit(lake: Lake, plan: Callable[[], Edit] | None, progress: Progress) -> Edit | None:

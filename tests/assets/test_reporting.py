@@ -78,6 +78,8 @@ def test_checks_name_their_files_and_can_be_accepted_from_the_ui(server, label, 
     assert "frozen" in messages["data/frozen"]
 
     values = {"targets": ["data-00001"], "reason": "a test card", "accepted_by": "kim"}
+    unsigned = {"ops": {"accept": {"config": values | {"accepted_by": ""}}}}
+    assert not run_job("accept_failures", None, unsigned).success
     assert run_job("accept_failures", None, {"ops": {"accept": {"config": values}}}).success
     after = results()["main_camera"]
     assert after.passed

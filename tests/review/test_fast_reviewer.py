@@ -130,3 +130,35 @@ def test_the_page_says_when_frames_cannot_keep_up(page, monkeypatch):
     page.reload()
     press(page, "Space")
     expect(page.get_by_text("Frames cannot keep up")).to_be_visible()
+
+
+def test_keys_that_are_not_meant_as_commands_store_nothing(page, query):
+    press(page, "c")
+    write(page, "Add 2 cups")
+    press(page, "i n")
+    write(page, "Pick up a cup")
+    press(page, "3 . 5")
+    expect(page.get_by_text("There is no next one for you")).to_be_visible()
+    assert query("SELECT change, score FROM reviews") == [("outcome", 3)]
+
+
+def test_an_episode_is_not_accepted_with_labels_that_the_page_did_not_show(page, query):
+    press(page, "j Backspace")
+    saved(page)
+    page.reload()
+    expect(page.locator(".action")).to_have_count(3)
+    press(page, "z Shift+A")
+    saved(page)
+    expect(page.locator(".action")).to_have_count(4)
+
+    def spoil(route):
+        route.continue_(post_data=route.request.post_data.replace('"score":4', '"quality":1'))
+
+    page.route("**/api/edits*", spoil)
+    press(page, "2 4 Shift+A")
+    expect(page.get_by_text("not accepted while an edit is unsaved")).to_be_visible()
+    assert query("SELECT change FROM reviews ORDER BY sequence") == [
+        ("delete",),
+        ("undo",),
+        ("outcome",),
+    ]

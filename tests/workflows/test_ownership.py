@@ -93,6 +93,26 @@ def test_no_file_keeps_a_forgotten_episode_and_no_run_takes_it_back(flora, label
     assert files_with("zebra", "private") == []
     (again,) = Flora().mix("all.toml", as_of="all@1", dry_run=True)
     assert again.clips == 4
+    assert "already forgotten" in flora("lake", "forget", "pantry/private", status=2).err
+
+
+def test_a_forgotten_video_is_not_labeled_under_another_name(flora, label, query):
+    flora("lake", "forget", "pantry/private", "--yes")
+    shutil.copytree("pantry", "copy")
+    assert not label("copy", status=3)
+    assert query("SELECT episode_id, status FROM failures") == [("copy/private", "forgotten")]
+    flora("lake", "forget", "copy/private", "--yes")
+    assert files_with("zebra", "private") == []
+
+
+@pytest.mark.slow
+def test_a_manifest_of_a_deleted_original_says_how_to_take_the_copy(flora, label, query):
+    label(shutil.copytree("pantry", "shelf"))
+    shutil.rmtree("pantry")
+    assert "flora lake forget pantry" in " ".join(flora("mix", "all.toml").err.split())
+    flora("lake", "forget", "pantry", "--yes")
+    assert "is gone" not in flora("mix", "all.toml").err
+    assert episodes_in_manifest(query) == ["shelf/ep0", "shelf/ep2", "shelf/private"]
 
 
 @pytest.mark.slow

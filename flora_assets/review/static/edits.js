@@ -5,6 +5,7 @@ const byTime = (a, b) => a.start_s - b.start_s || a.end_s - b.end_s;
 const reviewed = (label) => ({ ...label, is_reviewed: true });
 
 export const newId = () => [...crypto.getRandomValues(new Uint8Array(10))].map((n) => n.toString(16).padStart(2, "0")).join("");
+export const acceptsAll = (edit) => edit.change === "accept" && !edit.segment_ids;
 export const findAction = (labels, id) => labels.actions.find((action) => action.segment_id === id);
 
 // `make` gets the actions that the edit names, and returns those that take their place.
@@ -52,7 +53,7 @@ function answer({ answers }, { name, segment_ids: [segment_id = null], value }) 
 }
 
 const EFFECTS = {
-  accept: (labels, edit) => (edit.segment_ids ? onActions((_, action) => [action]) : acceptAll)(labels, edit),
+  accept: (labels, edit) => (acceptsAll(edit) ? acceptAll : onActions((_, action) => [action]))(labels, edit),
   caption: onActions(({ caption }, action) => [{ ...action, caption, skill: null, object: null }]),
   boundary: onActions(({ start_s, end_s }, action) => [{ ...action, start_s, end_s }]),
   split: onActions(({ start_s }, action) => [{ ...action, end_s: start_s }, { ...action, start_s }]),
@@ -66,15 +67,17 @@ const EFFECTS = {
 };
 
 export function apply(labels, edit, { duration_s, reviewer }) {
-  const { change, edit_id, target, segment_ids } = edit;
+  const { change, edit_id, target } = edit;
   if (change === "undo") return { ...labels, edits: labels.edits.filter((each) => each.edit_id !== target) };
-  const entry = { edit_id, change, reviewer, is_complete: change === "accept" && !segment_ids };
+  const entry = { edit_id, change, reviewer, is_complete: acceptsAll(edit) };
   return { ...labels, ...EFFECTS[change]?.(labels, edit, duration_s), edits: [...labels.edits, entry] };
 }
 
 // Of the later actions that the same hand may have done, the one that starts nearest to its end.
+// The other half of a split wins a tie: it has the same caption, and is reviewed too.
 export function nextOfHand({ actions }, action) {
-  const distance = (other) => Math.abs(other.start_s - action.end_s) + (other.caption === action.caption ? 0 : 1e-6);
+  const unlike = (other) => (other.caption !== action.caption) + (other.is_reviewed !== action.is_reviewed);
+  const distance = (other) => Math.abs(other.start_s - action.end_s) + 1e-6 * unlike(other);
   const fits = (other) => other.start_s > action.start_s && (other.hand === action.hand || !other.hand || !action.hand);
   return actions.filter(fits).sort((a, b) => distance(a) - distance(b))[0];
 }

@@ -47,6 +47,12 @@ function hint(text) {
   hintTimer = setTimeout(() => (byId("hint").hidden = true), HINT_MS);
 }
 
+// A caption is about to be typed, but has no field. The dialog keeps its letters from running as commands.
+function interruptTyping(text) {
+  byId("interruption").firstElementChild.textContent = text;
+  byId("interruption").showModal();
+}
+
 // Save an edit, and select the first action that it makes. Returns whether it was valid.
 function edit(change) {
   const problem =
@@ -94,11 +100,18 @@ function merge(action) {
 function add() {
   const here = { start_s: player.time, end_s: Math.min(player.time + 1, page.duration_s) };
   if (edit({ change: "add", new_ids: [newId()], ...span(chosen?.kind === "range" ? chosen : here) })) byId("caption").focus();
+  else interruptTyping("The range is empty, so no action was added. Mark its start with I and its end with O.");
+}
+
+function editCaption() {
+  if (byId("caption")) byId("caption").select();
+  else interruptTyping("Select an action first, to edit its caption.");
 }
 
 function acceptAll() {
   const isAccepted = saver.labels.edits.some((each) => each.is_complete && each.reviewer === page.reviewer);
-  if (!isAccepted) edit({ change: "accept" });
+  if (saver.isBehind) hint("Not accepted: wait until the page shows your undo.");
+  else if (!isAccepted) edit({ change: "accept" });
 }
 
 function zoom(factor) {
@@ -109,9 +122,11 @@ function zoom(factor) {
 
 async function next(event) {
   event.preventDefault();
+  document.body.inert = true; // Any further key is meant for the next episode.
   await saver.idle;
-  if (saver.hasUnsaved) return hint("Some edits are not saved. Apply them again or discard them first.");
-  location.assign(`${byId("next").href}&action=${encodeURIComponent(sampled ?? "")}`);
+  if (!saver.hasUnsaved) return location.assign(`${byId("next").href}&action=${encodeURIComponent(sampled ?? "")}`);
+  document.body.inert = false;
+  hint("Some edits are not saved. Apply them again or discard them first.");
 }
 
 const paint = (quality) => selection() && edit({ change: "quality", quality, ...span(selection()) });
@@ -124,7 +139,7 @@ bindCommands({
   previous: ["k", "Select the previous action", () => stepAction(-1)],
   following: ["j", "Select the next action", () => stepAction(1)],
   accept: ["a", "Accept the action", onAction((action) => edit({ change: "accept", ...named(action) }))],
-  caption: ["c", "Edit its caption; Enter saves, Escape cancels", () => byId("caption")?.select()],
+  caption: ["c", "Edit its caption; Enter saves, Escape cancels", editCaption],
   start: ["[", "Move its start to the playhead", onAction((action) => moveEdge(action, { start_s: player.time }))],
   end: ["]", "Move its end to the playhead", onAction((action) => moveEdge(action, { end_s: player.time }))],
   split: ["s", "Split it at the playhead", onAction(split)],
@@ -153,6 +168,13 @@ byId("panel").addEventListener("click", ({ target }) => {
   if (change) edit(JSON.parse(change));
   if (evidence) showEvidence(page.episode_id, ...JSON.parse(evidence));
 });
+for (const type of ["click", "keydown"]) {
+  byId("interruption").addEventListener(type, (event) => {
+    event.stopPropagation();
+    if (type === "click" || event.key === "Enter") event.currentTarget.close();
+  });
+}
+addEventListener("pageshow", () => (document.body.inert = false));
 addEventListener("beforeunload", (event) => (saver.hasUnsaved || fields.draft) && event.preventDefault());
 
 select(null);

@@ -19,7 +19,7 @@ export function bindCommands(commands) {
   document.addEventListener("keydown", (event) => {
     const key = keyOf(event);
     const command = Object.values(commands).find(([own]) => own === key);
-    const isElsewhere = document.querySelector("dialog[open]") || event.target.matches("textarea");
+    const isElsewhere = document.querySelector("dialog[open], body[inert]") || event.target.matches("textarea");
     const isBrowsers = (event.ctrlKey || event.metaKey) && key.toLowerCase() !== "z" && !event.altKey;
     if (!command || isElsewhere || isBrowsers || (key === " " && event.target.matches("button"))) return;
     event.preventDefault();

@@ -1,6 +1,6 @@
 import { ask } from "./api.js";
-import { byId, element, interval } from "./dom.js";
-import { apply, newId } from "./edits.js";
+import { byId, element, interval, seconds } from "./dom.js";
+import { acceptsAll, apply, newId } from "./edits.js";
 
 const MAX_EDITS_AT_ONCE = 100;
 
@@ -23,6 +23,11 @@ export class Saver {
 
   get hasUnsaved() {
     return this.#pending.length + this.#refused.length > 0;
+  }
+
+  // Undoing an edit from before this page was opened shows only once it is saved.
+  get isBehind() {
+    return this.#pending.some(({ edit, restores }) => edit.change === "undo" && !restores);
   }
 
   get idle() {
@@ -64,8 +69,14 @@ export class Saver {
   }
 
   async #sendAll() {
+    await null; // `#sending` is set before this can end.
     while (this.#pending.length) {
-      const edits = this.#pending.slice(0, MAX_EDITS_AT_ONCE).map(({ edit }) => edit);
+      if (this.#refused.length && acceptsAll(this.#pending[0].edit)) {
+        this.#refuse([this.#pending.shift().edit], "The episode is not accepted while an edit is unsaved.");
+        this.#show();
+        continue;
+      }
+      const edits = this.#nextEdits();
       try {
         const body = JSON.stringify({ state: this.#saved.state, queue: this.page.queue, edits });
         const response = await ask("/api/edits", { id: this.page.episode_id }, { method: "POST", body });
@@ -79,6 +90,13 @@ export class Saver {
       this.#show();
     }
     this.#sending = null;
+  }
+
+  // Accepting the episode waits for the edits before it, since any of them may be refused.
+  #nextEdits() {
+    const edits = this.#pending.slice(0, MAX_EDITS_AT_ONCE).map(({ edit }) => edit);
+    const accept = edits.findIndex((edit, place) => place > 0 && acceptsAll(edit));
+    return accept < 0 ? edits : edits.slice(0, accept);
   }
 
   #refuse(edits, reason) {
@@ -111,7 +129,7 @@ export class Saver {
   #showRefused() {
     const edits = this.#refused.map(({ edit }) => edit);
     const them = edits.length > 1 ? "them" : "it";
-    const what = (edit) => edit.caption ?? edit.value ?? edit.score ?? edit.points ?? (edit.end_s ? interval(edit) : "");
+    const what = (edit) => edit.caption ?? edit.value ?? edit.score ?? edit.points ?? (edit.end_s ? interval(edit) : edit.start_s ? `at ${seconds(edit.start_s)}` : "");
     byId("problem").hidden = !edits.length;
     byId("problem").replaceChildren(
       element("p", {}, element("b", {}, "Not saved. "), [...new Set(this.#refused.map(({ reason }) => reason))].join(" ")),
