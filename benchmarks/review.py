@@ -2,16 +2,33 @@
 
 import shutil
 import time
+from pathlib import Path
 
+import polars as pl
 from playwright.sync_api import sync_playwright
 
 from benchmarks import footage
 from benchmarks.lake import build
 from benchmarks.measure import flora, measure, report
 from flora_assets.lake.store import Lake
+from flora_assets.lake.tables import COMPLETIONS, EPISODES
+from flora_assets.registry import LABELS
 from flora_assets.review.episode_list import Filters
 from flora_assets.review.pages import Pages
 from tests.support.review import serving
+
+
+def _add_scan(location):
+    """Give every episode a row of `motion`, so that the index has the scan's findings to rank."""
+    lake, table = Lake(location), LABELS["motion"].table
+    scanned = {"step": pl.lit("motion"), "label_version": pl.lit("made-up")}
+    lake.append_stream(COMPLETIONS, lake.read(COMPLETIONS).with_columns(**scanned))
+    chance = pl.col("episode_id").hash() % 1000 / 1000
+    rows = lake.read(EPISODES).select(
+        "episode_id", "batch_id", "revision", "status", idle_share=chance, jerk=chance, **scanned
+    )
+    absent = (pl.lit(None).alias(name) for name in table.columns if name not in rows)
+    lake.append_stream(table, rows.with_columns(absent).select(*table.columns).cast(table.schema))
 
 
 def _browse(location):
@@ -35,11 +52,12 @@ def _browse(location):
 
 def browsing():
     measure(build, "browsed", 1_000_000)
+    measure(_add_scan, "browsed")
     report("... its memory", f"{measure(_browse, 'browsed').peak_gb:.2f} GB", "1 GB")
 
 
 def playback():
-    flora("scan", footage.three_cameras("three", 30), "--lake", "played")
+    flora("scan", footage.three_cameras(Path("three"), 30), "--lake", "played")
     with serving("played") as client, sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         (episode_id,) = client.listed()

@@ -17,7 +17,7 @@ def freshness_problems(lake: Lake, settings: Settings) -> dict[str, str]:
     watch, datasets, problems = settings.watch, load_datasets(lake).values(), {}
     first_seen = lake.scan(ARRIVALS).group_by("dataset", "batch_id").agg(pl.min("written_at"))
     batches = lake.collect(first_seen.with_columns(age=datetime.now(UTC) - pl.col("written_at")))
-    ages_s = batches.with_columns(pl.col("age").dt.total_seconds())
+    ages_s = batches.with_columns(pl.col("age").dt.total_seconds(fractional=True))
     for source in settings.sources:
         own = [d for d in datasets if f"{d.source.path}/".startswith(f"{source.path}/")]
         sealed = ages_s.filter(pl.col("dataset").is_in([dataset.name for dataset in own]))
