@@ -1,5 +1,6 @@
 """The review page: its list at a million episodes, and its player with three cameras."""
 
+import resource
 import shutil
 import time
 from pathlib import Path
@@ -43,6 +44,8 @@ def _browse(location):
 
     pages = Pages(Lake(location))
     timed("the first page", page, "3 s")
+    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    report("... its memory", f"{peak_gb:.2f} GB", "1 GB")
     timed("the rest of the index", lambda: pages.index.current(wait=True))
     timed("a page", lambda: page(page=2))
     timed("page 40,000", lambda: page(page=40_000))
@@ -53,7 +56,11 @@ def _browse(location):
 def browsing():
     measure(build, "browsed", 1_000_000)
     measure(_add_scan, "browsed")
-    report("... its memory", f"{measure(_browse, 'browsed').peak_gb:.2f} GB", "1 GB")
+    report(
+        "... the most memory, while indexing",
+        f"{measure(_browse, 'browsed').peak_gb:.2f} GB",
+        "1 GB",
+    )
 
 
 def playback():

@@ -136,7 +136,7 @@ class EpisodeIndex:
     def _replace_reasons(self) -> None:
         """What the scan found unusual depends on the other batches too."""
         with connect(self._lake) as views, self._database.cursor() as index:
-            views.execute("SET memory_limit = '1GB'; SET temp_directory = ?", [self._folder.name])
+            views.execute("SET memory_limit = '300MB'; SET temp_directory = ?", [self._folder.name])
             found = views.sql("SELECT episode_id, reasons FROM scans WHERE len(reasons) > 0")
             index.register("found", found.to_arrow_table())
             index.execute("CREATE OR REPLACE TABLE reasons AS FROM found")
