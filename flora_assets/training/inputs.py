@@ -33,7 +33,10 @@ class TrainingEpisode:
 
 
 def gather_references(location: str, role: RoleName, uris: Sequence[str]) -> ByLabel:
-    """Read and merge the references for a role's labels. For an episode, later ones win."""
+    """Read and merge the references for a role's labels.
+
+    For an episode, later ones win, except that the rewarder's files never override a review.
+    """
     labels = [
         label
         for label in LABELS.built_in

@@ -12,7 +12,7 @@ def test_samples_are_what_labeling_sent_with_the_reviews_as_answers(server, labe
     def data(role, *more, status=0):
         return flora("train", "data", "--role", role, "--out", role, *more, status=status)
 
-    for number, seconds in enumerate([14, 3, 3]):
+    for number, seconds in enumerate([14, 3, 3, 3]):
         server.truths[number] = Truth(seconds, [(0.5, 2)], [(1, 2, 1)])
         write_episode("data", number, seconds)
     flora("label", "--no-postprocess", "data", "--server", server.url, "--rubric", rubric)
@@ -25,13 +25,13 @@ def test_samples_are_what_labeling_sent_with_the_reviews_as_answers(server, labe
         client.edit("data/ep0", "accept")
         client.edit("data/ep1", "accept")
     rows = [{"episode_id": f"data/{key}", "step_scores": [0.2, 0.15, 0]} for key in ("ep2", "gone")]
-    rows.append({"episode_id": "data/ep1", "step_scores": [1, 0, 0]})
+    rows += [{"episode_id": f"data/{key}", "step_scores": [1, 0, 0]} for key in ("ep1", "ep3")]
     Path("steps.jsonl").write_text("\n".join(map(json.dumps, rows)))
     data("segmenter")
     data("captioner")
     said = data("rewarder", "--references", "reviews", "--references", "steps.jsonl").err
     assert "1 episodes that are not there" in said
-    assert "1 rubric samples: step 1 cannot earn 1" in said
+    assert "1 rubric samples: step 1 cannot earn 1" in said  # For ep1, the review wins.
     assert "is not empty" in data("segmenter", status=2).err
 
     answers = set()
