@@ -1,5 +1,6 @@
 """A taxonomy: the phrasings of each skill and failure mode, and the names of each object."""
 
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Self, TypeAlias
 
@@ -35,7 +36,12 @@ class Taxonomy(Section):
 
     def layers(self) -> list["Taxonomy"]:
         """Return the taxonomies to apply, in order. A later one overrides an earlier one."""
-        return [read_document(_SHIPPED, Taxonomy), self] if self.extends else [self]
+        return [_shipped(), self] if self.extends else [self]
+
+
+@cache
+def _shipped() -> Taxonomy:
+    return read_document(_SHIPPED, Taxonomy)
 
 
 def read_taxonomy(path: str | None) -> Taxonomy:

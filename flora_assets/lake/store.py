@@ -242,8 +242,8 @@ class Lake(LakeFolder):
         return delta
 
     def _scan(self, table: Table, delta: DeltaTable | None) -> pl.LazyFrame:
-        if delta is None:
-            return pl.LazyFrame(schema=table.schema)
+        if delta is None or (delta.version() == 0 and not delta.file_uris()):
+            return table.no_rows
         stored = _stored_columns(delta)
         return pl.scan_delta(delta).select(
             pl.col(name) if name in stored else pl.lit(None, dtype).alias(name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -26,10 +27,15 @@ class Table:
     own_columns: tuple[str, ...] = ()
     """For a label's table: its columns other than those that every label has."""
 
-    @property
+    @cached_property
     def schema(self) -> pl.Schema:
         """The columns' Polars schema."""
         return pl.Schema({name: dtype for name, (dtype, _) in self.columns.items()})
+
+    @cached_property
+    def no_rows(self) -> pl.LazyFrame:
+        """The table when it is empty."""
+        return pl.LazyFrame(schema=self.schema)
 
     def kept_versions(self) -> "Table":
         """Return the table that holds this one's pinned versions once its history is deleted."""

@@ -142,7 +142,7 @@ def test_with_ops_each_model_op_is_a_job_on_the_gpu_pool(kubernetes, postgres, s
         }
     run, wanted = None, {"segmenter": 1, "captioner": 4, "rewarder": 1}
     assert {op: gpus(pod) for op, pod in steps.items()} == wanted | dict.fromkeys(
-        [run, "episodes", "windows"], 0
+        [run, "episodes", "scan", "windows"], 0
     )
     for op, pod in steps.items():
         placement = pod.get("nodeSelector"), pod.get("tolerations")

@@ -9,6 +9,7 @@ from flora_assets.notices import TINY_MODEL
 from tests.support.painted import write_episode
 
 
+@pytest.mark.slow
 def test_the_demo_writes_all_five_labels_with_the_tiny_model(flora, query):
     Path("flora.toml").write_text('preset = "tiny"\n[models]\nmax_frames = 4\nmax_pixels = 16384')
     run = flora("demo", "--episodes", 2)

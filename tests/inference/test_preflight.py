@@ -67,5 +67,6 @@ def test_the_examination_can_be_turned_off(ask, server):
     ask("label", "--no-postprocess", "data", "--only", "outcome")
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_fails(flora):
     assert "cannot be reached" in flora("doctor", "--server", "http://127.0.0.1:9/v1", status=1).out

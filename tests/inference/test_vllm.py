@@ -65,6 +65,7 @@ def test_without_vllm_the_extra_is_named(own_server, flora, monkeypatch):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_the_server_ends_with_the_run(own_server, monkeypatch, stop):
     monkeypatch.setenv("PATH", install_vllm("bin", delay_s=600))
     with start("label", "--no-postprocess", "data") as run:

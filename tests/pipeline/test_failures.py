@@ -36,6 +36,7 @@ def test_a_broken_episode_costs_only_its_own_rows(server, flora, query):
         ("rubric", "total FROM rubric_rewards"),
     ],
 )
+@pytest.mark.quick
 def test_a_bad_answer_is_retried_then_stored_as_a_failure(
     server, flora, query, rubric, kind, value
 ):

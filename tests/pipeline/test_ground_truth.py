@@ -38,6 +38,7 @@ def predicted(query, episode_id):
         pytest.param(1, '[models]\ntransport = "images"', id="images", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.quick
 def test_the_truth_comes_back(server, label, query, rubric, cameras, settings):
     Path("flora.toml").write_text(settings)
     server.truths = TRUTHS

@@ -28,6 +28,7 @@ def edit_caption_prompt():
     Path("flora.toml").write_text('[captions]\nprompt = "captions.jinja"')
 
 
+@pytest.mark.quick
 def test_a_rerun_opens_no_video_and_makes_no_call(labeled, label, monkeypatch):
     monkeypatch.setattr(av, "open", lambda *_, **__: pytest.fail("a video was opened"))
     assert label("data") == {}

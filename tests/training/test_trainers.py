@@ -169,6 +169,7 @@ def test_the_rewarder_trains_its_vision_slower_resumes_and_labels(data, run, flo
     assert f"models.revision changed from {resumed.model_id}" in flora("status").out
 
 
+@pytest.mark.slow
 def test_the_segmenter_trains_a_lora_and_grpo_raises_its_reward(misleading, run):
     misleading("segmenter")
     scores = run("sft", "mixed", "sft", 24)["scores"]

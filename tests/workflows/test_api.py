@@ -34,6 +34,7 @@ def test_every_command_is_a_documented_method_with_its_flags_as_keywords(name, c
     assert method.__doc__
 
 
+@pytest.mark.quick
 def test_one_video_gives_its_labels_and_prints_nothing(server, capfd):
     video = write_episode("data", 0, 3) / "ep0.mp4"
     result = Flora("lake").label(video, server=server.url, task="Tidy.", postprocess=False)

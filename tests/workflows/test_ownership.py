@@ -75,6 +75,7 @@ def episodes_in_manifest(query):
     ]
 
 
+@pytest.mark.slow
 def test_without_yes_it_only_says_what_would_go(flora, query):
     said = flora("lake", "forget", "pantry/private").out
     assert "all@1 loses 2 clips" in said

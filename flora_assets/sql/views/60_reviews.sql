@@ -1,8 +1,10 @@
 -- A reviewer's correction to part of an episode. `clips` applies the rows that are not undone.
 CREATE TEMP VIEW reviews AS
 SELECT
-    *,
-    list_contains(coalesce(list(undoes) OVER (PARTITION BY revision), []), sequence) AS is_undone
+    * EXCLUDE (edit_id, queue, name, definition, step_scores, value),
+    list_contains(coalesce(list(undoes) OVER (PARTITION BY revision), []), sequence) AS is_undone,
+    -- Programs may read the columns above by position.
+    edit_id, queue, name, definition, step_scores, value
 FROM stored_reviews;
 
 -- A stretch of one quality, with reviewers' corrections painted over `dense_rewards`.
