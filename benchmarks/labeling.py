@@ -12,6 +12,7 @@ import flora_assets
 from benchmarks import footage
 from benchmarks.measure import flora, measure, on_cores, report
 from benchmarks.server import model_server, take_served
+from flora_assets import registry
 from flora_assets.config.schema import ROLES
 from tests.support.builders import RUBRIC
 
@@ -57,8 +58,8 @@ def cpu():
             theirs, unit = beside_unit(av1(EPISODES), partial(_refiner_seconds, url))
             peer = f"{theirs / unit:.2f}"
         ours = cost(packed, ["segments", "captions"])
-        report("CPU for segments and captions, AV1", ours, f"half of Refiner's {peer}")
-        report("CPU for all five labels, AV1", cost(packed, LABELS), "2.5")
+        report("CPU for segments and captions, AV1", ours, f"1.1, and 0.4 of Refiner's {peer}")
+        report("CPU for all five labels, AV1", cost(packed, LABELS), "1.7")
 
 
 def scan():
@@ -109,7 +110,7 @@ def server():
         _, lake = label(url, av1(EPISODES))
         ((calls,),) = flora_assets.connect(lake).sql("SELECT count(*) FROM model_calls").fetchall()
         served = take_served(url)[-calls:]
-    ops = [[each for each in served if LABELS[each[0]].role == role] for role in ROLES]
+    ops = [[each for each in served if registry.LABELS[each[0]].role == role] for role in ROLES]
     report("... within its least busy op", f"{min(_busy(op, 4) for op in ops):.1%}", "95%")
     report("... over that run", f"{_busy(served, 4):.1%}", "90%")
 

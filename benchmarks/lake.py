@@ -89,7 +89,7 @@ def finding():
     report("Finding 10 episodes: a lake of a million against 10,000", value, "2")
     times = [seconds(f"own-{n}", _source(f"one-{n}", n), 1) for n in (10_000, 100_000)]
     value = f"{times[1] / times[0]:.1f} times ({times[1]:.1f} s)"
-    report("... a sweep of a source of 100,000 against one of 10,000", value, "2")
+    report("... a sweep of a source of 100,000 against one of 10,000", value, "")
 
 
 def startup():

@@ -58,7 +58,7 @@ def idle():
 
 def _labeler(label, episode):
     if label == "rubric":
-        return make_label(spec(label).with_variant(Rubric(**tomllib.loads(RUBRIC))).to_variant())
+        return make_label(spec(label).with_variant(Rubric(**tomllib.loads(RUBRIC)).to_variant()))
     starts = range(0, EPISODE_S, ACTION_S)
     actions = [(start, start + ACTION_S) for start in starts]
     is_caption = label == "captions"
