@@ -35,7 +35,11 @@ class Table:
     @cached_property
     def no_rows(self) -> pl.LazyFrame:
         """The table when it is empty."""
-        return pl.LazyFrame(schema=self.schema)
+        return self._empty.lazy()
+
+    @cached_property
+    def _empty(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=self.schema)
 
     def kept_versions(self) -> "Table":
         """Return the table that holds this one's pinned versions once its history is deleted."""
@@ -45,7 +49,8 @@ class Table:
 
     def frame(self, rows: Iterable[Row]) -> pl.DataFrame:
         """Return rows as a data frame with this schema. An undeclared column raises `KeyError`."""
-        rows = list(rows)
+        if not (rows := list(rows)):
+            return self._empty.clone()
         if undeclared := {name for row in rows for name in row} - set(self.columns):
             raise KeyError(f"{self.name} has no column {sorted(undeclared)}")
         return pl.DataFrame(rows, self.schema)

@@ -115,17 +115,9 @@ def saturated_channels(signals: Signals, grippers: Sequence[Gripper], fps: float
         values = column.filled()
         for index in _arm_channels(signals, name, grippers):
             channel = values[:, index]
-            steps = np.abs(np.diff(channel))
-            if len(np.unique(channel)) < 10:
-                continue
-            for limit in {channel.min(), channel.max()} - {
-                channel[0]
-            }:  # Where it starts, it rests.
-                stays = [(a, b) for a, b in runs(channel == limit) if a > 1 and b - a >= 0.2 * fps]
-                hits = [b - a for a, b in stays if steps[a - 2] > 0.3 * np.percentile(steps, 95)]
-                if sum(hits) > _SATURATED_SHARE * len(channel):
-                    saturated.append(channel_name(signals, name, index))
-                    break
+            limits = {channel.min(), channel.max()} - {channel[0]}  # Where it starts, it rests.
+            if any(_is_stuck_at(channel, limit, fps) for limit in limits):
+                saturated.append(channel_name(signals, name, index))
     return saturated
 
 
@@ -150,6 +142,17 @@ def _arm_channels(
         name = names[index] if names else ""
         if is_position(name) and (not hand or (side_of(name) or side_of(column) or hand) == hand):
             yield index
+
+
+def _is_stuck_at(channel: Floats, limit: float, fps: float) -> bool:
+    is_at_limit, long_rows = channel == limit, _SATURATED_SHARE * len(channel)
+    if np.count_nonzero(is_at_limit) <= long_rows or len(np.unique(channel)) < 10:
+        return False
+    steps = np.abs(np.diff(channel))
+    fast_step = 0.3 * np.percentile(steps, 95)
+    stays = [(start, end) for start, end in runs(is_at_limit) if end - start >= 0.2 * fps]
+    hits = [end - start for start, end in stays if start > 1 and steps[start - 2] > fast_step]
+    return sum(hits) > long_rows
 
 
 def _is_command_for(signals: Signals, action: str, state: str) -> bool:

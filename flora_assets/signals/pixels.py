@@ -26,7 +26,8 @@ _MIN_FROZEN_STEPS, _UNEXPLAINED_FREEZE = 3, 1 / 3
 
 def black_share(thumbnails: Thumbnails) -> float:
     """Return the share of thumbnails that are black."""
-    return round(float(np.mean(np.percentile(thumbnails, 99, axis=(1, 2)) < _BLACK)), 3)
+    dark_shares = np.mean(thumbnails < _BLACK, axis=(1, 2))
+    return round(float(np.mean(dark_shares > 0.99)), 3)
 
 
 def changes(thumbnails: Thumbnails) -> Flags:

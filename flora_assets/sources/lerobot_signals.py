@@ -144,6 +144,8 @@ def _numbers(values: pl.Series) -> Any:
     """Return a column of numbers or of lists as an array, with NaN for each null."""
     if not isinstance(values.dtype, pl.List | pl.Array):
         return values.cast(pl.Float64, strict=False).to_numpy()
+    if isinstance(values.dtype, pl.Array) and values.dtype.inner.is_float():
+        return values.to_numpy().astype(np.float64)  # Much faster than going through lists.
     rows = values.to_list()
     blank = np.full(np.shape(next((row for row in rows if row), 0)), np.nan)
     return np.array([row or blank for row in rows], np.float64)
