@@ -142,6 +142,19 @@ def test_keys_that_are_not_meant_as_commands_store_nothing(page, query):
     assert query("SELECT change, score FROM reviews") == [("outcome", 3)]
 
 
+def test_keys_that_come_before_a_dialog_reports_its_closing_are_not_lost(page, stored):
+    page.evaluate("""() => {
+        for (const key of ["c", "Enter", "j", "c"]) {
+            const event = new KeyboardEvent("keydown", { key, bubbles: true });
+            document.activeElement.dispatchEvent(event);
+        }
+        const dialog = document.getElementById("interruption");
+        return new Promise((resolve) => dialog.addEventListener("close", resolve));
+    }""")
+    write(page, "Add 2 cups")
+    assert stored()[0] == (0, 2, "Add 2 cups")
+
+
 def test_an_episode_is_not_accepted_with_labels_that_the_page_did_not_show(page, query):
     press(page, "j Backspace")
     saved(page)

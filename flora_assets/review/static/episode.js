@@ -170,6 +170,7 @@ byId("panel").addEventListener("click", ({ target }) => {
 });
 for (const type of ["click", "keydown"]) {
   byId("interruption").addEventListener(type, (event) => {
+    if (!event.currentTarget.open) return; // It keeps the focus for a moment after it closes.
     event.stopPropagation();
     if (type === "click" || event.key === "Enter") event.currentTarget.close();
   });

@@ -26,9 +26,12 @@ export function bindCommands(commands) {
     if (!event.repeat || REPEATING.includes(key)) command[2](event);
   });
   // A closing dialog and a chosen speed would keep the focus, and with it the keys.
-  for (const type of ["close", "change"]) {
-    document.addEventListener(type, ({ target }) => target.matches("dialog, select") && document.activeElement.blur(), true);
-  }
+  // `close` comes late: by then a fast typist may have opened the dialog again, or begun a caption.
+  const releaseFocus = ({ target }) => {
+    const focused = document.activeElement;
+    if (target.matches("dialog:not([open]), select") && !focused.matches("textarea")) focused.blur();
+  };
+  for (const type of ["close", "change"]) document.addEventListener(type, releaseFocus, true);
   byId("help").querySelector("dl").append(
     ...Object.values(commands).flatMap(([key, text]) => [element("dt", {}, KEY_NAMES[key] ?? key), element("dd", {}, text)]),
   );
