@@ -1,7 +1,5 @@
 """Reading a batch's episodes: hashing their video, and finding their clocks and cameras."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 from flora_assets.context import RunContext
 from flora_assets.errors import EpisodeError
 from flora_assets.ingest.batch import Batch, StepOutput, episode_row, stored_tracks
@@ -9,7 +7,7 @@ from flora_assets.ingest.forgotten import forgotten_revisions
 from flora_assets.ingest.imports import apply_imports
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import EPISODES
-from flora_assets.sources.frames import DECODERS, read_recording
+from flora_assets.sources.frames import decoder_threads, read_recording
 
 EPISODES_VERSION = "1"
 
@@ -23,7 +21,7 @@ def read_episodes(batch: Batch, run: RunContext) -> StepOutput:
     unread = [member for member in batch.members if member["episode_id"] not in by_id]
     progress.begin("episodes", len(unread))
     # One batch at a time, with every core, so that the first reaches its model soon.
-    with coordinator.lock({"episodes"}), ThreadPoolExecutor(DECODERS) as threads:
+    with coordinator.lock({"episodes"}), decoder_threads() as threads:
         for member, row in zip(unread, threads.map(_read, unread), strict=True):
             coordinator.raise_if_cancelled()
             by_id[member["episode_id"]] = row

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -27,7 +26,7 @@ from flora_assets.pipeline.inference import Ask, InferenceJob, run_inference
 from flora_assets.pipeline.windows import write_windows
 from flora_assets.quality.gate import held_episodes
 from flora_assets.registry import LABELS
-from flora_assets.sources.frames import DECODERS
+from flora_assets.sources.frames import decoder_threads
 from flora_assets.video.recording import Recording
 
 
@@ -138,7 +137,7 @@ def _ask(batch: Batch, labels: list[AnyModelLabel], run: RunContext) -> list[lis
 def _compute(batch: Batch, label: ComputedLabel[Any], run: RunContext) -> list[Row]:
     run.progress.begin(label.name, len(batch.recordings))
     rows = []
-    with ThreadPoolExecutor(DECODERS) as threads:
+    with decoder_threads() as threads:
         for episode_rows in threads.map(label.rows, batch.recordings):
             run.coordinator.raise_if_cancelled()
             rows += episode_rows

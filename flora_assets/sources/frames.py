@@ -1,6 +1,7 @@
 """Opening an episode's tracks, first to measure and hash them and later to decode frames."""
 
 from collections.abc import Collection, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -15,12 +16,18 @@ from flora_assets.sources.listing import has_changed, reading
 from flora_assets.video.clock import micros
 from flora_assets.video.corrections import CorrectedReader
 from flora_assets.video.frame_plan import FramePlan, Jpegs
+from flora_assets.video.open_files import keep_files_open
 from flora_assets.video.recording import Camera, FrameReader, Recording, Track
 from flora_assets.video.render import nearest_frames, render
 from flora_assets.video.rgb import as_rgb
 
 DECODERS = pl.thread_pool_size()
 """The number of decoder threads: one per core. Unlike os.cpu_count, it obeys container limits."""
+
+
+def decoder_threads() -> ThreadPoolExecutor:
+    """Return threads for one pass over a batch's episodes."""
+    return ThreadPoolExecutor(DECODERS, initializer=keep_files_open)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from av.video.stream import VideoStream
 from flora_assets.errors import EpisodeError, unreadable
 from flora_assets.limits import MAX_EPISODE_HOURS, MAX_SIDE_PIXELS
 from flora_assets.video.clock import Clock
-from flora_assets.video.container import open_container
+from flora_assets.video.open_files import reuse_container
 from flora_assets.video.recording import Track
 
 Packet: TypeAlias = "av.Packet[VideoStream]"
@@ -37,7 +37,7 @@ def check_limits(uri: str, width: int, height: int, seconds: float) -> None:
 @contextmanager
 def open_video(track: Track) -> Iterator["VideoFile"]:
     """Open a track that is stored in a video file."""
-    with open_container(track.uri) as (container, stream):
+    with reuse_container(track.uri) as (container, stream):
         is_reordered_avi = container.format.name == "avi" and stream.codec_context.has_b_frames
         yield (ReorderedAvi if is_reordered_avi else VideoFile)(track, container, stream)
 
@@ -54,8 +54,9 @@ class VideoFile:
         self._origin = stream.start_time or 0
         self._tick = tick = stream.time_base or Fraction(1, av.time_base)
         self._period = max(1, round(1 / (stream.guessed_rate or 30) / tick))
-        # Ops decode several episodes at once, and skipping frames needs a synchronous decoder.
-        stream.codec_context.thread_count = 1
+        if not stream.codec_context.is_open:
+            # Ops decode several episodes at once, and skipping frames needs a synchronous decoder.
+            stream.codec_context.thread_count = 1
         self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
         file_duration_s = float((stream.duration or 0) * tick)
         seconds = min(track.end_s or file_duration_s, file_duration_s) - (track.start_s or 0)

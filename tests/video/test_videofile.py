@@ -5,12 +5,13 @@ from unittest.mock import patch
 
 import av
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flora_assets.errors import EpisodeError
-from flora_assets.sources.frames import read_recording
+from flora_assets.sources.frames import DECODERS, decoder_threads, read_recording
 from flora_assets.video import videofile
 from flora_assets.video.clock import Clock
 from flora_assets.video.packets import copyable_run
@@ -80,6 +81,24 @@ def test_a_part_of_a_file_may_start_at_any_frame(encoded, name, kept, monkeypatc
             start, end = video.frames([0, 4])
             assert np.array_equal(start.to_ndarray(), full[first])
             assert np.array_equal(end.to_ndarray(), full[first + 4])
+
+
+@pytest.mark.parametrize("name", ["av1.mp4", "av1-long-gop.mp4", "h264-open-gop.mp4"])
+def test_a_file_that_stays_open_gives_the_same_frames_in_any_order(encoded, name):
+    path, full = encoded(name)
+    firsts = np.random.default_rng(0).permutation(FRAMES - 5).tolist()
+
+    def read(first):
+        with open_video(track(path, start_s=first / 30, end_s=(first + 5) / 30)) as video:
+            frame = next(video.frames([1, 4]))  # The decoder is left in the middle of its work.
+            return video.content, frame.to_ndarray().tobytes(), video.stream
+
+    with decoder_threads() as threads:
+        hashes, pixels, streams = zip(*threads.map(read, firsts), strict=True)
+    assert list(pixels) == [full[first + 1].tobytes() for first in firsts]
+    assert list(hashes) == [read(first)[0] for first in firsts]
+    assert (len(set(map(id, streams))) <= DECODERS) == name.startswith("av1")
+    assert str(path) not in [file.path for file in psutil.Process().open_files()]
 
 
 @pytest.mark.parametrize("name", ["h264-open-gop.mp4", "hevc-open-gop.mp4"])
