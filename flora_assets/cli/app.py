@@ -1,5 +1,6 @@
 """The `flora` command: its arguments, and its exit status."""
 
+import atexit
 import gc
 import sys
 from pathlib import Path
@@ -302,6 +303,7 @@ app.add_typer(training_commands.app, name="train")
 def main() -> None:
     """Run the command, and turn Flora's errors into a message and an exit status."""
     gc.set_threshold(50_000)  # At the default, much of start-up goes to rescanning Dagster.
+    atexit.register(gc.freeze)  # Otherwise Python scans every object once more as it exits.
     try:
         app(prog_name="flora")
     except (FloraError, OSError) as error:
