@@ -95,7 +95,12 @@ class _FileCheck:
         surplus = {window.episode: self._surplus(window) for window in by_time}
         gaps = self._gaps(by_time)
         is_end_to_end = max(map(abs, gaps[:-1])) < _EDGE_FRAMES and not any(surplus.values())
-        if is_end_to_end and gaps[-1] and (shifted := self._shifted(by_time, round(gaps[-1]))):
+        if gaps[-1] and self._is_at_another_rate([w for w in by_time if not surplus[w.episode]]):
+            if not self._place_by_rows(by_time):
+                rates = f"{self.video.fps:.4g} frames a second, not the stated {self.stated_fps:g}"
+                for window in by_time:
+                    self._doubt(window, f"has {rates}, and fits neither the times nor the rows")
+        elif is_end_to_end and gaps[-1] and (shifted := self._shifted(by_time, round(gaps[-1]))):
             change = f"{abs(gaps[-1]):.0f} frames too {'many' if gaps[-1] > 0 else 'few'}"
             for window in shifted:
                 self._doubt(window, f"has {change}, from episode {shifted[0].episode} on")
@@ -104,13 +109,26 @@ class _FileCheck:
                 self._note(f"has {sum(g for g in gaps if g > 0):.0f} frames that are in no episode")
         elif max(map(abs, gaps)) < _EDGE_FRAMES:
             self._check_tiling(by_time, surplus)
-        elif by_time == self.windows and (laid_out := _laid_out(by_time, {self.path: self.video})):
-            for new, old in zip(laid_out, by_time, strict=True):
-                if _differs(new, old):
-                    self.placement.corrected[new.episode] = new
-            self._note("does not fit its episodes' times; placing them by their rows, which fit")
-        else:
+        elif not self._place_by_rows(by_time):
             self._check_each(by_time, surplus)
+
+    def _is_at_another_rate(self, windows: list[Window]) -> bool:
+        """Return whether these times were computed from a frame rate that the file lacks."""
+        seconds = sum(window.end_s - window.start_s for window in windows if window.rows)
+        rows = sum(window.rows or 0 for window in windows)
+        stated, actual = (abs(seconds * fps - rows) for fps in (self.stated_fps, self.video.fps))
+        return actual > stated + _LENGTH_FRAMES
+
+    def _place_by_rows(self, by_time: list[Window]) -> bool:
+        """Put the episodes end to end if their rows fill the file, and return whether they do."""
+        laid_out = _laid_out(by_time, {self.path: self.video})
+        if not laid_out or by_time != self.windows:
+            return False
+        for new, old in zip(laid_out, by_time, strict=True):
+            if _differs(new, old):
+                self.placement.corrected[new.episode] = new
+        self._note("does not fit its episodes' times; placing them by their rows, which fit")
+        return True
 
     def _shifted(self, by_time: list[Window], frames: int) -> list[Window]:
         """Return the episodes from the one in which the file gains or loses these frames.

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import fsspec
@@ -233,3 +234,35 @@ def test_times_that_are_not_numbers_are_replaced():
     write_lerobot_v3("data", LENGTHS)
     edit_list(lambda rows: shift(rows[1:2], float("nan")))
     assert read()[0] == {}
+
+
+def write_at_another_rate(fps):
+    write_lerobot_v3("data", LENGTHS)
+    parts = [write_video(f"{n}.mp4", n, frames, fps) for n, frames in enumerate(LENGTHS)]
+    pack(f"data/{MAIN}/chunk-000/file-000.mp4", parts)
+
+
+@pytest.mark.parametrize("fps", [5, 8, 12])
+def test_a_video_at_another_rate_with_a_frame_for_each_row_is_placed_by_rows(fps):
+    write_at_another_rate(fps)
+    refused, notes = read()
+    assert not refused
+    assert notes.endswith("placing them by their rows, which fit")
+
+
+@pytest.mark.parametrize("fps", [8, 12])
+def test_a_video_at_another_rate_that_its_rows_do_not_fill_is_refused(fps):
+    write_at_another_rate(fps)
+    edit_list(lambda rows: rows.pop(2))
+    refused, _ = read()
+    assert list(refused) == [0, 1, 3, 4]
+    assert f"has {fps} frames a second, not the stated 10" in refused[0]
+
+
+def test_a_slight_difference_in_rate_adds_up_but_a_resampled_video_keeps_its_times():
+    edges = pairwise(range(0, 6001, 300))
+    stated = [Window(n, "a.mp4", a / 30, b / 30, 300) for n, (a, b) in enumerate(edges)]
+    slower = place_episodes(stated, {"a.mp4": VideoLength(6000 / 29.97, 29.97)}, 30)
+    assert slower.corrected[19].start_s == pytest.approx(5700 / 29.97)
+    resampled = place_episodes(stated, {"a.mp4": VideoLength(200, 24)}, 30)
+    assert (resampled.corrected, resampled.doubts, resampled.notes) == ({}, {}, [])
