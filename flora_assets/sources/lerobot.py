@@ -12,9 +12,10 @@ from typing import Any
 from flora_assets.errors import EpisodeError, SourceError
 from flora_assets.signals.columns import Signals
 from flora_assets.sources.base import SourceFormat
-from flora_assets.sources.episode import SourceEpisode, clean_task
-from flora_assets.sources.lerobot_rows import DataFiles, EpisodeRows, read_list, read_tasks
+from flora_assets.sources.episode import SourceEpisode
+from flora_assets.sources.lerobot_rows import DataFiles, EpisodeRows, instruction_columns, read_list
 from flora_assets.sources.lerobot_signals import read_lerobot_rows, read_lerobot_signals
+from flora_assets.sources.lerobot_tasks import StatedTasks, TaskCheck, TaskTable
 from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.packed import Placement, VideoLength, Window, place_episodes
 from flora_assets.sources.parquet import open_images
@@ -84,7 +85,7 @@ class _LeRobotDataset:
         if not self.cameras:
             raise SourceError(f"{listing.source.path}/meta/info.json declares no color camera.")
         file = listing.files.get("meta/tasks.parquet") or listing.files.get("meta/tasks.jsonl")
-        self.tasks = read_tasks(file)
+        self.tasks = TaskTable(file)
         self.data = DataFiles(listing, _read_json(listing, "meta/modality.json"), self.is_packed)
         self.listed, self.list_errors = self._read_list()
 
@@ -98,8 +99,11 @@ class _LeRobotDataset:
         )
         for note in notes[:_MAX_NOTES] + more:
             self.listing.note(note)
+        tasks = self._check_tasks()
+        for note in tasks.notes:
+            self.listing.note(note)
         for index in self.listed:
-            yield self._episode(index, placements)
+            yield self._episode(index, placements, tasks.doubts.get(index))
         if self.list_errors:
             # Infer from the total count which episodes the unreadable files listed.
             total = int(self.info.get("total_episodes", 0))
@@ -129,7 +133,9 @@ class _LeRobotDataset:
         names = (re.search(r"^(data|videos)/.*episode_(\d+)\.\w+$", p) for p in self.listing.files)
         return {int(name[2]) for name in names if name}
 
-    def _episode(self, index: int, placements: dict[str, Placement]) -> SourceEpisode:
+    def _episode(
+        self, index: int, placements: dict[str, Placement], doubt: str | None
+    ) -> SourceEpisode:
         rows = error = None
         try:
             rows = self._rows(index)
@@ -141,8 +147,9 @@ class _LeRobotDataset:
             else self._image_track(index, camera, rows)
             for camera in self.cameras
         }
-        doubt = next((p.doubts[index] for p in placements.values() if index in p.doubts), None)
         has_video, root = any(tracks.values()), self.listing.source.path
+        misplaced = next((p.doubts[index] for p in placements.values() if index in p.doubts), None)
+        doubt = (doubt if has_video else None) or misplaced
         data = rows.file if rows else self._file(self._path("data_path", index, "data"))
         if has_video and not data:
             self.listing.note("some episodes have no data file; taking their tasks from the list")
@@ -186,14 +193,19 @@ class _LeRobotDataset:
         return True
 
     def _task(self, index: int, rows: EpisodeRows | None) -> str | None:
-        """Return the task stored with the frames, which trainers read, else the list's."""
-        stored = (
-            self.tasks.get(t) if isinstance(t, int) else t for t in (rows.tasks if rows else ())
-        )
-        if not (tasks := [task for task in stored if task is not None]):
-            listed = self.listed[index].get("tasks") or []
-            tasks = [listed] if isinstance(listed, str) else listed[:1]
-        return "; ".join(filter(None, map(clean_task, tasks))) or None
+        return self.tasks.task(self._stated_tasks(index, rows))
+
+    def _stated_tasks(self, index: int, rows: EpisodeRows | None) -> StatedTasks:
+        return StatedTasks(self.listed[index].get("tasks"), rows.tasks if rows else [])
+
+    def _check_tasks(self) -> TaskCheck:
+        stated = {}
+        for index in self.listed:
+            with suppress(EpisodeError):
+                stated[index] = self._stated_tasks(index, self._rows(index))
+        *named, usual, _ = instruction_columns(self.data.modality)
+        is_annotated = named[0] != "task_index" if named else usual in self.info["features"]
+        return self.tasks.check(stated, is_annotated=is_annotated)
 
     def _place(self, camera: str) -> Placement:
         """Check a camera's windows. In v2 each file is one window, which may hold too much."""

@@ -88,10 +88,15 @@ def read_list(file: File) -> list[dict[str, Any]]:
 
 def read_tasks(file: File | None) -> dict[int, str]:
     """Return each task's text by its index."""
-    rows = read_list(file) if file else []
-    return {
-        int(row["task_index"]): row.get("task", row.get("__index_level_0__", "")) for row in rows
-    }
+    return dict(read_task_rows(file))
+
+
+def read_task_rows(file: File | None) -> list[tuple[int, str]]:
+    """Return each task's index and text."""
+    return [
+        (int(row["task_index"]), row.get("task", row.get("__index_level_0__", "")))
+        for row in (read_list(file) if file else [])
+    ]
 
 
 def _inspect(task_columns: tuple[str, ...], uri: str) -> list[tuple[int, int, list[int | str]]]:

@@ -266,3 +266,36 @@ def test_a_slight_difference_in_rate_adds_up_but_a_resampled_video_keeps_its_tim
     assert slower.corrected[19].start_s == pytest.approx(5700 / 29.97)
     resampled = place_episodes(stated, {"a.mp4": VideoLength(200, 24)}, 30)
     assert (resampled.corrected, resampled.doubts, resampled.notes) == ({}, {}, [])
+
+
+def read_tasks(listed, indices, table):
+    """Each episode's task or refusal, given the list's tasks, the rows' and meta/tasks."""
+    write_lerobot_v3("data", [3] * len(listed))
+    edit_list(lambda rows: [row.update(tasks=[listed[row["episode_index"]]]) for row in rows])
+    rows = pq.read_table(DATA).to_pylist()
+    write_parquet(DATA, [row | {"task_index": indices[row["episode_index"]]} for row in rows])
+    write_parquet("data/meta/tasks.parquet", [{"task_index": n, "task": t} for n, t in table])
+    episodes, notes = discover("data")
+    return [e.error if e.is_in_doubt else e.task for e in episodes.values()], " ".join(notes)
+
+
+def test_a_listed_task_that_no_row_has_is_refused():
+    tasks, _ = read_tasks("ABC", [0, 0, 0], enumerate("ABC"))
+    cause = "its task cannot be told: meta/episodes says '{}', but the task_index of its rows means"
+    assert tasks == ["A", f"{cause.format('B')} 'A'", f"{cause.format('C')} 'A'"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "differing"), [("BAC", "0-1"), ("AXC", "1"), ("DDD", "0-2"), ("XXX", None)]
+)
+def test_the_rows_task_is_used_with_a_note_if_the_list_has_another(listed, differing):
+    tasks, notes = read_tasks(listed, [0, 1, 2], enumerate("ABCD"))
+    assert tasks == ["A", "B", "C"]
+    assert notes.endswith(f"episode {differing}; using the rows'") if differing else not notes
+
+
+def test_the_list_decides_between_tasks_that_share_an_index():
+    tasks, notes = read_tasks("ABCX", [0, 1, 0, 0], [(0, "A"), (1, "B"), (0, "C"), (1, "B")])
+    cause = "its task cannot be told: meta/tasks has several tasks with the task_index 0"
+    assert tasks == ["A", "B", "C", cause]
+    assert notes.endswith("meta/episodes names for episode 0, 2")
