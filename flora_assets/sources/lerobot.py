@@ -87,7 +87,14 @@ class _LeRobotDataset:
         file = listing.files.get("meta/tasks.parquet") or listing.files.get("meta/tasks.jsonl")
         self.tasks = TaskTable(file)
         self.data = DataFiles(listing, _read_json(listing, "meta/modality.json"), self.is_packed)
-        self.listed, self.list_errors = self._read_list()
+        entries, self.list_errors = self._read_list()
+        fitting = {index: self._fitting_entries(index, own) for index, own in entries.items()}
+        self.listed = {index: own[-1] for index, own in fitting.items()}
+        self.list_doubts = {
+            index: f"meta/episodes has {len(own)} different entries with the episode_index {index}"
+            for index, own in fitting.items()
+            if len(own) > 1
+        }
 
     def episodes(self) -> Iterator[SourceEpisode]:
         """Yield every episode. Those listed in an unreadable metadata file carry an error."""
@@ -103,7 +110,8 @@ class _LeRobotDataset:
         for note in tasks.notes:
             self.listing.note(note)
         for index in self.listed:
-            yield self._episode(index, placements, tasks.doubts.get(index))
+            doubt = self.list_doubts.get(index) or tasks.doubts.get(index)
+            yield self._episode(index, placements, doubt)
         if self.list_errors:
             # Infer from the total count which episodes the unreadable files listed.
             total = int(self.info.get("total_episodes", 0))
@@ -116,16 +124,33 @@ class _LeRobotDataset:
                 f"meta/episodes: {ranges(list(map(str, unlisted)))}"
             )
 
-    def _read_list(self) -> tuple[dict[int, Row], list[str]]:
-        rows, errors = dict[int, Row](), []
+    def _read_list(self) -> tuple[dict[int, list[Row]], list[str]]:
+        """Return each episode's entries in the list, and the errors of its unreadable files."""
+        rows, errors = dict[int, list[Row]](), []
         for path, file in self.listing.files.items():
             is_v3_list = path.startswith("meta/episodes/") and path.endswith(".parquet")
             if is_v3_list if self.is_packed else path == "meta/episodes.jsonl":
                 try:
-                    rows |= {int(row["episode_index"]): row for row in read_list(file)}
+                    for row in read_list(file):
+                        rows.setdefault(int(row["episode_index"]), []).append(row)
                 except EpisodeError as error:
                     errors.append(str(error))
         return dict(sorted(rows.items())), errors
+
+    def _fitting_entries(self, index: int, entries: list[Row]) -> list[Row]:
+        """Return the entries that may be an episode's own. Its number of rows may tell which."""
+        if len(entries) == 1:
+            return entries
+        distinct, fitting = list({_claims(entry): entry for entry in entries}.values()), []
+        for entry in distinct:
+            with suppress(EpisodeError):
+                rows = self.data.rows(index, self._file(self._data_path(index, entry)))
+                fitting += [entry] if rows and rows.count == entry.get("length") else []
+        if len(fitting) == 1 < len(distinct):
+            self.listing.note(
+                "meta/episodes lists some episodes twice; using the entry that fits their rows"
+            )
+        return fitting or distinct
 
     def _episodes_in_files(self) -> set[int]:
         if self.is_packed:
@@ -150,10 +175,10 @@ class _LeRobotDataset:
         has_video, root = any(tracks.values()), self.listing.source.path
         misplaced = next((p.doubts[index] for p in placements.values() if index in p.doubts), None)
         doubt = (doubt if has_video else None) or misplaced
-        data = rows.file if rows else self._file(self._path("data_path", index, "data"))
+        data = rows.file if rows else self._file(self._data_path(index))
         if has_video and not data:
             self.listing.note("some episodes have no data file; taking their tasks from the list")
-        data = data or File(f"{root}/{self._path('data_path', index, 'data')}", "", None)
+        data = data or File(f"{root}/{self._data_path(index)}", "", None)
         selector, fps = json.dumps([root, index]), self.info["fps"]
         return SourceEpisode(
             key=str(index),
@@ -178,7 +203,7 @@ class _LeRobotDataset:
     def _rows(self, index: int) -> EpisodeRows | None:
         if self._trusts_the_list:
             return None
-        return self.data.rows(index, self._file(self._path("data_path", index, "data")))
+        return self.data.rows(index, self._file(self._data_path(index)))
 
     @cached_property
     def _trusts_the_list(self) -> bool:
@@ -187,7 +212,7 @@ class _LeRobotDataset:
             return False
         for index in evenly_spaced(list(self.listed), _SPOT_CHECKS):
             with suppress(EpisodeError):
-                rows = self.data.rows(index, self._file(self._path("data_path", index, "data")))
+                rows = self.data.rows(index, self._file(self._data_path(index)))
                 if self._task(index, rows) != self._task(index, None):
                     return False
         return True
@@ -286,14 +311,19 @@ class _LeRobotDataset:
 
     def _camera_path(self, index: int, camera: str) -> str | None:
         if self.cameras[camera] == "video":
-            return self._path("video_path", index, f"videos/{camera}", camera)
-        return self._path("data_path", index, "data")
+            return self._path("video_path", index, self.listed[index], f"videos/{camera}", camera)
+        return self._data_path(index)
 
-    def _path(self, template: str, index: int, prefix: str, key: str = "") -> str | None:
+    def _data_path(self, index: int, entry: Row | None = None) -> str | None:
+        return self._path("data_path", index, entry or self.listed[index], "data")
+
+    def _path(
+        self, template: str, index: int, entry: Row, prefix: str, key: str = ""
+    ) -> str | None:
         chunk, number = index // int(self.info.get("chunks_size") or 1000), 0
         if self.is_packed:
-            chunk = self.listed[index].get(f"{prefix}/chunk_index", 0)
-            number = self.listed[index].get(f"{prefix}/file_index", 0)
+            chunk = entry.get(f"{prefix}/chunk_index", 0)
+            number = entry.get(f"{prefix}/file_index", 0)
         if chunk is None or number is None:
             return None
         path: str = self.info[template].format(
@@ -323,6 +353,12 @@ def _require_readable(listing: SourceListing, info: Row) -> None:
             f"{root} has LeRobot's storage format {storage}, which Flora cannot read. "
             "Convert it to parquet and video files."
         )
+
+
+def _claims(entry: Row) -> str:
+    """Return what an entry of the list says about its episode's task and frames."""
+    keys = (key for key in sorted(entry) if key.startswith(("tasks", "length", "data/", "videos/")))
+    return repr([(key, entry[key]) for key in keys])
 
 
 def _is_repeat(row: Row) -> bool:

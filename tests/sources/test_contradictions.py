@@ -299,3 +299,18 @@ def test_the_list_decides_between_tasks_that_share_an_index():
     cause = "its task cannot be told: meta/tasks has several tasks with the task_index 0"
     assert tasks == ["A", "B", "C", cause]
     assert notes.endswith("meta/episodes names for episode 0, 2")
+
+
+def test_of_two_entries_with_one_index_the_one_that_fits_the_rows_is_used():
+    write_lerobot_v3("data", LENGTHS)
+    edit_list(lambda rows: rows[2].update(episode_index=1))
+    refused, notes = read()
+    assert not refused
+    assert "lists some episodes twice" in notes
+    assert notes.endswith("not in meta/episodes: 2")
+
+
+def test_different_entries_that_both_fit_are_refused_and_a_mere_copy_is_not():
+    write_lerobot_v3("data", LENGTHS)
+    edit_list(lambda rows: (rows[2].update(episode_index=1, length=12), rows.append(rows[0])))
+    assert read()[0] == {1: "meta/episodes has 2 different entries with the episode_index 1"}
