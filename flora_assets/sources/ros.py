@@ -23,6 +23,7 @@ from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.ros_cameras import CAMERA_KINDS, open_topic, shows_color_or_gray
 from flora_assets.sources.ros_messages import messages, open_mcap
 from flora_assets.storage import File, read_text
+from flora_assets.text import ranges
 from flora_assets.video.recording import FrameReader, Track
 
 _SIGNAL_KINDS = ("JointState", "GripperCommand")
@@ -77,7 +78,7 @@ def _recordings(
     by_folder: dict[PurePosixPath, list[PurePosixPath]] = defaultdict(list)
     for path in files:
         by_folder[path.parent].append(path)
-    recordings = {}
+    recordings, joined = {}, []
     for folder, paths in by_folder.items():
         name = folder.name or PurePosixPath(listing.source.path).name
         # A recorder that was killed leaves no metadata.yaml, but names its parts after the folder.
@@ -86,14 +87,20 @@ def _recordings(
         parts = [folder / f"{name}_{number}.mcap" for number in range(min(last, len(paths)) + 1)]
         if metadata := listing.files.get(str(folder / "metadata.yaml")):
             parts = [folder / part for part in listing.inspect(metadata, "bag", _listed_parts)]
-        elif not _are_consecutive(listing, [files.get(part) for part in parts]):
-            if len(parts) > 1:
-                listing.note(f"{name}: its numbered files do not follow on, so each is an episode")
+        elif len(parts) > 1 and (cause := _why_separate(listing, files, parts)):
+            listing.note(f"{name}: its numbered files {cause}, so each is an episode")
             parts = []
+        elif len(parts) > 1:
+            joined.append(str(folder) if folder.name else name)
         if len(parts) > 1:
             recordings[str(folder) if folder.name else name] = parts
         others = (path for path in paths if len(parts) < 2 or path not in parts)
         recordings |= {str(path.with_suffix("")): [path] for path in others}
+    if joined:
+        listing.note(
+            f"{ranges(joined)}: there is no metadata.yaml, but the numbered files follow on, so "
+            "they are joined as one episode. If they are separate takes, rename them"
+        )
     return recordings
 
 
@@ -103,6 +110,20 @@ def _listed_parts(uri: str) -> list[str]:
         return [PurePosixPath(path).name for path in paths]
     except (yaml.YAMLError, ValueError, KeyError, TypeError):
         return []
+
+
+def _why_separate(
+    listing: SourceListing, files: dict[PurePosixPath, File], parts: list[PurePosixPath]
+) -> str | None:
+    """Return why these numbered files are not the parts of one recording, or None if they are."""
+    if not _are_consecutive(listing, [files.get(part) for part in parts]):
+        return "do not follow on"
+    alone = (
+        listing.with_task_from(_episode(listing, "", [files[part]]), part.with_suffix(".txt"))
+        for part in parts
+    )
+    tasks = {clean_task(episode.task) for episode in alone} - {None}
+    return "have different tasks" if len(tasks) > 1 else None
 
 
 def _are_consecutive(listing: SourceListing, parts: list[File | None]) -> bool:

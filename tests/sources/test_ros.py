@@ -157,13 +157,35 @@ def test_a_split_bag_is_one_episode_once_its_last_part_is_there(has_metadata):
     if has_metadata:
         metadata = {"rosbag2_bagfile_information": {"relative_file_paths": names}}
         Path("data/take/metadata.yaml").write_text(json.dumps(metadata))
-    ((key, episode),) = discover("data")[0].items()
+    episodes, notes = discover("data")
+    ((key, episode),) = episodes.items()
     assert key == "take"
+    assert ("joined as one episode" in " ".join(notes)) != has_metadata
     assert marks_at(probed(episode), [0, 0.5, 9]) == [Mark(1, 0), Mark(1, 5), Mark(1, 21)]
     if has_metadata:
         Path("data/take/take_10.mcap").unlink()
         episode = discover("data")[0]["take"]
         assert (episode.tracks, Path(episode.expected_uri).name) == ((), "take_10.mcap")
+
+
+@pytest.mark.parametrize(
+    ("tasks", "expected"),
+    [
+        ("ABC", {"take/take_0": "A", "take/take_1": "B", "take/take_2": "C"}),
+        ("AAA", {"take": "A"}),
+        ("A", {"take": "A"}),
+    ],
+)
+def test_numbered_files_with_different_tasks_are_separate_takes(tasks, expected):
+    Path("data/take").mkdir(parents=True)
+    for n in range(3):
+        images = [{"format": "jpeg", "data": encode(picture)} for picture in frames(n, 2)]
+        write_ros2("CompressedImage", IMAGE_MESSAGE, images, f"data/take/take_{n}.mcap", 7 * n)
+    for n, task in enumerate(tasks):
+        Path(f"data/take/take_{n}.txt").write_text(task)
+    episodes, (note,) = discover("data")
+    assert {key: episode.task for key, episode in episodes.items()} == expected
+    assert ("have different tasks" if len(expected) > 1 else "joined as one episode") in note
 
 
 def test_a_file_without_chunks_is_not_held_in_memory():
