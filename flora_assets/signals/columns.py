@@ -21,6 +21,7 @@ _SIGNAL_WORDS |= {"eef", "ee", "effector", "proprio", "pose"}
 _NOT_POSITIONS = {"vel", "qvel", "velocity", "velocities", "effort", "torque", "torques", "force"}
 _NOT_POSITIONS |= {"current", "annotation", "timestamp", "terminate", "environment", "next", "is"}
 _MAX_MISMATCH_S = 0.5
+_GLITCH_S, _GLITCH_MARGIN = 0.2, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +140,21 @@ def on_clock(signals: Signals, clock: Clock) -> Signals:
         values = column.values[picked.clip(0, len(column.values) - 1)]
         aligned[name] = replace(column, values=values, times_s=None)
     return aligned
+
+
+def without_glitches(values: Floats, fps: float) -> Floats:
+    """Replace the brief readings that lie well outside the range of their channel's others."""
+    from scipy.ndimage import median_filter  # `flora sql` does not need SciPy.
+
+    cleaned, size = values.copy(), 2 * max(1, round(_GLITCH_S * fps)) + 1
+    jumps = np.abs(np.diff(values, axis=0)).max(axis=0, initial=0) > 0.1 * np.ptp(values, axis=0)
+    for index in np.flatnonzero(jumps) if len(values) > size else ():
+        channel = cleaned[:, index]
+        usual = median_filter(channel, size, mode="mirror")
+        margin = _GLITCH_MARGIN * np.ptp(usual)
+        is_glitch = (channel < usual.min() - margin) | (channel > usual.max() + margin)
+        channel[is_glitch] = usual[is_glitch]
+    return cleaned
 
 
 def runs(mask: NDArray[np.bool_]) -> list[tuple[int, int]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from flora_assets.config.gripper import Gripper
 from flora_assets.errors import EpisodeError
-from flora_assets.signals.columns import Floats, Signals
+from flora_assets.signals.columns import Floats, Signals, without_glitches
 from flora_assets.video.clock import SECOND, Clock
 
 BRIEF_S = 0.45
@@ -43,6 +43,7 @@ def closure(values: Floats, gripper: Gripper, fps: float) -> Floats:
     """Scale positions from 0 for open to 1 for closed, and smooth away brief flutters."""
     assert gripper.open_at is not None
     assert gripper.closed_at is not None
+    values = without_glitches(values[:, None], fps)[:, 0]
     return steadied((values - gripper.open_at) / (gripper.closed_at - gripper.open_at), fps)
 
 

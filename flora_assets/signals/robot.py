@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from flora_assets.config.gripper import Gripper
 from flora_assets.errors import UsageError
 from flora_assets.signals import direction
 from flora_assets.signals.candidates import Candidate, by_name, by_robot_type, by_shape
-from flora_assets.signals.columns import Floats, Signals, is_action
+from flora_assets.signals.columns import Column, Floats, Signals, is_action, without_glitches
 from flora_assets.signals.direction import Direction
 from flora_assets.signals.grips import closed_spans, closure
 
@@ -68,8 +69,7 @@ class _Trace:
             return False
         step = max(1, round(0.2 * fps))
         changes = np.abs(widest[step:] - widest[:-step]) / self.amplitude
-        is_change = widest.min() < 0 < widest.max() and np.mean(widest == 0) > 0.5
-        return bool(changes.size and np.mean(changes < 0.06) > 0.45 and not is_change)
+        return bool(changes.size and np.mean(changes < 0.06) > 0.45 and not _is_change(widest))
 
 
 def find_robot(
@@ -80,6 +80,7 @@ def find_robot(
     usual = Counter(layouts).most_common(1)[0][0]
     episodes = [each for each, layout in zip(episodes, layouts, strict=True) if layout == usual]
     moving = _moving_channels(episodes)
+    episodes = [{name: _cleaned(c, fps) for name, c in each.items()} for each in episodes]
     if not robot_type and (_ALOHA_COLUMN, 14) in usual:
         robot_type = "aloha"
     if given is not None:
@@ -109,6 +110,20 @@ def is_about_the_same(old: Robot, new: Robot) -> bool:
         return bool(is_near) and rests_alike and (a.name, a.hand) == (b.name, b.hand)
 
     return len(old.grippers) == len(new.grippers) and all(map(is_alike, old.grippers, new.grippers))
+
+
+def _cleaned(column: Column, fps: float) -> Column:
+    """Fill gaps and remove glitches, which would set the levels. Pulses are no glitches."""
+    values = column.filled()
+    cleaned = np.where(_is_change(values), values, without_glitches(values, fps))
+    return replace(column, values=cleaned)
+
+
+def _is_change(values: Floats) -> NDArray[np.bool_]:
+    """Return for each channel whether it is mostly 0, with pulses of both signs that are alike."""
+    ups, downs = (values > 0).sum(axis=0), (values < 0).sum(axis=0)
+    are_alike = np.minimum(ups, downs) > 0.15 * np.maximum(ups, downs)
+    return np.asarray(are_alike & (ups + downs < len(values) / 2))
 
 
 def _find(
@@ -158,7 +173,7 @@ def _traces(candidates: Sequence[Candidate], episodes: Sequence[Signals]) -> lis
     """Return the candidates' positions, commands first: an object does not stop those short."""
     traces = []
     for each in sorted(candidates, key=lambda candidate: not is_action(candidate.column)):
-        columns = [episode[each.column].filled() for episode in episodes]
+        columns = [episode[each.column].values for episode in episodes]
         channels = _moving_together(columns, each.channels)
         kept = replace(each, channels=channels, every_channel=each.channels)
         traces.append(_Trace(kept, [values[:, list(channels)].mean(axis=1) for values in columns]))

@@ -174,3 +174,24 @@ def test_cutting_everywhere_does_not_agree_above_chance():
     everywhere = [{"start_s": t / 2, "end_s": t / 2 + 0.5} for t in range(20)]
     assert boundary_matches(everywhere, grip, 10).above_chance == 0
     assert boundary_matches(grip, grip, 10).above_chance == 1
+
+
+@pytest.mark.parametrize("names", [[*JOINTS, "gripper"], []], ids=["named", "unnamed"])
+@pytest.mark.parametrize("reading", [-1, 255])
+@pytest.mark.parametrize("rows", [[0], [15], [15, 16], [12, 15, 18], [50], [99]], ids=str)
+def test_a_glitch_changes_no_grip(names, reading, rows):
+    def make(seed):
+        gripper = 0.4 * GRIP
+        gripper[rows if seed == 0 else []] = reading
+        return {"state": column(arm(6, seed), gripper, names=names)}
+
+    assert grips(make)[0] == [(None, 3, 7)]
+
+
+@pytest.mark.parametrize(("closing", "opening"), [(1, 1), (6, 1), (6, 6), (1, 0)])
+def test_brief_pulses_leave_the_grip_to_the_measurement(closing, opening):
+    pulses = np.zeros(100)
+    pulses[28 : 28 + closing], pulses[68 : 68 + opening] = 1, -1
+    command = {"action.gripper": column(pulses)}
+    assert grips(lambda n: command | {"state.gripper": column(GRIP)})[0] == [(None, 3, 7)]
+    assert grips(lambda n: command)[0] == []
