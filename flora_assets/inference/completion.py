@@ -28,8 +28,14 @@ class _Logprobs(_Part):
     content: list[_TokenEntry] | None = None
 
 
+class _ContentPart(_Part):
+    type: str = "text"
+    text: str | None = None
+    thinking: "str | list[_ContentPart] | None" = None
+
+
 class _Message(_Part):
-    content: str | None = None
+    content: str | list[_ContentPart] | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
 
@@ -83,12 +89,20 @@ def billed_usage(body: dict[str, Any]) -> Answer | None:
 
 def _sample(choice: _Choice) -> Sample:
     message, entries = choice.message, choice.logprobs.content if choice.logprobs else None
+    parts = message.content if isinstance(message.content, list) else []
+    thinking = "".join(_text(part.thinking) for part in parts)
     return Sample(
-        text=message.content or "",
+        text=_text(message.content),
         finished=choice.finish_reason in ("stop", None),
-        reasoning=message.reasoning or message.reasoning_content or None,
+        reasoning=message.reasoning or message.reasoning_content or thinking or None,
         tokens=tuple(_token(entry, len(entries or ())) for entry in entries or ()),
     )
+
+
+def _text(content: str | list[_ContentPart] | None) -> str:
+    if isinstance(content, list):
+        return "".join(part.text or "" for part in content if part.type in ("text", "output_text"))
+    return content or ""
 
 
 def _token(entry: _TokenEntry, length: int) -> Token:

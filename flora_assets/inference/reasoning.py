@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from flora_assets.inference.markup import starts_thinking
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.request import Answer
 
@@ -12,7 +13,7 @@ _ROOM_GROWTH = 4
 def learn_reasoning(profile: ServerProfile, answer: Answer) -> None:
     """If the model reasoned, leave room for that in every later answer."""
     shows_reasoning = any(
-        sample.reasoning or "<think>" in sample.text or not (sample.finished or sample.text)
+        sample.reasoning or starts_thinking(sample.text) or not (sample.finished or sample.text)
         for sample in answer.samples
     )
     if answer.reasoning_tokens or shows_reasoning:

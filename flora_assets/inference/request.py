@@ -11,6 +11,11 @@ from typing import Protocol, Self
 from flora_assets.config.schema import Model
 from flora_assets.identity import digest
 from flora_assets.inference.answer_format import AnswerFormat
+from flora_assets.inference.markup import (
+    has_unfinished_thinking,
+    pieces_without_markup,
+    without_markup,
+)
 from flora_assets.text import without_control_characters
 from flora_assets.video.clock import SECOND
 from flora_assets.video.frame_plan import FramePlan, Jpegs
@@ -124,6 +129,12 @@ class Token:
         object.__setattr__(self, "text", without_control_characters(self.text))
         object.__setattr__(self, "top", top)
 
+    def with_text(self, text: str) -> "Token":
+        """Return it with another text, which takes over its log-probability."""
+        if text == self.text:
+            return self
+        return Token(text, {text if each == self.text else each: p for each, p in self.top.items()})
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -134,17 +145,22 @@ class Sample:
     """False when it was cut off, or stopped in any other abnormal way."""
     reasoning: str | None = None
     tokens: tuple[Token, ...] = ()
+    """Thinking and special tokens have an empty text here, so that no score is read from them."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", without_control_characters(self.text))
         if self.reasoning:
             object.__setattr__(self, "reasoning", without_control_characters(self.reasoning))
+        texts = pieces_without_markup([token.text for token in self.tokens])
+        object.__setattr__(self, "tokens", tuple(map(Token.with_text, self.tokens, texts)))
 
     def final_text(self) -> str:
-        """Return the text without any thinking or Markdown fence. Raises if it was cut off."""
+        """Return the text without thinking, special tokens or Markdown fence. Raises if cut off."""
         if not self.finished:
             raise BadAnswerError("the answer was cut off")
-        text = self.text.rpartition("</think>")[2].strip()
+        if has_unfinished_thinking(self.text):
+            raise BadAnswerError("the answer ended while the model was still thinking")
+        text = without_markup(self.text).strip()
         fenced = re.fullmatch(r"```\w*\n(.*)```", text, re.DOTALL)
         return fenced[1].strip() if fenced else text
 
