@@ -23,7 +23,10 @@ Flags = NDArray[np.bool_]
 _WINDOW_S = 0.3
 _IDLE_SPEED = 0.08
 """As a share of the episode's top speed."""
+_ARM_SPEED = 1.0
+"""In ranges per second. A higher top speed may be that of a gripper that was not recognized."""
 _SATURATED_SHARE = 0.2
+_FAR_MORE = 3
 
 
 @dataclass(frozen=True)
@@ -50,19 +53,23 @@ def activity(is_moving: Flags, edges_s: Floats) -> Activity:
 def arm_positions(signals: Signals, grippers: Sequence[Gripper], hand: str | None = None) -> Floats:
     """Return the channels that really move, grippers aside, each scaled to about a range of 1.
 
-    They are measured positions if any of those move, and else commands. With `hand`, channels
-    that are named for the other side are left out.
+    They are measured positions, or commands if far more of those move: a dead state may have one
+    live channel. With `hand`, channels that are named for the other side are left out.
     """
-    for wants_action in (False, True):
-        parts = [
-            _scaled(signals[name].filled()[:, channels])
-            for name in signals
-            if is_action(name) == wants_action
-            and (channels := list(_arm_channels(signals, name, grippers, hand)))
-        ]
-        if parts and (positions := np.hstack(parts)).size:
-            return positions
-    return np.empty((len(next(iter(signals.values())).values), 0))
+    channels = {name: list(_arm_channels(signals, name, grippers, hand)) for name in signals}
+    commands = [name for name in signals if is_action(name)]
+    nothing = np.empty((len(next(iter(signals.values())).values), 0))
+
+    def moving(names: Iterable[str]) -> Floats:
+        parts = [_scaled(signals[n].filled()[:, channels[n]]) for n in names if channels[n]]
+        return np.hstack([nothing, *parts])
+
+    measured = moving(name for name in signals if name not in commands)
+    enough = _FAR_MORE * measured.shape[1]
+    if sum(len(channels[name]) for name in commands) <= enough:
+        return measured
+    commanded = moving(commands)
+    return commanded if commanded.shape[1] > enough else measured
 
 
 def is_moving(positions: Floats, fps: float) -> Flags:
@@ -74,7 +81,8 @@ def is_moving(positions: Floats, fps: float) -> Flags:
     speed = median_filter(_speeds(positions, fps).max(axis=1), _window(fps), mode="nearest")
     noise, top = np.percentile(speed, [10, 95])
     top = top or speed.max()
-    return np.asarray(speed > min(max(_IDLE_SPEED * top, 3 * noise), 2 * _IDLE_SPEED * top))
+    idle = _IDLE_SPEED * min(top, _ARM_SPEED)
+    return np.asarray(speed > min(max(idle, 3 * noise), 2 * _IDLE_SPEED * top))
 
 
 def grippers_moving(signals: Signals, grippers: Iterable[Gripper], fps: float) -> list[Flags]:
@@ -160,14 +168,26 @@ def _is_command_for(signals: Signals, action: str, state: str) -> bool:
 
 
 def _scaled(values: Floats) -> Floats:
+    """Scale the channels that move, so that none swamps the others by its unit."""
     is_angle = np.abs(values).max(axis=0) <= 2.01 * np.pi
     values = np.where(is_angle, np.unwrap(values, discont=1.5 * np.pi, axis=0), values)
     low, high = np.percentile(values, [1, 99], axis=0)
     # Less than this is a sensor's jitter, whether the unit is radians, degrees or meters.
-    jitter = max(2e-3, 0.01 * np.percentile(np.abs(values).max(axis=0), 75))
-    ranges = high - low
-    is_real = ranges > min(jitter, max(2e-3, 20 * np.abs(np.diff(values, 2, axis=0)).mean()))
-    return np.asarray(values[:, is_real] / np.maximum(ranges[is_real], 0.3 * ranges.max()))
+    jitter = max(2e-3, 0.01 * _typical(np.abs(values).max(axis=0)))
+    roughness = np.abs(np.diff(values, 2, axis=0)).mean(axis=0)
+    is_real = high - low > (20 * roughness.clip(min=_typical(roughness))).clip(2e-3, jitter)
+    values, ranges = values[:, is_real], (high - low)[is_real]
+    if not values.size:
+        return values
+    # Noise crosses its range in a step or two, and must not be what the others are compared to.
+    travels = (ranges > jitter) & (ranges > 3 * np.abs(np.diff(values, axis=0)).max(axis=0))
+    usual = _typical(ranges[travels]) if travels.any() else ranges.max()
+    return np.asarray(values / np.maximum(ranges, 0.5 * usual))
+
+
+def _typical(by_channel: Floats) -> float:
+    """Return the upper quartile: most channels may be still, and a few may be in other units."""
+    return float(np.sort(by_channel)[3 * (len(by_channel) - 1) // 4])
 
 
 def _speeds(positions: Floats, fps: float) -> Floats:

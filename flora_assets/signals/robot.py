@@ -20,6 +20,7 @@ from flora_assets.signals.grips import closed_spans, closure
 _SETTING = 'Set grippers = [{column = "...", channels = [0], closed = "low"}] under [[sources]].'
 _ALOHA_COLUMN = "observations/qpos"
 _USUALLY, _RESTS_CLOSED = 0.8, 0.65
+_FEW_TICKS = 40
 _IDLE_SHARE = 0.15
 """A hand that moves less than this share of the other's range does nothing."""
 
@@ -65,7 +66,10 @@ class _Trace:
     def is_position(self, fps: float) -> bool:
         """Return whether it moves and also holds still, and is not a change per step."""
         widest = max(self.series, key=np.ptp)
-        if len(widest) < 3 or self.amplitude <= max(1e-3, 0.1 * np.abs(widest).max()):
+        size = np.abs(widest).max()
+        # An encoder's zero is anywhere, so its ticks may change by only a small share.
+        tremble = min(0.1 * size, max(_FEW_TICKS, 0.015 * size))
+        if len(widest) < 3 or self.amplitude <= max(1e-3, tremble):
             return False
         step = max(1, round(0.2 * fps))
         changes = np.abs(widest[step:] - widest[:-step]) / self.amplitude

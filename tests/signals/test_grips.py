@@ -195,3 +195,36 @@ def test_brief_pulses_leave_the_grip_to_the_measurement(closing, opening):
     command = {"action.gripper": column(pulses)}
     assert grips(lambda n: command | {"state.gripper": column(GRIP)})[0] == [(None, 3, 7)]
     assert grips(lambda n: command)[0] == []
+
+
+def test_a_gripper_in_encoder_ticks_moves_and_one_that_sags_does_not():
+    assert grips(lambda n: {"gripper": column(2048 + 90 * GRIP)})[0] == [(None, 3, 7)]
+    assert grips(lambda n: {"gripper": column(2048 + 5 * GRIP)})[0] == []
+    assert grips(lambda n: {"gripper": column(100 - 5 * GRIP)})[0] == []
+
+
+def activity_of(signals):
+    is_moving = motion.is_moving(motion.arm_positions(signals, ()), FPS)
+    found = motion.activity(is_moving, np.arange(101) / FPS)
+    return found.active_start_s, found.active_end_s, found.idle_share
+
+
+@pytest.mark.parametrize("unit", [0.08, 1, 255, 70_000])
+@pytest.mark.parametrize("joints", [2, 6])
+def test_idle_time_does_not_depend_on_the_unit_of_an_unknown_gripper(unit, joints):
+    gripper = unit * curve((0, 10), (3, 11), (4, 10), (6, 11), (7, 10))
+    slow = (
+        arm(joints, seconds=100, fps=1, active=(0, 0))
+        + np.clip(np.arange(100), 10, 90)[:, None] / 200
+    )
+    alive = {"state": column(slow, gripper)}
+    assert activity_of(alive) == pytest.approx((1, 9, 0.2), abs=0.15)
+    if joints == 6:
+        dead_state = {"state": column(0 * slow, gripper), "action": alive["state"]}
+        assert activity_of(dead_state) == pytest.approx((1, 9, 0.2), abs=0.15)
+
+
+def test_the_noise_of_still_joints_is_no_movement():
+    noise = np.random.default_rng(0).normal(0, 0.001, (100, 6))
+    one_joint = {"state": column(noise, np.clip(np.arange(100), 20, 70) / 20)}
+    assert activity_of(one_joint) == pytest.approx((2, 7, 0.5), abs=0.15)
