@@ -1,5 +1,7 @@
 """Reading a batch's episodes: hashing their video, and finding their clocks and cameras."""
 
+from collections.abc import Iterator
+
 from flora_assets.context import RunContext
 from flora_assets.errors import EpisodeError
 from flora_assets.ingest.batch import Batch, StepOutput, episode_row, stored_tracks
@@ -8,6 +10,9 @@ from flora_assets.ingest.imports import apply_imports
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import EPISODES
 from flora_assets.sources.frames import decoder_threads, read_recording
+from flora_assets.video.clock import SECOND
+from flora_assets.video.coverage import main_camera_gaps
+from flora_assets.video.recording import Recording
 
 EPISODES_VERSION = "1"
 
@@ -22,13 +27,13 @@ def read_episodes(batch: Batch, run: RunContext) -> StepOutput:
     progress.begin("episodes", len(unread))
     # One batch at a time, with every core, so that the first reaches its model soon.
     with coordinator.lock({"episodes"}), decoder_threads() as threads:
-        for member, row in zip(unread, threads.map(_read, unread), strict=True):
+        for member, (row, warnings) in zip(unread, threads.map(_read, unread), strict=True):
             coordinator.raise_if_cancelled()
             by_id[member["episode_id"]] = row
             if row["status"] == "missing":
                 batch.require_source()
-            if mismatch := _length_mismatch(member, row):
-                progress.warn(mismatch)
+            for warning in warnings:
+                progress.warn(f"{member['episode_id']}: {warning}")
             progress.episode_done()
     rows = [by_id[member["episode_id"]] for member in batch.members]
     forgotten = forgotten_revisions(batch.lake, filter(None, (r.get("revision") for r in rows)))
@@ -38,15 +43,16 @@ def read_episodes(batch: Batch, run: RunContext) -> StepOutput:
     return output
 
 
-def _read(arrival: Row) -> Row:
+def _read(arrival: Row) -> tuple[Row, list[str]]:
+    """Return an episode's row, and what to warn the user of."""
+    episode_id = arrival["episode_id"]
     try:
         if arrival["error"]:
             raise EpisodeError("unreadable", arrival["error"])
-        return episode_row(
-            read_recording(arrival["episode_id"], arrival["task"], stored_tracks(arrival))
-        )
+        recording = read_recording(episode_id, arrival["task"], stored_tracks(arrival))
     except EpisodeError as error:
-        return {"episode_id": arrival["episode_id"], "status": error.status, "error": str(error)}
+        return {"episode_id": episode_id, "status": error.status, "error": str(error)}, []
+    return episode_row(recording), list(_warnings(recording))
 
 
 def _refused(episode_id: str) -> Row:
@@ -57,11 +63,12 @@ def _refused(episode_id: str) -> Row:
     return {"episode_id": episode_id, "status": "forgotten", "error": error}
 
 
-def _length_mismatch(arrival: Row, row: Row) -> str | None:
-    declared = arrival["tracks"][0]["declared_s"] if row["status"] == "ok" else None
-    if not declared or abs(declared - row["duration_s"]) <= max(0.25, 0.05 * declared):
-        return None
-    return (
-        f"{arrival['episode_id']}: its stated length is {declared:.2f} s but its video lasts "
-        f"{row['duration_s']:.2f} s; using the video's"
-    )
+def _warnings(recording: Recording) -> Iterator[str]:
+    declared, seconds = recording.tracks[0].declared_s, recording.clock.duration / SECOND
+    if declared and abs(declared - seconds) > max(0.25, 0.05 * declared):
+        yield (
+            f"its stated length is {declared:.2f} s but its video lasts {seconds:.2f} s; "
+            "using the video's"
+        )
+    for gap in main_camera_gaps(recording):
+        yield f"its main camera, {recording.cameras[0].name}, {gap}"

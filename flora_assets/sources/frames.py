@@ -46,7 +46,7 @@ def open_track(track: Track) -> Iterator[FrameReader]:
 
 def read_recording(episode_id: str, task: str | None, tracks: Sequence[Track]) -> Recording:
     """Hash each track, and decode its first frame to find its size and rotation."""
-    cameras: list[Camera] = []
+    cameras, last_frames = list[Camera](), list[int]()
     for track in tracks:
         with open_track(track) as reader:
             if not cameras:
@@ -58,7 +58,10 @@ def read_recording(episode_id: str, task: str | None, tracks: Sequence[Track]) -
                 width, height = height, width
             geometry = width, height, rotation, reader.started_at - origin
             cameras.append(Camera(track.camera, track.role, reader.content, *geometry))
-    return Recording(episode_id, task, clock, tuple(cameras), tuple(tracks))
+            last_frames.append(cameras[-1].offset_us + reader.clock.last)
+    return Recording(
+        episode_id, task, clock, tuple(cameras), tuple(tracks), last_frames_us=tuple(last_frames)
+    )
 
 
 def decode(

@@ -103,6 +103,8 @@ class Recording:
     """One track per camera, in the same order."""
     signals: Track | None = None
     """Where its state and action are stored, if its source may have any."""
+    last_frames_us: tuple[int, ...] = ()
+    """The time of each camera's last frame on the episode's clock. The lake does not keep it."""
 
     @cached_property
     def revision(self) -> str:

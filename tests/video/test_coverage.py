@@ -1,0 +1,43 @@
+"""Episodes whose main camera starts late, pauses or stops early."""
+
+from pathlib import Path
+
+import pytest
+from mcap_ros2.writer import Writer
+
+from flora_assets.video.coverage import main_camera_gaps
+from tests.sources.test_containers import EPOCH, IMAGE_MESSAGE, encode, frames
+from tests.support.builders import discover, probed
+from tests.support.painted import write_video
+
+
+@pytest.mark.parametrize(
+    ("tenths", "expected"),
+    [
+        (range(20), ["stops 8.0 s before /cam_wrist, and that time is left out"]),
+        (range(60, 100), ["starts 6.0 s after /cam_wrist, and that time is left out"]),
+        (
+            [*range(11), *range(90, 100)],
+            ["has no frames for 8.0 of its 10.0 s, the longest gap being from 1.0 to 9.0 s"],
+        ),
+        ([*range(5, 40), *range(45, 95)], []),
+        (range(0, 100, 20), []),
+    ],
+    ids=["stops", "starts late", "pauses", "a little ragged", "slow"],
+)
+def test_times_without_main_frames_are_named(tenths, expected):
+    image = {"format": "jpeg", "data": encode(frames(0, 1)[0])}
+    with Writer("run.mcap") as writer:
+        schema = writer.register_msgdef("sensor_msgs/msg/CompressedImage", IMAGE_MESSAGE)
+        for topic, times in (("/cam_high", tenths), ("/cam_wrist", range(100))):
+            for tenth in times:
+                writer.write_message(topic, schema, image, EPOCH * 10**9 + tenth * 10**8)
+    assert list(main_camera_gaps(probed(discover("run.mcap")[0]["run"]))) == expected
+
+
+def test_the_user_is_warned_when_the_episode_is_read(flora):
+    write_video("high.mp4", 0, 20)
+    write_video("left.mp4", 0, 100)
+    Path("list.csv").write_text("id,cam_high,cam_left_wrist\n1,high.mp4,left.mp4")
+    warning = "list/1: its main camera, cam_high, stops 8.0 s before cam_left_wrist"
+    assert warning in flora("scan", "list.csv").err
