@@ -9,7 +9,7 @@ from dateutil import parser
 
 _YEAR_LAST = re.compile(r"(?<![\d:/.-])(\d{1,2})[-/.](\d{1,2})[-/.]\d{4}\b")
 _EPOCH = re.compile(r"(\d{10})(?:\.(\d*)|((?:\d{3})*))")
-_AS_IN_A_FILE_NAME = re.compile(r"^(\d{4}-\d\d-\d\d)[-_T ](\d\d)[-_](\d\d)[-_](\d\d)$")
+_AS_IN_A_FILE_NAME = re.compile(r"(\d{4})[-_](\d\d)[-_](\d\d)[-_T ](\d\d)[-_](\d\d)(?:[-_](\d\d))?")
 # dateutil reads the sign of UTC+2 as POSIX does, which is the opposite of what people mean.
 _NAME_BEFORE_OFFSET = re.compile(r"(UTC|GMT)\s*(?=[+-]\d)")
 
@@ -39,7 +39,9 @@ def read_times(values: Iterable[object], note: Callable[[str], None]) -> list[da
 
 
 def _read(text: str, is_day_first: bool | None) -> datetime:
-    text = _NAME_BEFORE_OFFSET.sub("", _AS_IN_A_FILE_NAME.sub(r"\1 \2:\3:\4", text))
+    if parts := _AS_IN_A_FILE_NAME.fullmatch(text):
+        text = "{}-{}-{} {}:{}:{}".format(*parts.groups("00"))
+    text = _NAME_BEFORE_OFFSET.sub("", text)
     if epoch := _EPOCH.fullmatch(text):
         return datetime.fromtimestamp(float(f"{epoch[1]}.{epoch[2] or epoch[3] or 0}"), UTC)
     with suppress(ValueError):
@@ -65,7 +67,9 @@ def _read(text: str, is_day_first: bool | None) -> datetime:
 
 def _zone(name: str | None, offset: int | None) -> int:
     if offset is None and name:
-        raise parser.ParserError("a zone's abbreviation may stand for several zones")
+        raise ValueError(
+            f"needs an offset such as -08:00, since {name} may stand for several zones"
+        )
     return offset or 0
 
 

@@ -113,7 +113,20 @@ def test_an_over_long_task_fails_its_own_row_by_line():
 
 @pytest.mark.parametrize(
     "written",
-    ["2026-12-25 11:30 UTC+2", "2026-12-25-09-30-00", "1798191000000", "Fri 25/12/2026 9:30"],
+    [
+        "2026-12-25 11:30 UTC+2",
+        "2026-12-25-09-30-00",
+        "2026-12-25-09-30",
+        "2026_12_25-09_30_00",
+        "1798191000000",
+        "Fri 25/12/2026 9:30",
+    ],
 )
 def test_other_ways_to_write_one_time(written):
     assert read_times([written], print) == [datetime(2026, 12, 25, 9, 30, tzinfo=UTC)]
+
+
+def test_a_zones_abbreviation_is_not_guessed():
+    notes = []
+    assert read_times(["2026-12-25 09:30 PST"], notes.append) == [None]
+    assert "needs an offset such as -08:00, since PST may stand for several zones" in notes[0]
