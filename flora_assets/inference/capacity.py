@@ -6,24 +6,40 @@ from typing import Any
 from flora_assets.config.schema import Model
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.providers.base import recognized_provider
+from flora_assets.inference.request import Request
 from flora_assets.registry import PROVIDERS
 
+LARGER_BODY = (
+    "Raise the limit on a request's size at the server or its proxy "
+    "(in nginx, client_max_body_size)."
+)
 USUAL_FRAMES = 64
 _FEWEST_FRAMES, _ENOUGH_FRAMES = 8, 32
-_PIXEL_CAPS = (None, 262_144, 131_072, 65_536)
+_LOWEST_PIXEL_CAP = 65_536
+_PIXEL_CAPS = (None, 262_144, 131_072, _LOWEST_PIXEL_CAP)
 _LARGEST_FRAME_PIXELS = 524_288
 _PROMPT_CHARACTERS, _ANSWER_TOKENS = 1600, 1000
 
 
 def images_that_fit(profile: ServerProfile, pixels: int | None) -> float:
     """Return how many images of this size fit in one request, beside its text and its answer."""
-    most = profile.max_images or math.inf
+    most = min(profile.max_images or math.inf, _images_in_body(profile, pixels))
     if not profile.context:
         return most
     side, counts = math.isqrt(pixels or _LARGEST_FRAME_PIXELS), profile.tokens
     image = counts.image(side, side) if counts else side**2 / 32**2 + 8
     text = _PROMPT_CHARACTERS * (counts.per_character if counts else 0.25)
     return max(0, min(most, (profile.context - text - _ANSWER_TOKENS) // image))
+
+
+def planned_pixels(request: Request) -> int:
+    """Return the pixels of a request's images. As in planning, a tiny one counts for more."""
+    return sum(max(_LOWEST_PIXEL_CAP, math.prod(size)) for size in request.image_sizes().elements())
+
+
+def _images_in_body(profile: ServerProfile, pixels: int | None) -> float:
+    limit = profile.body_limit
+    return limit.pixels // (pixels or _LARGEST_FRAME_PIXELS) if limit else math.inf
 
 
 def suited_model(model: Model, profile: ServerProfile) -> Model:
@@ -33,8 +49,7 @@ def suited_model(model: Model, profile: ServerProfile) -> Model:
     given, chosen = model.model_fields_set, dict[str, Any]()
     if "api" not in given:
         model = model.model_copy(update={"api": profile.server})
-    has_limits = profile.context or profile.max_images
-    if PROVIDERS[model.api].takes_video or (profile.keeps_settings and not has_limits):
+    if PROVIDERS[model.api].takes_video or (profile.keeps_settings and not profile.has_limits):
         return model
     caps = (model.max_pixels,) if "max_pixels" in given else _PIXEL_CAPS
     fitting = {cap: min(2048, images_that_fit(profile, cap)) for cap in caps}
@@ -49,14 +64,17 @@ def suited_model(model: Model, profile: ServerProfile) -> Model:
 
 def capacity_problem(model: Model, profile: ServerProfile, *, is_given: bool) -> str | None:
     """Return why a suited model's requests do not fit its server, and the remedy, or None."""
-    if model.takes_video or not (profile.context or profile.max_images):
+    if model.takes_video or not profile.has_limits:
         return None
     fitting = images_that_fit(profile, model.max_pixels)
     if fitting >= ((model.max_frames or USUAL_FRAMES) if is_given else _FEWEST_FRAMES):
         return None
     provider = recognized_provider(model, profile)
     limit, remedy = "", "Use a model that takes more."
-    if fitting != profile.max_images:
+    if profile.body_limit and fitting == _images_in_body(profile, model.max_pixels):
+        limit = f" in a request of under {profile.body_limit.refused_bytes:,} bytes"
+        remedy = LARGER_BODY
+    elif fitting != profile.max_images:
         limit = f" in its context of about {profile.context:,} tokens"
         remedy = provider.larger_context
     needed = (

@@ -27,7 +27,7 @@ _PROSE = "The arm moves to the table, picks up the red cup and puts it down besi
 
 
 async def discover(model: Model, caller: Caller) -> None:
-    """Fill the caller's empty profile with what the model's server takes."""
+    """Fill the caller's profile with what the server takes. A `body_limit` in it is tested."""
     profile = caller.profile
     async with connect_server(model, caller) as server:
         info = await _describe(server)
@@ -44,6 +44,8 @@ async def discover(model: Model, caller: Caller) -> None:
         return  # `Preflight` checks vLLM before each step, through routes that cost nothing.
     async with connect_server(model, caller) as server:
         greeting = await _learn_fields(server)
+        if profile.body_limit and await server.answers_greeting(profile.body_limit.refused_bytes):
+            profile.body_limit = None
         await _learn_token_counts(server, greeting)
         if profile.keeps_settings:
             return  # Its requests have worked so far, so only a limit that one meets changes them.

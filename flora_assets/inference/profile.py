@@ -45,6 +45,15 @@ class TokenCounts(BaseModel):
         return self.text(request) + sum(self.image(*size) * n for size, n in sizes.items())
 
 
+class BodyLimit(BaseModel):
+    """What is known of a limit on the size of a request's body, such as a proxy's."""
+
+    refused_bytes: int
+    """The size of a body that was refused."""
+    pixels: int
+    """The most pixels that a request's images are planned to have together."""
+
+
 class ServerProfile(BaseModel):
     """What one model on one server takes. It is updated in place as answers and refusals come."""
 
@@ -61,8 +70,14 @@ class ServerProfile(BaseModel):
     max_images: int | None = None
     context: int | None = None
     """The most tokens that a request is known to fit in."""
+    body_limit: BodyLimit | None = None
     tokens: TokenCounts | None = None
     """None if frames are sent as video, or if the server's counts do not follow the prompt."""
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether any limit on the size of a request is known."""
+        return bool(self.context or self.max_images or self.body_limit)
 
     def prompt_tokens(self, request: Request, model: Model) -> int:
         """Estimate a request's prompt tokens, by the server's own counts if they are known."""

@@ -21,6 +21,7 @@ Kind: TypeAlias = Literal[
     "moderated",
     "images",
     "context",
+    "body_size",
     "cut_off",
     "request",
 ]
@@ -36,6 +37,7 @@ _TOO_MANY_IMAGES = (
     r"too many (images|media)|too much media|number of (\w+ )?images"
     r"|(most|maximum|up to|than|limit)\D{0,20}\d+ image|images\D{0,20}(limit|maximum|exceed)"
 )
+_BODY_TOO_LARGE = r"(entity|payload|body)( size| is)? (too large|exceed)|max bytes to request body"
 _TOO_LONG = r"context|too long|request too large|input (length|token count)"
 _CONTEXT_LIMITS = (
     r"(?:context (?:length|size|window)|tokens allowed)\D{0,20}(\d[\d,]{2,})",
@@ -132,6 +134,9 @@ def _kind(status: int, message: str, body: str) -> Kind:
         return "cut_off"
     if says(_TOO_MANY_IMAGES):
         return "images"
+    # Some providers also answer 413 to too many tokens.
+    if says(_BODY_TOO_LARGE) or (status == 413 and not (says(_TOO_LONG) and says("token|context"))):
+        return "body_size"
     return "context" if says(_TOO_LONG) else "request"
 
 

@@ -17,6 +17,7 @@ from flora_assets.errors import (
     ServerLimitError,
     WrongKeyError,
 )
+from flora_assets.inference.capacity import LARGER_BODY, planned_pixels
 from flora_assets.inference.completion import billed_usage
 from flora_assets.inference.http_client import (
     HttpClient,
@@ -26,7 +27,7 @@ from flora_assets.inference.http_client import (
     key_variable,
     open_http,
 )
-from flora_assets.inference.profile import ServerProfile
+from flora_assets.inference.profile import BodyLimit, ServerProfile
 from flora_assets.inference.providers.base import (
     MAX_TOKENS_FIELDS,
     Json,
@@ -72,7 +73,7 @@ class Server:
             return await self._answer(request, jpegs)
         except TransientError as error:
             # Otherwise one request that breaks the server would hold up its batch for ever.
-            if error.status in (200, 500, 502) and await self._answers_greeting():
+            if error.status in (200, 500, 502) and await self.answers_greeting():
                 status = "bad_response" if error.status == 200 else "refused"
                 raise RefusedError(f"this request alone fails, at {error}", status) from None
             if error.status == 429:
@@ -102,7 +103,7 @@ class Server:
         try:
             await self._greet()
         except RefusalError as error:
-            return error.refusal.kind in ("request", "context", "images", "moderated")
+            return error.refusal.kind in ("request", "context", "images", "body_size", "moderated")
         except ValueError:
             return True
         except (TransientError, RefusedError):
@@ -120,6 +121,8 @@ class Server:
             except RefusalError as error:
                 if error.refusal.kind == "cut_off":  # OpenAI reports some cut-offs as errors.
                     return Answer((Sample("", finished=False),), None, request.max_tokens)
+                if error.refusal.kind == "body_size":
+                    raise self._explain_body_size(error, request, len(body)) from None
                 fields = provider.adjustable_fields(request)
                 if provider.takes_video or not _adjust(provider.profile, error.refusal, fields):
                     raise await self._explain(error, request, fields) from None
@@ -141,20 +144,34 @@ class Server:
             message = f"the response is not a usable chat completion: {problem}"
             raise RefusedError(message, "bad_response", usage) from None
 
-    async def _answers_greeting(self) -> bool:
+    async def answers_greeting(self, size: int = 0) -> bool:
+        """Return whether a request without frames is answered, if padded to `size` bytes."""
         try:
-            await self._greet()
+            await self._greet(size)
         except (TransientError, RefusalError, RefusedError, ValueError):
             return False
         return True
 
-    async def _greet(self) -> None:
+    async def _greet(self, size: int = 0) -> None:
         provider = provider_for(self.model, self.profile)
         fields = provider.adjustable_fields(GREETING)
         body = {name: fields[name] for name in MAX_TOKENS_FIELDS if name in fields}
         body |= {"model": self.model.name, "messages": [{"role": "user", "content": "Hello."}]}
         with self.caller.meter(GREETING) as record:
-            record(provider.decode(await self.http.complete(to_json(body), 0)))
+            # Spaces after the JSON take no tokens.
+            record(provider.decode(await self.http.complete(to_json(body).ljust(size), 0)))
+
+    def _explain_body_size(self, error: RefusalError, request: Request, size: int) -> Exception:
+        """Plan for half of a refused request's pixels, since such a refusal states no limit."""
+        message = f"a request of {size:,} bytes is too large: {error.refusal}"
+        pixels, known = planned_pixels(request) // 2, self.profile.body_limit
+        can_be_suited = self.profile.server and not self.model.takes_video
+        if can_be_suited and pixels and (not known or pixels < known.pixels):
+            self.profile.body_limit = BodyLimit(refused_bytes=size, pixels=pixels)
+            return ServerLimitError(f"{error.url}: {message}\n{LARGER_BODY}")
+        return RefusedError(
+            f"{LARGER_BODY} Or lower max_frames or max_pixels under [models], since {message}"
+        )
 
     async def _explain(self, error: RefusalError, request: Request, fields: Json) -> Exception:
         """Return the exception for a refusal, with the remedy for this server."""

@@ -27,7 +27,7 @@ def suited_settings(lake: Lake, settings: Settings) -> Settings:
             if (
                 label.role == role
                 and hasattr(settings, name)
-                and (profile.context or not profile.keeps_settings)
+                and (profile.context or profile.body_limit or not profile.keeps_settings)
             ):
                 options = getattr(settings, name)
                 suited = label.suited_options(options, model, profile)
@@ -66,7 +66,7 @@ def examine(lake: Lake, model: Model, run: RunContext) -> ServerProfile:
     """Find out what a model's server takes, and store that."""
     earlier = load_profile(lake, model, at_any_url=True)
     keeps_settings = earlier.keeps_settings if earlier.server else has_answered(lake, model)
-    profile = ServerProfile(keeps_settings=keeps_settings)
+    profile = ServerProfile(keeps_settings=keeps_settings, body_limit=earlier.body_limit)
     with calling(lake, model, profile, run) as (caller, _, _):
         run.coordinator.run(discover(run.with_headers(model), caller))
     # Only a refusal may have shown this limit, and preflight does not provoke one that costs money.

@@ -167,6 +167,16 @@ class Taciturn(Provider):
         return refused("Bad request") if "seed" in body else None
 
 
+class Proxied(Provider):
+    """It is behind nginx, which limits the size of a request's body."""
+
+    max_bytes = 2**20
+
+    def refuse(self, body, images):
+        is_too_large = int(self.server.headers["Content-Length"]) > self.max_bytes
+        return is_too_large and Reply(413, "<h1>413 Request Entity Too Large</h1>")
+
+
 class Ollama(Provider):
     model, card, context = "gemma3:4b", {"owned_by": "library"}, 4096
 

@@ -1,0 +1,53 @@
+"""Learning how much a server takes. The runs are trials, which start no Dagster run."""
+
+from pathlib import Path
+
+import pytest
+
+from flora_assets.inference.refusals import read_refusal
+from tests.support import providers
+from tests.support.painted import write_episode
+
+
+@pytest.fixture
+def run(flora):
+    """Label a 7 s episode. Return how many frames each answered request had, and the output."""
+    write_episode("data", 0, 7)
+
+    def label(provider, status=0):
+        provider.questions.clear()
+        flags = "--only", "outcome", "--trial", "t", *provider.flags
+        result = flora("label", "data", *flags, status=status)
+        return [len(call.blocks[0][1]) for call in provider.questions], result.out + result.err
+
+    return label
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "kind"),
+    [
+        (413, "<html><h1>413 Request Entity Too Large</h1>nginx</html>", "body_size"),
+        (413, "", "body_size"),
+        (413, "Request too large", "body_size"),
+        (400, "Request payload size exceeds the limit: 20971520 bytes.", "body_size"),
+        (413, "Request too large on tokens per minute: Limit 6000, Requested 9000", "context"),
+    ],
+)
+def test_too_many_bytes_are_told_from_too_many_tokens(status, message, kind):
+    assert read_refusal(status, message).kind == kind
+
+
+def test_a_limit_on_bytes_halves_the_requests_for_as_long_as_it_stands(server, run, flora):
+    proxied = providers.Proxied(server, max_bytes=100_000, card={"context_length": 99_999})
+    assert run(proxied)[0] == [32]
+    assert "at most 32 a request" in flora("doctor", *proxied.flags).out
+    proxied.max_bytes = 2**20
+    assert "at most 64 a request" in flora("doctor", *proxied.flags).out
+
+
+@pytest.mark.parametrize(("settings", "status"), [("", 1), ("preflight = false", 3)])
+def test_a_limit_on_bytes_that_cannot_be_met_names_its_remedy(server, run, settings, status):
+    Path("flora.toml").write_text(f'[models]\napi = "compatible"\n{settings}')
+    frames, said = run(providers.Proxied(server, max_bytes=12_000), status)
+    assert frames == []
+    assert "client_max_body_size" in said
