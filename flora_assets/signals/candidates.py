@@ -72,7 +72,7 @@ def by_shape(episodes: Sequence[Signals], fps: float) -> list[list[Candidate]]:
     signals, found = episodes[0], list[Candidate]()
     for name, column in signals.items():
         series = [episode[name].filled() for episode in episodes]
-        switching = {i for i in range(column.width) if _switches([s[:, i] for s in series], fps)}
+        switching = {i for i in range(column.width) if switches([s[:, i] for s in series], fps)}
         if len(switching) > 1 + column.width // 6:
             continue  # All of its joints move like that.
         is_two_arms = column.width % 2 == 0 and column.width >= 12
@@ -153,7 +153,7 @@ def _share_at_ends(series: Sequence[Floats], margin: float) -> float:
     return float(np.median(shares)) if shares else 0
 
 
-def _switches(series: Sequence[Floats], fps: float) -> bool:
+def switches(series: Sequence[Floats], fps: float) -> bool:
     """Return whether a channel stays at two levels, and goes between them within a second."""
     widest = max(series, key=np.ptp)
     if np.ptp(widest) < 1e-3 or abs(np.abs(np.diff(widest)).max() - 2 * np.pi) < 0.3:

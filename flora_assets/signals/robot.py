@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from flora_assets.config.gripper import Gripper
 from flora_assets.errors import UsageError
 from flora_assets.signals import direction
-from flora_assets.signals.candidates import Candidate, by_name, by_robot_type, by_shape
+from flora_assets.signals.candidates import Candidate, by_name, by_robot_type, by_shape, switches
 from flora_assets.signals.columns import Column, Floats, Signals, is_action, without_glitches
 from flora_assets.signals.direction import Direction
 from flora_assets.signals.grips import closed_spans, closure
@@ -20,9 +20,9 @@ from flora_assets.signals.grips import closed_spans, closure
 _SETTING = 'Set grippers = [{column = "...", channels = [0], closed = "low"}] under [[sources]].'
 _ALOHA_COLUMN = "observations/qpos"
 _USUALLY, _RESTS_CLOSED = 0.8, 0.65
-_FEW_TICKS = 40
+_FEW_TICKS, _SETTLE_S = 40, 1
 _IDLE_SHARE = 0.15
-"""A hand that moves less than this share of the other's range does nothing."""
+"""A hand that moves less than this share of the other's range may be doing nothing."""
 
 
 class Robot(BaseModel):
@@ -153,7 +153,13 @@ def _one_per_gripper(groups: list[list[_Trace]]) -> list[list[_Trace]]:
     one, other = (group[0].candidate for group in groups)
     are_neighbors = one.column == other.column and one.channels[-1] + 1 == other.channels[0]
     is_arm_named = re.search(r"(^| )(left|right)", one.label.lower())
-    if not are_neighbors or is_arm_named or abs(_correlation(groups[0][0], groups[1][0])) < 0.999:
+    # Two named hands may close together, but only fingers have values that mirror each other.
+    are_hands = one.hand and other.hand and not re.search("finger|jaw", one.label.lower())
+    alike = _correlation(groups[0][0], groups[1][0])
+    are_mirrored = alike < 0 and np.allclose(
+        groups[0][0].bounds, -np.flip(groups[1][0].bounds), atol=0.05 * groups[0][0].amplitude
+    )
+    if not are_neighbors or is_arm_named or abs(alike) < 0.999 or (are_hands and not are_mirrored):
         return groups
     return [[replace(each, candidate=replace(each.candidate, hand=None)) for each in groups[0]]]
 
@@ -205,7 +211,8 @@ def _complete(
     for group, setting in zip(groups, given, strict=True):
         live = [trace for trace in group if trace.is_position(fps) or (setting and trace.amplitude)]
         # A hand that is never commanded may still settle into place, or tremble.
-        if not live or (not setting and _is_dwarfed(group[0], groups)):
+        is_small = not setting and _is_dwarfed(group[0], groups)
+        if not live or (is_small and not _is_clearly_used(live[0], fps)):
             idle.append(group)
             continue
         # A command that the measurement does not follow is a pulse, and not a position.
@@ -234,9 +241,11 @@ def _complete(
         # It may be used in episodes outside the sample, and is then likely to be like the other.
         for twin in (each for each in taken if each.column == own.column):
             offset = own.every_channel[0] - twin.every_channel[0]
-            if len(own.every_channel) == len(twin.every_channel):
+            like = grippers[taken.index(twin)]
+            is_in_range = abs(np.median(closure(group[0].series[0], like, fps)) - 0.5) < 1.5
+            if len(own.every_channel) == len(twin.every_channel) and is_in_range:
                 changes = {"channels": tuple(i + offset for i in twin.channels), "hand": own.hand}
-                grippers.append(gripper := grippers[taken.index(twin)].model_copy(update=changes))
+                grippers.append(gripper := like.model_copy(update=changes))
                 break
         notes.append(f"{_title(gripper)} does not move in the sample")
     return grippers, notes
@@ -250,6 +259,13 @@ def _episodes_with_grips(trace: _Trace, gripper: Gripper, fps: float) -> int:
 def _is_dwarfed(trace: _Trace, groups: list[list[_Trace]]) -> bool:
     others = (t for group in groups for t in group if t.candidate.column == trace.candidate.column)
     return trace.amplitude < _IDLE_SHARE * max(other.amplitude for other in others)
+
+
+def _is_clearly_used(trace: _Trace, fps: float) -> bool:
+    """Return whether it opens and closes in earnest, so that a small range is only its unit."""
+    settled = [each[min(round(_SETTLE_S * fps), len(each) - 1) :] for each in trace.series]
+    used = sum(np.ptp(each) > 0.5 * trace.amplitude for each in settled)
+    return used >= min(2, len(settled)) and switches(settled, fps)
 
 
 def _direction(live: list[_Trace], fps: float, robot_type: str) -> tuple[Direction | None, str]:

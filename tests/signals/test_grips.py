@@ -55,7 +55,10 @@ ROBOTS = {
     },
     "wrong names": lambda n: {"state": column(arm(6, n), GRIP, names=["gripper", *JOINTS])},
     "two fingers that are named left and right": lambda n: {
-        "state": column(arm(6, n), GRIP, GRIP, names=[*JOINTS, "gripper_left", "gripper_right"])
+        "state": column(GRIP, GRIP, names=["gripper_left_finger", "gripper_right_finger"])
+    },
+    "two fingers that mirror each other": lambda n: {
+        "state": column(arm(6, n), GRIP, -GRIP, names=[*JOINTS, "gripper_left", "gripper_right"])
     },
     "an unnamed command, and fingers that start half open": lambda n: {
         "actions": column(arm(6, n), 2 * GRIP - 1),
@@ -228,3 +231,24 @@ def test_the_noise_of_still_joints_is_no_movement():
     noise = np.random.default_rng(0).normal(0, 0.001, (100, 6))
     one_joint = {"state": column(noise, np.clip(np.arange(100), 20, 70) / 20)}
     assert activity_of(one_joint) == pytest.approx((2, 7, 0.5), abs=0.15)
+
+
+def two_hands(left, right):
+    names = [*JOINTS, "gripper_left", "gripper_right"]
+    return grips(lambda n: {"state": column(arm(6, n), left, right, names=names)})[0]
+
+
+@pytest.mark.parametrize("unit", [1, 0.08, 255])
+def test_both_named_hands_are_found_in_any_units_and_when_they_close_together(unit):
+    assert two_hands(unit * GRIP, GRIP) == [("left", 3, 7), ("right", 3, 7)]
+    early = unit * curve((0, 1), (2, 0), (5, 1))
+    assert two_hands(early, GRIP) == [("left", 2, 5), ("right", 3, 7)]
+
+
+@pytest.mark.parametrize(
+    "left",
+    [curve((0, 0), (0.6, 0.05)), 0.03 * arm(1), 250 + curve((0, 0), (2, 1), (4, 0))],
+    ids=["settles", "drifts", "trembles in other units"],
+)
+def test_an_idle_hand_has_no_grips(left):
+    assert two_hands(left, GRIP) == [("right", 3, 7)]
