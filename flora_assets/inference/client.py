@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from flora_assets.config.schema import Model
@@ -135,37 +135,57 @@ class InferenceClient:
     ) -> Failure | None:
         attempts = self._attempts_left(key, question)
         self._retried.add(key)
-        backend = await self._connect()
         for attempt in attempts:
-            call: Row = {"request_key": key, "attempt": attempt}
-            async with self._limiter.turn():
-                request = self._at_attempt(key, question.request, attempt)
-                async with self._costs.reserve(request) as charge, self._sending():
-                    sent, refusal = time.monotonic(), None
-                    try:
-                        answer = await backend.answer(request, jpegs)
-                        result = question.read(answer)
-                    except RefusedError as error:
-                        refusal, result = error, Failure(error.status, str(error))
-                    if paid := (refusal.usage if refusal else answer):
-                        call |= token_columns(paid) | {"cost": charge(paid)}
-                    if not refusal:
-                        call |= _answer_columns(answer)
-                    call["latency_s"] = time.monotonic() - sent
-                    self._log(call | self._describe(recording, question, result))
-                    if refusal and refusal.is_new_limit:
-                        raise ServerLimitError(f"{self._model.name}: {refusal}")
-            if refusal and refusal.is_transient and attempt != attempts[-1]:
-                continue
-            if refusal:
-                self._note_refusal(recording, refusal)
-                return Failure(refusal.status, str(refusal))
+            call = partial(self._call, recording, key, question, jpegs, attempt)
+            answer = await call()
+            if isinstance(answer, RefusedError) and answer.is_new_limit:
+                # A new limit relabels the dataset, so one wrong count must not set it.
+                answer = await call(to_confirm=answer)
+            if isinstance(answer, RefusedError):
+                if answer.is_transient and attempt != attempts[-1]:
+                    continue
+                self._note_refusal(recording, answer)
+                return Failure(answer.status, str(answer))
             self._stored[key][attempt], self._answered = answer, True
             if not (self._model.is_local or PROVIDERS[self._model.api].takes_video):
                 learn_reasoning(self._caller.profile, answer)
-            if not isinstance(result, Failure):
+            if not isinstance(question.read(answer), Failure):
                 break
         return None
+
+    async def _call(
+        self,
+        recording: Recording,
+        key: str,
+        question: Question[Any],
+        jpegs: Jpegs,
+        attempt: int,
+        to_confirm: RefusedError | None = None,
+    ) -> Answer | RefusedError:
+        """Send one request and log it. Raise if it loses frames again, as `to_confirm` did."""
+        backend = await self._connect()
+        call: Row = {"request_key": key, "attempt": attempt}
+        async with self._limiter.turn():
+            request = self._at_attempt(key, question.request, attempt)
+            async with self._costs.reserve(request) as charge, self._sending():
+                sent, refusal = time.monotonic(), None
+                try:
+                    answer = await backend.answer(request, jpegs)
+                    if to_confirm and not answer.prompt_tokens:  # It may have lost frames too.
+                        raise RefusedError(str(to_confirm), to_confirm.status, answer)
+                    result = question.read(answer)
+                except RefusedError as error:
+                    refusal, result = error, Failure(error.status, str(error))
+                if paid := (refusal.usage if refusal else answer):
+                    call |= token_columns(paid) | {"cost": charge(paid)}
+                if not refusal:
+                    call |= _answer_columns(answer)
+                call["latency_s"] = time.monotonic() - sent
+                self._log(call | self._describe(recording, question, result))
+                if to_confirm and refusal and refusal.is_new_limit:
+                    self._caller.profile.context = max(to_confirm.tokens_read, refusal.tokens_read)
+                    raise ServerLimitError(f"{self._model.name}: {refusal}")
+        return refusal or answer
 
     @asynccontextmanager
     async def _sending(self) -> AsyncIterator[None]:

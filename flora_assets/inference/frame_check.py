@@ -74,8 +74,6 @@ class FrameCheckedServer:
         assert answer.prompt_tokens is not None
         # If the context is about what the request was planned for, this one is unusually long.
         is_new_limit = answer.prompt_tokens < _SMALLER_CONTEXT * (profile.context or float("inf"))
-        if is_new_limit:
-            profile.context = answer.prompt_tokens
         remedy = recognized_provider(self._server.model, profile).larger_context
         raise RefusedError(
             f"the server dropped frames: it read {answer.prompt_tokens:,} of about "

@@ -209,9 +209,14 @@ class RefusedError(Exception):
         self.usage = usage
         """The tokens that were paid for all the same."""
         self.is_new_limit = is_new_limit
-        """Whether it showed that the server takes less than requests are planned for."""
+        """Whether it suggests that the server takes less than requests are planned for."""
         self.is_transient = is_transient
         """Whether another attempt may succeed."""
+
+    @property
+    def tokens_read(self) -> int:
+        """The prompt tokens that the server counted, or 0 if it did not say."""
+        return (self.usage.prompt_tokens or 0) if self.usage else 0
 
 
 class Backend(Protocol):

@@ -51,3 +51,17 @@ def test_a_limit_on_bytes_that_cannot_be_met_names_its_remedy(server, run, setti
     frames, said = run(providers.Proxied(server, max_bytes=12_000), status)
     assert frames == []
     assert "client_max_body_size" in said
+
+
+@pytest.mark.parametrize(
+    ("shares", "frames", "status"),
+    [([0.7], [64, 64], 0), ([0.7, 0], [64, 64], 3), ([0.1, 0.7], [64, 64, 38], 0)],
+    ids=["once", "then no count", "twice"],
+)
+def test_only_a_second_low_count_sets_a_new_limit(server, run, shares, frames, status):
+    ollama, shares = providers.Ollama(server, context=65536), iter(shares)
+    ollama.intercept = lambda call: vars(ollama).update(share=next(shares, 1))
+    usage = ollama.usage
+    ollama.usage = lambda prompt, *rest: usage(int(prompt * vars(ollama).pop("share", 1)), *rest)
+    Path("flora.toml").write_text("[models]\nattempts = 1")
+    assert run(ollama, status)[0] == frames

@@ -179,11 +179,11 @@ def test_frames_dropped_during_a_run_never_make_a_label(server, flora, query):
     ollama.context = 8192
     write_episode("data", 1, 7)
     assert "dropped frames" in flora(*OUTCOME, *ollama.flags).err
-    assert [images(call) for call in ollama.questions] == [10, 64, 26]
+    assert [images(call) for call in ollama.questions] == [10, 64, 64, 26]
     calls = (
         "SELECT status, samples IS NULL FROM model_calls WHERE episode_id = 'data/ep1' ORDER BY 1"
     )
-    assert query(calls) == [("ok", False), ("truncated", True)]
+    assert query(calls) == [("ok", False), ("truncated", True), ("truncated", True)]
 
 
 def test_a_server_that_tiles_images_is_not_taken_to_drop_them(server, flora, query):
