@@ -8,13 +8,15 @@ import numpy as np
 
 from flora_assets.config.gripper import Gripper
 from flora_assets.errors import EpisodeError
-from flora_assets.signals.columns import Floats, Signals, without_glitches
+from flora_assets.signals.columns import Floats, Signals, is_action, without_glitches
 from flora_assets.video.clock import SECOND, Clock
 
 BRIEF_S = 0.45
 """A shorter closing is no grip, and a shorter opening is no release."""
 # As shares of the way from open to closed.
 _SMALLEST_MOVE, _STILL_CLOSED, _RESTING_OPEN = 0.2, 0.65, 0.35
+STOPPED_SHORT = 0.12
+"""A gripper that stays this share of its range from closed has an object between its fingers."""
 _MAX_GAP_S = 1.0
 
 
@@ -116,11 +118,41 @@ def find_grips(signals: Signals, grippers: Iterable[Gripper], clock: Clock) -> l
         window = max(1, round(_MAX_GAP_S * clock.fps))
         if is_gap.all() or np.convolve(is_gap, np.ones(window), "same").max() >= window:
             raise EpisodeError("bad_signals", f"{gripper.name} has no values for a second or more")
-        spans = closed_spans(closure(values, gripper, clock.fps), gripper.rest or 0)
+        closed, rest = closure(values, gripper, clock.fps), gripper.rest or 0
+        # An episode that starts closed, where most start open, may be holding or resting.
+        is_odd = rest < _RESTING_OPEN and closed[0] > _STILL_CLOSED
+        resting = _if_resting_closed(signals, gripper, closed, clock.fps) if is_odd else None
+        spans = closed_spans(closed, rest) if resting is None else closed_spans(resting, rest=1)
         for start, end in _without_flutters(spans, BRIEF_S * clock.fps + 0.5):
             times = float(edges_s[start]), float(edges_s[end])
             grips.append(Grip(*times, gripper.hand, gripper.name, start == 0, end == len(values)))
     return sorted(grips, key=lambda grip: (grip.start_s, grip.gripper))
+
+
+def _if_resting_closed(
+    signals: Signals, gripper: Gripper, closed: Floats, fps: float
+) -> Floats | None:
+    """Return the measured closure, if it shows that the gripper starts closed on nothing.
+
+    An object must later stop it short. And it must end as it began, or begin as commanded.
+    """
+    for name, column in signals.items():
+        if is_action(name) or column.width != signals[gripper.column].width:
+            continue
+        values = position(signals, gripper.model_copy(update={"column": name}))
+        values = without_glitches(values[:, None], fps)[:, 0]
+        if not np.ptp(values) or not np.ptp(closed):
+            continue
+        alike = np.corrcoef(values, closed)[0, 1]
+        level = (values - values.min()) / np.ptp(values)
+        level = steadied(level if alike > 0 else 1 - level, fps)
+        peaks = level[turning_points(level)][::2]
+        if abs(alike) < 0.7 or len(peaks) < 2 or peaks[1:].min() > level[0] - STOPPED_SHORT:
+            continue
+        gap = abs(values[0] - position(signals, gripper)[0]) / np.ptp(values)
+        if abs(level[-1] - level[0]) < 0.05 or (name != gripper.column and gap < 0.03):
+            return level
+    return None
 
 
 def _without_flutters(spans: list[tuple[int, int]], brief_rows: float) -> list[tuple[int, int]]:

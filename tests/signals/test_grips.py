@@ -252,3 +252,26 @@ def test_both_named_hands_are_found_in_any_units_and_when_they_close_together(un
 )
 def test_an_idle_hand_has_no_grips(left):
     assert two_hands(left, GRIP) == [("right", 3, 7)]
+
+
+def leader_and_follower(*moves, start):
+    """An object stops the follower at 15, where the leader goes on to 0."""
+    measured = curve((0, start), *moves)
+    commanded = curve(
+        *[(time, value if value == 40 else 0) for time, value in [(0, start), *moves]]
+    )
+    return {"action.gripper": column(commanded), "observation.gripper": column(measured)}
+
+
+@pytest.mark.parametrize(
+    ("start", "moves", "expected"),
+    [
+        (0, [(1.5, 40), (3, 15), (7, 40), (8.5, 0)], [(3, 7)]),
+        (0, [(1.5, 40), (3, 15)], [(3, 10)]),
+        (15, [(2, 40), (5, 15), (7, 40)], [(0, 2), (5, 7)]),
+    ],
+    ids=["rests closed", "rests closed and ends holding", "starts holding"],
+)
+def test_one_episode_may_start_closed_where_the_others_start_open(start, moves, expected):
+    odd, usual = leader_and_follower(*moves, start=start), leader_and_follower((3, 15), start=40)
+    assert [found[1:] for found in grips(lambda n: usual if n else odd, "so101")[0]] == expected
