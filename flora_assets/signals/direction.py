@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from flora_assets.signals.columns import Floats, runs, words
-from flora_assets.signals.grips import steadied, turning_points
+from flora_assets.signals.grips import STOPPED_SHORT, steadied, turning_points
 
 Direction: TypeAlias = Literal["low", "high"]
 
@@ -15,6 +15,7 @@ _CLOSED_WHEN_HIGH = {"closed", "close", "closedness", "closure", "knuckle"}
 _CLOSED_WHEN_LOW = {"open", "opening", "openness", "width", "gap", "aperture", "distance"}
 _ROBOTS_CLOSED_WHEN_LOW = r"so.?10[01]|koch|kiwi|aloha|viper|widow|inspire"
 _MOST = 0.7
+_HELD_S = 1
 _SOON_S, _SOON_SHARE = 2.5, 0.2
 
 
@@ -42,19 +43,50 @@ def direction_by_blocking(levels: Sequence[Floats], fps: float) -> Direction | N
     for level in (steadied(each, fps) for each in levels):
         turns = level[turning_points(level)]
         if len(turns) >= 5 and abs(turns[0] - turns[-1]) < 0.15:
-            is_stopped_short = np.abs(turns[2:-1:2] - turns[0]).min() > 0.12
+            is_stopped_short = np.abs(turns[2:-1:2] - turns[0]).min() > STOPPED_SHORT
             if is_stopped_short and min(turns[0], 1 - turns[0]) < 0.25:
                 votes.append(turns[0] > 0.5)
     return _majority(votes, len(levels))
 
 
+def direction_by_shortfall(
+    commands: Sequence[Floats], measurements: Sequence[Floats], fps: float
+) -> Direction | None:
+    """Return the end of the command that the measurement reaches at times, and at times cannot.
+
+    Both must rise together.
+    """
+    votes = []
+    for pair in zip(commands, measurements, strict=True):
+        command, measured = (steadied(each[: min(map(len, pair))], fps) for each in pair)
+        if min(np.ptp(command), np.ptp(measured)) < 0.3:
+            continue
+        command, measured = ((each - each.min()) / np.ptp(each) for each in (command, measured))
+        is_low, is_high = (
+            _is_held_back(command, measured, fps),
+            _is_held_back(1 - command, 1 - measured, fps),
+        )
+        if is_low != is_high:
+            votes.append(is_high)
+    return _majority(votes, max(len(votes), len(commands) // 2))
+
+
+def _is_held_back(command: Floats, measured: Floats, fps: float) -> bool:
+    """Return whether the measurement comes to a stop at 0 first, and later well above it."""
+    rows = max(2, round(_HELD_S * fps))
+    lasts = [measured[b - rows : b] for a, b in runs(command < 0.05) if b - a >= rows]
+    stops = [last.mean() for last in lasts if np.ptp(last) < 0.05]
+    return bool(stops and stops[0] < 0.05 and max(stops) > STOPPED_SHORT)
+
+
 def direction_by_start(levels: Sequence[Floats], fps: float) -> Direction | None:
     """Assume that the gripper starts open, or half open, unless its moves speak against that."""
-    votes = []
+    votes, partial_returns = [], 0
     for level in (steadied(each, fps) for each in levels):
         turns = level[turning_points(level)]
         if len(turns) < 2:
             continue
+        partial_returns += _returns_partly(level, turns, fps)
         if 0.3 < turns[0] < 0.7:
             # A hand that rests half open spreads, closes around the object, and spreads again.
             if len(turns) >= 4 and abs(turns[1] - turns[2]) > 0.5:
@@ -62,7 +94,14 @@ def direction_by_start(levels: Sequence[Floats], fps: float) -> Direction | None
         elif not _may_start_closed(np.abs(level - turns[0]) > np.ptp(turns) / 2, fps):
             votes.append(turns[0] < 0.5)
     moving = sum(len(turning_points(steadied(level, fps))) > 1 for level in levels)
-    return _majority(votes, moving)
+    return None if partial_returns >= _MOST * moving else _majority(votes, moving)
+
+
+def _returns_partly(level: Floats, turns: Floats, fps: float) -> bool:
+    """One that rests closed does that when it ends holding, as does one that reopens halfway."""
+    if len(turns) != 3 or np.ptp(level[-max(2, round(_HELD_S * fps)) :]) > 0.05:
+        return False
+    return bool(abs(turns[1] - turns[2]) < 0.8 * abs(turns[1] - turns[0]))
 
 
 def _may_start_closed(is_away: np.ndarray, fps: float) -> bool:

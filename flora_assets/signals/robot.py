@@ -18,6 +18,7 @@ from flora_assets.signals.direction import Direction
 from flora_assets.signals.grips import closed_spans, closure
 
 _SETTING = 'Set grippers = [{column = "...", channels = [0], closed = "low"}] under [[sources]].'
+_NEVER_GRIPS = ", and moves but never grips in the sample"
 _ALOHA_COLUMN = "observations/qpos"
 _USUALLY, _RESTS_CLOSED = 0.8, 0.65
 _FEW_TICKS, _SETTLE_S = 40, 1
@@ -101,6 +102,8 @@ def find_robot(
         note = f"no grips, since {'; '.join(notes)}. {_SETTING}"
     else:
         note = f"grippers ({found_by}): {'; '.join(notes)}"
+        if _NEVER_GRIPS in note:
+            note += f". Its direction or its rest may be wrong. {_SETTING}"
     return Robot(grippers=tuple(grippers), moving_channels=moving, note=note)
 
 
@@ -234,7 +237,8 @@ def _complete(
         grippers.append(gripper)
         taken.append(chosen.candidate)
         rests = ", rests closed" if (gripper.rest or 0) > _RESTS_CLOSED else ""
-        notes.append(f"{_title(gripper)} is closed when {gripper.closed} ({reason}){rests}")
+        never = "" if _episodes_with_grips(chosen, gripper, fps) else _NEVER_GRIPS
+        notes.append(f"{_title(gripper)} is closed when {gripper.closed} ({reason}){rests}{never}")
     for group in idle:
         own = group[0].candidate
         gripper = Gripper(column=own.column, channels=own.every_channel, hand=own.hand)
@@ -265,7 +269,7 @@ def _is_clearly_used(trace: _Trace, fps: float) -> bool:
     """Return whether it opens and closes in earnest, so that a small range is only its unit."""
     settled = [each[min(round(_SETTLE_S * fps), len(each) - 1) :] for each in trace.series]
     used = sum(np.ptp(each) > 0.5 * trace.amplitude for each in settled)
-    return used >= min(2, len(settled)) and switches(settled, fps)
+    return bool(used >= min(2, len(settled))) and switches(settled, fps)
 
 
 def _direction(live: list[_Trace], fps: float, robot_type: str) -> tuple[Direction | None, str]:
@@ -275,12 +279,21 @@ def _direction(live: list[_Trace], fps: float, robot_type: str) -> tuple[Directi
         *((t, direction.direction_by_name(t.candidate.label), "its name says so") for t in live),
         (measured, direction.direction_by_robot_type(robot_type), "as on this type of robot"),
         *((t, direction.direction_by_blocking(t.levels, fps), "objects stop it") for t in live),
+        (live[0], _direction_by_shortfall(live[0], measured, fps), "objects stop it"),
         (live[0], direction.direction_by_start(live[0].levels, fps), "it starts open"),
     ]
     for trace, closed, reason in evidence:
         if closed and _follows(trace, live[0]):
             return _carried_over(closed, trace, live[0]), reason
     return None, ""
+
+
+def _direction_by_shortfall(command: _Trace, measured: _Trace, fps: float) -> Direction | None:
+    if not is_action(command.candidate.column) or is_action(measured.candidate.column):
+        return None
+    is_alike = _correlation(command, measured) > 0
+    levels = [each if is_alike else 1 - each for each in measured.levels]
+    return direction.direction_by_shortfall(command.levels, levels, fps)
 
 
 def _carried_over(closed: Direction, known: _Trace, other: _Trace) -> Direction:

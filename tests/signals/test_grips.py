@@ -275,3 +275,26 @@ def leader_and_follower(*moves, start):
 def test_one_episode_may_start_closed_where_the_others_start_open(start, moves, expected):
     odd, usual = leader_and_follower(*moves, start=start), leader_and_follower((3, 15), start=40)
     assert [found[1:] for found in grips(lambda n: usual if n else odd, "so101")[0]] == expected
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_measurement_that_falls_short_of_its_command_says_which_end_is_closed(sign):
+    signals = leader_and_follower((2, 40), (4, 15), start=0)
+    signals = {name: column(sign * each.values) for name, each in signals.items()}
+    assert grips(lambda n: signals)[0] == [(None, 4, 10)]
+    found, note = grips(lambda n: {"observation.gripper": signals["observation.gripper"]})
+    assert (found, "Set grippers" in note) == ([], True)
+
+
+def test_a_gripper_that_moves_but_never_grips_names_the_setting():
+    inverted = {"action.gripper": column(100 * GRIP)}
+    found, note = grips(lambda n: inverted, "so101")
+    assert (found, "never grips" in note, "Set grippers" in note) == ([], True, True)
+    setting = [Gripper(column="action.gripper", closed="high")]
+    assert grips(lambda n: inverted, "so101", setting)[0] == [(None, 3, 7)]
+
+
+def test_a_measurement_that_settles_at_first_is_not_taken_to_be_stopped():
+    measured = curve((0, 1), (0.8, 0.9), (3, 0.4), (7, 0.9))
+    signals = {"action.gripper": column(1 - GRIP), "observation.gripper": column(measured)}
+    assert grips(lambda n: signals)[0] == [(None, 3, 7)]
