@@ -33,7 +33,9 @@ _EPISODES = """
 _CLIPS_OF_EPISODES = """
     SELECT screened.random_key, weight
     FROM screened
-    JOIN (SELECT recording, weight FROM screened JOIN picked USING (random_key)) USING (recording)
+    JOIN (
+        SELECT recording, weight FROM screened JOIN picked USING (random_key) WHERE stopped_by = -1
+    ) USING (recording)
     WHERE stopped_by = -1
 """
 

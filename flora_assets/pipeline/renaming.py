@@ -15,6 +15,7 @@ from flora_assets.ingest.batch import find_recordings
 from flora_assets.ingest.changes import SourceChanges
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.ingest.forgotten import is_forgotten
+from flora_assets.ingest.splitting import batch_members
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Table
 from flora_assets.lake.tables import ARRIVALS, DATASETS
@@ -107,6 +108,10 @@ def find_renaming(changes: SourceChanges) -> Renaming | None:
         if is_reachable(dataset.source.path):
             continue
         ids = {f"{name}/{e.key}": id_ for id_, e in changes.episodes.items() if e.tracks}
+        # From another folder, it may be a partial copy of a disk that is only unplugged.
+        is_beside = PurePosixPath(dataset.source.path).parent == PurePosixPath(source.path).parent
+        if not is_beside and set().union(*batch_members(lake, name).values()) - set(ids):
+            continue
         known = list(islice(find_recordings(lake, list(ids)[:1000]), _COMPARED_EPISODES))
         same = [
             (now := changes.hashed(ids[each.episode_id])) and now.revision == each.revision

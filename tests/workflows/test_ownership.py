@@ -10,7 +10,10 @@ import polars as pl
 import pytest
 
 from flora_assets import Flora, FloraError
+from flora_assets.config.schema import Settings, Source
 from flora_assets.lake.store import Lake
+from flora_assets.pipeline.plan import LabelOptions, plan_labeling
+from flora_assets.pipeline.renaming import find_renaming
 from tests.support.painted import write_episode
 from tests.support.processes import finish, start
 from tests.support.review import serving
@@ -108,7 +111,9 @@ def test_a_forgotten_video_is_not_labeled_under_another_name(flora, label, query
 
 @pytest.mark.slow
 def test_a_manifest_of_a_deleted_original_says_how_to_take_the_copy(flora, label, query):
-    label(shutil.copytree("pantry", "shelf"))
+    label(shutil.copytree("pantry", "shelf"), postprocess=True)
+    Path("whole.toml").write_text('name = "whole"\nunit = "episodes"\nvalidation = 0')
+    assert flora("mix", "whole.toml", "--dry-run", "--format", "json").json()["clips"] == 6
     shutil.rmtree("pantry")
     assert "flora lake forget pantry" in " ".join(flora("mix", "all.toml").err.split())
     flora("lake", "forget", "pantry", "--yes")
@@ -142,6 +147,21 @@ def test_a_renamed_dataset_keeps_its_labels_reviews_and_manifests(flora, label, 
     assert "pantry/" not in Path("clips.jsonl").read_text()
     assert not label("shelf")
     assert query("SELECT DISTINCT dataset FROM episodes") == [("larder",)]
+
+
+def test_a_partial_copy_elsewhere_is_not_taken_for_a_source_that_is_unplugged():
+    Path("elsewhere").mkdir()
+    moved = Path("pantry").rename("elsewhere/sample").absolute()
+
+    def renaming():
+        (plan,), _ = plan_labeling(
+            Lake("flora-lake"), [Source(path=str(moved), name="sample")], Settings(), LabelOptions()
+        )
+        return find_renaming(plan.changes)
+
+    assert renaming().new == "sample"
+    (moved / "ep2.mp4").unlink()
+    assert renaming() is None
 
 
 def test_tidy_and_the_delta_export_leave_only_current_rows(flora, label, query):
