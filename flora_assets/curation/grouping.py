@@ -24,6 +24,13 @@ def group_sql(views: duckdb.DuckDBPyConnection, view: str, name: str, setting: s
     raise UsageError(f"{setting}: {view} has no {name}, only {known}.")
 
 
+def is_hidden_key(views: duckdb.DuckDBPyConnection, view: str, name: str) -> bool:
+    """Return whether a name is both a metadata key and a column, which `group_sql` prefers."""
+    wanted = name.strip().lower()
+    keys = (key.lower() for (key,) in views.sql(_KEYS).fetchall())
+    return wanted in views.sql(f"FROM {view}").columns and wanted in keys
+
+
 def sql_text(text: str) -> str:
     """Return a SQL literal that is this text."""
     return str(duckdb.ConstantExpression(text))

@@ -9,7 +9,7 @@ import duckdb
 import numpy as np
 import polars as pl
 
-from flora_assets.curation.grouping import group_sql
+from flora_assets.curation.grouping import group_sql, is_hidden_key
 from flora_assets.errors import UsageError
 from flora_assets.evaluation import rates
 from flora_assets.evaluation.rates import Rate
@@ -20,14 +20,15 @@ from flora_assets.text import count
 Basis = Literal["model", "corrected", "people"]
 
 MIN_JUDGED, _MAX_GROUPS, _EXAMPLES = 5, 1000, 3
-_MAX_JUDGED_GAP = 0.2
+_MAX_JUDGED_GAP, _MAX_UNSCORED_GAP = 0.2, 0.1
 _SMALLEST_GAIN = 0.05
 """Rollouts are counted for a difference of at least this."""
 _EPISODES = """
     SELECT episode_id, dataset, {group} AS name, coalesce(lower(task), '') AS task, model_score,
            coalesce(reviewed_score, imported_score) AS judged_score, model,
            imported_score IS NOT NULL AS is_imported, md5_number_lower(revision) AS draw,
-           status NOT IN ('ok', 'pending') OR outcome_status NOT IN ('ok', 'no_task') AS has_failed
+           status NOT IN ('ok', 'pending') OR outcome_status NOT IN ('ok', 'no_task') AS has_failed,
+           outcome_status = 'held' AS is_held
     FROM outcomes WHERE len($datasets::VARCHAR[]) = 0 OR list_contains($datasets, dataset)
     -- A copy of a recording is no further rollout.
     QUALIFY episode_id = min(episode_id) OVER (
@@ -74,6 +75,8 @@ def compare(
     if len(groups) == 2:
         gain, conclusion = _difference(groups, basis, is_by_task=by.lower() == "task")
     notes = list(_notes(episodes, pl.concat(groups.values()), basis, by))
+    if is_hidden_key(views, "outcomes", by):
+        notes.append(f"{by} is Flora's own column. For your metadata, pass --by metadata.{by}.")
     rows = [_describe(name, own, basis, modes) for name, own in groups.items()]
     return Comparison(by, basis, rows, gain, conclusion, notes)
 
@@ -126,6 +129,10 @@ def _with_verdicts(group: pl.DataFrame, basis: Basis) -> pl.DataFrame:
     return group.with_columns(verdict=verdict).drop_nulls("verdict")
 
 
+def _unscored(group: pl.DataFrame) -> pl.DataFrame:
+    return group.filter(pl.col("by_model").is_null(), pl.col("by_people").is_null())
+
+
 def _rate(scored: pl.DataFrame, basis: Basis, weights: np.ndarray) -> Rate:
     scored, weights = scored.filter(weights > 0), weights[weights > 0]
     if basis == "corrected":
@@ -137,7 +144,7 @@ def _rate(scored: pl.DataFrame, basis: Basis, weights: np.ndarray) -> Rate:
 def _describe(name: str, group: pl.DataFrame, basis: Basis, modes: pl.DataFrame) -> Row:
     scored = _with_verdicts(group, basis)
     rate = _rate(scored, basis, np.ones(len(scored))) if len(scored) else None
-    unscored = group.filter(pl.col("by_model").is_null(), pl.col("by_people").is_null())
+    unscored = _unscored(group)
     failed, ids = int(unscored["has_failed"].sum()), pl.col("episode_id")
     counted = modes.join(group, "episode_id", "semi").group_by("mode")
     counts = counted.agg(episodes=pl.len(), examples=ids.sort().head(_EXAMPLES))
@@ -188,6 +195,12 @@ def _difference(
             f"People judged {shares[0]:.0%} of {name_a} and {shares[1]:.0%} of {name_b}, and the "
             f"model the rest, so any difference may be one of judges. {sentence}"
         )
+    unscored_a, unscored_b = (len(_unscored(each)) / len(each) for each in groups.values())
+    if abs(unscored_a - unscored_b) > _MAX_UNSCORED_GAP:
+        sentence = (
+            f"{unscored_a:.0%} of {name_a} and {unscored_b:.0%} of {name_b} have no outcome, so "
+            f"any difference may come from leaving those out. Among the rest: {sentence}"
+        )
     if not shared and not is_by_task:
         sentence = f"They share no task, so any difference may be one of tasks. {sentence}"
     elif left_out := len(a) + len(b) - sum(used):
@@ -216,6 +229,11 @@ def _notes(episodes: pl.DataFrame, compared: pl.DataFrame, basis: Basis, by: str
         yield (
             f"The sample leaves out {count(picked, 'reviewed outcome')}: it counts those of the "
             "queue Random outcomes, up to the first that has no verdict."
+        )
+    if held := int(_unscored(compared)["is_held"].sum()):
+        yield (
+            f"The scan holds {count(held, 'episode')} with no outcome, counted under `label "
+            "failed`. A policy that never moves is held too: review or import those outcomes."
         )
     spellings = set(episodes["name"].drop_nulls()) - (own := set(compared["name"]))
     if alike := sorted(name for name in spellings if name.lower() in set(map(str.lower, own))):

@@ -16,7 +16,7 @@ from tests.support.painted import write_episode
 from tests.support.truth import Truth
 
 
-def compared(*rows, names=(), judged="imported_score", unused="reviewed_score"):
+def compared(*rows, by="policy", names=(), judged="imported_score", unused="reviewed_score"):
     """Each row is a policy, a task, the model's score, a person's, and how many are like that."""
     columns = {"policy": str, "task": str, "model_score": int, judged: int}
     frame = pl.DataFrame([row[:4] for row in rows for _ in range(row[4])], columns, orient="row")
@@ -25,11 +25,13 @@ def compared(*rows, names=(), judged="imported_score", unused="reviewed_score"):
     views.execute(f"""
         CREATE VIEW outcomes AS SELECT *, index::TEXT AS episode_id, episode_id AS revision,
             'd' AS dataset, NULL::INT AS {unused}, 'm' AS model, 'ok' AS status,
-            if(model_score IS NULL AND task = 'lost', 'parse_failed', NULL) AS outcome_status
+            if(model_score IS NULL AND task = 'lost', 'parse_failed',
+               if(task = 'still', 'held', NULL)) AS outcome_status
         FROM given;
+        CREATE VIEW episodes AS SELECT '{{"Model": "pi"}}'::JSON AS metadata;
         CREATE VIEW failure_modes AS SELECT '' AS episode_id, '' AS mode
     """)
-    return compare(views, "policy", names)
+    return compare(views, by, names)
 
 
 def test_six_rollouts_each_prove_nothing():
@@ -45,6 +47,20 @@ def test_six_rollouts_each_prove_nothing():
     assert 12 <= result.difference["more_rollouts"] <= 35
     assert "do not show that b differs from a" in result.conclusion
     assert "the model's opinion" in result.notes[0]
+
+
+def test_a_policy_whose_failures_are_held_does_not_simply_win():
+    rows = [("a", "t", 5, None, 4), ("a", "t", 1, None, 8), ("b", "t", 5, None, 4)]
+    result = compared(*rows, ("b", "still", None, None, 8))
+    assert result.conclusion.startswith("0% of a and 67% of b have no outcome")
+    assert "The scan holds 8 episodes" in result.notes[1]
+    assert compared(*rows).conclusion.startswith("b succeeds more often")
+
+
+def test_a_column_that_hides_a_metadata_key_is_pointed_out():
+    rows = [("a", "t", 5, None, 4)]
+    assert "--by metadata.model" in compared(*rows, by="model").notes[-1]
+    assert "metadata" not in compared(*rows).notes[-1]
 
 
 def test_an_easier_mix_of_tasks_does_not_win():
