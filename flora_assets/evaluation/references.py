@@ -15,6 +15,7 @@ from flora_assets.lake.table import Row
 
 References = dict[str, list[Row]]
 """The reference rows, by episode id."""
+EPISODE_COLUMNS = ("episode_id", "episode", "episode_index", "episode_name")
 
 
 def _decimal_comma(value: object) -> object:
@@ -105,6 +106,7 @@ _IDENTIFYING_COLUMNS: dict[str, set[str]] = {
     "dense": {"quality"},
     "rubric": {"step_scores"},
 }
+_EXPECTED = "expected start_s and end_s, score, success or step_scores"
 
 
 def read_references(uri: str, label: str) -> References:
@@ -130,9 +132,12 @@ def read_reward_references(uris: Sequence[str]) -> dict[str, References]:
 def read_any_references(uri: str) -> dict[str, References]:
     """Read references of any label. A row's columns decide which labels it is for."""
     by_label: dict[str, list[Line]] = defaultdict(list)
-    for where, cells in read_rows(uri, ["episode_id"]):
-        if "episode_id" in cells:
-            cells["episode_id"] = in_dataset(cells["episode_id"], cells.get("dataset"))
+    lines = read_rows(uri, EPISODE_COLUMNS)
+    used = {name for _, cells in lines for name in cells}
+    id_column = next((name for name in EPISODE_COLUMNS if name in used), "")
+    for where, cells in lines:
+        if id_column in cells:
+            cells["episode_id"] = in_dataset(cells[id_column], cells.get("dataset"))
         if "subtask" in cells:
             cells.setdefault("caption", cells["subtask"])
         labels = [
@@ -140,12 +145,12 @@ def read_any_references(uri: str) -> dict[str, References]:
         ]
         if "caption" in cells or ({"start_s", "end_s"} & cells.keys() and "quality" not in cells):
             labels.append("captions" if "caption" in cells else "segments")
-        if not labels:
-            raise UsageError(f"{where}: expected start_s and end_s, score, success or step_scores.")
+        if not labels and cells.keys() & {"question", "rationale", "rubric"}:
+            raise UsageError(f"{where}: {_EXPECTED}.")
         for label in labels:
             by_label[label].append((where, cells))
     if not by_label:
-        raise UsageError(f"{uri} holds no labels.")
+        raise UsageError(f"{uri} holds no labels: {_EXPECTED}.")
     found = {label: _parse(lines, label) for label, lines in by_label.items()}
     for episode_id, rows in found.pop("captions", {}).items():
         found.setdefault("segments", {}).setdefault(episode_id, []).extend(rows)
@@ -165,7 +170,11 @@ def _parse(lines: list[Line], label: str) -> References:
         row = validate(cells, _SCHEMAS[label], where).model_dump()
         key = row["episode_id"], row.get("rubric")
         if label in ("outcome", "rubric") and seen.setdefault(key, where) != where:
-            raise UsageError(f"{where}: {row['episode_id']} is also in {seen[key]}.")
+            if row in references[row["episode_id"]]:
+                continue  # A sheet with a row for each action repeats its episode's outcome.
+            raise UsageError(
+                f"{where}: {row['episode_id']} is also in {seen[key]}, with another {label}."
+            )
         references[row["episode_id"]].append(row)
     return {
         episode_id: sorted(rows, key=lambda row: (row.get("start_s", 0), repr(row)))

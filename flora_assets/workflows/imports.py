@@ -14,6 +14,7 @@ from flora_assets.config.schema import Settings
 from flora_assets.errors import UsageError
 from flora_assets.evaluation.reference_loader import is_file
 from flora_assets.evaluation.references import (
+    EPISODE_COLUMNS,
     References,
     check_times,
     in_dataset,
@@ -34,7 +35,8 @@ from flora_assets.text import without_control_characters
 from flora_assets.video.clock import SECOND
 from flora_assets.workflows.postprocess import postprocess_and_curate
 
-_ID_COLUMNS = ("episode_id", "episode", "episode_index", "id", "key")
+_VAGUE_ID_COLUMNS = ("id", "key")
+_ID_COLUMNS = (*EPISODE_COLUMNS, *_VAGUE_ID_COLUMNS)
 _SCORES = {"failure": 1, "suboptimal": 4, "successful": 5}
 
 
@@ -85,8 +87,11 @@ def import_labels(
             recording = known[name][1]
             shared = {"episode_id": recording.episode_id, "revision": recording.revision}
             check_times(name, duration_s := recording.clock.duration / SECOND, references[name])
+            own_dataset = datasets[recording.episode_id.split("/")[0]]
             if label == "rubric":
-                _name_rubrics(name, references[name], datasets[recording.episode_id.split("/")[0]])
+                _name_rubrics(name, references[name], own_dataset)
+            if label == "outcome":
+                _settle_score(references[name][0], own_dataset.checks.success_score)
             for step, rows in _as_stored(label, name, references[name], duration_s).items():
                 text = json.dumps(rows)
                 if remove and {uri, text}.isdisjoint(sources.get((shared["episode_id"], step), ())):
@@ -109,7 +114,7 @@ def import_labels(
 
 def import_metadata(lake: Lake, uri: str, dataset: str | None) -> ImportResult:
     """Add a file's columns to its episodes' metadata. An empty cell changes nothing."""
-    lines = _by_id(uri, read_rows(uri, _ID_COLUMNS, parquet=True))
+    lines = _by_id(uri, read_rows(uri, _ID_COLUMNS, parquet=True), load_datasets(lake))
     ids, notes = _episode_ids(lake, lines, dataset), list[str]()
     _require_any(uri, ids, lines)
     times = read_times((lines[name].get("recorded_at") for name in ids), notes.append)
@@ -131,12 +136,20 @@ def import_metadata(lake: Lake, uri: str, dataset: str | None) -> ImportResult:
     return ImportResult(len(ids), dict(counts), [name for name in lines if name not in ids], notes)
 
 
-def _by_id(uri: str, lines: list[Line]) -> dict[str, Row]:
+def _by_id(uri: str, lines: list[Line], datasets: Iterable[str]) -> dict[str, Row]:
     columns = {name for _, row in lines for name in row}
     if not (column := next((name for name in _ID_COLUMNS if name in columns), None)):
         raise UsageError(f"{uri} needs rows, with a column such as {', '.join(_ID_COLUMNS)}.")
+    prefixes = tuple(f"{dataset}/" for dataset in datasets)
+    with_ids = [name for name, value in lines[0][1].items() if str(value).startswith(prefixes)]
+    if column in _VAGUE_ID_COLUMNS and with_ids and column not in with_ids:
+        raise UsageError(
+            f"{uri}: either {column} or {with_ids[0]} may name the episodes. "
+            "Call that column episode_id."
+        )
     rows, seen = {}, dict[str, str]()
     for where, row in lines:
+        row.pop("", None)  # pandas saves its row numbers without a name.
         if (value := row.pop(column, None)) is None:
             raise UsageError(f"{where}: it has no {column}.")
         name = in_dataset(value, row.pop("dataset", None))
@@ -187,11 +200,18 @@ def _name_rubrics(name: str, rows: list[Row], dataset: Dataset) -> None:
             )
 
 
+def _settle_score(row: Row, success_score: int) -> None:
+    """Give an outcome a score, which agrees with its `success` if it has one."""
+    row["score"] = row["score"] or _SCORES[row["quality_label"]]
+    if row["success"] is not None:
+        lowest, highest = (success_score, 5) if row["success"] else (1, success_score - 1)
+        row["score"] = max(lowest, min(row["score"], highest))
+
+
 def _as_stored(label: str, name: str, rows: list[Row], duration_s: float) -> References:
     """Return an episode's references by step, with only the columns of their label."""
     if label == "outcome":
-        score = rows[0]["score"] or _SCORES[rows[0]["quality_label"]]
-        return {label: [{"score": score, "rationale": _line(rows[0]["rationale"])}]}
+        return {label: [{"score": rows[0]["score"], "rationale": _line(rows[0]["rationale"])}]}
     if label == "rubric":
         if any(sum(row["step_scores"]) > 1 + 1e-6 for row in rows):
             raise UsageError(f"The step scores of {name} add up to more than 1.")

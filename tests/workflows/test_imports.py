@@ -111,6 +111,21 @@ def test_metadata_is_added_by_id_or_key_and_outlives_a_rescan(flora, query):
         (None,) * 3,
     ]
 
+    Path("rows.csv").write_text("ID,Recording,Operator\n1,data/0,Cy\n")
+    with pytest.raises(UsageError, match="either id or recording may name the episodes"):
+        Flora().import_metadata("rows.csv")
+    Path("rows.csv").write_text(",ID,Episode name,Operator\n0,1,data/0,Cy\n")
+    assert Flora().import_metadata("rows.csv").imported == {"id": 1, "operator": 1}
+    assert query("SELECT episode_id FROM episodes WHERE (metadata->>'operator') = 'Cy'") == [
+        ("data/0",)
+    ]
+
+    Path("judged.csv").write_text(
+        "Episode;Success;Completion\ndata/0;FALSE;0,7\ndata/0;FALSE;0,7\ndata/1;TRUE;0,5\nmore/0;;\n"
+    )
+    assert Flora().import_labels("judged.csv").episodes == 2
+    assert query("SELECT score FROM outcomes ORDER BY episode_id") == [(3,), (4,), (None,)]
+
     Path("frames.csv").write_text("episode_id,start_s,end_s\ndata/0,0,5\n")
     assert "seconds, not frames" in flora("import", "labels", "frames.csv", status=2).err
 
