@@ -178,7 +178,7 @@ def label(
         finish(ok=not estimate.source_errors)
     with stop_at_spending_cap(lake, as_json=as_json):
         result = flora.label(sources or [], postprocess=postprocess, dry_run=False, **keywords)
-    print_label_result(result, lake, as_json=as_json)
+    print_label_result(result, lake, as_json=as_json, trial=trial)
     finish(ok=result.ok)
 
 

@@ -70,6 +70,7 @@ def list_versions(lake: Lake) -> list[Row]:
 
 def use(lake: Lake, targets: Sequence[str], settings: Settings, progress: Progress) -> UseResult:
     """Make a trial's labels, or these versions, current. Then rebuild clips and checks."""
+    failed_before = _failed_labels(lake)
     if len(targets) == 1 and targets[0].lower() in lake.trials():
         switches = use_trial(lake, lake.trial(targets[0]))
     else:
@@ -82,6 +83,11 @@ def use(lake: Lake, targets: Sequence[str], settings: Settings, progress: Progre
         restore_instance(lake)
         postprocess_and_curate(lake, changed, settings, progress)
     notes = []
+    if failed := _failed_labels(lake) - failed_before:
+        notes.append(
+            f"Among the labels now in use, {len(failed):,} failed that had not before, such as "
+            f"{' of '.join(min(failed))}. `flora sql 'FROM failures'` lists them."
+        )
     for dataset in changed:
         if any(switch.step in pilot.specs for pilot in dataset.pilots for switch in switches):
             notes.append(
@@ -93,6 +99,10 @@ def use(lake: Lake, targets: Sequence[str], settings: Settings, progress: Progre
             batches = count(len(left), "batch")
             notes.append(f"{dataset.name}: {steps} are still to be labeled in {batches}.")
     return UseResult(_totals(switches), notes)
+
+
+def _failed_labels(lake: Lake) -> set[tuple[str, str]]:
+    return set(connect(lake).sql("SELECT DISTINCT step, episode_id FROM failures").fetchall())
 
 
 def _find_version(lake: Lake, target: str) -> str:

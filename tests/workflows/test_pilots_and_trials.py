@@ -131,6 +131,16 @@ def test_a_trial_of_a_sample_is_promoted_for_that_sample_alone(data, label, flor
     assert label(*flags) == {"captions": 3}
 
 
+def test_promoting_a_trial_says_which_labels_it_made_fail(data, label, flora, server):
+    label(*OUTCOME, "--model", "a")
+    server.intercept = lambda call: "No idea." if call.episode == 1 else None
+    tried = flora("label", *OUTCOME, "--server", server.url, "--trial", "b", status=3)
+    assert "'FROM failures' --trial b" in " ".join(tried.out.split())
+    assert "1 failed that had not before, such as outcome of data/ep1" in " ".join(
+        Flora().lake_use("b").notes
+    )
+
+
 def test_trials_can_come_before_any_label(data, label, flora, query):
     for name in "ab":
         label("data", "--only", "dense,outcome", "--model", name, "--trial", name, "--limit", 2)

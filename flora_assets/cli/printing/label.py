@@ -17,7 +17,12 @@ _COUNTS = ("calls", "prompt_tokens", "completion_tokens")
 
 
 def print_label_result(
-    result: LabelResult, lake: str, *, as_json: bool = False, stopped: str | None = None
+    result: LabelResult,
+    lake: str,
+    *,
+    as_json: bool = False,
+    stopped: str | None = None,
+    trial: str | None = None,
 ) -> None:
     """Print the counts, the failures and the cost. For a single episode, print its labels too."""
     if as_json:
@@ -29,7 +34,7 @@ def print_label_result(
         print_label_counts(result)
         for note in result.notes:
             show(note)
-        print_failures(result.failures)
+        print_failures(result.failures, trial)
         print_failed_checks(result.failed_checks)
         spent = f", costing {money(result.cost)}" if result.cost else ""
         calls = count(result.calls, "model call")

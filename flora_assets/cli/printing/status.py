@@ -52,13 +52,14 @@ def print_label_counts(summary: LakeSummary) -> None:
     show("")
 
 
-def print_failures(failures: list[dict[str, Any]]) -> None:
+def print_failures(failures: list[dict[str, Any]], trial: str | None = None) -> None:
     """Print a line for each kind of failure."""
     for row in failures:
         where = f"{row['dataset']}, {row['step']}: {row['reason']}"
         show(f"{where} in {count(row['episodes'], 'episode')}, such as {row['example']}", "red")
     if failures:
-        show("List them with `flora sql 'FROM failures'`; try them again with --retry-failed.")
+        command = "flora sql 'FROM failures'" + (f" --trial {trial}" if trial else "")
+        show(f"List them with `{command}`; try them again with --retry-failed.")
 
 
 def _print_backlog(summary: Status) -> None:
