@@ -11,6 +11,7 @@ from flora_assets.errors import EpisodeError, FloraError, UsageError
 from flora_assets.export.job import ExportJob, recordings
 from flora_assets.export.subtasks import Span, spans_of
 from flora_assets.ingest.datasets import load_datasets
+from flora_assets.ingest.forgotten import forgotten_keys
 from flora_assets.lake.table import Row
 from flora_assets.sources.frames import read_recording
 from flora_assets.storage import File, is_remote, list_files, open_file, read_text
@@ -60,6 +61,13 @@ class SourceDataset:
         info = json.loads(read_text(files["meta/info.json"].uri))
         if not str(info["codebase_version"]).startswith(version):
             raise UsageError(f"{name} is not LeRobot {version}: {_WRONG_VERSION_HINTS[version]}.")
+        keys = map(str, range(int(info.get("total_episodes", 0))))
+        if forgotten := forgotten_keys(job.lake, name, keys):
+            job.notices.append(
+                f"The copy has all of {name}'s source, including the episodes that the lake has "
+                f"forgotten: {', '.join(sorted(forgotten, key=int))}. `flora export trainset` "
+                "leaves those out."
+            )
         clips = dict(job.by_episode())
         found = recordings(job.lake, job.labels, list(clips))
         fingerprints = {file.uri: file.fingerprint for file in files.values()}

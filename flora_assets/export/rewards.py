@@ -83,12 +83,15 @@ class Rewards:
             span = (trimmed or {}).get(
                 row["episode_id"], {"start_s": 0, "end_s": row["duration_s"]}
             )
+            own_runs = reviews.runs(runs.get(row["episode_id"], []), row["duration_s"])
+            if row["episode_id"] in (trimmed or {}):
+                own_runs = _with_progress_within(own_runs, span, row["duration_s"])
             rewards._episodes[row["episode_id"]] = episode = _Episode(
                 row["task"],
                 span["start_s"],
                 span["end_s"],
                 np.nan if score is None else float(score >= limits.success_score),
-                reviews.runs(runs.get(row["episode_id"], []), row["duration_s"]),
+                own_runs,
             )
             known = rewards._known_returns(episode)
             rewards._totals[episode.task] = rewards._totals.get(episode.task, 0) + known
@@ -130,6 +133,18 @@ class Rewards:
         return np.array([np.nan_to_num(at_stages), np.isfinite(at_stages)])
 
 
+def _with_progress_within(runs: list[Row], span: Row, duration_s: float) -> list[Row]:
+    """Count progress from a span's start, and over its length in place of the episode's."""
+    known = [run for run in runs if run["quality"] is not None]
+    times = [run[key] for run in known for key in ("start_s", "end_s")]
+    keys = "progress_start", "progress_end"
+    if not known:
+        return runs
+    before = np.interp(span["start_s"], times, [run[key] for run in known for key in keys])
+    scale = duration_s / (span["end_s"] - span["start_s"])
+    return [run | {key: (run[key] - before) * scale for key in keys} for run in known]
+
+
 def _dense(episode: _Episode, times: Integers) -> Floats:
     """Return the quality and the progress at each time."""
     values = np.full((2, len(times)), np.nan)
@@ -138,5 +153,5 @@ def _dense(episode: _Episode, times: Integers) -> Floats:
         inside = slice(*times.searchsorted([micros(edge) for edge in span]))
         values[0, inside] = run["quality"]
         progress = [run["progress_start"], run["progress_end"]]
-        values[1, inside] = np.interp(times[inside] / SECOND, span, progress)
+        values[1, inside] = np.interp(times[inside] / SECOND, span, progress).clip(0, 1)
     return values

@@ -14,7 +14,7 @@ from flora_assets.config.schema import Batches
 from flora_assets.errors import EpisodeError
 from flora_assets.identity import digest
 from flora_assets.ingest.batch import stored_recording, stored_tracks
-from flora_assets.ingest.forgotten import forgotten_keys, own_files_pattern
+from flora_assets.ingest.forgotten import forgotten_keys, is_forgotten, own_files_pattern
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, EPISODES, FILES, SOURCE_FAILURES
@@ -57,7 +57,14 @@ class SourceChanges:
         self.episodes = {f"{self._name}/{e.key}": e for e in list_episodes(self.listing)}
         self._catch_up(self.lake.scan(ARRIVALS))
         if forgotten := self._leave_out_forgotten():
-            self.listing.note(f"left out {count(forgotten, 'episode')} that the lake has forgotten")
+            self.listing.note(
+                f"left out {count(len(forgotten), 'episode')} that the lake has forgotten"
+            )
+            if not is_forgotten(self.lake, self._name) and all(map(str.isdigit, forgotten)):
+                self.listing.note(
+                    f"if the source was renumbered, {min(forgotten, key=int)} is now another "
+                    "episode: label the source under a new --name, which repeats no call"
+                )
         self._episode_rows: dict[str, dict[str, Row]] = {}
         self._hashed: dict[str, Recording | None] = {}
         self._listed_at = datetime.now(UTC)
@@ -148,14 +155,14 @@ class SourceChanges:
         values = pl.col(column)
         return (values >= min(listed)) & (values <= max(listed)) & values.is_in(listed)
 
-    def _leave_out_forgotten(self) -> int:
+    def _leave_out_forgotten(self) -> set[str]:
         keys = forgotten_keys(self.lake, self._name, (e.key for e in self.episodes.values()))
         if keys:
             self.episodes = {id_: e for id_, e in self.episodes.items() if e.key not in keys}
             own = re.compile(own_files_pattern(self.listing.source.path, keys))
             inspections = self.listing.inspections.items()
             self.listing.inspections = {k: v for k, v in inspections if not own.search(k[0])}
-        return len(keys)
+        return keys
 
     def _last_number(self, arrivals: pl.LazyFrame) -> int:
         """Batches may have been forgotten, and a renamed dataset's batches keep their ids."""

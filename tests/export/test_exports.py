@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 from torch.utils.data import DataLoader
 
+from flora_assets import Flora
 from flora_assets.export.torch_data import ClipDataset
 from tests.support.painted import (
     edit_info,
@@ -203,3 +204,29 @@ def test_the_real_lerobot_reads_an_export_of_real_footage(server, label, flora, 
     assert subtasks == (task, task, pick, pick, pick, task, place, place, task)
     normal_frames = [frame - min(max(frame - 60, 0), 60) for frame in frames]
     assert progress == pytest.approx([count / 387 for count in normal_frames], abs=0.015)
+
+
+def test_a_renumbered_source_is_labeled_anew_at_no_call_and_a_copy_names_what_is_forgotten(
+    flora, label, query
+):
+    root = write_lerobot_v2("data", [20, 21, 22])
+    label(root, "--only", "captions", postprocess=True)
+    flora("lake", "forget", "data/1", "--yes")
+    told = flora("export", "groot", "--out", "groot")
+    assert "that the lake has forgotten: 1." in " ".join((told.out + told.err).split())
+
+    videos = root / "videos/chunk-000/observation.images.cam_high"
+    (videos / "episode_000002.mp4").replace(videos / "episode_000001.mp4")
+    last = pl.read_parquet(root / "data/chunk-000/episode_000002.parquet")
+    last.with_columns(episode_index=1).write_parquet(root / "data/chunk-000/episode_000001.parquet")
+    (root / "data/chunk-000/episode_000002.parquet").unlink()
+    first, _, third = map(json.loads, (root / "meta/episodes.jsonl").read_text().splitlines())
+    pl.DataFrame([first, third | {"episode_index": 1}]).write_ndjson(root / "meta/episodes.jsonl")
+    edit_info(root, lambda info: info.update(total_episodes=2, total_frames=42))
+    assert "label the source under a new --name" in " ".join(Flora().scan(root).notes)
+    assert not label(root, "--only", "captions", "--name", "again")
+    flora("lake", "forget", "data", "--yes")
+    assert query("SELECT DISTINCT episode_id FROM captions ORDER BY 1") == [
+        ("again/0",),
+        ("again/1",),
+    ]

@@ -20,21 +20,24 @@ from tfrecord import TFRecordWriter
 from torch.utils.data import DataLoader
 
 from flora_assets import Flora, FloraError
+from flora_assets.export.rewards import Rewards
 from flora_assets.export.torch_data import ClipDataset
 from flora_assets.export.trainset.repeats import Counted, repeats_for
 from flora_assets.export.trainset.statistics import Statistics
+from flora_assets.lake.store import Lake
 from flora_assets.video.videofile import VideoFile
 from tests.sources.test_containers import encode, frames
 from tests.support.builders import discover, marks_at, probed
 from tests.support.painted import (
     CAMERAS,
     Mark,
+    edit_info,
     read_mark,
     write_lerobot_v2,
     write_lerobot_v3,
     write_video,
 )
-from tests.support.robots import number_rows
+from tests.support.robots import arm, curve, number_rows, write_robot
 from tests.support.server import ScriptedServer
 from tests.support.truth import Truth
 
@@ -234,6 +237,17 @@ def test_rewards_follow_their_formulas_and_rank_a_failure_last(exported):
     assert clean["flora.advantage"][0] == pytest.approx(0.95**5.9 - 0.95**6.2, abs=0.005)
 
 
+def test_progress_is_counted_over_what_trimming_keeps(labeled):
+    lake, span = Lake(labeled.lake), {"start_s": 1, "end_s": 3}
+    query = (
+        "SELECT episode_id FROM clips GROUP BY 1 HAVING min(worst_quality) = 3 AND min(score) = 5"
+    )
+    (episode_id,) = min(labeled.sql(query).fetchall())
+    rewards = Rewards.load(lake, [episode_id], trimmed={episode_id: span})
+    progress = rewards.by_frame(episode_id, np.array([1, 2, 2.9]) * 1e6)["flora.progress"]
+    assert progress == pytest.approx([0, 0.5, 0.95], abs=1e-3)
+
+
 def test_the_card_says_who_made_the_labels_and_keeps_text_as_text(labeled, exported):
     card = (exported("clips")[0].path / "README.md").read_text()
     assert (
@@ -372,3 +386,22 @@ def test_the_real_lerobot_trains_on_it(exported):
     root = exported("whole")[0].path / "rig-train"
     log = run_lerobot(*TRAIN.split(), f"--dataset.root={root}").stderr
     assert np.isfinite(np.float64(re.findall(r" loss:(\S+)", log))).tolist() == [True] * 3
+
+
+@pytest.mark.slow
+def test_opposite_grippers_and_a_lost_last_row_are_pointed_out(flora):
+    names, grip = ["pan", "lift", "gripper"], curve((0, 0), (3, 1), (6, 0))
+    for seed, (name, values) in enumerate({"high": grip, "low": 1 - grip}.items()):
+        states = np.column_stack([arm(2, seed), values])[: 100 - seed]
+        root = write_robot(name, [states], names)
+        edit_info(root, lambda info: info["features"].update({"next.done": {"dtype": "bool"}}))
+        path = root / "data/chunk-000/episode_000000.parquet"
+        pl.read_parquet(path).with_columns(pl.lit(False).alias("next.done")).write_parquet(path)
+    Path("flora.toml").write_text('[segments]\nstrategy = "grips"')
+    Path("all.toml").write_text('name = "all"\nvalidation = 0')
+    flora("scan", "high", "low")
+    flora("mix", "all.toml")
+    told = flora("export", "trainset", "--manifest", "all", "--out", "out")
+    text = " ".join((told.out + told.err).split())
+    assert "observation.state[2] is closed when low in low, and when high in high" in text
+    assert "the source's own next.done stay on their rows" in text

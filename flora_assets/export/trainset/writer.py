@@ -15,6 +15,7 @@ from flora_assets.export.trainset.plan import PlannedDataset, plan_datasets
 from flora_assets.export.trainset.repeats import GOAL
 from flora_assets.export.trainset.rows import ACTION
 from flora_assets.lake.table import Row
+from flora_assets.signals.columns import words
 from flora_assets.text import count
 
 
@@ -33,6 +34,7 @@ def write(job: ExportJob, out: Path) -> list[str]:
     mixture = [_entry(dataset, written) for dataset in written]
     (out / "mixture.json").write_text(json.dumps(mixture, indent=4))
     job.notices.extend(_notices(job, written, rewards))
+    job.notices.extend(_opposite_grippers(mixture, sources))
     write_cards(job, mixture, _shares(planned), out)
     copied, encoded = sum(d.copied for d in written), sum(d.encoded for d in written)
     notes = [
@@ -80,6 +82,12 @@ def _notices(job: ExportJob, written: list[DatasetWriter], rewards: Rewards) -> 
         name, signature = dataset.planned.name, dataset.planned.signature
         if not any(column == ACTION for column, *_ in signature.columns):
             yield f"{name} has no actions, since its source has none. A policy cannot train on it."
+        ends = [column for column, *_ in signature.columns if _marks_the_end(column)]
+        if ends and (job.trim_idle or (job.manifest and job.manifest.recipe.unit == "clips")):
+            yield (
+                f"{name}: the source's own {', '.join(ends)} stay on their rows, so an episode "
+                "that is cut before its last row loses what that row had."
+            )
         if dataset.with_nans:
             yield (
                 f"{name}: the state or action of {count(dataset.with_nans, 'episode')} has NaNs. "
@@ -96,3 +104,22 @@ def _notices(job: ExportJob, written: list[DatasetWriter], rewards: Rewards) -> 
         yield "The manifest's validation split is empty, so there is no dataset for it."
     if unknown := rewards.unknown_outcomes:
         yield f"The outcome of {count(unknown, 'episode')} is unknown, so their returns are NaN."
+
+
+def _marks_the_end(column: str) -> bool:
+    return bool(words(column) & {"done", "reward", "success", "terminal", "last"})
+
+
+def _opposite_grippers(mixture: list[Row], sources: CheckedSources) -> Iterator[str]:
+    for entry in mixture:
+        closed: dict[str, dict[str | None, str]] = defaultdict(dict)
+        for source in entry["sources"]:
+            robot = sources.datasets[source].robot
+            for gripper in robot.grippers if robot else ():
+                closed[gripper.name][gripper.direction] = source
+        for name, by_end in closed.items():
+            if {"low", "high"} <= by_end.keys():
+                yield (
+                    f"{entry['path']}: {name} is closed when low in {by_end['low']}, and when high "
+                    f"in {by_end['high']}. Give each source its own `embodiment` to part them."
+                )
