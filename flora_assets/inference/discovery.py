@@ -1,5 +1,6 @@
 """Finding out what a server takes, with a few tiny requests."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,12 +18,13 @@ from flora_assets.inference.providers.base import (
     recognized_provider,
 )
 from flora_assets.inference.reasoning import learn_reasoning
-from flora_assets.inference.request import GREETING, Answer, RefusedError
+from flora_assets.inference.request import GREETING, Answer, RefusedError, Request
 from flora_assets.inference.server import Caller, Server, connect_server
 from flora_assets.registry import PROVIDERS
 
 _SMALL, _MEDIUM, _LARGE = (256, 256), (320, 320), (704, 704)
 _VIDEO_SIDE = 64
+_MOST_IMAGE_PROBES = 4
 _PROSE = "The arm moves to the table, picks up the red cup and puts it down beside the bowl. " * 6
 
 
@@ -193,7 +195,31 @@ async def _learn_capacity(server: Server) -> None:
     if (counts := profile.tokens) and missing_tokens(counts, request, answer) > 0:
         counts.per_image["{}x{}".format(*_MEDIUM)] = await measure_image(server, counts, *_MEDIUM)
         if missing_tokens(counts, request, answer) > 0:
-            profile.context = answer.prompt_tokens
+            if kept := await _images_kept(server, counts, request, answer):
+                profile.max_images = kept
+            else:
+                profile.context = answer.prompt_tokens
+
+
+async def _images_kept(
+    server: Server, counts: TokenCounts, request: Request, answer: Answer
+) -> int | None:
+    """Return how many images a server that dropped some keeps, or None if its context is full."""
+    image, sent = counts.image(*_MEDIUM), request.image_sizes().total()
+    # In a full context, text this long would push images out, and the count would hardly grow.
+    prose = _PROSE * math.ceil(4 * image / (len(_PROSE) * (counts.per_character or 0.25)))
+    least = (answer.prompt_tokens or 0) + 2 * image
+    with suppress(RefusedError, ServerLimitError):
+        for _ in range(_MOST_IMAGE_PROBES):
+            request, jpegs = blank_frames(sent, *_MEDIUM)
+            request = replace(request, parts=(prose, *request.parts))
+            answer = await server.preflight(request, jpegs)
+            if (answer.prompt_tokens or 0) < least:
+                return None
+            if (missing := missing_tokens(counts, request, answer)) <= 0:
+                return sent
+            sent = max(1, sent - round(missing / image))
+    return None
 
 
 def describe_profile(model: Model, profile: ServerProfile) -> str:

@@ -65,3 +65,16 @@ def test_only_a_second_low_count_sets_a_new_limit(server, run, shares, frames, s
     ollama.usage = lambda prompt, *rest: usage(int(prompt * vars(ollama).pop("share", 1)), *rest)
     Path("flora.toml").write_text("[models]\nattempts = 1")
     assert run(ollama, status)[0] == frames
+
+
+@pytest.mark.parametrize(
+    ("quirks", "found"),
+    [
+        ({"keep": lambda tokens: tokens[-17:]}, "at most 16 a request"),
+        ({"context": 8192}, "at most 24 a request, a context of 8,080"),
+    ],
+    ids=["images", "context"],
+)
+def test_a_limit_on_images_is_told_from_a_small_context(server, flora, quirks, found):
+    silent = providers.Ollama(server, card={}, **quirks)
+    assert found in " ".join(flora("doctor", *silent.flags).out.split())
