@@ -32,9 +32,11 @@ def images_that_fit(profile: ServerProfile, pixels: int | None) -> float:
     return max(0, min(most, (profile.context - text - _ANSWER_TOKENS) // image))
 
 
-def planned_pixels(request: Request) -> int:
-    """Return the pixels of a request's images. As in planning, a tiny one counts for more."""
-    return sum(max(_LOWEST_PIXEL_CAP, math.prod(size)) for size in request.image_sizes().elements())
+def fewer_pixels(request: Request) -> int:
+    """Return half of a request's pixels, but enough for the fewest and smallest frames."""
+    # Planning counts even a tiny frame at the lowest cap.
+    pixels = (max(_LOWEST_PIXEL_CAP, math.prod(size)) for size in request.image_sizes().elements())
+    return max(sum(pixels) // 2, _FEWEST_FRAMES * _LOWEST_PIXEL_CAP)
 
 
 def _images_in_body(profile: ServerProfile, pixels: int | None) -> float:

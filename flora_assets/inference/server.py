@@ -17,7 +17,7 @@ from flora_assets.errors import (
     ServerLimitError,
     WrongKeyError,
 )
-from flora_assets.inference.capacity import LARGER_BODY, planned_pixels
+from flora_assets.inference.capacity import LARGER_BODY, fewer_pixels
 from flora_assets.inference.completion import billed_usage
 from flora_assets.inference.http_client import (
     HttpClient,
@@ -164,9 +164,9 @@ class Server:
     def _explain_body_size(self, error: RefusalError, request: Request, size: int) -> Exception:
         """Plan for half of a refused request's pixels, since such a refusal states no limit."""
         message = f"a request of {size:,} bytes is too large: {error.refusal}"
-        pixels, known = planned_pixels(request) // 2, self.profile.body_limit
+        pixels, known = fewer_pixels(request), self.profile.body_limit
         can_be_suited = self.profile.server and not self.model.takes_video
-        if can_be_suited and pixels and (not known or pixels < known.pixels):
+        if can_be_suited and request.frame_plans and (not known or pixels < known.pixels):
             self.profile.body_limit = BodyLimit(refused_bytes=size, pixels=pixels)
             return ServerLimitError(f"{error.url}: {message}\n{LARGER_BODY}")
         return RefusedError(

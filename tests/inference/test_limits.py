@@ -45,7 +45,15 @@ def test_a_limit_on_bytes_halves_the_requests_for_as_long_as_it_stands(server, r
     assert "at most 64 a request" in flora("doctor", *proxied.flags).out
 
 
-@pytest.mark.parametrize(("settings", "status"), [("", 1), ("preflight = false", 3)])
+def test_a_limit_on_bytes_is_tried_with_the_fewest_frames(server, run):
+    Path("flora.toml").write_text("[outcome]\nframes = 12")
+    proxied = providers.Proxied(server, max_bytes=17_000, card={"context_length": 99_999})
+    assert run(proxied)[0] == [8]
+
+
+@pytest.mark.parametrize(
+    ("settings", "status"), [("", 3), ("max_frames = 64", 1), ("preflight = false", 3)]
+)
 def test_a_limit_on_bytes_that_cannot_be_met_names_its_remedy(server, run, settings, status):
     Path("flora.toml").write_text(f'[models]\napi = "compatible"\n{settings}')
     frames, said = run(providers.Proxied(server, max_bytes=12_000), status)
