@@ -18,8 +18,6 @@ from flora_assets.video.clock import SECOND, Clock
 
 _SAMPLE, _REMOTE_SAMPLE = 24, 8
 _RESAMPLED_HZ = 20
-_CODE_VERSION = 2
-"""Raise it when `find_robot` changes, so that known datasets are looked at again."""
 
 
 def current_robot(changes: SourceChanges, known: Robot | None) -> Robot | None:
@@ -39,7 +37,7 @@ def current_robot(changes: SourceChanges, known: Robot | None) -> Robot | None:
             for i in ids
             if (e := episodes.get(i)) and e.signals
         ]
-        return digest(files, source.model_dump(mode="json", include={"grippers"}), _CODE_VERSION)
+        return digest(files, source.model_dump(mode="json", include={"grippers"}))
 
     size = _REMOTE_SAMPLE if is_remote(source.path) else _SAMPLE
     is_enough = known and (len(known.sample) >= size or len(episodes) < 2 * len(known.sample))

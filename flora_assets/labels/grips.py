@@ -28,7 +28,6 @@ class Grips(ScanLabel[ScanOptions]):
 
     name = "grips"
     table = GRIPS
-    code_version = 2
     options_type = ScanOptions
     per = "interval"
 

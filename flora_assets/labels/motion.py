@@ -91,7 +91,6 @@ class Motion(ScanLabel[MotionOptions]):
 
     name = "motion"
     table = MOTION
-    code_version = 2
     options_type = MotionOptions
     checks = (
         ARM_MOVES,

@@ -20,6 +20,7 @@ _SIGNAL_WORDS = {"state", "states", "action", "actions", "gripper", "joint", "jo
 _SIGNAL_WORDS |= {"eef", "ee", "effector", "proprio", "pose"}
 _NOT_POSITIONS = {"vel", "qvel", "velocity", "velocities", "effort", "torque", "torques", "force"}
 _NOT_POSITIONS |= {"current", "annotation", "timestamp", "terminate", "environment", "next", "is"}
+_NOT_POSITIONS |= {"load", "temperature", "voltage"}
 _MAX_MISMATCH_S = 0.5
 _GLITCH_S, _GLITCH_MARGIN = 0.2, 0.25
 

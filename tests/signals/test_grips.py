@@ -29,6 +29,9 @@ ROBOTS = {
     "named, high is closed": lambda n: {
         "state": column(arm(6, n), GRIP, names=[*JOINTS, "gripper"])
     },
+    "beside its load": lambda n: {
+        "state": column(arm(6, n), 1 - GRIP, GRIP, names=[*JOINTS, "gripper_pos", "gripper_load"])
+    },
     "unnamed, low is closed": lambda n: {"action": column(arm(6, n), 1 - GRIP)},
     "rests closed": lambda n: {
         "state": column(40 * arm(5, n), RESTS_CLOSED, names=[*JOINTS[:5], "gripper.pos"])
