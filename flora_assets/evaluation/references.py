@@ -106,7 +106,7 @@ _IDENTIFYING_COLUMNS: dict[str, set[str]] = {
     "dense": {"quality"},
     "rubric": {"step_scores"},
 }
-_EXPECTED = "expected start_s and end_s, score, success or step_scores"
+_EXPECTED = "expected start_s and end_s, score, success, step_scores, or question and value"
 
 
 def read_references(uri: str, label: str) -> References:
@@ -145,7 +145,9 @@ def read_any_references(uri: str) -> dict[str, References]:
         ]
         if "caption" in cells or ({"start_s", "end_s"} & cells.keys() and "quality" not in cells):
             labels.append("captions" if "caption" in cells else "segments")
-        if not labels and cells.keys() & {"question", "rationale", "rubric"}:
+        if {"question", "value"} <= cells.keys():
+            labels.append("answers")
+        if not labels and cells.keys() & {"value", "rationale"}:
             raise UsageError(f"{where}: {_EXPECTED}.")
         for label in labels:
             by_label[label].append((where, cells))

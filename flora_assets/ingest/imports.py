@@ -75,6 +75,8 @@ def _label_rows(step: str, rows: list[Row], recording: Recording) -> Iterator[tu
             yield "outcome", rows[0] | reward
         case "rubric":
             yield step, rows[0] | {"total": round(sum(rows[0]["step_scores"]), 9)}
+        case "answers":
+            yield step, rows[0]
 
 
 def _actions(rows: list[Row], revision: str) -> Iterator[tuple[str, Row]]:

@@ -7,9 +7,10 @@ from typing import Any
 
 from flora_assets.config.questions import AROUND_ANSWERS, plain
 from flora_assets.inference.answer_format import AnswerFormat, one_of
-from flora_assets.inference.request import Answer, BadAnswerError, Token
+from flora_assets.inference.request import Answer, BadAnswerError, Sample, Token
 from flora_assets.labels.captions import MAX_CHARACTERS, is_refusal
 from flora_assets.lake.table import Row
+from flora_assets.text import without_control_characters
 
 Variant = Mapping[str, Any]
 """A question, as `UserQuestion.to_variant` returns it."""
@@ -43,6 +44,15 @@ def parse(question: Variant, answer: Answer) -> Row:
     if not question.get("minimum", -math.inf) <= float(number) <= question.get("maximum", math.inf):
         raise BadAnswerError(f"{number} is out of the question's range")
     return {"value": number, "probability": _probability(tokens, number, None)}
+
+
+def read_value(question: Variant, text: str) -> str:
+    """Return the `value` for an answer that a person wrote, or raise `BadAnswerError`."""
+    if question["type"] == "text":
+        return without_control_characters(" ".join(text.split()))
+    if question["type"] == "bool":
+        text = {"true": "yes", "1": "yes", "false": "no", "0": "no"}.get(text.lower(), text)
+    return str(parse(question, Answer((Sample(text),)))["value"])
 
 
 def _values_by_answer(question: Variant) -> dict[str, str]:

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import pairwise
 
 import polars as pl
 
@@ -15,29 +14,25 @@ from flora_assets.errors import UsageError
 from flora_assets.evaluation.reference_loader import is_file
 from flora_assets.evaluation.references import (
     EPISODE_COLUMNS,
-    References,
-    check_times,
     in_dataset,
     read_any_references,
 )
 from flora_assets.evaluation.subtasks import read_subtasks
 from flora_assets.ingest.batch import Batch, find_recordings
-from flora_assets.ingest.datasets import Dataset, load_datasets
+from flora_assets.ingest.datasets import load_datasets
 from flora_assets.ingest.imports import apply_imports, current_imports
-from flora_assets.labels.spec import label_of
 from flora_assets.lake.import_tables import IMPORTED_LABELS, IMPORTED_METADATA
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
 from flora_assets.progress import Progress
 from flora_assets.sources.dates import read_times
-from flora_assets.text import without_control_characters
 from flora_assets.video.clock import SECOND
+from flora_assets.workflows.import_rows import rows_by_step
 from flora_assets.workflows.postprocess import postprocess_and_curate
 
 _VAGUE_ID_COLUMNS = ("id", "key")
 _ID_COLUMNS = (*EPISODE_COLUMNS, *_VAGUE_ID_COLUMNS)
-_SCORES = {"failure": 1, "suboptimal": 4, "successful": 5}
 
 
 @dataclass(frozen=True)
@@ -86,13 +81,10 @@ def import_labels(
         for name in (name for name in references if name in known):
             recording = known[name][1]
             shared = {"episode_id": recording.episode_id, "revision": recording.revision}
-            check_times(name, duration_s := recording.clock.duration / SECOND, references[name])
-            own_dataset = datasets[recording.episode_id.split("/")[0]]
-            if label == "rubric":
-                _name_rubrics(name, references[name], own_dataset)
-            if label == "outcome":
-                _settle_score(references[name][0], own_dataset.checks.success_score)
-            for step, rows in _as_stored(label, name, references[name], duration_s).items():
+            duration_s = recording.clock.duration / SECOND
+            own = datasets[recording.episode_id.split("/")[0]]
+            by_step = rows_by_step(label, name, references[name], duration_s, own, settings)
+            for step, rows in by_step.items():
                 text = json.dumps(rows)
                 if remove and {uri, text}.isdisjoint(sources.get((shared["episode_id"], step), ())):
                     continue  # Another import has replaced it.
@@ -183,56 +175,3 @@ def _require_any(uri: str, known: Iterable[str], given: Iterable[str]) -> None:
             f"The lake has none of the episodes of {uri}, such as {', '.join(sorted(given)[:10])}. "
             "An id is <dataset>/<key>, and `flora scan SOURCE` adds a source's episodes."
         )
-
-
-def _name_rubrics(name: str, rows: list[Row], dataset: Dataset) -> None:
-    """Give each row the name of the dataset's rubric that it is for, if the dataset has any."""
-    specs = (dataset.specs[step] for step in dataset.steps if label_of(step) == "rubric")
-    steps = {spec.variant["name"]: len(spec.variant["steps"]) for spec in specs if spec.variant}
-    for row in rows if steps else ():
-        matches = [n for n in steps if (row["rubric"] or n).lower() == n.lower()]
-        if matches[1:]:
-            raise UsageError(f"The step scores of {name} need a rubric: {' or '.join(matches)}.")
-        row["rubric"] = matches[0] if matches else row["rubric"]
-        if (given := len(row["step_scores"])) != steps.get(row["rubric"], given):
-            raise UsageError(
-                f"{name} has {given} step scores, and {row['rubric']} has {steps[row['rubric']]}."
-            )
-
-
-def _settle_score(row: Row, success_score: int) -> None:
-    """Give an outcome a score, which agrees with its `success` if it has one."""
-    row["score"] = row["score"] or _SCORES[row["quality_label"]]
-    if row["success"] is not None:
-        lowest, highest = (success_score, 5) if row["success"] else (1, success_score - 1)
-        row["score"] = max(lowest, min(row["score"], highest))
-
-
-def _as_stored(label: str, name: str, rows: list[Row], duration_s: float) -> References:
-    """Return an episode's references by step, with only the columns of their label."""
-    if label == "outcome":
-        return {label: [{"score": rows[0]["score"], "rationale": _line(rows[0]["rationale"])}]}
-    if label == "rubric":
-        if any(sum(row["step_scores"]) > 1 + 1e-6 for row in rows):
-            raise UsageError(f"The step scores of {name} add up to more than 1.")
-        rubrics = {row["rubric"] or "imported": row["step_scores"] for row in rows}
-        return {f"rubric:{n}": [{"rubric": n, "step_scores": each}] for n, each in rubrics.items()}
-    if late := [
-        row for row in rows if row["end_s"] > duration_s + 1 or row["start_s"] >= duration_s
-    ]:
-        raise UsageError(
-            f"A label of {name} runs from {late[0]['start_s']:g} to {late[0]['end_s']:g} s, and "
-            f"its video lasts {duration_s:g} s. Times are seconds, not frames."
-        )
-    if label == "dense" and any(a["end_s"] > b["start_s"] + 1e-6 for a, b in pairwise(rows)):
-        raise UsageError(f"Two qualities of {name} overlap in time.")
-    spans = []
-    for row in (row for i, row in enumerate(rows) if not (row.get("caption") and row in rows[:i])):
-        texts = {key: text for key in ("caption", "rationale") if (text := _line(row.get(key)))}
-        span = {"start_s": row["start_s"], "end_s": min(row["end_s"], duration_s)}
-        spans.append(span | texts | ({"quality": row["quality"]} if label == "dense" else {}))
-    return {label: spans}
-
-
-def _line(text: str | None) -> str | None:
-    return without_control_characters(" ".join(str(text).split())) if text else None

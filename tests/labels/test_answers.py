@@ -17,6 +17,7 @@ from flora_assets.labels.answer_parsing import parse
 from flora_assets.lake.store import Lake
 from tests.support.builders import RUBRIC, answer
 from tests.support.painted import write_episode
+from tests.support.review import serving
 
 PERSON = '[[questions]]\nname = "Person"\nask = "Is a person visible? {{ 7 * 7 }}"\n'
 CUPS = '[[questions]]\nname = "cups"\nask = "How many cups?"\ntype = "number"\n'
@@ -135,6 +136,33 @@ def test_questions_are_paid_for_one_by_one_mixed_and_retired(
     assert query("SELECT DISTINCT question FROM answers") == [("cups",)]
     assert "person" not in Flora().sql("FROM clips").columns
     assert (Flora().status().backlog, Flora().status().failures) == ([], [])
+
+
+def test_imported_answers_come_before_the_models_and_after_reviews(answering, label, query):
+    write_episode("data", 0, 3)
+    write_episode("data", 1, 3)
+    Path("flora.toml").write_text(PERSON + CUPS)
+    Flora().scan("data")
+    for rows, message in {
+        "ep1,person,maybe": "person is 'maybe': expected one of yes, no",
+        "ep1,mugs,2": "mugs is not a question about an episode",
+        "ep1,cups,2\nep1,cups,3": "two different answers",
+    }.items():
+        Path("a.csv").write_text(f"episode,question,value\n{rows}")
+        with pytest.raises(UsageError, match=message):
+            Flora().import_labels("a.csv")
+    Path("a.csv").write_text("episode,question,value\nep0,person,\nep1,Person,FALSE\nep1,cups,2")
+    assert Flora().import_labels("a.csv").imported == {"answers": 2}
+    assert label("data", "--only", "captions,answers", postprocess=True)["answers"] == 2
+    listed = "SELECT person, cups FROM {} ORDER BY episode_id"
+    for view in ("clips", "outcomes"):
+        assert query(listed.format(view)) == [(True, 3), (False, 2)]
+    with serving("flora-lake") as page:
+        page.edit("data/ep1", "answer", name="cups", value="5")
+    for view in ("clips", "outcomes"):
+        assert query(listed.format(view)) == [(True, 3), (False, 5)]
+    Flora().import_labels("a.csv", remove=True)
+    assert label("data", "--only", "answers", status=3)["answers"] > 1
 
 
 @pytest.mark.slow

@@ -27,13 +27,15 @@ LEFT JOIN (
     SELECT episode_id, json_group_object(question, coalesce(reviewed_value, value)) AS answers
     FROM current_answers
     LEFT JOIN (
-        SELECT episodes.episode_id, done.label_version, arg_max(value, reviews.sequence) AS reviewed_value
+        SELECT episodes.episode_id, name AS question, arg_max(value, reviews.sequence) AS reviewed_value
         FROM reviews
         JOIN episodes USING (revision)
+        JOIN active_versions AS active
+            ON active.episode_id = episodes.episode_id AND active.step = 'answers:' || name
         JOIN stored_completions AS done ON done.batch_id = episodes.batch_id
-            AND done.step = 'answers:' || name AND (settings -> 'rubric') = json(definition)
+            AND done.label_version = active.label_version AND (settings -> 'rubric') = json(definition)
         WHERE NOT is_undone GROUP BY ALL
-    ) USING (episode_id, label_version)
+    ) USING (episode_id, question)
     GROUP BY 1
 ) USING (episode_id);
 
