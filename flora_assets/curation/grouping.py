@@ -27,8 +27,9 @@ def group_sql(views: duckdb.DuckDBPyConnection, view: str, name: str, setting: s
 def is_hidden_key(views: duckdb.DuckDBPyConnection, view: str, name: str) -> bool:
     """Return whether a name is both a metadata key and a column, which `group_sql` prefers."""
     wanted = name.strip().lower()
-    keys = (key.lower() for (key,) in views.sql(_KEYS).fetchall())
-    return wanted in views.sql(f"FROM {view}").columns and wanted in keys
+    if wanted not in views.sql(f"FROM {view}").columns:
+        return False
+    return any(key.lower() == wanted for (key,) in views.sql(_KEYS).fetchall())
 
 
 def sql_text(text: str) -> str:

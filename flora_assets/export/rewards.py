@@ -136,10 +136,10 @@ class Rewards:
 def _with_progress_within(runs: list[Row], span: Row, duration_s: float) -> list[Row]:
     """Count progress from a span's start, and over its length in place of the episode's."""
     known = [run for run in runs if run["quality"] is not None]
-    times = [run[key] for run in known for key in ("start_s", "end_s")]
-    keys = "progress_start", "progress_end"
     if not known:
         return runs
+    times = [run[key] for run in known for key in ("start_s", "end_s")]
+    keys = "progress_start", "progress_end"
     before = np.interp(span["start_s"], times, [run[key] for run in known for key in keys])
     scale = duration_s / (span["end_s"] - span["start_s"])
     return [run | {key: (run[key] - before) * scale for key in keys} for run in known]

@@ -98,7 +98,10 @@ def direction_by_start(levels: Sequence[Floats], fps: float) -> Direction | None
 
 
 def _returns_partly(level: Floats, turns: Floats, fps: float) -> bool:
-    """One that rests closed does that when it ends holding, as does one that reopens halfway."""
+    """Return whether it moves away once, comes only part of the way back, and stays there.
+
+    That fits both directions: it may rest closed and end holding, or rest open and reopen halfway.
+    """
     if len(turns) != 3 or np.ptp(level[-max(2, round(_HELD_S * fps)) :]) > 0.05:
         return False
     return bool(abs(turns[1] - turns[2]) < 0.8 * abs(turns[1] - turns[0]))

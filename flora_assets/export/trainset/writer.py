@@ -121,5 +121,6 @@ def _opposite_grippers(mixture: list[Row], sources: CheckedSources) -> Iterator[
             if {"low", "high"} <= by_end.keys():
                 yield (
                     f"{entry['path']}: {name} is closed when low in {by_end['low']}, and when high "
-                    f"in {by_end['high']}. Give each source its own `embodiment` to part them."
+                    f"in {by_end['high']}. To export them separately, give each source its "
+                    "own `embodiment`."
                 )
