@@ -11,6 +11,8 @@ from collections.abc import Coroutine
 from functools import cache
 from typing import Any, TypeVar
 
+from flora_assets.interrupts import wait_interruptibly
+
 Result = TypeVar("Result")
 _STARTING = threading.Lock()
 
@@ -21,6 +23,7 @@ def run_coroutine(work: Coroutine[Any, Any, Result]) -> Result:
         loop = _loop_of(os.getpid())
     future = asyncio.run_coroutine_threadsafe(work, loop)
     try:
+        wait_interruptibly(future)
         return future.result()
     finally:
         future.cancel()  # It is still running only if this thread was interrupted.

@@ -3,8 +3,12 @@
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
+
+_WAKE_EVERY_S = 0.2
 
 
 @contextmanager
@@ -31,3 +35,13 @@ def deferred_signals(on_signal: Callable[[], None]) -> Iterator[None]:
             signal.signal(number, handler)
         if caught:
             signal.raise_signal(caught[0])
+
+
+def wait_interruptibly(future: Future[Any]) -> None:
+    """Wait until a future is done, and handle signals meanwhile.
+
+    The system may hand a signal to any thread, and Python runs its handler only when the main
+    thread next wakes. A wait without a timeout would miss such a signal.
+    """
+    while not future.done():
+        wait([future], _WAKE_EVERY_S)

@@ -15,7 +15,7 @@ import dagster as dg
 from flora_assets.config.schema import Model, Spending
 from flora_assets.context import Coordinator
 from flora_assets.ingest.batch import Batch
-from flora_assets.interrupts import deferred_signals
+from flora_assets.interrupts import deferred_signals, wait_interruptibly
 from flora_assets.resources.lake import LakeResource
 
 BATCHES_AT_ONCE = 3
@@ -68,7 +68,8 @@ def run_overlapped(runs: Sequence[Callable[[], None]], coordinator: Coordinator)
                 errors.append(error)
 
     with deferred_signals(coordinator.cancel), ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
-        list(threads.map(execute, runs))
+        for future in [threads.submit(execute, run) for run in runs]:
+            wait_interruptibly(future)
     if errors:
         raise errors[0]
 

@@ -1,25 +1,39 @@
 import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
+from flora_assets.context import Coordinator
+from flora_assets.orchestration.overlap import run_overlapped
 from tests.support.painted import write_episode
 from tests.support.processes import start
 
-NO_PERIODIC_SAVE = "from flora_assets.inference import answers; answers._SAVE_EVERY_S = 600"
+PRELUDE = """
+from flora_assets.inference import answers
+answers._SAVE_EVERY_S = 600
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+"""
+# The system may hand a process's signal to any of its threads. This makes it choose another one.
+ANOTHER_THREAD_GETS_SIGNALS = """
+import threading
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+"""
 
 
 @pytest.mark.parametrize(
-    ("stop", "batch"),
+    ("stop", "batch", "receiver"),
     [
-        (signal.SIGTERM, 5),
-        pytest.param(signal.SIGINT, 5, marks=pytest.mark.slow),
-        pytest.param(signal.SIGTERM, 2, marks=pytest.mark.slow),
-        (signal.SIGINT, 2),
+        (signal.SIGTERM, 5, "main thread"),
+        (signal.SIGINT, 5, "another thread"),
+        (signal.SIGTERM, 2, "another thread"),
+        (signal.SIGINT, 2, "main thread"),
     ],
 )
-def test_a_signal_saves_every_answer_so_far(server, label, query, stop, batch):
+def test_a_signal_saves_every_answer_so_far(server, label, query, stop, batch, receiver):
     Path("flora.toml").write_text(f"[models]\nin_flight = 1\n[batches]\nmax_episodes = {batch}")
     for number in range(5):
         write_episode("data", number, 1)
@@ -32,7 +46,7 @@ def test_a_signal_saves_every_answer_so_far(server, label, query, stop, batch):
 
     server.intercept = hang_on_the_fourth
     arguments = "data", "--only", "outcome"
-    prelude = f"{NO_PERIODIC_SAVE}; import signal; signal.signal(2, signal.default_int_handler)"
+    prelude = PRELUDE + (ANOTHER_THREAD_GETS_SIGNALS if receiver == "another thread" else "")
     with start(
         "label", "--no-postprocess", *arguments, "--server", server.url, prelude=prelude
     ) as run:
@@ -44,3 +58,21 @@ def test_a_signal_saves_every_answer_so_far(server, label, query, stop, batch):
     assert query("SELECT count(*) FROM model_calls") == [(3,)]
     server.take_calls()
     assert label(*arguments) == {"outcome": 2}
+
+
+def test_overlapped_runs_stop_on_a_signal_that_their_own_thread_gets():
+    coordinator, is_cancelled, woke = Coordinator(), threading.Event(), []
+    coordinator.cancel = is_cancelled.set
+
+    def run():
+        time.sleep(0.3)  # The main thread is asleep by then.
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        woke.append(is_cancelled.wait(20))
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run_overlapped([run], coordinator)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert woke == [True]
