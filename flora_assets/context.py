@@ -15,6 +15,7 @@ from flora_assets.inference.budget import Budget
 from flora_assets.inference.concurrency import ConcurrencyLimiter
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.progress import Progress
+from flora_assets.video.frame_cache import FrameCache
 
 
 class Coordinator:
@@ -94,6 +95,8 @@ class RunContext:
     coordinator: Coordinator = field(default_factory=Coordinator)
     headers: Mapping[tuple[str, ...], dict[str, str]] = field(default_factory=dict)
     """By a model's URLs. They may hold keys, so they come from the settings and not the lake."""
+    frame_cache: FrameCache | None = None
+    """Where the scan keeps frames for the batch's later steps, if they run in this process."""
 
     @classmethod
     def of(cls, settings: Settings, progress: Progress, *, retry_failed: bool = False) -> Self:

@@ -21,6 +21,7 @@ from flora_assets.resources.options import (
     RunOptions,
     budget_resource,
     coordinator_resource,
+    frame_cache_resource,
     settings_resource,
 )
 from flora_assets.resources.progress import progress_resource
@@ -53,6 +54,8 @@ def definitions(
             "budget": budget_resource,
             "progress": progress_resource,
             "coordinator": coordinator_resource,
+            # Another executor may give each step its own process, and those share no cache.
+            "frame_cache": None if executor else frame_cache_resource,
             **resources,
         },
         # With a process for each step, every step would spend seconds on imports, and a local

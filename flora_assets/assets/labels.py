@@ -1,7 +1,7 @@
 """An asset for each registered label. Labels that share a model share an op, and one decode."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 import dagster as dg
 
@@ -16,6 +16,7 @@ from flora_assets.progress import Progress
 from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions
+from flora_assets.video.frame_cache import FrameCache
 
 
 def labels_by_op() -> dict[str, list[str]]:
@@ -50,6 +51,10 @@ def _spec(name: str) -> dg.AssetSpec:
     return batch_spec(label.table, label.group, inputs, skippable=True)
 
 
+def _labels_of(assets: Set[dg.AssetKey]) -> set[str]:
+    return {name for name, label in LABELS.items() if dg.AssetKey(label.table.name) in assets}
+
+
 def _op(op_name: str, labels: list[str]) -> dg.AssetsDefinition:
     specs = [_spec(name) for name in labels]
 
@@ -62,20 +67,19 @@ def _op(op_name: str, labels: list[str]) -> dg.AssetsDefinition:
         progress: dg.ResourceParam[Progress],
         budget: dg.ResourceParam[Budget],
         coordinator: dg.ResourceParam[Coordinator],
+        frame_cache: dg.ResourceParam[FrameCache | None],
     ) -> Iterator[dg.MaterializeResult[None]]:
-        tables = {key.to_user_string() for key in context.selected_asset_keys}
-        run = RunContext(
-            progress, budget, options.retry_failed, coordinator, headers_by_url(settings)
-        )
+        selected = _labels_of(context.selected_asset_keys)
+        in_run = _labels_of(context.job_def.asset_layer.selected_asset_keys)
+        headers = headers_by_url(settings)
+        run = RunContext(progress, budget, options.retry_failed, coordinator, headers, frame_cache)
         with lake.open_batch(context) as batch:
-            dataset_specs = batch.dataset.specs
-            selected = [name for name in labels if LABELS[name].table.name in tables]
-            steps = [
-                step
-                for step, spec in dataset_specs.items()
-                if spec.label in selected and spec.is_runnable and options.includes(spec)
+            specs = [
+                s for s in batch.dataset.specs.values() if s.is_runnable and options.includes(s)
             ]
-            outputs = list(run_steps(batch, steps, run))
+            steps = [spec.step for spec in specs if spec.label in selected]
+            later_steps = [s.step for s in specs if s.label in in_run and s.label not in selected]
+            outputs = list(run_steps(batch, steps, run, later_steps))
             results = [
                 materialization(
                     batch,
@@ -83,7 +87,8 @@ def _op(op_name: str, labels: list[str]) -> dg.AssetsDefinition:
                     [each for each in outputs if label_of(each.step) == name],
                     name,
                 )
-                for name in selected
+                for name in labels
+                if name in selected
             ]
         yield from results
 

@@ -36,6 +36,10 @@ class StoredAnswers:
     def __getitem__(self, key: str) -> dict[int, Answer]:
         return self._answers[key]
 
+    def has(self, request: Request) -> bool:
+        """Return whether the request has been answered."""
+        return bool(self._answers.get(self.key(request)))
+
     def key(self, request: Request) -> str:
         """Return the request's key, or the one that it was answered under with earlier settings."""
         if self._answers.get(key := request.key(self._model)):

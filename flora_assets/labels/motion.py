@@ -1,6 +1,6 @@
 """Motion: how an episode moved, and the health of its signals and cameras."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 
 import numpy as np
@@ -17,8 +17,10 @@ from flora_assets.signals import motion, pixels
 from flora_assets.signals.columns import Signals, content_hash, on_clock, row_count
 from flora_assets.signals.grips import find_grips
 from flora_assets.sources.signals import last_results, only_signals, read_columns
+from flora_assets.video.canvas import gray
 from flora_assets.video.clock import SECOND
-from flora_assets.video.recording import Recording
+from flora_assets.video.frame_plan import FramePlan
+from flora_assets.video.recording import Camera, Recording
 
 _SAMPLES, _PIXEL_HZ, _MAX_PIXEL_SAMPLES = 16, 2, 2000
 _LONG_IDLE_S, _LONG_IDLE_SHARE = 2, 0.25
@@ -97,25 +99,28 @@ class Motion(ScanLabel[MotionOptions]):
         Check("signals", "State and action are whole.", _signals_are_sound, is_warning=True),
     )
 
+    def frame_plans(self, recording: Recording) -> list[FramePlan]:
+        """Plan a few thumbnails of each camera, and without signals those that show motion."""
+        plans = [_samples(recording, camera) for camera in recording.cameras]
+        return plans if recording.signals else [*plans, _close_samples(recording)]
+
     def compute(self, recording: Recording) -> list[Row]:
         from flora_assets.sources.frames import gray_thumbnails  # `flora sql` does not need FFmpeg.
 
         clock, row = recording.clock, {"frames": len(recording.clock.times)}
-        times = ((np.arange(_SAMPLES) + 0.5) * clock.duration / _SAMPLES).astype(int).tolist()
         measures, is_moving = self._from_signals(recording)
-        steps = min(_MAX_PIXEL_SAMPLES, round(clock.duration / SECOND * _PIXEL_HZ))
-        closer_times = np.linspace(0, clock.last, steps + 2).astype(int).tolist()
-        main, closer = gray_thumbnails(
-            recording, 0, times, closer_times if is_moving is None else []
+        samples, close = _samples(recording, recording.cameras[0]), _close_samples(recording)
+        main, *closer = gray_thumbnails(
+            recording, [samples, close] if is_moving is None else [samples]
         )
         if is_moving is not None and not is_moving.any() and pixels.changes(main).mean() > 0.5:
             measures |= _problem("bad_signals", "its signals never change, but its video does")
-            (closer,), is_moving = gray_thumbnails(recording, 0, closer_times), None
+            closer, is_moving = gray_thumbnails(recording, [close]), None
         if is_moving is None:
-            edges_s = np.array([*closer_times[:-1], clock.duration]) / SECOND
-            activity = motion.activity(pixels.changes(closer), edges_s)
+            edges_s = np.array([*close.times[:-1], clock.duration]) / SECOND
+            activity = motion.activity(pixels.changes(closer[0]), edges_s)
             measures |= asdict(activity) | {"measured_from": "pixels", "grips": None}
-        cameras = list(self._cameras(recording, times, main, is_moving))
+        cameras = list(self._cameras(recording, samples.times, main, is_moving))
         fingerprint = pixels.fingerprint(main[::2])
         pictures = {
             "cameras": cameras,
@@ -164,7 +169,7 @@ class Motion(ScanLabel[MotionOptions]):
     def _cameras(
         self,
         recording: Recording,
-        times: list[int],
+        times: tuple[int, ...],
         main: pixels.Thumbnails,
         is_moving: motion.Flags | None,
     ) -> Iterator[Row]:
@@ -178,7 +183,8 @@ class Motion(ScanLabel[MotionOptions]):
             steps = zip(np.take(frames, distinct), np.take(frames, distinct[1:]), strict=False)
             robot_moves = np.array([is_moving[a:b].mean() > 0.5 for a, b in steps], bool)
         for index, camera in enumerate(recording.cameras):
-            thumbnails = gray_thumbnails(recording, index, times)[0] if index else main
+            plan = _samples(recording, camera)
+            thumbnails = gray_thumbnails(recording, [plan])[0] if index else main
             is_repeat = pixels.repeats(thumbnails[distinct])
             # A wrist camera is still while only the other arm moves.
             moves = None if index and camera.role.endswith("_wrist") else robot_moves
@@ -190,6 +196,22 @@ class Motion(ScanLabel[MotionOptions]):
                 "black_share": pixels.black_share(thumbnails),
                 "frozen_share": frozen,
             }
+
+
+def _samples(recording: Recording, camera: Camera) -> FramePlan:
+    """Plan a few thumbnails, spread over the episode."""
+    return _thumbnails(camera, (np.arange(_SAMPLES) + 0.5) * recording.clock.duration / _SAMPLES)
+
+
+def _close_samples(recording: Recording) -> FramePlan:
+    """Plan thumbnails of the main camera that are close enough in time to show when it moves."""
+    steps = min(_MAX_PIXEL_SAMPLES, round(recording.clock.duration / SECOND * _PIXEL_HZ))
+    return _thumbnails(recording.cameras[0], np.linspace(0, recording.clock.last, steps + 2))
+
+
+def _thumbnails(camera: Camera, times: Iterable[float]) -> FramePlan:
+    whole = tuple(map(int, times))
+    return FramePlan(gray(camera, *pixels.THUMBNAIL_SIZE), whole, whole)
 
 
 def _problem(status: str, error: str) -> Row:

@@ -14,15 +14,18 @@ from flora_assets.ingest.batch import Batch, StepOutput
 from flora_assets.ingest.datasets import load_datasets, save_dataset
 from flora_assets.ingest.episodes import read_episodes
 from flora_assets.ingest.imports import apply_imports
+from flora_assets.interrupts import deferred_signals
 from flora_assets.labels.base import HELD, ComputedLabel, Inputs
 from flora_assets.labels.catalog import AnyLabel, AnyModelLabel, make_label
 from flora_assets.labels.model_label import ModelLabel
+from flora_assets.labels.motion import Motion
 from flora_assets.labels.spec import LabelSpec, label_of
 from flora_assets.lake.import_tables import IMPORT_SUFFIX
 from flora_assets.lake.table import Row
 from flora_assets.pipeline.backlog import input_steps
 from flora_assets.pipeline.current_labels import completed_rows, last_completions
 from flora_assets.pipeline.inference import Ask, InferenceJob, run_inference
+from flora_assets.pipeline.lookahead import Lookahead
 from flora_assets.pipeline.windows import write_windows
 from flora_assets.quality.gate import held_episodes
 from flora_assets.registry import LABELS
@@ -30,8 +33,13 @@ from flora_assets.sources.frames import decoder_threads
 from flora_assets.video.recording import Recording
 
 
-def run_steps(batch: Batch, steps: Sequence[str], run: RunContext) -> Iterator[StepOutput]:
-    """Run steps that do not read each other. Those with the same model share one decode."""
+def run_steps(
+    batch: Batch, steps: Sequence[str], run: RunContext, later_steps: Sequence[str] = ()
+) -> Iterator[StepOutput]:
+    """Run steps that do not read each other. Those with the same model share one decode.
+
+    The scan also decodes for `later_steps`, if the run has a frame cache.
+    """
     by_model: dict[Model, list[AnyModelLabel]] = defaultdict(list)
     if any(batch.dataset.specs[step].variant for step in steps):
         apply_imports(batch)  # A rubric that has come back gets its imports back.
@@ -41,7 +49,7 @@ def run_steps(batch: Batch, steps: Sequence[str], run: RunContext) -> Iterator[S
             by_model[label.spec.model].append(label)
         else:
             assert isinstance(label, ComputedLabel)
-            yield _write(batch, label, _compute(batch, label, run))
+            yield _write(batch, label, _compute(batch, label, run, later_steps))
     for labels in by_model.values():
         try:
             results = _ask(batch, labels, run)
@@ -126,7 +134,7 @@ def _ask(batch: Batch, labels: list[AnyModelLabel], run: RunContext) -> list[lis
     held = {id_: Failure(HELD, f"the scan holds it: {reason}") for id_, reason in faults.items()}
     episodes = run_inference(
         batch.lake,
-        [(batch.batch_id, recording) for recording in batch.recordings],
+        [(batch.batch_id, replace(r, frame_cache=run.frame_cache)) for r in batch.recordings],
         InferenceJob(title, labels[0].role, labels[0].spec.model, held),
         run,
         lambda ask, recording: label_episode(ask, labels, recording),
@@ -134,15 +142,28 @@ def _ask(batch: Batch, labels: list[AnyModelLabel], run: RunContext) -> list[lis
     return [[row for rows in episodes for row in rows[i]] for i in range(len(labels))]
 
 
-def _compute(batch: Batch, label: ComputedLabel[Any], run: RunContext) -> list[Row]:
+def _compute(
+    batch: Batch, label: ComputedLabel[Any], run: RunContext, later_steps: Sequence[str]
+) -> list[Row]:
+    compute = label.rows
+    if isinstance(label, Motion) and run.frame_cache and (later := _plannable(batch, later_steps)):
+        compute = Lookahead(batch, label, later, run).rows
     run.progress.begin(label.name, len(batch.recordings))
     rows = []
-    with decoder_threads() as threads:
-        for episode_rows in threads.map(label.rows, batch.recordings):
+    with deferred_signals(run.coordinator.cancel), decoder_threads() as threads:
+        for episode_rows in threads.map(compute, batch.recordings):
             run.coordinator.raise_if_cancelled()
             rows += episode_rows
             run.progress.episode_done()
     return rows
+
+
+def _plannable(batch: Batch, steps: Sequence[str]) -> list[AnyModelLabel]:
+    """Return the model labels of these steps whose requests depend on no other label."""
+    specs = (batch.dataset.specs[step] for step in steps)
+    early = (spec for spec in specs if not (LABELS[spec.label].reads or spec.skips_idle))
+    labels = (load_label(batch, spec) for spec in early)
+    return [label for label in labels if isinstance(label, ModelLabel)]
 
 
 def _write(batch: Batch, label: AnyLabel, rows: list[Row]) -> StepOutput:

@@ -1,6 +1,8 @@
 """The options of one run, in addition to its dataset's stored settings."""
 
 import os
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 import dagster as dg
@@ -10,6 +12,7 @@ from flora_assets.config.schema import Settings
 from flora_assets.context import Coordinator
 from flora_assets.inference.budget import Budget
 from flora_assets.labels.spec import LabelSpec
+from flora_assets.video.frame_cache import FrameCache
 
 
 class RunOptions(dg.ConfigurableResource[None]):
@@ -53,3 +56,10 @@ def budget_resource(_: dg.InitResourceContext) -> Budget:
 def coordinator_resource(_: dg.InitResourceContext) -> Coordinator:
     """Give each run its own coordinator."""
     return Coordinator()
+
+
+@dg.resource(description="Frames that the scan decodes for the run's later steps.")
+def frame_cache_resource(_: dg.InitResourceContext) -> Iterator[FrameCache]:
+    """Give each run its own cache."""
+    with closing(FrameCache()) as cache:
+        yield cache

@@ -1,24 +1,24 @@
 """Opening an episode's tracks, first to measure and hash them and later to decode frames."""
 
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import polars as pl
-from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from flora_assets.errors import EpisodeError
-from flora_assets.signals.pixels import THUMBNAIL_SIZE, Thumbnails
+from flora_assets.signals.pixels import Thumbnails
 from flora_assets.sources.base import format_of
 from flora_assets.sources.listing import has_changed, reading
 from flora_assets.video.clock import micros
 from flora_assets.video.corrections import CorrectedReader
+from flora_assets.video.frame_cache import Moment
 from flora_assets.video.frame_plan import FramePlan, Jpegs
 from flora_assets.video.open_files import keep_files_open
 from flora_assets.video.recording import Camera, FrameReader, Recording, Track
-from flora_assets.video.render import nearest_frames, render
+from flora_assets.video.render import moments, nearest_frames, paint, render, uncached
 from flora_assets.video.rgb import as_rgb
 
 DECODERS = pl.thread_pool_size()
@@ -68,14 +68,19 @@ def decode(
     recording: Recording, requests: Sequence[Sequence[FramePlan]]
 ) -> Generator[tuple[int, Jpegs], None, None]:
     """Open the cameras that the requests need, and yield each request's frames. See `render`."""
-    cameras = {
-        p.camera
-        for frame_plans in requests
-        for frame_plan in frame_plans
-        for p in frame_plan.canvas.panels
-    }
-    with open_cameras(recording, cameras) as readers:
-        yield from render(readers, requests)
+    wanted = moments(plan for frame_plans in requests for plan in frame_plans)
+    with open_cameras(recording, _cameras(uncached(wanted, recording.frame_cache))) as readers:
+        yield from render(readers, requests, recording.frame_cache)
+
+
+def pictures(recording: Recording, wanted: Sequence[Moment]) -> Iterator[tuple[Moment, bytes]]:
+    """Open the cameras that these moments need, and yield each one's picture. See `paint`."""
+    with open_cameras(recording, _cameras(wanted)) as readers:
+        yield from paint(readers, wanted)
+
+
+def _cameras(wanted: Iterable[Moment]) -> set[Camera]:
+    return {panel.camera for canvas in {canvas for canvas, _ in wanted} for panel in canvas.panels}
 
 
 @contextmanager
@@ -111,16 +116,10 @@ def read_frames(
     return [np.rot90(at[micros(time)], chosen.rotation // 90) for time in times_s]
 
 
-def gray_thumbnails(recording: Recording, camera: int, *times: Sequence[int]) -> list[Thumbnails]:
-    """Return a camera's upright thumbnails at each list of times, decoding every frame once."""
-    chosen, rising = recording.cameras[camera], sorted({time for each in times for time in each})
-    turns, scaler = chosen.rotation // 90, VideoReformatter()
-    width, height = THUMBNAIL_SIZE[:: -1 if turns % 2 else 1]
-    with open_cameras(recording, [chosen]) as readers:
-        small = (
-            scaler.reformat(frame, width, height, "gray", interpolation="AREA", threads=1)
-            for frame in nearest_frames(readers[chosen], chosen, rising)
-        )
-        images = [np.rot90(np.array(frame.to_ndarray()), turns) for frame in small]
-    at = dict(zip(rising, images, strict=True))
-    return [np.array([at[time] for time in each], np.uint8) for each in times]
+def gray_thumbnails(recording: Recording, plans: Sequence[FramePlan]) -> list[Thumbnails]:
+    """Return the thumbnails of each of these plans, which must have gray canvases."""
+    ((_, painted),) = decode(recording, [plans])
+    return [
+        np.frombuffer(b"".join(own), np.uint8).reshape(-1, plan.canvas.height, plan.canvas.width)
+        for plan, own in zip(plans, painted, strict=True)
+    ]

@@ -55,6 +55,15 @@ class Canvas:
         return [self.width, self.height, panels]
 
 
+class GrayCanvas(Canvas):
+    """One camera, stretched over a small canvas whose pictures are raw gray pixels."""
+
+
+def gray(camera: Camera, width: int, height: int) -> GrayCanvas:
+    """Return a canvas for the scan's thumbnails of a camera."""
+    return GrayCanvas(width, height, (Panel(camera, "", 0, 0, width, height),))
+
+
 def single(camera: Camera, pixels: int, min_pixels: int = 0) -> Canvas:
     """Return a canvas that shows one camera, scaled to fit a budget of `pixels`."""
     return _fit([Panel(camera, "", 0, 0, camera.width, camera.height)], pixels, min_pixels)

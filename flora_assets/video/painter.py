@@ -58,6 +58,23 @@ class Painter:
             plane[top : top + upright.shape[0], left : left + upright.shape[1]] = upright
 
 
+class GrayPainter:
+    """Like `Painter`, for a `GrayCanvas`."""
+
+    def __init__(self, canvas: Canvas) -> None:
+        self._turns = canvas.panels[0].camera.rotation // 90
+        self._size = (canvas.width, canvas.height)[:: -1 if self._turns % 2 else 1]
+        self._scaler = VideoReformatter()
+
+    def paint(self, frames: Sequence[av.VideoFrame]) -> bytes:
+        """Return the upright pixels, row by row."""
+        width, height = self._size
+        small = self._scaler.reformat(
+            frames[0], width, height, "gray", interpolation="AREA", threads=1
+        )
+        return np.rot90(small.to_ndarray(), self._turns).tobytes()
+
+
 def _scale(frame: av.VideoFrame, panel: Panel, scaler: VideoReformatter) -> av.VideoFrame:
     sideways = panel.camera.rotation % 180 != 0
     return scaler.reformat(

@@ -1,13 +1,14 @@
 """The types that describe an episode's video: where each camera is stored, and its content."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from flora_assets.config.schema import CameraRole
 from flora_assets.identity import digest
 from flora_assets.video.clock import Clock
+from flora_assets.video.frame_cache import FrameCache
 
 if TYPE_CHECKING:  # `flora sql` does not need FFmpeg.
     from av import VideoFrame
@@ -105,6 +106,8 @@ class Recording:
     """Where its state and action are stored, if its source may have any."""
     last_frames_us: tuple[int, ...] = ()
     """The time of each camera's last frame on the episode's clock. The lake does not keep it."""
+    frame_cache: FrameCache | None = field(default=None, compare=False, repr=False)
+    """Pictures of it that this run may have painted already."""
 
     @cached_property
     def revision(self) -> str:

@@ -1,62 +1,80 @@
 """One pass over an episode that yields each request's frames as soon as they are decoded."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
 from av import VideoFrame
 
-from flora_assets.video.canvas import Canvas
+from flora_assets.video.canvas import Canvas, GrayCanvas
+from flora_assets.video.frame_cache import FrameCache, Moment
 from flora_assets.video.frame_plan import FramePlan, Jpegs
-from flora_assets.video.painter import Painter
+from flora_assets.video.painter import GrayPainter, Painter
 from flora_assets.video.recording import Camera, FrameReader
 from flora_assets.video.sheets import contact_sheets
 
 
 def render(
-    readers: Mapping[Camera, FrameReader], requests: Sequence[Sequence[FramePlan]]
+    readers: Mapping[Camera, FrameReader],
+    requests: Sequence[Sequence[FramePlan]],
+    cache: FrameCache | None = None,
 ) -> Generator[tuple[int, Jpegs], None, None]:
     """Yield (index, frames) for each request, ordered by the time of the request's last frame.
 
     Each frame is decoded once, and freed after the last request that needs it has been yielded.
     """
-    uses_left = Counter(
-        (p.canvas, time) for frame_plans in requests for p in frame_plans for time in p.times
-    )
-    canvases_at: dict[int, list[Canvas]] = defaultdict(list)
-    times_of: dict[Camera, set[int]] = defaultdict(set)
-    for canvas, time in uses_left:
-        canvases_at[time].append(canvas)
-        for panel in canvas.panels:
-            times_of[panel.camera].add(time)
-    complete_at = defaultdict(list)
-    for index, frame_plans in enumerate(requests):
-        if frame_plans:
-            complete_at[max(max(frame_plan.times) for frame_plan in frame_plans)].append(index)
-        else:
-            yield index, []
+    uses_left = Counter(moments(plan for frame_plans in requests for plan in frame_plans))
+    painted = paint(readers, uncached(uses_left, cache))
+    jpegs: dict[Moment, bytes] = {}
 
-    streams = {c: nearest_frames(readers[c], c, sorted(times)) for c, times in times_of.items()}
-    painters = {canvas: Painter(canvas) for canvas in {canvas for canvas, _ in uses_left}}
-    jpegs: dict[tuple[Canvas, int], bytes] = {}
-
-    def take(canvas: Canvas, time: int) -> bytes:
-        uses_left[canvas, time] -= 1
-        return jpegs[canvas, time] if uses_left[canvas, time] else jpegs.pop((canvas, time))
+    def take(moment: Moment) -> bytes:
+        while moment not in jpegs:
+            jpegs.update([(moment, cache[moment]) if cache and moment in cache else next(painted)])
+        uses_left[moment] -= 1
+        return jpegs[moment] if uses_left[moment] else jpegs.pop(moment)
 
     def jpegs_for(frame_plan: FramePlan) -> list[bytes]:
-        taken = [take(frame_plan.canvas, time) for time in frame_plan.times]
+        taken = list(map(take, moments([frame_plan])))
         return (
             list(contact_sheets(taken, frame_plan.shown, frame_plan.sheet))
             if frame_plan.sheet
             else taken
         )
 
+    ends = [max((max(plan.times) for plan in plans), default=-math.inf) for plans in requests]
+    for index in sorted(range(len(requests)), key=ends.__getitem__):
+        yield index, [jpegs_for(frame_plan) for frame_plan in requests[index]]
+
+
+def moments(plans: Iterable[FramePlan]) -> list[Moment]:
+    """Return the canvas and the time of each frame of these plans."""
+    return [(plan.canvas, time) for plan in plans for time in plan.times]
+
+
+def uncached(wanted: Iterable[Moment], cache: FrameCache | None) -> list[Moment]:
+    """Return each of these moments that has to be decoded, once."""
+    return [moment for moment in dict.fromkeys(wanted) if not (cache and moment in cache)]
+
+
+def paint(
+    readers: Mapping[Camera, FrameReader], wanted: Iterable[Moment]
+) -> Iterator[tuple[Moment, bytes]]:
+    """Yield each moment with its picture, in order of time."""
+    canvases_at: dict[int, list[Canvas]] = defaultdict(list)
+    times_of: dict[Camera, set[int]] = defaultdict(set)
+    for canvas, time in wanted:
+        canvases_at[time].append(canvas)
+        for panel in canvas.panels:
+            times_of[panel.camera].add(time)
+    streams = {c: nearest_frames(readers[c], c, sorted(times)) for c, times in times_of.items()}
+    painters = {
+        canvas: GrayPainter(canvas) if isinstance(canvas, GrayCanvas) else Painter(canvas)
+        for canvas in set().union(*canvases_at.values())
+    }
     for time in sorted(canvases_at):
         frames = {c: next(stream) for c, stream in streams.items() if time in times_of[c]}
         for canvas in canvases_at[time]:
-            jpegs[canvas, time] = painters[canvas].paint([frames[p.camera] for p in canvas.panels])
-        for index in complete_at[time]:
-            yield index, [jpegs_for(frame_plan) for frame_plan in requests[index]]
+            yield (canvas, time), painters[canvas].paint([frames[p.camera] for p in canvas.panels])
 
 
 def nearest_frames(reader: FrameReader, camera: Camera, times: list[int]) -> Iterator[VideoFrame]:
