@@ -12,6 +12,7 @@ from flora_assets.lake.leases import lease
 from flora_assets.lake.location import LakeFolder
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
+from flora_assets.lake.tables import DATASETS
 from flora_assets.lake.views import connect
 from flora_assets.registry import LABELS
 
@@ -29,8 +30,39 @@ def export_delta(lake: Lake, out: str) -> list[Row]:
     names = [*_OTHER_VIEWS, *(label.table.name for label in LABELS.values())]
     with lease(target, "export"), target.storage_errors():
         tables = {name: _open(target, name) for name in names}
-        views = connect(lake)
-        return [_update(views, name, target, tables[name]) for name in names]
+        views, description = connect(lake), f"{_DESCRIPTION} Lake: {_lake_id(lake)}"
+        _claim(views, target, [table for table in tables.values() if table], description)
+        return [_update(views, name, target, tables[name], description) for name in names]
+
+
+def _lake_id(lake: Lake) -> str:
+    """Delta gives each table a random id, which a move or a copy keeps."""
+    datasets = lake.delta(DATASETS)
+    assert datasets is not None
+    return str(datasets.metadata().id)
+
+
+def _claim(
+    views: duckdb.DuckDBPyConnection, target: LakeFolder, tables: list[DeltaTable], description: str
+) -> None:
+    """Raise if a table is another lake's. One that names no lake is judged by its episodes."""
+    unnamed = [table for table in tables if table.metadata().description == _DESCRIPTION]
+    is_another_lakes = any(
+        table.metadata().description not in (_DESCRIPTION, description) for table in tables
+    )
+    if is_another_lakes or any(_has_other_episodes(views, table) for table in unnamed):
+        raise UsageError(
+            f"{target.uri} was written from another lake, whose rows this export would replace. "
+            "Export to another folder, or delete that one first."
+        )
+    for table in unnamed:
+        table.alter.set_table_description(description)
+
+
+def _has_other_episodes(views: duckdb.DuckDBPyConnection, table: DeltaTable) -> bool:
+    views.register("written", pl.scan_delta(table))
+    others = "SELECT episode_id FROM written ANTI JOIN stored_arrivals USING (episode_id) LIMIT 1"
+    return bool(views.sql(others).fetchall())
 
 
 def _open(target: LakeFolder, name: str) -> DeltaTable | None:
@@ -38,13 +70,17 @@ def _open(target: LakeFolder, name: str) -> DeltaTable | None:
         table = DeltaTable(target.location(name), storage_options=target.storage_options)
     except TableNotFoundError:
         return None
-    if table.metadata().description != _DESCRIPTION:
+    if not (table.metadata().description or "").startswith(_DESCRIPTION):
         raise UsageError(f"{target.uri}/{name} is a table that this export did not write.")
     return table
 
 
 def _update(
-    views: duckdb.DuckDBPyConnection, name: str, target: LakeFolder, table: DeltaTable | None
+    views: duckdb.DuckDBPyConnection,
+    name: str,
+    target: LakeFolder,
+    table: DeltaTable | None,
+    description: str,
 ) -> Row:
     """Compare the two sides themselves, so that no kill can leave a wrong record of either."""
     view = views.table(name)
@@ -69,7 +105,7 @@ def _update(
             partition_by="batch_id",
             predicate=predicate,
             schema_mode=None if predicate else "overwrite",
-            description=_DESCRIPTION,
+            description=description,
             storage_options=target.storage_options,
         )
         if table:

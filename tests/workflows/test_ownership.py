@@ -189,6 +189,34 @@ def test_tidy_and_the_delta_export_leave_only_current_rows(flora, label, query):
     assert [(again.manifest_id,)] == query("SELECT manifest_id FROM mixtures")
 
 
+def test_a_delta_export_is_refreshed_only_by_its_own_lake(flora):
+    flora("export", "delta", "--out", "current")
+    before = pl.read_delta("current/clips").sort("segment_id")
+    Lake.create("other")
+    refused = flora("export", "delta", "--out", "current", "--lake", "other", status=2)
+    assert "written from another lake" in " ".join(refused.err.split())
+    assert pl.read_delta("current/clips").sort("segment_id").equals(before)
+
+    Path("flora-lake").rename("moved")
+    flora("lake", "forget", "pantry/private", "--yes", "--lake", "moved")
+    flora("export", "delta", "--out", "current", "--lake", "moved")
+    assert set(pl.read_delta("current/clips")["episode_id"]) == {"pantry/ep0", "pantry/ep2"}
+
+
+def test_a_delta_export_that_names_no_lake_goes_to_one_that_has_its_episodes():
+    from deltalake import DeltaTable
+
+    Flora().export("delta", out="current")
+    for log in Path("current").glob("*/_delta_log"):
+        table = DeltaTable(log.parent)
+        table.alter.set_table_description(table.metadata().description.partition(" Lake: ")[0])
+    Lake.create("other")
+    with pytest.raises(FloraError, match="written from another lake"):
+        Flora("other").export("delta", out="current")
+    Flora().export("delta", out="current")
+    assert " Lake: " in DeltaTable("current/clips").metadata().description
+
+
 def test_duckdb_reads_the_delta_export(query):
     import duckdb
     from deltalake import DeltaTable
