@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,11 +12,15 @@ from flora_assets.export.job import ExportJob, recordings
 from flora_assets.export.subtasks import Span, spans_of
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.ingest.forgotten import forgotten_keys
+from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
+from flora_assets.lake.views import connect
+from flora_assets.sources.discovery import list_datasets, list_episodes
 from flora_assets.sources.frames import read_recording
 from flora_assets.storage import File, is_remote, list_files, open_file, read_text
 from flora_assets.video.recording import Recording
 
+_FORGOTTEN_VIDEOS = "SELECT episode_id FROM episodes WHERE dataset = ? AND status = 'forgotten'"
 _WRONG_VERSION_HINTS = {
     "v2": "use the lerobot format, since it is v3",
     "v3": "use the trainset or the groot format",
@@ -61,13 +65,7 @@ class SourceDataset:
         info = json.loads(read_text(files["meta/info.json"].uri))
         if not str(info["codebase_version"]).startswith(version):
             raise UsageError(f"{name} is not LeRobot {version}: {_WRONG_VERSION_HINTS[version]}.")
-        keys = map(str, range(int(info.get("total_episodes", 0))))
-        if forgotten := forgotten_keys(job.lake, name, keys):
-            job.notices.append(
-                f"The copy has all of {name}'s source, including the episodes that the lake has "
-                f"forgotten: {', '.join(sorted(forgotten, key=int))}. `flora export trainset` "
-                "leaves those out."
-            )
+        _require_none_forgotten(job.lake, name, int(info.get("total_episodes", 0)))
         clips = dict(job.by_episode())
         found = recordings(job.lake, job.labels, list(clips))
         fingerprints = {file.uri: file.fingerprint for file in files.values()}
@@ -89,6 +87,26 @@ class SourceDataset:
                 continue
             with open_file(file.uri) as source, (out / path).open("wb") as copy:
                 shutil.copyfileobj(source, copy)
+
+
+def _require_none_forgotten(lake: Lake, name: str, total_episodes: int) -> None:
+    """Raise if the source has an episode that was forgotten, under this name or another."""
+
+    def keys() -> Iterator[str]:
+        """The source is listed only if something of it was forgotten."""
+        yield from map(str, range(total_episodes))
+        listing = list_datasets(load_datasets(lake)[name].source)[0]
+        yield from (episode.key for episode in list_episodes(listing))
+
+    known_videos = connect(lake).execute(_FORGOTTEN_VIDEOS, [name]).fetchall()
+    forgotten = forgotten_keys(lake, name, keys())
+    forgotten |= {episode_id.partition("/")[2] for (episode_id,) in known_videos}
+    if forgotten:
+        raise FloraError(
+            f"This format copies all of {name}'s source, including the episodes that the lake has "
+            f"forgotten: {', '.join(sorted(forgotten, key=int))}. `flora export trainset` leaves "
+            "those out."
+        )
 
 
 def _require_unchanged(recording: Recording, fingerprints: dict[str, str]) -> None:

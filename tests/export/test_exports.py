@@ -206,14 +206,28 @@ def test_the_real_lerobot_reads_an_export_of_real_footage(server, label, flora, 
     assert progress == pytest.approx([count / 387 for count in normal_frames], abs=0.015)
 
 
-def test_a_renumbered_source_is_labeled_anew_at_no_call_and_a_copy_names_what_is_forgotten(
-    flora, label, query
-):
-    root = write_lerobot_v2("data", [20, 21, 22])
+@pytest.mark.parametrize(
+    ("kind", "write"), [("groot", write_lerobot_v2), ("lerobot", write_lerobot_v3)]
+)
+def test_no_copy_is_made_of_a_dataset_with_a_forgotten_episode(flora, label, kind, write):
+    def refusal(*flags):
+        told = flora("export", kind, "--out", "out", *flags, status=1)
+        assert not Path("out").exists()
+        return " ".join(told.err.split())
+
+    root = write("data", [20, 21])
+    edit_info(root, lambda info: info.update(total_episodes=1))  # As in a subset of a dataset.
     label(root, "--only", "captions", postprocess=True)
     flora("lake", "forget", "data/1", "--yes")
-    told = flora("export", "groot", "--out", "groot")
-    assert "that the lake has forgotten: 1." in " ".join((told.out + told.err).split())
+    assert re.search("has forgotten: 1. .*`flora export trainset`", refusal())
+    label(root, "--only", "captions", "--name", "again", status=3, postprocess=True)
+    assert "has forgotten: 1." in refusal("--dataset", "again")
+
+
+def test_a_renumbered_source_is_labeled_anew_at_no_call(flora, label, query):
+    root = write_lerobot_v2("data", [20, 21, 22])
+    label(root, "--only", "captions")
+    flora("lake", "forget", "data/1", "--yes")
 
     videos = root / "videos/chunk-000/observation.images.cam_high"
     (videos / "episode_000002.mp4").replace(videos / "episode_000001.mp4")
