@@ -405,3 +405,25 @@ def test_opposite_grippers_and_a_lost_last_row_are_pointed_out(flora):
     text = " ".join((told.out + told.err).split())
     assert "observation.state[2] is closed when low in low, and when high in high" in text
     assert "the source's own next.done stay on their rows" in text
+
+
+@pytest.mark.slow
+def test_statistics_that_stand_in_for_unknown_values_are_pointed_out(flora):
+    states = np.column_stack([arm(2), curve((0, 0), (3, 1), (6, 0))])
+    root = write_robot("data", [states], ["pan", "lift", "gripper"])
+    columns = {"force": [np.nan] * 100, "touch": [[1.0, np.nan]] * 100}
+    edit_info(
+        root, lambda info: info["features"].update({n: {"dtype": "float32"} for n in columns})
+    )
+    path = root / "data/chunk-000/episode_000000.parquet"
+    pl.read_parquet(path).hstack(pl.DataFrame(columns)).write_parquet(path)
+    Path("flora.toml").write_text('[segments]\nstrategy = "grips"')
+    Path("all.toml").write_text('name = "all"\nvalidation = 0')
+    flora("scan", "data")
+    flora("mix", "all.toml")
+    result = Flora().export("trainset", manifest="all", out="out")
+    (notice,) = (notice for notice in result.notices if "no known value" in notice)
+    assert re.search(r"flora.quality, .*force, touch\[1\]\. ", notice)
+    assert "force, touch\\[1\\]" in Path("out/rig-train/README.md").read_text()
+    assert pl.read_parquet("out/rig-train/data/*/*.parquet")["force"].is_nan().all()
+    assert json.loads(Path("out/rig-train/meta/stats.json").read_text())["force"]["mean"] == [0]

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import groupby
@@ -81,6 +81,14 @@ class DatasetWriter:
             (self.root / f"meta/{name}.json").write_text(json.dumps(content, indent=4))
         if self.job.layout == "v3":
             self._write_scores(info)
+
+    def unknown_columns(self) -> Iterator[str]:
+        """Name the columns, or their channels, that have no known value in any row."""
+        for name, statistics in sorted(self._statistics.items()):
+            if statistics.is_unknown.all():
+                yield name
+            elif statistics.is_unknown.any():
+                yield f"{name}{np.flatnonzero(statistics.is_unknown).tolist()}"
 
     def _add_source_episode(
         self, recording: Recording, pieces: list[Piece], sources: CheckedSources

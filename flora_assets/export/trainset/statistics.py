@@ -52,6 +52,11 @@ class Statistics:
         listed = {name: np.nan_to_num(value).tolist() for name, value in values.items()}
         return listed | {"count": [count or self._rows]}
 
+    @property
+    def is_unknown(self) -> np.ndarray:
+        """For each channel, whether it has no known value."""
+        return np.asarray(self._sums[0] == 0).ravel()
+
     def _keep(self, values: np.ndarray) -> None:
         self._sample.append(values)
         self._sampled += len(values)

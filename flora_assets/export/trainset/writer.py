@@ -93,6 +93,11 @@ def _notices(job: ExportJob, written: list[DatasetWriter], rewards: Rewards) -> 
                 f"{name}: the state or action of {count(dataset.with_nans, 'episode')} has NaNs. "
                 'Leave those out with where = "nan_share = 0".'
             )
+        if columns := ", ".join(dataset.unknown_columns()):
+            yield (
+                f"{name} has no known value of {columns}. The rows stay NaN, and the 0s in "
+                "meta/stats.json are only placeholders: do not train on these."
+            )
         if dataset.planned.error > 2 * GOAL:
             yield f"{name}: a cell's share is {dataset.planned.error:.1%} off the manifest's."
         if dataset.with_gaps:
