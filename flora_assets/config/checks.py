@@ -40,7 +40,7 @@ class CheckSettings(Section):
     max_black_share: Share = 0.25
     """The share of a camera's sampled frames that may be black."""
     max_frozen_share: Share = 0.2
-    """The share of an episode for which a camera may be [frozen](scan.md#cameras)."""
+    """The share of an episode for which a camera may be [frozen or stopped](scan.md#cameras)."""
     label_held: bool = False
     """Also send the episodes that the scan holds to the models."""
     min_grip_agreement: Share = 0.3

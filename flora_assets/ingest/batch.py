@@ -178,8 +178,8 @@ def stored_recording(arrival: Row, episode: Row) -> Recording:
     cameras = tuple(Camera(**camera) for camera in episode["cameras"])
     clock = Clock.unpack(episode["clock"])
     signals = arrival["signals"] and Track.from_row(arrival["signals"])
-    tracks = stored_tracks(arrival)
-    return Recording(arrival["episode_id"], arrival["task"], clock, cameras, tracks, signals)
+    tracks, ends = stored_tracks(arrival), tuple(episode["last_frames_us"] or ())
+    return Recording(arrival["episode_id"], arrival["task"], clock, cameras, tracks, signals, ends)
 
 
 def episode_row(recording: Recording) -> Row:
@@ -191,5 +191,6 @@ def episode_row(recording: Recording) -> Row:
         "fps": round(recording.clock.fps, 4),
         "cameras": [asdict(camera) for camera in recording.cameras],
         "clock": recording.clock.pack(),
+        "last_frames_us": list(recording.last_frames_us),
         "status": "ok",
     }

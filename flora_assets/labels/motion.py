@@ -19,6 +19,7 @@ from flora_assets.signals.grips import find_grips
 from flora_assets.sources.signals import last_results, only_signals, read_columns
 from flora_assets.video.canvas import gray
 from flora_assets.video.clock import SECOND
+from flora_assets.video.coverage import lost_end_share
 from flora_assets.video.frame_plan import FramePlan
 from flora_assets.video.recording import Camera, Recording
 
@@ -49,6 +50,7 @@ MOTION = label_table(
         "signals_revision": (TEXT, "A hash of the signals' values."),
         "fingerprint": (pl.Binary(), "Eight gray thumbnails of 16x12, for finding copies."),
         "sketch": (pl.List(REAL), "A short projection of the fingerprint, for searching."),
+        "lost_end_share": (REAL, "The share of the episode after its main camera has stopped."),
     },
 )
 
@@ -132,12 +134,13 @@ class Motion(ScanLabel[MotionOptions]):
 
     def _from_signals(self, recording: Recording) -> tuple[Row, motion.Flags | None]:
         """Return the measures, and for each frame whether the arm moves. None without signals."""
-        row: Row = {}
+        row: Row = {"lost_end_share": lost_end_share(recording, _last_row_us(recording, {}))}
         try:
             columns = read_columns(recording.signals, recording.tracks[0])
             row |= last_results(columns)
             stored = only_signals(columns)
             row |= {"rows": row_count(stored), "signals_revision": content_hash(stored)}
+            row["lost_end_share"] = lost_end_share(recording, _last_row_us(recording, stored))
             signals = on_clock(stored, recording.clock)
             row["nan_share"] = motion.nan_share(signals)
             measures, is_moving = self._measure(signals, recording)
@@ -214,11 +217,26 @@ def _thumbnails(camera: Camera, times: Iterable[float]) -> FramePlan:
     return FramePlan(gray(camera, *pixels.THUMBNAIL_SIZE), whole, whole)
 
 
+def _last_row_us(recording: Recording, signals: Signals) -> float:
+    """Return the time of the episode's last row, or 0 if it has no rows."""
+    if recording.signals is None:
+        return 0
+    clock, main = recording.clock, recording.tracks[0]
+    lengths_s = [rows / clock.fps] if (rows := row_count(signals)) else []
+    # A video file with fewer frames than rows may only be at a lower rate.
+    if main.declared_s and main.fps is None:
+        lengths_s.append(main.declared_s)
+    timed_s = (column.times_s[-1] for column in signals.values() if column.times_s is not None)
+    return float(max([min(lengths_s, default=0) - 1 / clock.fps, *timed_s])) * SECOND
+
+
 def _problem(status: str, error: str) -> Row:
     return {"status": status, "error": error}
 
 
 def _findings(row: Row, duration_s: float) -> Iterator[str]:
+    if lost := row["lost_end_share"]:
+        yield f"{row['cameras'][0]['name']} stops early, and misses the last {lost:.0%} of it"
     for camera in row["cameras"]:
         for fault in ("black", "frozen"):
             if share := camera[f"{fault}_share"]:

@@ -136,6 +136,7 @@ EPISODES = Table(
         "clock": (pl.Binary(), "The main camera's frame periods: zlib over int64 microseconds."),
         **_STATUS,
         **_BATCH,
+        "last_frames_us": (pl.List(INTEGER), "The time of each camera's last frame."),
     },
 )
 WINDOWS = Table(

@@ -52,18 +52,19 @@ def _cameras(labels: BatchLabels, limits: CheckSettings, *, is_main: bool) -> Su
         return "the batch has not been scanned"
     else:  # Lake format 1 measured cameras, but could not tell a still scene from a frozen one.
         max_frozen = max(max_frozen, 0.5)
-    episodes = episodes.select("episode_id", cameras)
+    lost = pl.col("lost_end_share").fill_null(0) if "motion" in labels.tables else pl.lit(0.0)
+    episodes = episodes.select("episode_id", cameras, lost_end_share=lost)
     episodes = episodes.filter(pl.col("cameras").list.len().ne_missing(0))
     if episodes.is_empty():
         return "there is one camera"
     camera = "the main camera" if is_main else "a camera"
-    return Suite(
-        episodes.explode("cameras").unnest("cameras"),
-        [
-            between("black_share", 0, limits.max_black_share, f"{camera} is black"),
-            between("frozen_share", 0, max_frozen, f"{camera} is frozen"),
-        ],
-    )
+    expectations = [
+        between("black_share", 0, limits.max_black_share, f"{camera} is black"),
+        between("frozen_share", 0, max_frozen, f"{camera} is frozen"),
+    ]
+    if is_main:
+        expectations.append(between("lost_end_share", 0, max_frozen, f"{camera} stops early"))
+    return Suite(episodes.explode("cameras").unnest("cameras"), expectations)
 
 
 EPISODE_CHECKS = (
@@ -71,7 +72,7 @@ EPISODE_CHECKS = (
     Check("invariants", "Each readable episode is there once, with a length.", _episodes_were_read),
     Check(
         "main_camera",
-        "The main camera is neither black nor frozen.",
+        "The main camera is neither black nor frozen, and shows the end.",
         partial(_cameras, is_main=True),
     ),
     Check(

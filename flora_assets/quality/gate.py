@@ -30,6 +30,11 @@ def scan_faults(motion: Row, limits: CheckSettings) -> Iterator[tuple[str, str]]
             main["frozen_share"] > limits.max_frozen_share,
         ),
         (
+            "main_camera",
+            "its main camera stops early",
+            (motion.get("lost_end_share") or 0) > limits.max_frozen_share,
+        ),
+        (
             "arm_moves",
             "the arm never moves",
             motion["measured_from"] == "signals" and motion["active_start_s"] is None,
@@ -49,7 +54,7 @@ def held_episodes(lake: Lake, batch_id: str, limits: CheckSettings) -> dict[str,
         return {}
     version = done["label_version"][0]
     rows = lake.scan(LABELS["motion"].table).filter(batch_id=batch_id, label_version=version)
-    rows = rows.select("episode_id", "cameras", "measured_from", "active_start_s")
+    rows = rows.select("episode_id", "cameras", "lost_end_share", "measured_from", "active_start_s")
     faults = [
         (row["episode_id"], *fault)
         for row in lake.collect(rows).to_dicts()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flora_assets.video.clock import SECOND
+from flora_assets.video.clock import SECOND, Clock
 from flora_assets.video.recording import Recording
 
 _MIN_GAP, _MIN_GAP_FRAMES = SECOND, 5
@@ -14,7 +14,7 @@ def main_camera_gaps(recording: Recording) -> Iterator[str]:
     """Say where the main camera starts after another one, pauses, or stops before another one."""
     clock = recording.clock
     steps = np.diff(clock.times)
-    limit = max(_MIN_GAP, _MIN_GAP_FRAMES * float(np.median(steps)) if len(steps) > 1 else 0)
+    limit = _longest_harmless_gap(clock)
     first = min(recording.cameras, key=lambda camera: camera.offset_us)
     if (late := -first.offset_us) > limit:
         yield f"starts {late / SECOND:.1f} s after {first.name}, and that time is left out"
@@ -27,3 +27,15 @@ def main_camera_gaps(recording: Recording) -> Iterator[str]:
     if (early := max(recording.last_frames_us, default=0) - clock.last) > limit:
         last = recording.cameras[int(np.argmax(recording.last_frames_us))]
         yield f"stops {early / SECOND:.1f} s before {last.name}, and that time is left out"
+
+
+def lost_end_share(recording: Recording, last_row_us: float) -> float:
+    """Return the share of an episode that only its other cameras, or its rows, go on to record."""
+    clock = recording.clock
+    lost = max([last_row_us, *recording.last_frames_us]) - clock.last
+    return round(lost / (clock.duration + lost), 3) if lost > _longest_harmless_gap(clock) else 0.0
+
+
+def _longest_harmless_gap(clock: Clock) -> float:
+    steps = np.diff(clock.times)
+    return max(_MIN_GAP, _MIN_GAP_FRAMES * float(np.median(steps)) if len(steps) > 1 else 0)

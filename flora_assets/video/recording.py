@@ -105,7 +105,7 @@ class Recording:
     signals: Track | None = None
     """Where its state and action are stored, if its source may have any."""
     last_frames_us: tuple[int, ...] = ()
-    """The time of each camera's last frame on the episode's clock. The lake does not keep it."""
+    """The time of each camera's last frame on the episode's clock."""
     frame_cache: FrameCache | None = field(default=None, compare=False, repr=False)
     """Pictures of it that this run may have painted already."""
 

@@ -8,7 +8,8 @@ from mcap_ros2.writer import Writer
 from flora_assets.video.coverage import main_camera_gaps
 from tests.sources.test_containers import EPOCH, IMAGE_MESSAGE, encode, frames
 from tests.support.builders import discover, probed
-from tests.support.painted import write_video
+from tests.support.painted import write_lerobot_v2, write_video
+from tests.support.robots import arm, write_robot
 
 
 @pytest.mark.parametrize(
@@ -41,3 +42,31 @@ def test_the_user_is_warned_when_the_episode_is_read(flora):
     Path("list.csv").write_text("id,cam_high,cam_left_wrist\n1,high.mp4,left.mp4")
     warning = "list/1: its main camera, cam_high, stops 8.0 s before cam_left_wrist"
     assert warning in flora("scan", "list.csv").err
+
+
+def test_an_episode_whose_end_is_not_shown_is_held_until_it_is_accepted(flora, label, query):
+    def shorten(root, index, frames, fps=10):
+        video = f"videos/chunk-000/observation.images.cam_high/episode_{index:06d}.mp4"
+        write_video(root / video, index, frames, fps)
+
+    rows = write_robot("rows", [arm(2, seed) for seed in range(3)], ["pan", "lift"])
+    shorten(rows, 0, 40)
+    shorten(rows, 1, 85)
+    shorten(rows, 2, 50, fps=5)  # Fewer frames, but of the whole episode.
+    shorten(write_lerobot_v2("bare", [100]), 0, 30)
+    write_video("high.mp4", 0, 20)
+    write_video("left.mp4", 0, 100)
+    Path("cameras.csv").write_text("id,task,cam_high,cam_left_wrist\nep0,Wave,high.mp4,left.mp4")
+    flags = "rows", "bare", "cameras.csv", "--only", "outcome"
+    assert label(*flags, postprocess=True) == {"outcome": 2}
+    assert query("SELECT episode_id, lost_end_share FROM motion ORDER BY 1") == [
+        *[("bare/0", 0.7), ("cameras/ep0", 0.8)],
+        *[("rows/0", 0.6), ("rows/1", 0.15), ("rows/2", 0)],
+    ]
+    held = [("bare/0",), ("cameras/ep0",), ("rows/0",)]
+    assert query("SELECT episode_id FROM outcome_rewards WHERE status = 'held' ORDER BY 1") == held
+    assert query("SELECT DISTINCT episode_id FROM holds ORDER BY 1") == held
+    ((reasons,),) = query("SELECT reasons FROM scans WHERE episode_id = 'rows/1'")
+    assert "observation.images.cam_high stops early, and misses the last 15% of it" in reasons
+    flora("accept", "rows/0")
+    assert label(*flags) == {"outcome": 1}
