@@ -368,7 +368,7 @@ class Flora:
         """Make a trial's labels current, or go back to earlier versions. No model is called.
 
         Args:
-            targets: One trial's name, or versions from `lake_versions`.
+            targets: One trial's name, versions from `lake_versions`, or an earlier result's `undo`.
         """
         from flora_assets.config.load import load_settings
         from flora_assets.workflows.arguments import as_list

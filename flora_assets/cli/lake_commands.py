@@ -34,7 +34,11 @@ def versions(
 @app.command()
 def use(
     targets: Annotated[
-        list[str], typer.Argument(metavar="TRIAL_OR_VERSION...", help="One trial, or versions.")
+        list[str],
+        typer.Argument(
+            metavar="TRIAL_OR_VERSION...",
+            help="One trial, versions, or the before:ID that undoes a change.",
+        ),
     ],
     output: FormatOption = ReportFormat.TABLE,
     lake: LakeOption = DEFAULT_LAKE,

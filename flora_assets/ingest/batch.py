@@ -88,13 +88,14 @@ class Batch:
         rows: list[Row],
         spec: LabelSpec | None = None,
         imported_episodes: Collection[str] = (),
+        change_id: str | None = None,
     ) -> StepOutput:
         """Replace this version's rows, then mark the step finished, which makes them current.
 
         A step that changes nothing writes nothing, since a completion outdates the batch's clips.
         """
         with lease(self.lake, f"{self.batch_id}.write"):
-            return self._write(table, step, version, rows, spec, imported_episodes)
+            return self._write(table, step, version, rows, spec, imported_episodes, change_id)
 
     def _write(
         self,
@@ -104,6 +105,7 @@ class Batch:
         rows: list[Row],
         spec: LabelSpec | None,
         imported_episodes: Collection[str],
+        change_id: str | None,
     ) -> StepOutput:
         of_version = {"label_version": version} if "label_version" in table.columns else {}
         frame = table.frame(row | of_version | {"batch_id": self.batch_id} for row in rows)
@@ -135,7 +137,7 @@ class Batch:
             whole = pl.concat([frame, stored.filter(~is_member)])
             self.lake.replace(table, whole, self.batch_id, **of_version)
         if not (is_same and _is_repeated(completion, earlier, spec)):
-            self.lake.append(COMPLETIONS, [completion])
+            self.lake.append(COMPLETIONS, [completion | {"change_id": change_id}])
         return StepOutput(step, version, frame)
 
 

@@ -121,6 +121,7 @@ COMPLETIONS = Table(
             pl.List(TEXT),
             "For imported rows, their episodes. For a model's, those left out as imported.",
         ),
+        "change_id": (TEXT, "The `flora lake use` that made it current, if one did."),
     },
     partition=None,
 )

@@ -36,7 +36,7 @@ class Switch:
     episodes: int
 
 
-def use_trial(lake: Lake, trial: Lake) -> list[Switch]:
+def use_trial(lake: Lake, trial: Lake, change_id: str) -> list[Switch]:
     """Copy a trial's labels into the lake, for episodes with the same video and task."""
     query = "SELECT episode_id, (revision, task) FROM episodes"
     in_lake, in_trial = (dict(connect(each).sql(query).fetchall()) for each in (lake, trial))
@@ -57,28 +57,65 @@ def use_trial(lake: Lake, trial: Lake) -> list[Switch]:
             }
             for batch_id in isolate(lake, name, shared):
                 used[batch_id] = done
-                switches += _copy_labels(Batch.load(lake, batch_id), trial, members, done)
+                switches += _copy_labels(
+                    Batch.load(lake, batch_id), trial, members, done, change_id
+                )
         _adopt_settings(lake, load_datasets(lake)[name], used, trial, is_ordered=bool(tried.steps))
     return switches
 
 
-def use_versions(lake: Lake, versions: Collection[str]) -> list[Switch]:
+def use_versions(lake: Lake, versions: Collection[str], change_id: str) -> list[Switch]:
     """Make these label versions current in every batch that has them.
 
     The labels that they were made from, and those that were made from them, go back with them.
     """
+    having = lake.read(COMPLETIONS, pl.col("label_version").is_in(list(versions)))["batch_id"]
+    return _use_by_batch(lake, dict.fromkeys(having, versions), change_id)
+
+
+def undo_change(lake: Lake, undone_id: str, change_id: str) -> list[Switch]:
+    """Bring back what one change replaced, wherever its labels are still current."""
+    changed = lake.read(COMPLETIONS, change_id=undone_id)["batch_id"].unique().to_list()
+    histories = lake.read(COMPLETIONS, pl.col("batch_id").is_in(changed)).sort("sequence")
+    replaced = {
+        batch_id: versions
+        for (batch_id,), history in histories.group_by("batch_id")
+        if (versions := _replaced_by(undone_id, history.to_dicts()))
+    }
+    return _use_by_batch(lake, replaced, change_id)
+
+
+def _replaced_by(change_id: str, history: list[Row]) -> set[str]:
+    """Return the versions that a change replaced in a batch, of steps that are as it left them."""
+    current, earlier, replaced = {row["step"]: row for row in history}, dict[str, str](), set()
+    for row in history:
+        step, version = row["step"], row["label_version"]
+        if (
+            row["change_id"] == change_id
+            and version == current[step]["label_version"]
+            and not has_newer_inputs(step, current)
+            and earlier.get(step, version) != version
+        ):
+            replaced.add(earlier[step])
+        earlier[step] = version
+    return replaced
+
+
+def _use_by_batch(
+    lake: Lake, versions: Mapping[str, Collection[str]], change_id: str
+) -> list[Switch]:
     switches: list[Switch] = []
-    having = set(lake.read(COMPLETIONS, pl.col("label_version").is_in(list(versions)))["batch_id"])
     for name, dataset in load_datasets(lake).items():
         used: dict[str, Completions] = {}
-        for batch_id in sorted(having & set(batch_members(lake, name))):
+        for batch_id in sorted(versions.keys() & batch_members(lake, name).keys()):
             batch = Batch.load(lake, batch_id)
             history = lake.read(COMPLETIONS, batch_id=batch_id).sort("sequence").to_dicts()
-            used[batch_id] = wanted = _going_back(history, versions)
+            used[batch_id] = wanted = _going_back(history, versions[batch_id])
             sequence, rows = history[-1]["sequence"], []
             for completion, previous in _changed(wanted, last_completions(batch)):
                 sequence += 1
-                rows.append(completion | {"sequence": sequence, "written_at": datetime.now(UTC)})
+                again = {"sequence": sequence, "written_at": datetime.now(UTC)}
+                rows.append(completion | again | {"change_id": change_id})
                 switches.append(_switch(completion, previous, len(batch.members)))
             lake.append(COMPLETIONS, rows)
         _adopt_settings(lake, dataset, used, lake, is_ordered=False)
@@ -98,7 +135,11 @@ def _alike_batches(trial: Lake, dataset: str) -> list[tuple[Completions, dict[st
 
 
 def _copy_labels(
-    batch: Batch, trial: Lake, trial_members: Mapping[str, set[str]], done: Completions
+    batch: Batch,
+    trial: Lake,
+    trial_members: Mapping[str, set[str]],
+    done: Completions,
+    change_id: str,
 ) -> Iterator[Switch]:
     ids = {member["episode_id"] for member in batch.members}
     for completion, previous in _changed(done, last_completions(batch)):
@@ -107,7 +148,8 @@ def _copy_labels(
             if shared := ids & members:
                 stored = completed_rows(Batch.load(trial, batch_id), spec.label, [completion])
                 rows += stored.filter(pl.col("episode_id").is_in(list(shared))).to_dicts()
-        batch.write(LABELS[spec.label].table, spec.step, completion["label_version"], rows, spec)
+        table, version = LABELS[spec.label].table, completion["label_version"]
+        batch.write(table, spec.step, version, rows, spec, change_id=change_id)
         yield _switch(completion, previous, len(ids))
 
 

@@ -1,6 +1,7 @@
 """Listing a lake's label versions, and choosing which of them are current."""
 
 import json
+import secrets
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from flora_assets.lake.table import Row
 from flora_assets.lake.tables import COMPLETIONS
 from flora_assets.lake.views import connect
 from flora_assets.pipeline.backlog import backlog
-from flora_assets.pipeline.versions import Switch, use_trial, use_versions
+from flora_assets.pipeline.versions import Switch, undo_change, use_trial, use_versions
 from flora_assets.progress import Progress
 from flora_assets.text import count
 from flora_assets.workflows.postprocess import postprocess_and_curate
@@ -36,6 +37,7 @@ _VERSIONS = """
     GROUP BY ALL ORDER BY made.dataset, step, min(made_at)
 """
 _SHORTEST_PREFIX = 6
+_BEFORE = "before:"
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,12 @@ class UseResult:
     changes: list[Row]
     """Each has dataset, step, model, version, previous_version and episodes."""
     notes: list[str]
+    undo: str | None = None
+    """What to use in order to undo just this change. None if it replaced nothing."""
 
     @property
     def previous_versions(self) -> list[str]:
-        """The versions to use in order to go back."""
+        """The versions that were replaced. Using them reaches every episode that has them."""
         replaced = (row for row in self.changes if row["previous_version"] != row["version"])
         return list(dict.fromkeys(filter(None, (row["previous_version"] for row in replaced))))
 
@@ -70,11 +74,13 @@ def list_versions(lake: Lake) -> list[Row]:
 
 def use(lake: Lake, targets: Sequence[str], settings: Settings, progress: Progress) -> UseResult:
     """Make a trial's labels, or these versions, current. Then rebuild clips and checks."""
-    failed_before = _failed_labels(lake)
+    failed_before, change_id = _failed_labels(lake), secrets.token_hex(4)
     if len(targets) == 1 and targets[0].lower() in lake.trials():
-        switches = use_trial(lake, lake.trial(targets[0]))
+        switches = use_trial(lake, lake.trial(targets[0]), change_id)
+    elif len(targets) == 1 and targets[0].startswith(_BEFORE):
+        switches = undo_change(lake, _find_change(lake, targets[0]), change_id)
     else:
-        switches = use_versions(lake, [_find_version(lake, target) for target in targets])
+        switches = use_versions(lake, [_find_version(lake, each) for each in targets], change_id)
     datasets = load_datasets(lake)
     changed = [datasets[name] for name in sorted({switch.dataset for switch in switches})]
     if changed:
@@ -98,11 +104,20 @@ def use(lake: Lake, targets: Sequence[str], settings: Settings, progress: Progre
             steps = ", ".join(dict.fromkeys(step for each in left.values() for step in each))
             batches = count(len(left), "batch")
             notes.append(f"{dataset.name}: {steps} are still to be labeled in {batches}.")
-    return UseResult(_totals(switches), notes)
+    has_replaced = any(each.previous_version not in (None, each.version) for each in switches)
+    return UseResult(_totals(switches), notes, f"{_BEFORE}{change_id}" if has_replaced else None)
 
 
 def _failed_labels(lake: Lake) -> set[tuple[str, str]]:
     return set(connect(lake).sql("SELECT DISTINCT step, episode_id FROM failures").fetchall())
+
+
+def _find_change(lake: Lake, target: str) -> str:
+    if lake.read(COMPLETIONS, change_id=(change_id := target.removeprefix(_BEFORE))).is_empty():
+        raise UsageError(
+            f"The lake has no change {change_id}. `flora lake versions` lists the versions to use."
+        )
+    return change_id
 
 
 def _find_version(lake: Lake, target: str) -> str:

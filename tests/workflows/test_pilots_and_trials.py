@@ -131,6 +131,28 @@ def test_a_trial_of_a_sample_is_promoted_for_that_sample_alone(data, label, flor
     assert label(*flags) == {"captions": 3}
 
 
+def test_going_back_undoes_one_promotion_and_no_other(data, label, flora, query):
+    def use(*targets):
+        return (
+            flora("lake", "use", *targets).out.partition("To go back: flora lake use ")[2].split()
+        )
+
+    def models():
+        return "".join(model for *_, model in query(SCORES))
+
+    label(*OUTCOME, "--model", "a")
+    go_back = []
+    for number in range(3):
+        label(*OUTCOME, "--model", "b", "--trial", f"t{number}", "--episodes", f"ep{number}")
+        go_back.append(use(f"t{number}"))
+    again = use(*go_back[1])
+    assert (models(), left_for_the_daemon()) == ("baba", {})
+    assert "Nothing changed" in flora("lake", "use", *go_back[1]).out
+    use(*again)
+    assert models() == "bbba"
+    assert "no change" in flora("lake", "use", "before:0", status=2).err
+
+
 def test_promoting_a_trial_says_which_labels_it_made_fail(data, label, flora, server):
     label(*OUTCOME, "--model", "a")
     server.intercept = lambda call: "No idea." if call.episode == 1 else None

@@ -40,7 +40,9 @@ def print_use_result(result: UseResult, *, as_json: bool) -> None:
         show_json(asdict(result))
         return
     if not result.changes:
-        show("Nothing changed: those labels are current already, or their episodes have changed.")
+        show(
+            "Nothing changed: those labels are current or dropped, or their episodes have changed."
+        )
         return
     keys = ("dataset", "step", "episodes", "model", "version")
     show_table(
@@ -50,9 +52,8 @@ def print_use_result(result: UseResult, *, as_json: bool) -> None:
     for note in result.notes:
         show(note)
     show("No model was called. Give later runs the same model and settings, or --keep-stale.")
-    if result.previous_versions:
-        show("A version is used for every episode that has it, whichever trial replaced it.")
-        show(f"To go back: flora lake use {' '.join(result.previous_versions)}")
+    if result.undo:
+        show(f"To go back: flora lake use {result.undo}")
 
 
 def print_diff(diff: Diff, *, as_json: bool) -> None:
