@@ -176,7 +176,7 @@ def label(
         estimate = flora.label(sources or [], dry_run=True, **keywords)
         print_estimate(estimate, as_json=as_json)
         finish(ok=not estimate.source_errors)
-    with stop_at_spending_cap(lake, as_json=as_json):
+    with stop_at_spending_cap(lake, as_json=as_json, trial=trial):
         result = flora.label(sources or [], postprocess=postprocess, dry_run=False, **keywords)
     print_label_result(result, lake, as_json=as_json, trial=trial)
     finish(ok=result.ok)

@@ -22,7 +22,9 @@ def finish(*, ok: bool) -> NoReturn:
 
 
 @contextmanager
-def stop_at_spending_cap(lake: str, *, as_json: bool = False) -> Iterator[None]:
+def stop_at_spending_cap(
+    lake: str, *, as_json: bool = False, trial: str | None = None
+) -> Iterator[None]:
     """If labeling reaches a spending cap, print what it did so far and exit with 1."""
     try:
         yield
@@ -31,5 +33,5 @@ def stop_at_spending_cap(lake: str, *, as_json: bool = False) -> Iterator[None]:
             raise
         from flora_assets.cli.printing.label import print_label_result
 
-        print_label_result(cap.result, lake, as_json=as_json, stopped=str(cap))
+        print_label_result(cap.result, lake, as_json=as_json, stopped=str(cap), trial=trial)
         raise typer.Exit(1) from None

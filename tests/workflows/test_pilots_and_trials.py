@@ -153,6 +153,14 @@ def test_going_back_undoes_one_promotion_and_no_other(data, label, flora, query)
     assert "no change" in flora("lake", "use", "before:0", status=2).err
 
 
+def test_a_trial_that_a_cap_stops_says_how_to_list_its_failures(data, flora, server):
+    Path("flora.toml").write_text("[models]\ninput_price = 1000\n[batches]\nmax_episodes = 1")
+    Path("data/ep0.mp4").write_bytes(b"no video")
+    flags = "--server", server.url, "--trial", "b", "--max-cost", 1.5
+    stopped = flora("label", *OUTCOME, *flags, status=1)
+    assert "'FROM failures' --trial b" in " ".join(stopped.out.split())
+
+
 def test_promoting_a_trial_says_which_labels_it_made_fail(data, label, flora, server):
     label(*OUTCOME, "--model", "a")
     server.intercept = lambda call: "No idea." if call.episode == 1 else None
