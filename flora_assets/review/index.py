@@ -14,12 +14,13 @@ from flora_assets.lake.curation_tables import NEAR_DUPLICATES
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES
 from flora_assets.lake.views import connect
 
 _SQL = Path(__file__).parent.parent / "sql" / "review" / "index.sql"
-_TABLES = ("listing", "actions", "rationales", "candidates")
-_MEMORY = "300MB"
+_SCAN_VIEWS = _SQL.parent.parent / "views" / "45_scan.sql"
+_TABLES = ("listing", "actions", "rationales", "candidates", "motion")
+_MEMORY = "400MB"
 EPISODES_AT_ONCE = 10_000
 """A lake with more is indexed in the background, this many at a time."""
 
@@ -134,9 +135,28 @@ class EpisodeIndex:
             index.commit()
 
     def _replace_reasons(self) -> None:
-        """What the scan found unusual depends on the other batches too."""
-        with connect(self._lake) as views, self._database.cursor() as index:
-            views.execute("SET memory_limit = '300MB'; SET temp_directory = ?", [self._folder.name])
-            found = views.sql("SELECT episode_id, reasons FROM scans WHERE len(reasons) > 0")
-            index.register("found", found.to_arrow_table())
-            index.execute("CREATE OR REPLACE TABLE reasons AS FROM found")
+        """What the scan found unusual depends on the other batches too.
+
+        Its views run on the index, because reading the whole lake would pass the memory limit.
+        """
+        with self._database.cursor() as index:
+            for name, rows in self._copies().items():
+                index.register(f"stored_{name}", rows)
+            index.execute(
+                "CREATE TEMP VIEW episodes AS SELECT *, NULL::JSON AS metadata FROM listing"
+            )
+            index.execute(_SCAN_VIEWS.read_text())
+            index.execute(
+                "CREATE OR REPLACE TABLE reasons AS "
+                "SELECT episode_id, reasons FROM scans WHERE len(reasons) > 0"
+            )
+
+    def _copies(self) -> dict[str, pl.DataFrame]:
+        """Return, by table, the rows that the view `near_duplicates` needs."""
+        lake, keys = self._lake, ["episode_id", "batch_id"]
+        pairs = lake.read(NEAR_DUPLICATES)
+        is_paired = pl.col("revision").is_in([*pairs["revision"], *pairs["other_revision"]])
+        episodes = lake.collect(lake.scan(EPISODES).filter(is_paired).select(*keys, "revision"))
+        is_theirs = pl.col("episode_id").is_in(episodes["episode_id"].to_list())
+        arrivals = lake.collect(lake.scan(ARRIVALS).filter(is_theirs).select(*keys, "written_at"))
+        return {NEAR_DUPLICATES.name: pairs, EPISODES.name: episodes, ARRIVALS.name: arrivals}

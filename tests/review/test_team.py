@@ -7,10 +7,11 @@ import pytest
 
 from flora_assets.errors import UsageError
 from flora_assets.lake.store import Lake
+from flora_assets.lake.views import connect
 from flora_assets.review.access import Access
 from flora_assets.review.episode_list import Filters
 from flora_assets.review.pages import Pages, render
-from tests.support.painted import write_episode
+from tests.support.painted import Mark, paint, write_episode, write_frames
 from tests.support.review import serving
 from tests.support.truth import Truth
 
@@ -66,6 +67,22 @@ def test_the_index_of_a_large_lake_catches_up_and_says_so(label, query, monkeypa
     rows = [tuple(row.values()) for row in index.current(wait=True).rows(listed)]
     assert rows == query("SELECT episode_id, batch_id FROM episodes ORDER BY 1")
     assert "behind the lake" not in pages.episodes(Filters())
+
+
+def test_the_scans_reasons_are_indexed_without_querying_the_whole_lake(flora, query, monkeypatch):
+    monkeypatch.setattr(
+        "flora_assets.review.index.connect", lambda lake, *, batches: connect(lake, batches=batches)
+    )
+    take = [paint(Mark(1, frame)) for frame in range(30)]
+    write_frames("first/take.mp4", take)
+    write_frames("first/black.mp4", [0 * take[0]] * 30)
+    write_frames("later/copy.mp4", [frame.repeat(2, 0).repeat(2, 1) for frame in take])
+    index = Pages(Lake.create("flora-lake")).index
+    for source in ("first", "later"):
+        flora("scan", source)
+        rows = [tuple(row.values()) for row in index.current().rows("FROM reasons ORDER BY 1")]
+        assert rows == query("SELECT episode_id, reasons FROM scans WHERE reasons != [] ORDER BY 1")
+    assert dict(rows)["later/copy"] == ["a copy of first/take"]
 
 
 def test_sign_in_by_token_or_by_a_trusted_proxy(flora):

@@ -67,3 +67,7 @@ SELECT episode_id, batch_id, segment_id, caption, skill,
        md5_number_lower(segment_id || episode_id) AS draw, count(*) OVER own AS population
 FROM skills WINDOW own AS (PARTITION BY batch_id, skill)
 QUALIFY row_number() OVER (own ORDER BY draw) <= 20;
+
+-- What the view `scans` reads, without the pictures.
+CREATE TEMP VIEW index_motion AS
+SELECT * REPLACE (NULL AS fingerprint, NULL AS sketch) FROM motion;
