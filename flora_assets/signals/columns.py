@@ -21,6 +21,8 @@ _SIGNAL_WORDS |= {"eef", "ee", "effector", "proprio", "pose"}
 _NOT_POSITIONS = {"vel", "qvel", "velocity", "velocities", "effort", "torque", "torques", "force"}
 _NOT_POSITIONS |= {"current", "annotation", "timestamp", "terminate", "environment", "next", "is"}
 _NOT_POSITIONS |= {"load", "temperature", "voltage"}
+_RESULTS = ("success", "reward")
+_END_WORDS = {*_RESULTS, "done", "terminal", "last"}
 _MAX_MISMATCH_S = 0.5
 _GLITCH_S, _GLITCH_MARGIN = 0.2, 0.25
 
@@ -74,8 +76,13 @@ def is_signal(name: str) -> bool:
 
 def result_kind(name: str) -> str | None:
     """Return `success` or `reward` if a column has the source's own verdict on each row."""
-    found = re.fullmatch(r"(?:next[./])?(?:is_)?(success|reward)s?", name.lower())
+    found = re.fullmatch(rf"(?:next[./])?(?:is_)?({'|'.join(_RESULTS)})s?", name.lower())
     return found[1] if found else None
+
+
+def marks_the_end(name: str) -> bool:
+    """Return whether a column's last row may say that the episode has ended, or how."""
+    return bool(words(name) & _END_WORDS)
 
 
 def is_scanned(name: str) -> bool:

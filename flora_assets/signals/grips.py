@@ -1,6 +1,6 @@
 """When a gripper was closed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -18,6 +18,10 @@ _SMALLEST_MOVE, _STILL_CLOSED, _RESTING_OPEN = 0.2, 0.65, 0.35
 STOPPED_SHORT = 0.12
 """A gripper that stays this share of its range from closed has an object between its fingers."""
 _MAX_GAP_S = 1.0
+_MIN_CORRELATION = 0.7
+"""A column that follows a gripper less closely is not taken for its measurement."""
+# As shares of the measurement's range.
+_AS_AT_THE_START, _AS_COMMANDED = 0.05, 0.03
 
 
 @dataclass(frozen=True)
@@ -136,23 +140,41 @@ def _if_resting_closed(
 
     An object must later stop it short. And it must end as it began, or begin as commanded.
     """
-    for name, column in signals.items():
-        if is_action(name) or column.width != signals[gripper.column].width:
+    for name, values in _measurements(signals, gripper, fps):
+        level = _as_closure(values, closed, fps)
+        if level is None or not _is_later_stopped_short(level):
             continue
-        values = position(signals, gripper.model_copy(update={"column": name}))
-        values = without_glitches(values[:, None], fps)[:, 0]
-        if not np.ptp(values) or not np.ptp(closed):
-            continue
-        alike = np.corrcoef(values, closed)[0, 1]
-        level = (values - values.min()) / np.ptp(values)
-        level = steadied(level if alike > 0 else 1 - level, fps)
-        peaks = level[turning_points(level)][::2]
-        if abs(alike) < 0.7 or len(peaks) < 2 or peaks[1:].min() > level[0] - STOPPED_SHORT:
-            continue
+        ends_as_it_began = abs(level[-1] - level[0]) < _AS_AT_THE_START
         gap = abs(values[0] - position(signals, gripper)[0]) / np.ptp(values)
-        if abs(level[-1] - level[0]) < 0.05 or (name != gripper.column and gap < 0.03):
+        begins_as_commanded = name != gripper.column and gap < _AS_COMMANDED
+        if ends_as_it_began or begins_as_commanded:
             return level
     return None
+
+
+def _measurements(signals: Signals, gripper: Gripper, fps: float) -> Iterator[tuple[str, Floats]]:
+    """Yield the name of each column that may measure a gripper, and the position that it has."""
+    for name, column in signals.items():
+        if not is_action(name) and column.width == signals[gripper.column].width:
+            values = position(signals, gripper.model_copy(update={"column": name}))
+            yield name, without_glitches(values[:, None], fps)[:, 0]
+
+
+def _as_closure(values: Floats, closed: Floats, fps: float) -> Floats | None:
+    """Scale values from 0 for open to 1 for closed. None if they do not follow this closure."""
+    if not np.ptp(values) or not np.ptp(closed):
+        return None
+    correlation = np.corrcoef(values, closed)[0, 1]
+    if abs(correlation) < _MIN_CORRELATION:
+        return None
+    level = (values - values.min()) / np.ptp(values)
+    return steadied(level if correlation > 0 else 1 - level, fps)
+
+
+def _is_later_stopped_short(level: Floats) -> bool:
+    """Return whether a gripper that starts closed closes again, but not as far."""
+    later_peaks = level[turning_points(level)][2::2]
+    return bool((later_peaks <= level[0] - STOPPED_SHORT).any())
 
 
 def _without_flutters(spans: list[tuple[int, int]], brief_rows: float) -> list[tuple[int, int]]:

@@ -1,22 +1,17 @@
 """Training sets, read back with nothing but Polars and FFmpeg."""
 
 import json
-import os
 import re
-import subprocess
 from collections import Counter
-from contextlib import chdir
 from functools import cache
 from pathlib import Path
 
 import av
-import h5py
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tfrecord import TFRecordWriter
 from torch.utils.data import DataLoader
 
 from flora_assets import Flora, FloraError
@@ -26,80 +21,18 @@ from flora_assets.export.trainset.repeats import Counted, repeats_for
 from flora_assets.export.trainset.statistics import Statistics
 from flora_assets.lake.store import Lake
 from flora_assets.video.videofile import VideoFile
-from tests.sources.test_containers import encode, frames
+from tests.sources.test_containers import encode
 from tests.support.builders import discover, marks_at, probed
 from tests.support.painted import (
-    CAMERAS,
     Mark,
     edit_info,
     read_mark,
     write_lerobot_v2,
-    write_lerobot_v3,
     write_video,
 )
 from tests.support.robots import arm, curve, number_rows, write_robot
-from tests.support.server import ScriptedServer
+from tests.support.trainset import CAPTIONS, RECIPES
 from tests.support.truth import Truth
-
-ACTIONS = [(0.5, 3), (3, 4), (4.5, 5.5)]
-CAPTIONS = ["Pick up the cup.", "Wipe the | *table*.", "Pick up the lid."]
-RECIPES = {
-    "clips": "validation = 0\ntargets = { wipe = 0.6 }\nmax_repeats = 9",
-    "whole": 'unit = "episodes"\nbalance = ["dataset"]\nsplit_by = "dataset"\nhold_out = "steps"',
-}
-
-
-def numbered(episode, count):
-    return np.column_stack([np.full(count, episode), np.arange(count)]).astype(np.float32)
-
-
-def write_sources():
-    number_rows(write_lerobot_v3("packed", [60, 61, 62], cameras=CAMERAS, a_file=(3, 2, 1)))
-    number_rows(write_lerobot_v2("loose", [63, 64], cameras=CAMERAS))
-    with h5py.File("arms.h5", "w") as root:
-        root.attrs.update(task="Task 1", fps=10)
-        root["observations/images/top"] = frames(1, 65)
-        root["action"], root["observations/qpos"] = numbered(1, 65), 2 * numbered(1, 65)
-        root["observations/qvel"] = np.ones((65, 2))
-    Path("steps").mkdir()
-    writer = TFRecordWriter("steps/cups-train.tfrecord-00000-of-00001")
-    columns = {"action/cup": numbered(2, 66)[:, 0], "action/frame": numbered(2, 66)[:, 1]}
-    columns["observation/state"] = 2 * numbered(2, 66)
-    record = {f"steps/{name}": (each.ravel().tolist(), "float") for name, each in columns.items()}
-    record["steps/observation/image"] = [encode(each) for each in frames(2, 66)], "byte"
-    writer.write(record | {"steps/language_instruction": ([b"Task 2"] * 66, "byte")})
-    writer.close()
-    return "packed", "loose", "arms.h5", "steps"
-
-
-@pytest.fixture(scope="module")
-def labeled(tmp_path_factory):
-    """Episodes painted 1 fail, though no frame shows a fault. Those painted 2 have a fault."""
-    server, folder = ScriptedServer(), tmp_path_factory.mktemp("trainset")
-    server.truths = {n: Truth(6, ACTIONS, score=1 if n == 1 else 5) for n in range(3)}
-    server.truths[2].faults = [(1, 2, 1)]
-    server.intercept = lambda call: (
-        CAPTIONS[int(server.truthful(call).split()[1])] if call.kind == "captions" else None
-    )
-    with chdir(folder):
-        for name, keys in RECIPES.items():
-            Path(f"{name}.toml").write_text(f'name = "{name}"\n{keys}')
-        Path("flora.toml").write_text('recipes = ["clips.toml", "whole.toml"]')
-        flora = Flora(folder / "lake")
-        assert flora.label(*write_sources(), server=server.url, fps=10).ok
-    server.stop()
-    return flora
-
-
-@pytest.fixture(scope="module")
-def exported(labeled, tmp_path_factory):
-    @cache
-    def export(manifest, layout="v3"):
-        out = tmp_path_factory.mktemp("out")
-        result = labeled.export("trainset", manifest=manifest, out=out, layout=layout)
-        return result, json.loads((out / "mixture.json").read_text())
-
-    return export
 
 
 @cache
@@ -338,54 +271,6 @@ def test_a_recipe_that_holds_out_nobody_is_refused(labeled):
     Path("r.toml").write_text(whole.replace("steps", "nobody"))
     with pytest.raises(FloraError, match="no episode has the dataset nobody, only arms, loose"):
         labeled.mix("r.toml", dry_run=True)
-
-
-# Prints each drawn row's action, and its frame at the size of a mark's cells.
-LOAD = """
-import json, sys
-from lerobot.datasets.lerobot_dataset import LeRobotDataset
-options = {"delta_timestamps": {"action": [0, 0.1]}, "video_backend": "pyav"}
-dataset = LeRobotDataset("local/rig-train", root=sys.argv[1], **options)
-rows = [dataset[index] for index in range(0, len(dataset), 7)]
-camera = "observation.images.cam_left_wrist"
-seen = [[r["task"], r["action"][0].tolist(), r[camera][0, 9::19, 8::16].tolist()] for r in rows]
-print(json.dumps(seen))
-"""
-TRAIN = """
-    -m lerobot.scripts.lerobot_train --policy.type=act --policy.push_to_hub=false --steps=3
-    --policy.device=cpu --policy.pretrained_backbone_weights=null --batch_size=2 --log_freq=1
-    --num_workers=0 --save_checkpoint=false --dataset.repo_id=local/rig-train --trackio.enable=false
-"""
-needs_lerobot = pytest.mark.skipif("LEROBOT_PYTHON" not in os.environ, reason="`make test-lerobot`")
-
-
-def run_lerobot(*arguments, packages=""):
-    env = os.environ | {"HF_HOME": str(Path("hf").absolute()), "PYTHONPATH": packages}
-    command = [os.environ["LEROBOT_PYTHON"], *map(str, arguments)]
-    run = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr[-3000:]
-    return run
-
-
-@needs_lerobot
-@pytest.mark.parametrize("layout", ["v3", "v2"])
-@pytest.mark.parametrize("manifest", RECIPES)
-def test_the_real_lerobot_pairs_each_row_with_its_frame(exported, manifest, layout):
-    """openpi reads v2 through an older LeRobot."""
-    packages = os.environ["LEROBOT_V2_PACKAGES"] if layout == "v2" else ""
-    root = exported(manifest, layout)[0].path / "rig-train"
-    rows = json.loads(run_lerobot("-c", LOAD, root, packages=packages).stdout.splitlines()[-1])
-    assert len(rows) > 40
-    for task, action, cells in rows:
-        assert read_mark(encode((255 * np.array(cells)).astype(np.uint8), "PNG")) == (*action, 1)
-        assert task in (CAPTIONS if manifest == "clips" else [f"Task {action[0]:g}"])
-
-
-@needs_lerobot
-def test_the_real_lerobot_trains_on_it(exported):
-    root = exported("whole")[0].path / "rig-train"
-    log = run_lerobot(*TRAIN.split(), f"--dataset.root={root}").stderr
-    assert np.isfinite(np.float64(re.findall(r" loss:(\S+)", log))).tolist() == [True] * 3
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from flora_assets.export.trainset.plan import PlannedDataset, plan_datasets
 from flora_assets.export.trainset.repeats import GOAL
 from flora_assets.export.trainset.rows import ACTION
 from flora_assets.lake.table import Row
-from flora_assets.signals.columns import words
+from flora_assets.signals.columns import marks_the_end
 from flora_assets.text import count
 
 
@@ -82,7 +82,7 @@ def _notices(job: ExportJob, written: list[DatasetWriter], rewards: Rewards) -> 
         name, signature = dataset.planned.name, dataset.planned.signature
         if not any(column == ACTION for column, *_ in signature.columns):
             yield f"{name} has no actions, since its source has none. A policy cannot train on it."
-        ends = [column for column, *_ in signature.columns if _marks_the_end(column)]
+        ends = [column for column, *_ in signature.columns if marks_the_end(column)]
         if ends and (job.trim_idle or (job.manifest and job.manifest.recipe.unit == "clips")):
             yield (
                 f"{name}: the source's own {', '.join(ends)} stay on their rows, so an episode "
@@ -109,10 +109,6 @@ def _notices(job: ExportJob, written: list[DatasetWriter], rewards: Rewards) -> 
         yield "The manifest's validation split is empty, so there is no dataset for it."
     if unknown := rewards.unknown_outcomes:
         yield f"The outcome of {count(unknown, 'episode')} is unknown, so their returns are NaN."
-
-
-def _marks_the_end(column: str) -> bool:
-    return bool(words(column) & {"done", "reward", "success", "terminal", "last"})
 
 
 def _opposite_grippers(mixture: list[Row], sources: CheckedSources) -> Iterator[str]:
