@@ -29,9 +29,9 @@ def export_delta(lake: Lake, out: str) -> list[Row]:
             raise UsageError(f"{out} is inside {taken}: choose another place.")
     names = [*_OTHER_VIEWS, *(label.table.name for label in LABELS.values())]
     with lease(target, "export"), target.storage_errors():
-        tables = {name: _open(target, name) for name in names}
-        views, description = connect(lake), f"{_DESCRIPTION} Lake: {_lake_id(lake)}"
-        _claim(views, target, [table for table in tables.values() if table], description)
+        description = f"{_DESCRIPTION} Lake: {_lake_id(lake)}"
+        tables = {name: _open(target, name, description) for name in names}
+        views = connect(lake)
         return [_update(views, name, target, tables[name], description) for name in names]
 
 
@@ -42,36 +42,18 @@ def _lake_id(lake: Lake) -> str:
     return str(datasets.metadata().id)
 
 
-def _claim(
-    views: duckdb.DuckDBPyConnection, target: LakeFolder, tables: list[DeltaTable], description: str
-) -> None:
-    """Raise if a table is another lake's. One that names no lake is judged by its episodes."""
-    unnamed = [table for table in tables if table.metadata().description == _DESCRIPTION]
-    is_another_lakes = any(
-        table.metadata().description not in (_DESCRIPTION, description) for table in tables
-    )
-    if is_another_lakes or any(_has_other_episodes(views, table) for table in unnamed):
-        raise UsageError(
-            f"{target.uri} was written from another lake, whose rows this export would replace. "
-            "Export to another folder, or delete that one first."
-        )
-    for table in unnamed:
-        table.alter.set_table_description(description)
-
-
-def _has_other_episodes(views: duckdb.DuckDBPyConnection, table: DeltaTable) -> bool:
-    views.register("written", pl.scan_delta(table))
-    others = "SELECT episode_id FROM written ANTI JOIN stored_arrivals USING (episode_id) LIMIT 1"
-    return bool(views.sql(others).fetchall())
-
-
-def _open(target: LakeFolder, name: str) -> DeltaTable | None:
+def _open(target: LakeFolder, name: str, description: str) -> DeltaTable | None:
     try:
         table = DeltaTable(target.location(name), storage_options=target.storage_options)
     except TableNotFoundError:
         return None
     if not (table.metadata().description or "").startswith(_DESCRIPTION):
         raise UsageError(f"{target.uri}/{name} is a table that this export did not write.")
+    if table.metadata().description != description:
+        raise UsageError(
+            f"{target.uri} was written from another lake, whose rows this export would replace. "
+            "Export to another folder, or delete that one first."
+        )
     return table
 
 

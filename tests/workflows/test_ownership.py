@@ -203,20 +203,6 @@ def test_a_delta_export_is_refreshed_only_by_its_own_lake(flora):
     assert set(pl.read_delta("current/clips")["episode_id"]) == {"pantry/ep0", "pantry/ep2"}
 
 
-def test_a_delta_export_that_names_no_lake_goes_to_one_that_has_its_episodes():
-    from deltalake import DeltaTable
-
-    Flora().export("delta", out="current")
-    for log in Path("current").glob("*/_delta_log"):
-        table = DeltaTable(log.parent)
-        table.alter.set_table_description(table.metadata().description.partition(" Lake: ")[0])
-    Lake.create("other")
-    with pytest.raises(FloraError, match="written from another lake"):
-        Flora("other").export("delta", out="current")
-    Flora().export("delta", out="current")
-    assert " Lake: " in DeltaTable("current/clips").metadata().description
-
-
 def test_duckdb_reads_the_delta_export(query):
     import duckdb
     from deltalake import DeltaTable
