@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -98,6 +99,8 @@ def _execute(
     *,
     overlap: bool = False,
 ) -> None:
+    # Dagster leaves this coroutine unused in a thread whose own event loop runs, as in Jupyter.
+    warnings.filterwarnings("ignore", "coroutine 'BaseEventLoop.shutdown_asyncgens' was never")
     job = definitions(
         lake=SharedLakeResource(uri=lake.uri),
         settings=settings,

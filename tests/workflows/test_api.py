@@ -53,7 +53,7 @@ def test_the_command_shows_one_videos_labels(server, flora):
     assert ["5", "0.95"] in lines
 
 
-def test_it_works_inside_a_running_event_loop(server):
+def test_it_works_inside_a_running_event_loop(server, recwarn):
     async def notebook_cell():
         flora, keywords = Flora(), {"server": server.url, "model": "m", "only": "outcome"}
         estimate = flora.label("data", dry_run=True, **keywords)
@@ -63,6 +63,7 @@ def test_it_works_inside_a_running_event_loop(server):
     write_episode("data", 0, 2)
     act_as_vllm(server, "m")
     assert asyncio.run(notebook_cell()) == (1, 1, True)
+    assert not any("shutdown_asyncgens" in str(each.message) for each in recwarn)
 
 
 def test_two_threads_can_label_at_once(server, query):
