@@ -290,6 +290,21 @@ def test_opposite_grippers_and_a_lost_last_row_are_pointed_out(flora):
     text = " ".join((told.out + told.err).split())
     assert "observation.state[2] is closed when low in low, and when high in high" in text
     assert "the source's own next.done stay on their rows" in text
+    assert "units may differ" not in text
+
+
+@pytest.mark.slow
+def test_degrees_merged_with_radians_are_pointed_out(flora):
+    names, grip = ["pan", "lift", "gripper"], curve((0, 0), (3, 1), (6, 0))
+    write_robot("radians", [np.column_stack([arm(2), grip])], names)
+    write_robot("degrees", [np.column_stack([np.degrees(arm(2)), grip])[:-1]], names)
+    Path("flora.toml").write_text('[segments]\nstrategy = "grips"')
+    Path("all.toml").write_text('name = "all"\nvalidation = 0')
+    flora("scan", "radians", "degrees")
+    flora("mix", "all.toml")
+    told = flora("export", "trainset", "--manifest", "all", "--out", "out")
+    text = " ".join((told.out + told.err).split())
+    assert "observation.state is 57 times as large in degrees as in radians" in text
 
 
 @pytest.mark.slow

@@ -30,6 +30,7 @@ from flora_assets.export.trainset.rows import (
     signature_of,
 )
 from flora_assets.export.trainset.statistics import Statistics
+from flora_assets.export.trainset.units import Magnitudes
 from flora_assets.export.trainset.videos import Cut
 from flora_assets.lake.table import Row
 from flora_assets.sources.frames import open_cameras
@@ -55,6 +56,7 @@ class DatasetWriter:
         ) = 0
         self.left_out: dict[str, set[str]] = defaultdict(set)
         """By source: what it has that the training set does not."""
+        self.magnitudes = Magnitudes()
         self._tasks: dict[str, int] = {}
         self._features: Row = {}
         self._statistics: dict[str, Statistics] = defaultdict(Statistics)
@@ -105,6 +107,8 @@ class DatasetWriter:
         self.left_out[source] |= {
             f"its own {name}" for name in DESCRIPTIONS if name in stored.columns
         }
+        for name in (name for name in (ACTION, STATE) if name in stored.columns):
+            self.magnitudes.add(name, source, stored.columns[name])
         kept, times = self.job.kept_frames(recording), recording.clock.times
         length = min([kept.stop, *map(len, stored.columns.values())])
         self.with_gaps += bool((np.diff(times) > 1.75 * SECOND / self.fps).any())

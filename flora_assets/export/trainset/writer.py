@@ -98,6 +98,11 @@ def _notices(job: ExportJob, written: list[DatasetWriter], rewards: Rewards) -> 
                 f"{name} has no known value of {columns}. The rows stay NaN, and the 0s in "
                 "meta/stats.json are only placeholders: do not train on these."
             )
+        for mismatch in dataset.magnitudes.mismatches():
+            yield (
+                f"{name}: {mismatch}, so their units may differ. To export them separately, give "
+                "each source its own `embodiment`."
+            )
         if dataset.planned.error > 2 * GOAL:
             yield f"{name}: a cell's share is {dataset.planned.error:.1%} off the manifest's."
         if dataset.with_gaps:
