@@ -19,7 +19,7 @@ from flora_assets.signals.grips import find_grips
 from flora_assets.sources.signals import last_results, only_signals, read_columns
 from flora_assets.video.canvas import gray
 from flora_assets.video.clock import SECOND
-from flora_assets.video.coverage import lost_end_share
+from flora_assets.video.coverage import cameras_end_us, lost_end_share
 from flora_assets.video.frame_plan import FramePlan
 from flora_assets.video.recording import Camera, Recording
 
@@ -134,13 +134,13 @@ class Motion(ScanLabel[MotionOptions]):
 
     def _from_signals(self, recording: Recording) -> tuple[Row, motion.Flags | None]:
         """Return the measures, and for each frame whether the arm moves. None without signals."""
-        row: Row = {"lost_end_share": lost_end_share(recording, _last_row_us(recording, {}))}
+        row: Row = {"lost_end_share": _lost_end_share(recording, {})}
         try:
             columns = read_columns(recording.signals, recording.tracks[0])
             row |= last_results(columns)
             stored = only_signals(columns)
             row |= {"rows": row_count(stored), "signals_revision": content_hash(stored)}
-            row["lost_end_share"] = lost_end_share(recording, _last_row_us(recording, stored))
+            row["lost_end_share"] = _lost_end_share(recording, stored)
             signals = on_clock(stored, recording.clock)
             row["nan_share"] = motion.nan_share(signals)
             measures, is_moving = self._measure(signals, recording)
@@ -217,17 +217,17 @@ def _thumbnails(camera: Camera, times: Iterable[float]) -> FramePlan:
     return FramePlan(gray(camera, *pixels.THUMBNAIL_SIZE), whole, whole)
 
 
-def _last_row_us(recording: Recording, signals: Signals) -> float:
-    """Return the time of the episode's last row, or 0 if it has no rows."""
-    if recording.signals is None:
-        return 0
+def _lost_end_share(recording: Recording, signals: Signals) -> float:
+    """An episode with a row for each frame ends with its rows, and any other when all is still."""
     clock, main = recording.clock, recording.tracks[0]
-    lengths_s = [rows / clock.fps] if (rows := row_count(signals)) else []
-    # A video file with fewer frames than rows may only be at a lower rate.
-    if main.declared_s and main.fps is None:
-        lengths_s.append(main.declared_s)
-    timed_s = (column.times_s[-1] for column in signals.values() if column.times_s is not None)
-    return float(max([min(lengths_s, default=0) - 1 / clock.fps, *timed_s])) * SECOND
+    declared_s = [main.declared_s] if recording.signals and main.declared_s and not main.fps else []
+    if rows := row_count(signals):
+        # A video file with fewer frames than rows may only be at a lower rate.
+        end_s = min([rows / clock.fps, *declared_s]) - 1 / clock.fps
+    else:
+        ends_s = [cameras_end_us(recording) / SECOND, *(s - 1 / clock.fps for s in declared_s)]
+        end_s = max([*ends_s, *map(motion.last_movement_s, signals.values())])
+    return lost_end_share(clock, end_s * SECOND)
 
 
 def _problem(status: str, error: str) -> Row:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from flora_assets.config.gripper import Gripper
 from flora_assets.signals.columns import (
+    Column,
     Floats,
     Signals,
     channel_name,
@@ -27,6 +28,8 @@ _ARM_SPEED = 1.0
 """In ranges per second. A higher top speed may be that of a gripper that was not recognized."""
 _SATURATED_SHARE = 0.2
 _FAR_MORE = 3
+_SETTLED, _NOISE = 0.05, 0.005
+"""A change counts if it is over these shares of its channel's range, and of the widest range."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,17 @@ def activity(is_moving: Flags, edges_s: Floats) -> Activity:
     idle_share = 1 - np.diff(edges_s)[is_moving].sum() / edges_s[-1]
     values = edges_s[start], edges_s[end], max(pauses, default=0), idle_share
     return Activity(*(round(float(value), 3) for value in values))
+
+
+def last_movement_s(column: Column) -> float:
+    """Return when a column with times of its own last differs from its final row, or else 0."""
+    if column.times_s is None or not column.values.size:
+        return 0
+    values = column.filled()
+    ranges = np.ptp(values, axis=0)
+    tolerance = np.maximum(_SETTLED * ranges, _NOISE * ranges.max())
+    has_moved = (np.abs(values - values[-1]) > tolerance).any(axis=1)
+    return float(column.times_s[has_moved].max(initial=0))
 
 
 def arm_positions(signals: Signals, grippers: Sequence[Gripper], hand: str | None = None) -> Floats:

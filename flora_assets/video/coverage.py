@@ -29,11 +29,16 @@ def main_camera_gaps(recording: Recording) -> Iterator[str]:
         yield f"stops {early / SECOND:.1f} s before {last.name}, and that time is left out"
 
 
-def lost_end_share(recording: Recording, last_row_us: float) -> float:
-    """Return the share of an episode that only its other cameras, or its rows, go on to record."""
-    clock = recording.clock
-    lost = max([last_row_us, *recording.last_frames_us]) - clock.last
+def lost_end_share(clock: Clock, end_us: float) -> float:
+    """Return the share of an episode, which goes on until `end_us`, that its main camera misses."""
+    lost = end_us - clock.last
     return round(lost / (clock.duration + lost), 3) if lost > _longest_harmless_gap(clock) else 0.0
+
+
+def cameras_end_us(recording: Recording) -> int:
+    """Return when the last camera stops. A later start is not counted, as its clock may be off."""
+    pairs = zip(recording.cameras, recording.last_frames_us, strict=False)
+    return max((last - max(0, camera.offset_us) for camera, last in pairs), default=0)
 
 
 def _longest_harmless_gap(clock: Clock) -> float:

@@ -1,10 +1,14 @@
 """Episodes whose main camera starts late, pauses or stops early."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from mcap_ros2.writer import Writer
 
+from flora_assets.labels.motion import _lost_end_share
+from flora_assets.sources.signals import read_columns
 from flora_assets.video.coverage import main_camera_gaps
 from tests.sources.test_containers import EPOCH, IMAGE_MESSAGE, encode, frames
 from tests.support.builders import discover, probed
@@ -34,6 +38,37 @@ def test_times_without_main_frames_are_named(tenths, expected):
             for tenth in times:
                 writer.write_message(topic, schema, image, EPOCH * 10**9 + tenth * 10**8)
     assert list(main_camera_gaps(probed(discover("run.mcap")[0]["run"]))) == expected
+
+
+@pytest.mark.parametrize(
+    ("wrist", "moves_until", "joints", "share"),
+    [
+        (range(50), 100, range(100), 0.5),
+        (range(100), 40, range(50), 0.5),
+        (range(50), 45, range(100), 0),
+        (range(50), 45, [*range(50), 200], 0),
+        (range(30, 80), 45, range(50), 0),
+    ],
+    ids=["the arm goes on", "a camera goes on", "the arm rests", "a stray row", "a late clock"],
+)
+def test_an_end_is_lost_only_if_something_happens_in_it(wrist, moves_until, joints, share):
+    image = {"format": "jpeg", "data": encode(frames(0, 1)[0])}
+    with Writer("run.mcap") as writer:
+        schema = writer.register_msgdef("sensor_msgs/msg/CompressedImage", IMAGE_MESSAGE)
+        for topic, times in (("/cam_high", range(50)), ("/cam_wrist", wrist)):
+            for tenth in times:
+                writer.write_message(topic, schema, image, EPOCH * 10**9 + tenth * 10**8)
+        schema = writer.register_msgdef(
+            "sensor_msgs/msg/JointState", "string[] name\nfloat64[] position"
+        )
+        for tenth in joints:
+            position = [math.sin(min(tenth, moves_until) / 10), 1e-4 * (tenth % 2)]
+            state = {"name": ["pan", "noisy"], "position": position}
+            writer.write_message("/joint_states", schema, state, EPOCH * 10**9 + tenth * 10**8)
+    episode = discover("run.mcap")[0]["run"]
+    recording = replace(probed(episode), signals=episode.signals)
+    signals = read_columns(recording.signals, recording.tracks[0])
+    assert _lost_end_share(recording, signals) == pytest.approx(share, abs=0.02)
 
 
 def test_the_user_is_warned_when_the_episode_is_read(flora):
