@@ -79,6 +79,9 @@ def _camera_folders(
     }
     multi_camera = {folder for folder, videos in named.items() if len(videos) > 1}
     grouped = {folder for folder in multi_camera if _have_same_duration(named[folder])}
+    # Beside such episodes, a folder with the same cameras is one in which a camera stopped early.
+    rigs = {frozenset(_stems(named[folder])) for folder in grouped}
+    grouped |= {folder for folder in multi_camera if _stems(named[folder]) in rigs}
     if ambiguous := sorted(multi_camera - grouped):
         listing.notes.append(
             f"the videos in '{ambiguous[0]}' are named as cameras but differ in length; "

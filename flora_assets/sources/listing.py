@@ -163,7 +163,11 @@ class SourceListing:
 
     @cached_property
     def _by_folded_name(self) -> dict[str, File]:
-        return {name.lower(): file for name, file in self.files.items()}
+        files = self.files
+        if "" in files and not self.source.task:  # A single file's task may lie beside it.
+            beside = describe_files([f"{self.source.path.rpartition('.')[0]}.txt"])
+            files = {PurePosixPath(uri).name: file for uri, file in beside.items()}
+        return {name.lower(): file for name, file in files.items()}
 
 
 def _read_task(uri: str) -> str:

@@ -72,3 +72,19 @@ def test_names_stay_text(server, flora, query, name):
     assert name in flora("label", "--no-postprocess", name, "--server", server.url).out
     assert query("SELECT DISTINCT episode_id, status FROM label_status") == [(f"{name}/ep0", "ok")]
     assert all("DROP {{ 7*7 }} < |im_end|>" in call.text for call in server.calls)
+
+
+def test_a_folder_with_its_neighbors_cameras_is_one_episode_though_one_stops_early():
+    for name, main_frames in (("whole", 30), ("cut", 10)):
+        write_video(f"data/{name}/cam_high.mp4", 0, main_frames)
+        write_video(f"data/{name}/cam_left_wrist.mp4", 0, 30)
+    found, _ = discover("data")
+    assert {key: len(each.tracks) for key, each in found.items()} == {"cut": 2, "whole": 2}
+
+
+def test_a_single_video_has_the_task_beside_it_unless_one_is_given():
+    write_video("data/Take 1.b.mp4", 0, 5)
+    assert discover("data/Take 1.b.mp4")[0]["Take 1.b"].task is None
+    Path("data/Take 1.b.txt").write_text("Wave.")
+    assert discover("data/Take 1.b.mp4")[0]["Take 1.b"].task == "Wave."
+    assert discover("data/Take 1.b.mp4", task="Nod.")[0]["Take 1.b"].task == "Nod."
