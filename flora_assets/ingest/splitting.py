@@ -37,8 +37,13 @@ def isolate(lake: Lake, dataset: str, episode_ids: Set[str]) -> list[str]:
     ]
 
 
-def copy_batch(source: Lake, batch_id: str, episode_ids: Set[str], target: Lake) -> str:
-    """Copy episodes and their labels into a new batch of the target, and return its id."""
+def copy_batch(
+    source: Lake, batch_id: str, episode_ids: Set[str], target: Lake, change_id: str | None = None
+) -> str:
+    """Copy episodes and their labels into a new batch of the target, and return its id.
+
+    With `change_id`, the steps' history starts there, as the work of that `flora lake use`.
+    """
     is_chosen = pl.col("episode_id").is_in(list(episode_ids))
     arrivals = source.collect(latest(source.scan(ARRIVALS).filter(is_chosen), "episode_id"))
     # An id ends in its batch's number, by which drift checks put batches in order.
@@ -50,11 +55,12 @@ def copy_batch(source: Lake, batch_id: str, episode_ids: Set[str], target: Lake)
     for table in (EPISODES, WINDOWS, *(label.table for label in LABELS.values())):
         if (rows := source.read(table, is_chosen, batch_id=batch_id)).height:
             target.replace(table, rows.with_columns(in_new_batch), new_id)
-    for table, is_kept in (
-        (COMPLETIONS, ~pl.col("step").is_in(DERIVED_STEPS)),
-        (ACCEPTANCES, is_chosen | pl.col("episode_id").is_null()),
-    ):
-        rows = source.read(table, is_kept, batch_id=batch_id)
+    done = source.read(COMPLETIONS, ~pl.col("step").is_in(DERIVED_STEPS), batch_id=batch_id)
+    if change_id:
+        done = latest(done.lazy(), "step").with_columns(change_id=pl.lit(change_id)).collect()
+    is_theirs = is_chosen | pl.col("episode_id").is_null()
+    accepted = source.read(ACCEPTANCES, is_theirs, batch_id=batch_id)
+    for table, rows in ((COMPLETIONS, done), (ACCEPTANCES, accepted)):
         target.append(table, rows.with_columns(in_new_batch).to_dicts())
     dataset = load_datasets(target)[arrivals["dataset"][0]]
     save_dataset(target, dataset.after_split(batch_id, new_id))

@@ -50,7 +50,7 @@ def use_trial(lake: Lake, trial: Lake, change_id: str) -> list[Switch]:
         for done, members in _alike_batches(trial, name):
             for batch_id, ids in members.items():
                 if new := ids - set(in_lake):
-                    used[copy_batch(trial, batch_id, new, lake)] = done
+                    used[copy_batch(trial, batch_id, new, lake, change_id)] = done
                     switches += [_switch(row, None, len(new)) for row in done.values()]
             shared = {
                 id_ for ids in members.values() for id_ in ids if in_lake.get(id_) == in_trial[id_]

@@ -36,6 +36,15 @@ _VERSIONS = """
     LEFT JOIN active_versions AS active USING (episode_id, step, label_version)
     GROUP BY ALL ORDER BY made.dataset, step, min(made_at)
 """
+_STILL_CURRENT = """
+    WITH last AS (
+        FROM stored_completions
+        QUALIFY row_number() OVER (PARTITION BY batch_id, step ORDER BY sequence DESC) = 1
+    )
+    SELECT dataset, step, model, count(*) FROM active_versions
+    SEMI JOIN (FROM last WHERE change_id = ?) USING (batch_id, step)
+    WHERE empty_status(step) NOT NULL GROUP BY ALL ORDER BY ALL
+"""
 _SHORTEST_PREFIX = 6
 _BEFORE = "before:"
 
@@ -74,11 +83,12 @@ def list_versions(lake: Lake) -> list[Row]:
 
 def use(lake: Lake, targets: Sequence[str], settings: Settings, progress: Progress) -> UseResult:
     """Make a trial's labels, or these versions, current. Then rebuild clips and checks."""
-    failed_before, change_id = _failed_labels(lake), secrets.token_hex(4)
+    failed_before, change_id, notes = _failed_labels(lake), secrets.token_hex(4), []
     if len(targets) == 1 and targets[0].lower() in lake.trials():
         switches = use_trial(lake, lake.trial(targets[0]), change_id)
     elif len(targets) == 1 and targets[0].startswith(_BEFORE):
-        switches = undo_change(lake, _find_change(lake, targets[0]), change_id)
+        switches = undo_change(lake, undone_id := _find_change(lake, targets[0]), change_id)
+        notes += _not_undone(lake, undone_id)
     else:
         switches = use_versions(lake, [_find_version(lake, each) for each in targets], change_id)
     datasets = load_datasets(lake)
@@ -88,7 +98,6 @@ def use(lake: Lake, targets: Sequence[str], settings: Settings, progress: Progre
 
         restore_instance(lake)
         postprocess_and_curate(lake, changed, settings, progress)
-    notes = []
     if failed := _failed_labels(lake) - failed_before:
         notes.append(
             f"Among the labels now in use, {len(failed):,} failed that had not before, such as "
@@ -110,6 +119,15 @@ def use(lake: Lake, targets: Sequence[str], settings: Settings, progress: Progre
 
 def _failed_labels(lake: Lake) -> set[tuple[str, str]]:
     return set(connect(lake).sql("SELECT DISTINCT step, episode_id FROM failures").fetchall())
+
+
+def _not_undone(lake: Lake, change_id: str) -> list[str]:
+    rows = connect(lake).execute(_STILL_CURRENT, [change_id]).fetchall()
+    return [
+        f"{dataset}: {step} from {model} is still in use for {count(episodes, 'episode')}, with no "
+        "earlier label to go back to. `flora label` with other settings replaces it."
+        for dataset, step, model, episodes in rows
+    ]
 
 
 def _find_change(lake: Lake, target: str) -> str:

@@ -153,6 +153,18 @@ def test_going_back_undoes_one_promotion_and_no_other(data, label, flora, query)
     assert "no change" in flora("lake", "use", "before:0", status=2).err
 
 
+def test_going_back_names_the_labels_that_replaced_nothing(data, label, flora):
+    label(*OUTCOME, "--model", "a", "--limit", 1)
+    label("data", "--only", "outcome,dense", "--model", "b", "--trial", "t")
+    used = flora("lake", "use", "t").out
+    assert sum(line.split()[1:3] == ["outcome", "4"] for line in used.splitlines()) == 1
+    for _ in range(2):
+        said = " ".join(flora("lake", "use", used.split()[-1]).out.split())
+        assert "outcome from b is still in use for 3 episodes" in said
+        assert "dense from b is still in use for 4 episodes" in said
+        assert said.count("still in use") == 2
+
+
 def test_a_trial_that_a_cap_stops_says_how_to_list_its_failures(data, flora, server):
     Path("flora.toml").write_text("[models]\ninput_price = 1000\n[batches]\nmax_episodes = 1")
     Path("data/ep0.mp4").write_bytes(b"no video")

@@ -1,6 +1,7 @@
 """Printing label versions, a change of version, and a trial's differences."""
 
 import textwrap
+from collections import Counter
 from dataclasses import asdict
 
 from flora_assets.evaluation.diff import Diff
@@ -40,14 +41,18 @@ def print_use_result(result: UseResult, *, as_json: bool) -> None:
         show_json(asdict(result))
         return
     if not result.changes:
-        show(
-            "Nothing changed: those labels are current or dropped, or their episodes have changed."
-        )
+        reasons = "those labels are current or dropped, or their episodes have changed"
+        show("\n".join([f"Nothing changed: {reasons}.", *result.notes]))
         return
-    keys = ("dataset", "step", "episodes", "model", "version")
+    totals = Counter[tuple[str, ...]]()
+    for row in result.changes:
+        totals[row["dataset"], row["step"], row["model"], row["version"]] += row["episodes"]
     show_table(
         ["dataset", "label", "episodes", "model", "current version"],
-        [[row[key] for key in keys] for row in result.changes],
+        [
+            [dataset, step, n, model, version]
+            for (dataset, step, model, version), n in totals.items()
+        ],
     )
     for note in result.notes:
         show(note)
