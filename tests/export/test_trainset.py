@@ -273,6 +273,14 @@ def test_a_recipe_that_holds_out_nobody_is_refused(labeled):
         labeled.mix("r.toml", dry_run=True)
 
 
+def mix_grips(flora, *sources):
+    """Make the manifest `all` of these sources' grips, with no model."""
+    Path("flora.toml").write_text('[segments]\nstrategy = "grips"')
+    Path("all.toml").write_text('name = "all"\nvalidation = 0')
+    flora("scan", *sources)
+    flora("mix", "all.toml")
+
+
 @pytest.mark.slow
 def test_opposite_grippers_and_a_lost_last_row_are_pointed_out(flora):
     names, grip = ["pan", "lift", "gripper"], curve((0, 0), (3, 1), (6, 0))
@@ -282,10 +290,7 @@ def test_opposite_grippers_and_a_lost_last_row_are_pointed_out(flora):
         edit_info(root, lambda info: info["features"].update({"next.done": {"dtype": "bool"}}))
         path = root / "data/chunk-000/episode_000000.parquet"
         pl.read_parquet(path).with_columns(pl.lit(False).alias("next.done")).write_parquet(path)
-    Path("flora.toml").write_text('[segments]\nstrategy = "grips"')
-    Path("all.toml").write_text('name = "all"\nvalidation = 0')
-    flora("scan", "high", "low")
-    flora("mix", "all.toml")
+    mix_grips(flora, "high", "low")
     told = flora("export", "trainset", "--manifest", "all", "--out", "out")
     text = " ".join((told.out + told.err).split())
     assert "observation.state[2] is closed when low in low, and when high in high" in text
@@ -298,10 +303,7 @@ def test_degrees_merged_with_radians_are_pointed_out(flora):
     names, grip = ["pan", "lift", "gripper"], curve((0, 0), (3, 1), (6, 0))
     write_robot("radians", [np.column_stack([arm(2), grip])], names)
     write_robot("degrees", [np.column_stack([np.degrees(arm(2)), grip])[:-1]], names)
-    Path("flora.toml").write_text('[segments]\nstrategy = "grips"')
-    Path("all.toml").write_text('name = "all"\nvalidation = 0')
-    flora("scan", "radians", "degrees")
-    flora("mix", "all.toml")
+    mix_grips(flora, "radians", "degrees")
     told = flora("export", "trainset", "--manifest", "all", "--out", "out")
     text = " ".join((told.out + told.err).split())
     assert "observation.state is 57 times as large in degrees as in radians" in text
@@ -317,10 +319,7 @@ def test_statistics_that_stand_in_for_unknown_values_are_pointed_out(flora):
     )
     path = root / "data/chunk-000/episode_000000.parquet"
     pl.read_parquet(path).hstack(pl.DataFrame(columns)).write_parquet(path)
-    Path("flora.toml").write_text('[segments]\nstrategy = "grips"')
-    Path("all.toml").write_text('name = "all"\nvalidation = 0')
-    flora("scan", "data")
-    flora("mix", "all.toml")
+    mix_grips(flora, "data")
     result = Flora().export("trainset", manifest="all", out="out")
     (notice,) = (notice for notice in result.notices if "no known value" in notice)
     assert re.search(r"flora.quality, .*force, touch\[1\]\. ", notice)
