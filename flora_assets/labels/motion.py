@@ -102,7 +102,7 @@ class Motion(ScanLabel[MotionOptions]):
     )
 
     def frame_plans(self, recording: Recording) -> list[FramePlan]:
-        """Plan a few thumbnails of each camera, and without signals those that show motion."""
+        """Plan a few thumbnails of each camera. Without signals, plan more to measure motion."""
         plans = [_samples(recording, camera) for camera in recording.cameras]
         return plans if recording.signals else [*plans, _close_samples(recording)]
 
@@ -218,7 +218,11 @@ def _thumbnails(camera: Camera, times: Iterable[float]) -> FramePlan:
 
 
 def _lost_end_share(recording: Recording, signals: Signals) -> float:
-    """An episode with a row for each frame ends with its rows, and any other when all is still."""
+    """Return the share of the episode that comes after the main camera's last frame.
+
+    An episode with a row for each frame ends with its rows. Any other ends when its joints stop
+    moving or its last camera stops.
+    """
     clock, main = recording.clock, recording.tracks[0]
     declared_s = [main.declared_s] if recording.signals and main.declared_s and not main.fps else []
     if rows := row_count(signals):

@@ -28,8 +28,10 @@ _ARM_SPEED = 1.0
 """In ranges per second. A higher top speed may be that of a gripper that was not recognized."""
 _SATURATED_SHARE = 0.2
 _FAR_MORE = 3
-_SETTLED, _NOISE = 0.05, 0.005
-"""A change counts if it is over these shares of its channel's range, and of the widest range."""
+_SETTLED = 0.05
+"""A channel is at rest within this share of its own range from its final value."""
+_NOISE = 0.005
+"""A change under this share of its column's widest range is sensor noise."""
 
 
 @dataclass(frozen=True)
