@@ -21,6 +21,7 @@ from flora_assets.lake.tables import DATASETS, MODEL_CALLS
 from flora_assets.registry import LABELS
 
 _SQL = Path(__file__).parent.parent / "sql"
+_CREATE_VIEW = re.compile(r"CREATE TEMP VIEW \S+")
 
 
 def connect(
@@ -47,9 +48,9 @@ def connect(
     has_imports = not lake.collect(lake.scan(IMPORTED_LABELS).select("label").head(1)).is_empty()
     labels = label_views_sql(with_imports=with_imports, has_imports=has_imports)
     settings = lake.collect(latest(lake.scan(DATASETS), "dataset"))["settings"]
-    for statements in (outdated_labels_sql(), episodes, labels):
-        connection.execute(statements)
-    connection.execute(with_variant_columns("".join(later), settings))
+    parts = outdated_labels_sql(), episodes, labels, with_variant_columns("".join(later), settings)
+    # Planning a view when it is first used, instead of now, saves most of a small query's time.
+    connection.execute(_CREATE_VIEW.sub(r"\g<0> WITH (defer_binding)", ";".join(parts)))
     return connection
 
 
