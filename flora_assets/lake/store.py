@@ -21,6 +21,7 @@ from tenacity import (
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.lake.catalog import SHARED_WITH_TRIALS, all_tables
 from flora_assets.lake.location import LakeFolder
+from flora_assets.lake.snapshots import Snapshot, keep_snapshot, reusable_snapshot, stored_columns
 from flora_assets.lake.table import Row, Table
 from flora_assets.lake.tables import DATASETS, KEPT_VERSIONS, TRIALS
 from flora_assets.storage import is_remote
@@ -37,9 +38,6 @@ _PROPERTIES = {
     # A pinned version needs its log, however old.
     "delta.enableExpiredLogCleanup": "false",
 }
-_MAX_SNAPSHOTS = 100
-_SNAPSHOTS: dict[Path, tuple[tuple[int | None, bool], DeltaTable]] = {}
-"""By the folder of its log: each table as it was last read, after the state of its log then."""
 # Writers of different batches lose commits at the default of 15.
 _COMMIT_RETRIES = 200
 _retry_conflicts = retry(
@@ -88,9 +86,9 @@ class Lake(LakeFolder):
         if self._versions is not None:
             return dict(self._versions)
         return {
-            table.name: delta.version()
+            table.name: snapshot.version
             for table in all_tables()
-            if (delta := self._snapshot(table))
+            if (snapshot := self._snapshot(table))
         }
 
     def at(self, versions: Mapping[str, int]) -> Self:
@@ -157,7 +155,7 @@ class Lake(LakeFolder):
             kept = Lake(self.uri).scan(table.kept_versions())
             is_wanted = pl.col("versions").list.contains(self._versions[table.name])
             return kept.filter(is_wanted).drop("versions")
-        return self._scan(table, self._snapshot(table))
+        return snapshot.rows if (snapshot := self._snapshot(table)) else table.no_rows
 
     def read(self, table: Table, *predicates: pl.Expr, **equal_to: str) -> pl.DataFrame:
         """Return the rows of a table that match these predicates and column values."""
@@ -208,19 +206,19 @@ class Lake(LakeFolder):
 
         @_retry_conflicts
         def attempt() -> list[Row]:
-            snapshot = self.delta(table)
-            rows = make_rows(self._scan(table, snapshot))
+            delta = self.delta(table)
+            rows = make_rows(Snapshot(table, delta).rows if delta else table.no_rows)
             if rows:
                 self.require_writable()
-                if snapshot is None or _is_older(snapshot):
+                if delta is None or _is_older(delta):
                     self._upgraded(table)
                     raise CommitFailedError("the table was upgraded after it was read")
                 only_if_unchanged = CommitProperties(max_commit_retries=0)
                 write_deltalake(
-                    snapshot,
+                    delta,
                     table.frame(rows),
                     mode="append",
-                    schema_mode=_schema_mode(table, snapshot),
+                    schema_mode=_schema_mode(table, delta),
                     commit_properties=only_if_unchanged,
                 )
             return rows
@@ -228,27 +226,14 @@ class Lake(LakeFolder):
         with self.storage_errors():
             return attempt()
 
-    def _snapshot(self, table: Table) -> DeltaTable | None:
+    def _snapshot(self, table: Table) -> Snapshot | None:
         """Like `delta`, for reading only. A local table is loaded again only after a commit."""
         if is_remote(self.uri) or self._versions is not None:
-            return self.delta(table)
-        log = Path(self.uri, self.folder(table), "_delta_log")
-        state, delta = _SNAPSHOTS.get(log, (None, None))
-        if delta is None or state != _log_state(log, delta.version()):
-            if len(_SNAPSHOTS) >= _MAX_SNAPSHOTS:
-                _SNAPSHOTS.clear()
-            if delta := self.delta(table):
-                _SNAPSHOTS[log] = (_log_state(log, delta.version())[0], False), delta
-        return delta
-
-    def _scan(self, table: Table, delta: DeltaTable | None) -> pl.LazyFrame:
-        if delta is None or (delta.version() == 0 and not delta.file_uris()):
-            return table.no_rows
-        stored = _stored_columns(delta)
-        return pl.scan_delta(delta).select(
-            pl.col(name) if name in stored else pl.lit(None, dtype).alias(name)
-            for name, dtype in table.schema.items()
-        )
+            return (delta := self.delta(table)) and Snapshot(table, delta)
+        folder = Path(self.uri, self.folder(table))
+        if snapshot := reusable_snapshot(folder, table):
+            return snapshot
+        return (delta := self.delta(table)) and keep_snapshot(folder, table, delta)
 
     def _upgraded(self, table: Table) -> DeltaTable:
         """Return the table ready to write: created if need be, and in the current format."""
@@ -273,6 +258,8 @@ class Lake(LakeFolder):
             commit_properties=CommitProperties(max_commit_retries=_COMMIT_RETRIES),
             **options,
         )
+        if not is_remote(self.uri):  # The write has brought `delta` up to date.
+            keep_snapshot(Path(self.uri, self.folder(table)), table, delta)
 
     # Concurrent first creations fail, even with mode="ignore".
     @retry(
@@ -299,26 +286,13 @@ class Lake(LakeFolder):
         return f"trial_tables/{self.trial_name}/{table.name}" if is_trials_own else table.name
 
 
-def _log_state(log: Path, version: int) -> tuple[int | None, bool]:
-    """Return when a commit was written, and whether another has followed it."""
-    try:
-        written_at = (log / f"{version:020d}.json").stat().st_mtime_ns
-    except OSError:
-        return None, True
-    return written_at, (log / f"{version + 1:020d}.json").exists()
-
-
 def _is_older(delta: DeltaTable) -> bool:
     return int(delta.metadata().configuration[_FORMAT_PROPERTY]) < FORMAT_VERSION
 
 
-def _stored_columns(delta: DeltaTable) -> set[str]:
-    return {field.name for field in delta.schema().fields}
-
-
 def _schema_mode(table: Table, delta: DeltaTable) -> Literal["merge"] | None:
     """Merging adds new columns, and keeps those of a label that is no longer installed."""
-    return None if _stored_columns(delta) == set(table.columns) else "merge"
+    return None if stored_columns(delta) == set(table.columns) else "merge"
 
 
 def latest(rows: pl.LazyFrame, *keys: str) -> pl.LazyFrame:

@@ -1,0 +1,90 @@
+"""Reading a Delta table at one version, and reusing that until the next commit.
+
+A batch reads the same small tables hundreds of times, and opening their files is most of the cost.
+"""
+
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+from deltalake import DeltaTable
+
+from flora_assets.lake.table import Table
+
+_MAX_SNAPSHOTS = 100
+_SMALL_TABLE_FILES, _SMALL_TABLE_BYTES = 150, 2**20
+
+
+class Snapshot:
+    """A table as of one commit. `delta` must not be written to or updated afterwards."""
+
+    def __init__(self, table: Table, delta: DeltaTable) -> None:
+        self._table, self._delta, self.version = table, delta, delta.version()
+
+    @cached_property
+    def rows(self) -> pl.LazyFrame:
+        """A lazy scan. A declared column that the table lacks is null."""
+        if self.version == 0 and not self._delta.file_uris():
+            return self._table.no_rows
+        stored = stored_columns(self._delta)
+        return pl.scan_delta(self._delta).select(
+            pl.col(name) if name in stored else pl.lit(None, dtype).alias(name)
+            for name, dtype in self._table.schema.items()
+        )
+
+
+class LocalSnapshot(Snapshot):
+    """A snapshot of a table on disk, where it is cheap to tell whether it is still the latest."""
+
+    def __init__(self, table: Table, delta: DeltaTable, folder: Path) -> None:
+        super().__init__(table, delta)
+        self._log = folder / "_delta_log"
+        self._written_at = self._commit_time(self.version)
+
+    def is_latest(self) -> bool:
+        """Return whether no commit has followed, and no forgetting has rewritten the history."""
+        return (
+            self._written_at is not None
+            and self._commit_time(self.version) == self._written_at
+            and self._commit_time(self.version + 1) is None
+        )
+
+    @cached_property
+    def rows(self) -> pl.LazyFrame:
+        """A lazy scan, or if the table is small, its rows in memory."""
+        scan = super().rows
+        if 0 < len(self._delta.file_uris()) <= _SMALL_TABLE_FILES:
+            size = sum(self._delta.get_add_actions()["size_bytes"].to_pylist())
+            # A damaged file should fail only the queries that need it.
+            with suppress(OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+                return scan.collect().rechunk().lazy() if size <= _SMALL_TABLE_BYTES else scan
+        return scan
+
+    def _commit_time(self, version: int) -> int | None:
+        with suppress(OSError):
+            return (self._log / f"{version:020d}.json").stat().st_mtime_ns
+        return None
+
+
+_LATEST: dict[tuple[Path, tuple[str, ...]], LocalSnapshot] = {}
+"""By folder and declared columns. Those of `clips` depend on the registered labels."""
+
+
+def reusable_snapshot(folder: Path, table: Table) -> LocalSnapshot | None:
+    """Return this process's snapshot of a local table, if it is still the latest."""
+    snapshot = _LATEST.get((folder, tuple(table.columns)))
+    return snapshot if snapshot and snapshot.is_latest() else None
+
+
+def keep_snapshot(folder: Path, table: Table, delta: DeltaTable) -> LocalSnapshot:
+    """Take a snapshot of a local table, for `reusable_snapshot` to find."""
+    if len(_LATEST) >= _MAX_SNAPSHOTS:
+        _LATEST.clear()
+    _LATEST[folder, tuple(table.columns)] = snapshot = LocalSnapshot(table, delta, folder)
+    return snapshot
+
+
+def stored_columns(delta: DeltaTable) -> set[str]:
+    """Return the names of the columns that a Delta table has."""
+    return {field.name for field in delta.schema().fields}
