@@ -18,5 +18,13 @@ event_log_storage:
   module: flora_assets.resources.event_log
   class: EventLog
 
+run_storage:
+  module: flora_assets.resources.event_log
+  class: RunStorage
+
+schedule_storage:
+  module: flora_assets.resources.event_log
+  class: ScheduleStorage
+
 code_servers:
   local_startup_timeout: 900

@@ -1,7 +1,8 @@
-"""Dagster's event log for a lake's own instance, in one SQLite database.
+"""Dagster's storage for a lake's own instance: its events, runs and schedules, in SQLite.
 
-Dagster's default creates a database for each run, writes most events twice, and sets up SQLAlchemy
-anew for each query. For a small batch, that took a third of the time.
+Dagster's default creates a database for each run, writes most events twice, sets up SQLAlchemy
+anew for each query, and loads all its migrations whenever an instance opens. For a small batch,
+that took nearly half of the time. Existing instances name this module in their dagster.yaml.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,11 +15,15 @@ import dagster as dg
 import sqlalchemy
 from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage
 from dagster._core.storage.event_log.polling_event_watcher import SqlPollingEventWatcher
-from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
+from dagster._core.storage.runs import SqliteRunStorage
+from dagster._core.storage.schedules import SqliteScheduleStorage
+from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS, create_db_conn_string
 
 
-class EventLog(ConsolidatedSqliteEventLogStorage):
-    """Lies in its instance's folder, so that it moves with the lake."""
+class _PooledDatabase:
+    """Keeps its connections open. It lies in its instance's folder, so it moves with the lake."""
+
+    _conn_string: str
 
     def __init__(self, inst_data: Any = None) -> None:
         self._inst_data = inst_data
@@ -31,22 +36,62 @@ class EventLog(ConsolidatedSqliteEventLogStorage):
     def from_config_value(cls, inst_data: Any, config_value: Mapping[str, Any]) -> Self:
         return cls(inst_data)
 
-    def register_instance(self, instance: dg.DagsterInstance) -> None:
-        super().__init__(str(Path(instance.root_directory, "history")), self._inst_data)
-        super().register_instance(instance)
-
     @cached_property
     def _engine(self) -> sqlalchemy.Engine:
         options = {"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}
-        return sqlalchemy.create_engine(self._conn_string, connect_args=options, max_overflow=-1)
+        engine = sqlalchemy.create_engine(self._conn_string, connect_args=options, max_overflow=-1)
+        # A power cut may then lose the last events, but it corrupts nothing and loses no label.
+        pragma = "PRAGMA synchronous = NORMAL"
+        sqlalchemy.event.listen(engine, "connect", lambda database, _: database.execute(pragma))
+        return engine
 
     @contextmanager
-    def _connect(self) -> Iterator[sqlalchemy.Connection]:
+    def connect(self) -> Iterator[sqlalchemy.Connection]:
         with self._engine.begin() as connection:
             yield connection
 
+    def dispose(self) -> None:
+        self._engine.dispose()
+
+
+class RunStorage(_PooledDatabase, SqliteRunStorage):
+    """The runs, in the file where Dagster's default keeps them."""
+
+    def register_instance(self, instance: dg.DagsterInstance) -> None:
+        if not Path(folder := f"{instance.root_directory}/history", "runs.db").exists():
+            SqliteRunStorage.from_local(folder)
+        SqliteRunStorage.__init__(self, create_db_conn_string(folder, "runs"), self._inst_data)
+        super().register_instance(instance)
+
+
+class ScheduleStorage(_PooledDatabase, SqliteScheduleStorage):
+    """The ticks of sensors and schedules, in the file where Dagster's default keeps them."""
+
+    def register_instance(self, instance: dg.DagsterInstance) -> None:
+        if not Path(folder := f"{instance.root_directory}/schedules", "schedules.db").exists():
+            SqliteScheduleStorage.from_local(folder)
+        address = create_db_conn_string(folder, "schedules")
+        SqliteScheduleStorage.__init__(self, address, self._inst_data)
+        super().register_instance(instance)
+
+
+class EventLog(_PooledDatabase, ConsolidatedSqliteEventLogStorage):
+    """The events of all runs, in one database."""
+
+    _connect = _PooledDatabase.connect
+
+    def register_instance(self, instance: dg.DagsterInstance) -> None:
+        folder = f"{instance.root_directory}/history"
+        ConsolidatedSqliteEventLogStorage.__init__(self, folder, self._inst_data)
+        super().register_instance(instance)
+
     def has_table(self, table_name: str) -> bool:
-        return sqlalchemy.inspect(self._engine).has_table(table_name)
+        return self._inspector.has_table(table_name)
+
+    @cached_property
+    def _inspector(self) -> sqlalchemy.Inspector:
+        """It remembers its answers."""
+        return sqlalchemy.inspect(self._engine)
 
     # While a connection is open, new events do not change the file that the parent class watches.
     @cached_property
@@ -61,4 +106,4 @@ class EventLog(ConsolidatedSqliteEventLogStorage):
 
     def dispose(self) -> None:
         self._watcher.close()
-        self._engine.dispose()
+        super().dispose()
