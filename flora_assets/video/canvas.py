@@ -38,6 +38,10 @@ class Canvas:
     height: int
     panels: tuple[Panel, ...]
 
+    def __hash__(self) -> int:
+        # Every frame is looked up by its canvas several times, and hashing the panels is slow.
+        return hash((self.width, self.height, self.panels[0].camera.content))
+
     @property
     def legend(self) -> str:
         """Text that tells the model which camera each panel shows.
