@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -304,6 +305,8 @@ def main() -> None:
     """Run the command, and turn Flora's errors into a message and an exit status."""
     gc.set_threshold(50_000)  # At the default, much of start-up goes to rescanning Dagster.
     atexit.register(gc.freeze)  # Otherwise Python scans every object once more as it exits.
+    # Flora's matrices are small, and each of NumPy's idle threads would spin for 0.1 s.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="flora")
     except (FloraError, OSError) as error:

@@ -117,3 +117,9 @@ def _token(entry: _TokenEntry, length: int) -> Token:
     # A null for another token is minus infinity, which JSON cannot hold.
     likely = {text: p for text, p in top.items() if p is not None and p > _PADDING_LOGPROB}
     return Token(entry.token, likely)
+
+
+def finish_reasons(response: dict[str, Any]) -> list[object]:
+    """Return why each choice of a response ended."""
+    choices = response["choices"] if isinstance(response.get("choices"), list) else []
+    return [choice.get("finish_reason") for choice in choices if isinstance(choice, dict)]

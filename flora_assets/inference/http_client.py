@@ -13,46 +13,19 @@ from typing import Any
 import aiohttp
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
-from flora_assets.config.schema import Model
 from flora_assets.errors import RetryLaterError, ServerError, WrongKeyError
-from flora_assets.inference.completion import billed_usage
+from flora_assets.inference.completion import billed_usage, finish_reasons
 from flora_assets.inference.endpoints import Endpoint, least_busy, seconds_until_available
-from flora_assets.inference.providers.base import Json, Provider
-from flora_assets.inference.refusals import Refusal
+from flora_assets.inference.providers.base import Json, Provider, key_variable
+from flora_assets.inference.refusals import Refusal, RefusalError, TransientError
 from flora_assets.inference.request import RefusedError
 from flora_assets.limits import MAX_RESPONSE_BYTES
-from flora_assets.registry import PROVIDERS
 
 _LONGEST_RETRY_AFTER_S, _NOTABLE_RETRY_AFTER_S = 900, 10
 _UNREACHED_PATIENCE_S = 3
 _UNREADABLE_TRIES = 3
 _SHORTEST_SECRET = 8
 _SINGLE_TRY = aiohttp.ClientTimeout(total=120, sock_connect=3)
-
-
-class RefusalError(Exception):
-    """A server answered with an error that waiting will not clear."""
-
-    def __init__(self, url: str, refusal: Refusal) -> None:
-        super().__init__(f"{url}: {refusal}")
-        self.url, self.refusal = url, refusal
-
-
-class TransientError(Exception):
-    """The same request may succeed later, or at another URL. Status 0 means no response."""
-
-    def __init__(self, message: str, status: int = 0, retry_after_s: float = 0) -> None:
-        super().__init__(message)
-        self.status, self.retry_after_s = status, retry_after_s
-
-
-def key_variable(model: Model) -> str:
-    """Return the environment variable that holds a model's key."""
-    if model.api_key_env != Model().api_key_env or os.environ.get(model.api_key_env):
-        return model.api_key_env
-    # A provider's own variable is sent to that provider's hosts only.
-    at_provider = (each for each in PROVIDERS.values() if all(map(each.is_at, model.url)))
-    return next((each.key_env for each in at_provider if each.key_env), model.api_key_env)
 
 
 @asynccontextmanager
@@ -195,12 +168,6 @@ class HttpClient:
             if len(content) > MAX_RESPONSE_BYTES:
                 raise RefusedError(f"the answer is over the limit of {MAX_RESPONSE_BYTES:,} bytes")
         return content.decode(errors="replace")
-
-
-def finish_reasons(response: Json) -> list[object]:
-    """Return why each choice of a response ended."""
-    choices = response["choices"] if isinstance(response.get("choices"), list) else []
-    return [choice.get("finish_reason") for choice in choices if isinstance(choice, dict)]
 
 
 def _holds_error(response: Json) -> bool:

@@ -8,8 +8,7 @@ from typing import Any, Literal
 from flora_assets.config.schema import Model
 from flora_assets.inference.answer_format import AnswerFormat
 from flora_assets.inference.frame_check import BLANK_HZ, blank_frames
-from flora_assets.inference.http_client import key_variable
-from flora_assets.inference.providers.base import provider_for
+from flora_assets.inference.providers.base import key_variable, provider_for
 from flora_assets.inference.providers.vllm import GIVE_LOGPROBS, KEEP_FRAMES
 from flora_assets.inference.request import GREETING, Request, Sample
 from flora_assets.inference.server import Server

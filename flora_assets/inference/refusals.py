@@ -147,3 +147,19 @@ def _error_object(body: str) -> dict[str, Any]:
         error = parsed.get("error") or (parsed.get("choices") or [{}])[0].get("error") or parsed
         return error if isinstance(error, dict) else {"message": error}
     return {}
+
+
+class RefusalError(Exception):
+    """A server answered with an error that waiting will not clear."""
+
+    def __init__(self, url: str, refusal: Refusal) -> None:
+        super().__init__(f"{url}: {refusal}")
+        self.url, self.refusal = url, refusal
+
+
+class TransientError(Exception):
+    """The same request may succeed later, or at another URL. Status 0 means no response."""
+
+    def __init__(self, message: str, status: int = 0, retry_after_s: float = 0) -> None:
+        super().__init__(message)
+        self.status, self.retry_after_s = status, retry_after_s

@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -18,25 +19,21 @@ from flora_assets.errors import (
     WrongKeyError,
 )
 from flora_assets.inference.capacity import LARGER_BODY, fewer_pixels
-from flora_assets.inference.completion import billed_usage
-from flora_assets.inference.http_client import (
-    HttpClient,
-    RefusalError,
-    TransientError,
-    finish_reasons,
-    key_variable,
-    open_http,
-)
+from flora_assets.inference.completion import billed_usage, finish_reasons
 from flora_assets.inference.profile import BodyLimit, ServerProfile
 from flora_assets.inference.providers.base import (
     MAX_TOKENS_FIELDS,
     Json,
+    key_variable,
     provider_for,
     recognized_provider,
 )
-from flora_assets.inference.refusals import Refusal
+from flora_assets.inference.refusals import Refusal, RefusalError, TransientError
 from flora_assets.inference.request import GREETING, Answer, RefusedError, Request, Sample
 from flora_assets.video.frame_plan import Jpegs
+
+if TYPE_CHECKING:
+    from flora_assets.inference.http_client import HttpClient
 
 Meter = Callable[[Request], AbstractContextManager[Callable[[Answer], object]]]
 """Checks that a preflight request fits the spending cap, and yields what records its answer."""
@@ -55,6 +52,8 @@ class Caller:
 @asynccontextmanager
 async def connect_server(model: Model, caller: Caller) -> AsyncIterator["Server"]:
     """Yield a connection to a model's URLs."""
+    from flora_assets.inference.http_client import open_http  # aiohttp imports slowly.
+
     provider = recognized_provider(model, caller.profile)
     async with open_http(provider, caller.overloaded, caller.warn) as http:
         yield Server(model, http, caller)
@@ -63,7 +62,7 @@ async def connect_server(model: Model, caller: Caller) -> AsyncIterator["Server"
 class Server:
     """Raises `RefusedError` if one request is at fault, and `ServerError` if all would fail."""
 
-    def __init__(self, model: Model, http: HttpClient, caller: Caller) -> None:
+    def __init__(self, model: Model, http: "HttpClient", caller: Caller) -> None:
         self.model, self.http, self.caller, self.profile = model, http, caller, caller.profile
 
     async def answer(self, request: Request, jpegs: Jpegs) -> Answer:

@@ -6,8 +6,7 @@ import pytest
 
 from flora_assets import Flora, errors
 from flora_assets.config.schema import Model
-from flora_assets.inference.http_client import key_variable
-from flora_assets.inference.providers.base import ServerInfo
+from flora_assets.inference.providers.base import ServerInfo, key_variable
 from flora_assets.inference.refusals import read_refusal
 from flora_assets.registry import PROVIDERS
 from tests.support import providers

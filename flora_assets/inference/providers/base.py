@@ -1,5 +1,6 @@
 """What a kind of model server declares and does. The defaults are OpenAI's chat API."""
 
+import os
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
@@ -139,3 +140,12 @@ def recognized_provider(model: Model, profile: ServerProfile) -> Provider:
     """Return the provider that recognized the server, whose remedies are the ones that apply."""
     name = profile.server if profile.server in PROVIDERS else model.api
     return PROVIDERS[str(name)](model, profile)
+
+
+def key_variable(model: Model) -> str:
+    """Return the environment variable that holds a model's key."""
+    if model.api_key_env != Model().api_key_env or os.environ.get(model.api_key_env):
+        return model.api_key_env
+    # A provider's own variable is sent to that provider's hosts only.
+    at_provider = (each for each in PROVIDERS.values() if all(map(each.is_at, model.url)))
+    return next((each.key_env for each in at_provider if each.key_env), model.api_key_env)
