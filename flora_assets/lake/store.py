@@ -229,11 +229,11 @@ class Lake(LakeFolder):
     def _snapshot(self, table: Table) -> Snapshot | None:
         """Like `delta`, for reading only. A local table is loaded again only after a commit."""
         if is_remote(self.uri) or self._versions is not None:
-            return (delta := self.delta(table)) and Snapshot(table, delta)
+            return Snapshot(table, delta) if (delta := self.delta(table)) else None
         folder = Path(self.uri, self.folder(table))
         if snapshot := reusable_snapshot(folder, table):
             return snapshot
-        return (delta := self.delta(table)) and keep_snapshot(folder, table, delta)
+        return keep_snapshot(folder, table, delta) if (delta := self.delta(table)) else None
 
     def _upgraded(self, table: Table) -> DeltaTable:
         """Return the table ready to write: created if need be, and in the current format."""
