@@ -1,9 +1,10 @@
 """Forgetting and renaming, on one labeled and mixed lake that each test gets a copy of."""
 
 import io
-import os
+import re
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import polars as pl
@@ -21,6 +22,13 @@ from tests.support.server import ScriptedServer
 from tests.support.truth import Truth
 
 SECRET = "Sort the zebra letters."
+# Root may write anywhere, until it gives up its capabilities.
+OBEY_FILE_PERMISSIONS = """
+import ctypes, os
+if os.geteuid() == 0:
+    version_3, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    assert ctypes.CDLL(None).capset(version_3, none) == 0
+"""
 DIE_AT_THE_NTH_DELETION = """
 import itertools, os, signal
 from flora_assets.lake.location import LakeFolder
@@ -219,10 +227,28 @@ def test_a_manifest_pins_only_what_it_read(query):
     assert "model_calls" not in pinned
 
 
-def test_a_read_only_lake_says_so_and_can_be_read(flora, server, monkeypatch):
-    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)  # Root may always write.
-    for command in (["label", "pantry", "--server", server.url], ["mix", "all.toml"], ["check"]):
-        assert "is read-only" in flora(*command, status=1).err
-    flora("export", "jsonl", "--out", "clips.jsonl")
+@pytest.fixture
+def read_only_lake():
+    subprocess.run(["chmod", "-R", "a-w", "flora-lake"], check=True)
+    yield
+    subprocess.run(["chmod", "-R", "u+w", "flora-lake"], check=True)
+
+
+def test_a_read_only_lake_says_so_and_can_be_read(read_only_lake, server):
+    def run(*command, status=0):
+        return finish(start(*command, prelude=OBEY_FILE_PERMISSIONS), status)
+
+    label = ["label", "pantry", "--server", server.url]
+    forget = ["lake", "forget", "pantry", "--yes"]
+    for command in (label, forget, ["mix", "all.toml"], ["check"], ["lake", "tidy"]):
+        output = run(*command, status=1)
+        assert "is read-only" in output
+        assert not re.search("panic|free space", output)
+    assert "pantry" in run("status")
+    run("export", "jsonl", "--out", "clips.jsonl")
+    assert SECRET in Path("clips.jsonl").read_text()
+
+
+def test_a_write_that_the_storage_refuses_is_explained():
     with pytest.raises(FloraError, match="read-only"), Lake("flora-lake").storage_errors():
         raise OSError(30, "Read-only file system")
