@@ -29,12 +29,12 @@ def build(location, episodes):
         tidy(lake, table)
 
 
-def _find(location, source, times, since=None):
+def _find(location, source, times, folder="", since=None):
     """What a sensor's tick does, with 10 more episodes in the source each time."""
     lake, settings = Lake.create(location), load_settings(flags={"preset": "qwen"})
     for _ in range(times):
         for staged in sorted(Path(f"{source}-staged").iterdir())[:10]:
-            staged.rename(Path(source, str(since or ""), staged.name))
+            staged.rename(Path(source, folder, staged.name))
         options = LabelOptions(since=since)
         (plan,), _ = plan_labeling(lake, [Source(path=source)], settings, options)
         save_dataset(lake, plan.dataset)
@@ -42,39 +42,50 @@ def _find(location, source, times, since=None):
         assert backlog(lake, plan.dataset, plan.steps, among=plan.changes.batches)
 
 
-def _source(name, episodes, day=""):
+def _source(name, episodes, below=""):
     video = write_video("video.mp4", 0, 5).read_bytes()
-    for folder, keys in ((Path(name, day), range(episodes)), (f"{name}-staged", range(-110, 0))):
+    for folder, keys in ((Path(name, below), range(episodes)), (f"{name}-staged", range(-110, 0))):
         Path(folder).mkdir(parents=True)
         for key in keys:
             Path(folder, f"{key}.mp4").write_bytes(video)
     return str(Path(name).absolute())
 
 
-def _earlier_days(location, source, days):
-    """Copy today's rows to each earlier day, whose folder is left empty since it is not opened."""
-    lake, today = Lake(location), datetime.now(UTC).date()
-    today_rows = {table: lake.read(table) for table in (ARRIVALS, FILES)}
-    for first in range(days, 0, -100):
-        for table, rows in today_rows.items():
+def _day(ago):
+    return str(datetime.now(UTC).date() - timedelta(ago))
+
+
+def _shard(ago):
+    return f"shard-{1000 - ago:04d}"
+
+
+def _earlier_folders(location, source, count, name):
+    """Copy the newest folder's rows to each earlier one, which is left empty."""
+    lake = Lake(location)
+    newest_rows = {table: lake.read(table) for table in (ARRIVALS, FILES)}
+    for first in range(count, 0, -100):
+        for table, rows in newest_rows.items():
             copies = []
             for ago in range(first, max(0, first - 100), -1):
-                Path(source, day := str(today - timedelta(ago))).mkdir(exist_ok=True)
-                dated = pl.col("^(episode_id|uri)$").str.replace(str(today), day)
-                copies.append(rows.with_columns(dated, pl.col("^batch_id$") + f"{ago:04d}"))
+                Path(source, name(ago)).mkdir(exist_ok=True)
+                moved = pl.col("^(episode_id|uri)$").str.replace(name(0), name(ago))
+                copies.append(rows.with_columns(moved, pl.col("^batch_id$") + f"{ago:04d}"))
             lake.append_stream(table, pl.concat(copies))
 
 
 def watching():
-    times = []
-    for days in (10, 1000):
-        source = _source(lake := f"days-{days}", 1000, str(today := datetime.now(UTC).date()))
-        measure(_find, lake := f"{lake}-lake", source, 1)
-        measure(_earlier_days, lake, source, days - 1)
-        tick = measure(_find, lake, source, 9, today, warm_up=(lake, source, 1, today))
-        times.append(tick.wall_s / 9)
-    value = f"{times[1] / times[0]:.2f} times ({times[1]:.2f} s)"
-    report("Finding 10 episodes in dated folders: a million against 10,000", value, "2")
+    def tick_s(kind, name, folders):
+        source = _source(f"{kind}-{folders}", 1000, name(0))
+        measure(_find, lake := f"{source}-lake", source, 1, name(0))
+        measure(_earlier_folders, lake, source, folders - 1, name)
+        recent = name(0), datetime.now(UTC).date()
+        tick = measure(_find, lake, source, 9, *recent, warm_up=(lake, source, 1, *recent))
+        return tick.wall_s / 9
+
+    for kind, name in (("days", _day), ("shards", _shard)):
+        small, large = (tick_s(kind, name, folders) for folders in (10, 1000))
+        value = f"{large / small:.2f} times ({large:.2f} s)"
+        report(f"Finding 10 episodes in folders of {kind}: a million against 10,000", value, "2")
 
 
 def finding():

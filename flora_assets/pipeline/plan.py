@@ -48,7 +48,7 @@ class LabelOptions:
     """Label only these episodes, given by key or by id."""
     trial: str | None = None
     since: date | None = None
-    """Pass over folders that are named after earlier days, if the lake has their dataset."""
+    """Pass over the folders of earlier days or shards, if the lake has their dataset."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ _DATASET_MARKERS = ("/meta/info.json",)
 def list_datasets(source: Source, since: date | None = None) -> list[SourceListing]:
     """Return a listing of the source, or one per subfolder if it is a folder of datasets.
 
-    With `since`, folders that are named after earlier days are left out.
+    With `since`, folders that are named after earlier days or shards are left out.
     """
     files = list_recent_files(source.path, since) if since else list_files(source.path)
     if since and not files:
@@ -54,9 +54,10 @@ def list_episodes(listing: SourceListing) -> list[SourceEpisode]:
         episodes = list(source_format.list_episodes(listing))
     except (OSError, EpisodeError) as error:
         raise SourceError(f"Cannot read {source.path}: {error}") from error
-    if not episodes:
-        raise SourceError(f"{source.path} lists no episodes.")
-    _check_configured_cameras(source, episodes)
+    if not listing.is_partial:
+        if not episodes:
+            raise SourceError(f"{source.path} lists no episodes.")
+        _check_configured_cameras(source, episodes)
     roles_of = cache(lambda cameras: assign_roles(cameras, source.cameras))
     completed = [
         _apply_settings(episode, source, roles_of(tuple(track.camera for track in episode.tracks)))

@@ -15,6 +15,8 @@ from flora_assets.video.roles import is_camera_name, is_named
 from flora_assets.video.videofile import open_video
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".mpg", ".mpeg")
+_FOLDERS_TO_TELL_LAYOUT = 20
+"""Whether a folder's videos are cameras or episodes depends on what the other folders hold."""
 
 Videos = dict[PurePosixPath, Track]
 
@@ -34,6 +36,7 @@ class VideoFolder(SourceFormat):
         for path, file in listing.with_suffix(*VIDEO_SUFFIXES).items():
             folders[path.parent][path] = listing.video_track(path.stem, file)
         grouped = _camera_folders(listing, folders)
+        is_too_few = listing.is_partial and len(folders) < _FOLDERS_TO_TELL_LAYOUT
         standalone_videos = 0
         for folder, videos in folders.items():
             if folder in grouped:
@@ -45,6 +48,8 @@ class VideoFolder(SourceFormat):
                     episode, f"{folder}.txt", folder / "task.txt", *task_files
                 )
                 continue
+            if is_too_few and _may_be_cameras(listing, videos):
+                continue  # It waits for more folders, or for a full listing.
             stems = Counter(path.stem for path in videos)
             for path, track in videos.items():
                 key = path.with_suffix("") if stems[path.stem] == 1 else path
@@ -70,12 +75,7 @@ def _camera_folders(
     if source.episode_is != "auto":
         return set(folders) if source.episode_is == "folder" else set()
     named = {
-        folder: videos
-        for folder, videos in folders.items()
-        if all(
-            is_camera_name(path.stem) or any(is_named(path.stem, name) for name in source.cameras)
-            for path in videos
-        )
+        folder: videos for folder, videos in folders.items() if _have_camera_names(listing, videos)
     }
     multi_camera = {folder for folder, videos in named.items() if len(videos) > 1}
     grouped = {folder for folder in multi_camera if _have_same_duration(named[folder])}
@@ -99,11 +99,7 @@ def _numbered_cameras(
     listing: SourceListing, folders: dict[PurePosixPath, Videos]
 ) -> set[PurePosixPath]:
     """Folders that each hold `0.mp4` and `1.mp4` are episodes only if their lengths show it."""
-    numbered = {
-        folder: videos
-        for folder, videos in folders.items()
-        if 1 < len(videos) <= MAX_CAMERAS and all(stem.isdecimal() for stem in _stems(videos))
-    }
+    numbered = {folder: videos for folder, videos in folders.items() if _are_numbered(videos)}
     names = {frozenset(_stems(videos)) for videos in numbered.values()}
     if len(numbered) < 2 or len(names) > 1 or not all(map(_have_same_duration, numbered.values())):
         return set()
@@ -115,6 +111,24 @@ def _numbered_cameras(
         'set episode_is = "folder" if a folder is one episode'
     )
     return set()
+
+
+def _may_be_cameras(listing: SourceListing, videos: Videos) -> bool:
+    return listing.source.episode_is == "auto" and (
+        _have_camera_names(listing, videos)
+        or (_are_numbered(videos) and _have_same_duration(videos))
+    )
+
+
+def _have_camera_names(listing: SourceListing, videos: Videos) -> bool:
+    return all(
+        is_camera_name(stem) or any(is_named(stem, name) for name in listing.source.cameras)
+        for stem in _stems(videos)
+    )
+
+
+def _are_numbered(videos: Videos) -> bool:
+    return 1 < len(videos) <= MAX_CAMERAS and all(stem.isdecimal() for stem in _stems(videos))
 
 
 def _stems(videos: Videos) -> set[str]:

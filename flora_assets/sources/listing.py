@@ -77,7 +77,7 @@ class SourceListing:
     """Includes the results of earlier runs, so that a rerun does not open any video."""
     notes: list[str] = field(default_factory=list)
     is_partial: bool = False
-    """If so, it lacks the folders of earlier days, and says nothing about their episodes."""
+    """If so, it lacks earlier days' or shards' folders, and says nothing about their episodes."""
 
     def note(self, text: str) -> None:
         """Add a note for the user, unless it has been added already."""

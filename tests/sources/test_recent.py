@@ -3,7 +3,24 @@ from pathlib import Path
 
 import pytest
 
+from flora_assets.config.schema import Source
+from flora_assets.sources.discovery import list_datasets, list_episodes
 from flora_assets.sources.recent import list_recent_files
+from tests.support.painted import write_video
+
+TODAY = date(2025, 3, 14)
+
+
+def recent_folders(*folders):
+    for folder in folders:
+        Path("data", folder).mkdir(parents=True)
+        Path("data", folder, "a.mp4").touch()
+    return [name.removesuffix("/a.mp4") for name in list_recent_files("data", TODAY)]
+
+
+def keys(since=None, **settings):
+    (listing,) = list_datasets(Source(path=str(Path("data").absolute()), **settings), since)
+    return [episode.key for episode in list_episodes(listing)]
 
 
 @pytest.mark.parametrize(
@@ -19,7 +36,45 @@ from flora_assets.sources.recent import list_recent_files
     ],
 )
 def test_only_folders_of_earlier_days_are_left_out(old, recent):
-    for folder in (old, recent):
-        Path("data", folder).mkdir(parents=True)
-        Path("data", folder, "a.mp4").touch()
-    assert list(list_recent_files("data", date(2025, 3, 14))) == [f"{recent}/a.mp4"]
+    assert recent_folders(old, recent) == [recent]
+
+
+def test_only_the_last_two_shards_are_listed():
+    listed = recent_folders("shard-8", "shard-9", "shard-10/take", "shard-2", "spare")
+    assert listed == ["shard-10/take", "shard-9", "spare"]
+
+
+@pytest.mark.parametrize("name", ["camera_{}", "{}", "episode_{}", "top/chunk-{}"])
+def test_other_numbered_folders_are_all_listed(name):
+    folders = list(map(name.format, range(4)))
+    assert recent_folders(*folders) == folders
+
+
+@pytest.mark.parametrize(
+    ("earlier", "today"),
+    [
+        ({"0": 10, "1": 10}, {"0": 20, "1": 20}),
+        ({"top": 10, "wrist": 10}, {"top": 10}),
+        ({"top": 10, "wrist": 10}, {"top": 40, "wrist": 10}),
+    ],
+)
+def test_cameras_that_only_earlier_days_reveal_are_not_taken_for_episodes(earlier, today):
+    for day, lengths in (("2025-01-01", earlier), (TODAY, today)):
+        for camera, frames in lengths.items():
+            write_video(f"data/{day}/take/{camera}.mp4", 0, frames)
+    assert keys() == ["2025-01-01/take", f"{TODAY}/take"]
+    assert keys(TODAY) == []
+    assert keys(TODAY, episode_is="folder") == [f"{TODAY}/take"]
+
+
+def test_many_recent_folders_show_the_layout_by_themselves():
+    for number in range(20):
+        write_video(f"data/{TODAY}/take{number}/top.mp4", number, 2)
+    assert keys(TODAY) == keys()
+
+
+def test_a_configured_camera_may_be_absent_from_recent_days():
+    for day, cameras in (("2025-01-01", ("top", "side")), (TODAY, ("top", "wrist"))):
+        for camera in cameras:
+            write_video(f"data/{day}/take/{camera}.mp4", 0, 10)
+    assert keys(TODAY, rotate={"side": 180}) == [f"{TODAY}/take"]
