@@ -26,6 +26,8 @@ class BatchLabels:
     """The specs of the steps that have run."""
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """The error of each of the batch's other episodes."""
+    _rows: dict[str, pl.DataFrame] = field(default_factory=dict, init=False, compare=False)
+    """What `rows` has returned so far. Every check asks for it several times."""
 
     def stored_rows(self, label: str) -> pl.DataFrame:
         """Return a label's rows as they are stored. Empty if it has not run."""
@@ -34,6 +36,11 @@ class BatchLabels:
 
     def rows(self, label: str) -> pl.DataFrame:
         """Return a label's rows with `duration_s`, and nulls for each missing one, unless held."""
+        if label not in self._rows:
+            self._rows[label] = self._expected_rows(label)
+        return self._rows[label]
+
+    def _expected_rows(self, label: str) -> pl.DataFrame:
         keys = LABELS[label].expected_keys(self)
         is_optional = LABELS[label].per == "interval"
         rows = keys.join(self.tables[label], keys.columns, "inner" if is_optional else "left")
@@ -47,6 +54,8 @@ class BatchLabels:
     def without_imports(self, label: str) -> Self:
         """Return it without the episodes whose label was imported, which is not checked."""
         imported = self.stored_rows(label).filter(origin=IMPORT)
+        if imported.is_empty():
+            return self
         return replace(self, episodes=self.episodes.join(imported, "episode_id", "anti"))
 
     def has_run(self, label: str) -> bool:
