@@ -15,6 +15,11 @@ _COLORS = {
     "failure": "#c8442f",
     "unknown": "#b4b8bd",
 }
+# `clips` joins every episode's scan, which coverage does not use and DuckDB would still compute.
+_SKIP_SCANS = """
+    CREATE TEMP TABLE no_scans AS FROM scans LIMIT 0;
+    CREATE OR REPLACE TEMP VIEW scans AS FROM no_scans
+"""
 _MAX_BARS = 30
 _ROW_HEIGHT, _LEFT_MARGIN, _MAX_BAR_WIDTH, _IMAGE_WIDTH = 30, 190, 560, 900
 
@@ -22,6 +27,7 @@ _ROW_HEIGHT, _LEFT_MARGIN, _MAX_BAR_WIDTH, _IMAGE_WIDTH = 30, 190, 560, 900
 def refresh_coverage(lake: Lake) -> pl.DataFrame:
     """Recompute the `skill_coverage` table, and return its rows."""
     with connect(lake) as views:
+        views.execute(_SKIP_SCANS)
         cells: pl.DataFrame = (
             views.sql(named_queries()["coverage"]).pl().cast(SKILL_COVERAGE.schema)
         )

@@ -221,10 +221,15 @@ class SourceChanges:
         return "metadata_changed" if recorded and self._is_as_recorded(recorded) else "new"
 
     def _episode_row(self, arrival: Row) -> Row | None:
-        batch = arrival["batch_id"]
-        if batch not in self._episode_rows:
-            rows = self.lake.read(EPISODES, batch_id=batch).to_dicts()
-            self._episode_rows[batch] = {row["episode_id"]: row for row in rows}
+        if (batch := arrival["batch_id"]) not in self._episode_rows:
+            # All at once, since each read goes through the table's whole list of files.
+            compared = self._known.keys() if self.only is None else self._known.keys() & self.only
+            batches = {batch, *(self._known[id_]["batch_id"] for id_ in compared)}
+            unread = list(batches - self._episode_rows.keys())
+            rows = self.lake.read(EPISODES, pl.col("batch_id").is_in(unread))
+            self._episode_rows |= {each: {} for each in unread}
+            for row in rows.iter_rows(named=True):
+                self._episode_rows[row["batch_id"]][row["episode_id"]] = row
         return self._episode_rows[batch].get(arrival["episode_id"])
 
     def _recorded(self, arrival: Row) -> Recording | None:

@@ -16,13 +16,15 @@ from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.staleness import stale_steps, wanted_specs
 from flora_assets.registry import LABELS
 
-# Each label's view reads these two, and planning them anew each time is most of a small query.
+# Several queries use each of these, and would each open every batch's files again.
 _KEEP_DATASETS = """
     CREATE TEMP TABLE own_episodes AS SELECT * EXCLUDE (tracks, metadata) FROM episodes
     WHERE list_contains(getvariable('datasets'), dataset);
     CREATE OR REPLACE TEMP VIEW episodes AS FROM own_episodes;
     CREATE TEMP TABLE own_versions AS FROM active_versions;
     CREATE OR REPLACE TEMP VIEW active_versions AS FROM own_versions;
+    CREATE TEMP TABLE own_rows AS SELECT * REPLACE (NULL::TEXT AS raw_answer) FROM label_rows;
+    CREATE OR REPLACE TEMP VIEW label_rows AS FROM own_rows;
 """
 _EPISODES = """
     SELECT dataset, count(*) AS episodes, coalesce(sum(duration_s), 0) / 3600 AS hours
