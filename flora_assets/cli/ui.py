@@ -15,7 +15,7 @@ from flora_assets.config.load import find_config, load_settings
 from flora_assets.errors import FloraError
 from flora_assets.lake.store import Lake
 from flora_assets.orchestration.runner import restore_instance
-from flora_assets.resources.instance import dagster_home, review_port, save_review_port
+from flora_assets.resources.instance import UI_LOG, dagster_home, review_port, save_review_port
 from flora_assets.terminal.output import say
 from flora_assets.text import count
 
@@ -47,7 +47,7 @@ def serve_ui(location: str, config: Path | None, port: int) -> int:
     if config := find_config(config):
         environment["FLORA_CONFIG"] = str(config.absolute())
     say(f"Starting the Dagster UI at http://{_HOST}:{port}/asset-groups (Ctrl-C stops it)")
-    say(f"The review page is at http://{_HOST}:{page_port}, and the log is {home / 'ui.log'}")
+    say(f"The review page is at http://{_HOST}:{page_port}, and the log is {home / UI_LOG}")
     if settings.watch.enabled:
         sources = count(len(settings.sources), "source")
         watched = f"labels new episodes in {sources} and " if settings.sources else ""
@@ -60,11 +60,12 @@ def serve_ui(location: str, config: Path | None, port: int) -> int:
         "The review page": ["flora_assets", "review", "--port", str(page_port)],
     }
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        log, servers = stack.enter_context((home / "ui.log").open("w")), {}
+        (log_path := home / UI_LOG).write_bytes(b"")
+        log, servers = stack.enter_context(log_path.open("a")), {}  # Forgetting empties it.
         for name, command in commands.items():
             servers[name] = _start(command, environment, log)
             stack.callback(_stop, servers[name])
-        _watch(servers, port, home / "ui.log")
+        _watch(servers, port, log_path)
     return 0
 
 

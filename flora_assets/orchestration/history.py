@@ -7,7 +7,7 @@ from contextlib import closing
 from flora_assets.assets.reporting import BATCHES
 from flora_assets.lake.store import Lake
 from flora_assets.orchestration.runner import restore_instance
-from flora_assets.resources.instance import dagster_home, open_instance
+from flora_assets.resources.instance import UI_LOG, dagster_home, open_instance
 
 
 def delete_runs(lake: Lake, batches: Collection[str], emptied_batches: Collection[str]) -> None:
@@ -36,4 +36,6 @@ def delete_runs(lake: Lake, batches: Collection[str], emptied_batches: Collectio
     for path in home.rglob("*.db"):  # SQLite keeps deleted rows in its free pages.
         with closing(sqlite3.connect(path, timeout=60)) as database:
             database.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+    if (home / UI_LOG).exists():  # The daemon's runs log the messages of failed checks.
+        (home / UI_LOG).write_bytes(b"")
     restore_instance(lake)

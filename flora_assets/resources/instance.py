@@ -14,6 +14,8 @@ from flora_assets.lake.store import Lake
 from flora_assets.notices import REVIEW_PORT
 from flora_assets.storage import is_remote
 
+UI_LOG = "ui.log"
+"""The file in the Dagster home to which `flora ui` logs."""
 _SETTINGS = Path(__file__).with_name("dagster.yaml")
 
 

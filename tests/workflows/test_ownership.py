@@ -97,6 +97,7 @@ def test_without_yes_it_only_says_what_would_go(flora, query):
 
 def test_no_file_keeps_a_forgotten_episode_and_no_run_takes_it_back(flora, label, query):
     assert files_with("zebra")
+    Path("flora-lake/dagster/ui.log").write_text("A check failed on pantry/private.")
     flora("lake", "forget", "pantry/private", "--yes")
     assert files_with("zebra", "private") == []
     assert episodes_in_manifest(query) == ["pantry/ep0", "pantry/ep2"]
