@@ -46,6 +46,8 @@ class Dataset(BaseModel):
     label_imported: bool = False
     is_renamed: bool = False
     """Whether it has been renamed, so that its folder's name may not be its own."""
+    format: str | None = None
+    """The format in which its source was last read."""
     robot: Robot | None = None
     """What its signals hold. None if it has none."""
     checks: CheckSettings = CheckSettings()

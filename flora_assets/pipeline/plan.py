@@ -11,6 +11,7 @@ from flora_assets.ingest.changes import SourceChanges
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
 from flora_assets.ingest.forgotten import is_forgotten
 from flora_assets.ingest.imports import apply_imports
+from flora_assets.ingest.names import named_datasets
 from flora_assets.ingest.robot import current_robot
 from flora_assets.ingest.sample import choose_episodes
 from flora_assets.ingest.splitting import batch_members, isolate
@@ -25,7 +26,7 @@ from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import Backlog, backlog
 from flora_assets.pipeline.retiring import leaving_steps, retire, variant_steps
 from flora_assets.pipeline.staleness import curation_settings, keep_as_labeled, wanted_specs
-from flora_assets.sources.discovery import list_datasets
+from flora_assets.sources.discovery import detected_format, list_datasets
 from flora_assets.sources.listing import SourceListing
 
 _REMOVABLE_SETTINGS = ("glossary", "grippers", "bgr", "flip", "rotate", "images")
@@ -129,15 +130,15 @@ def plan_labeling(
         except SourceError as error:
             errors.append(error)
             continue
-        for listing in found:
-            if not source.name and listing.source.name not in known:
-                listing.source = _under_given_name(listing.source, known)
+        named = named_datasets(source, [listing.source for listing in found], known)
+        for listing, dataset in zip(found, named, strict=True):
+            listing.source = listing.source if source.name else dataset
             name, path = listing.source.name, listing.source.path
             if (other := listings.setdefault(name, listing).source.path) != path:
                 raise UsageError(f"{other} and {path} are both named {name}. {_NAME_REMEDY}")
     plans = []
     for name, listing in listings.items():
-        if listing.is_partial and name not in known:
+        if listing.is_partial and not _agrees_with_full_listing(listing, known):
             continue
         try:
             plans.append(_plan(lake, listing, known.get(str(name)), settings, options))
@@ -211,6 +212,7 @@ def _plan_steps(
         from_file = tuple(variant_steps(settings.as_in_file))
     dataset = Dataset(
         source=source,
+        format=detected_format(changes.listing),
         specs=specs,
         robot=robot,
         steps=tuple(dict.fromkeys([*(kept.steps if kept else ()), *steps])),
@@ -223,11 +225,12 @@ def _plan_steps(
     return LabelPlan(dataset, previous, tuple(steps), changes, tuple(leaving))
 
 
-def _under_given_name(source: Source, known: Mapping[str, Dataset]) -> Source:
-    """A dataset that was renamed is still read from the same place."""
-    names = [name for name, each in known.items() if each.source.path == source.path]
-    was_renamed = len(names) == 1 and known[names[0]].is_renamed
-    return source.model_copy(update={"name": names[0]}) if was_renamed else source
+def _agrees_with_full_listing(listing: SourceListing, known: Mapping[str, Dataset]) -> bool:
+    """Return whether a part of a source looks as the whole did: one dataset, in the same format."""
+    dataset = known.get(str(listing.source.name))
+    inner = (d for d in known.values() if d.source.path.startswith(f"{listing.source.path}/"))
+    holds_datasets = any(each.format == "lerobot" for each in inner)
+    return dataset is not None and dataset.format == detected_format(listing) and not holds_datasets
 
 
 def _earlier_settings(lake: Lake, name: str, previous: Dataset | None) -> Dataset | None:

@@ -77,6 +77,12 @@ def list_episodes(listing: SourceListing) -> list[SourceEpisode]:
     return completed
 
 
+def detected_format(listing: SourceListing) -> str | None:
+    """Return the name of the format that `list_episodes` reads, or None if there is none."""
+    names = (each.name for each in _detect_formats(listing))
+    return next((name for name in names if listing.source.format in ("auto", name)), None)
+
+
 def _detect_formats(listing: SourceListing) -> list[SourceFormat]:
     formats = (format_type() for format_type in FORMATS.plugins_first())
     return [each for each in formats if each.detect(listing)]

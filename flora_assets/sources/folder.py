@@ -15,8 +15,6 @@ from flora_assets.video.roles import is_camera_name, is_named
 from flora_assets.video.videofile import open_video
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".mpg", ".mpeg")
-_FOLDERS_TO_TELL_LAYOUT = 20
-"""Whether a folder's videos are cameras or episodes depends on what the other folders hold."""
 
 Videos = dict[PurePosixPath, Track]
 
@@ -36,7 +34,6 @@ class VideoFolder(SourceFormat):
         for path, file in listing.with_suffix(*VIDEO_SUFFIXES).items():
             folders[path.parent][path] = listing.video_track(path.stem, file)
         grouped = _camera_folders(listing, folders)
-        is_too_few = listing.is_partial and len(folders) < _FOLDERS_TO_TELL_LAYOUT
         standalone_videos = 0
         for folder, videos in folders.items():
             if folder in grouped:
@@ -48,8 +45,8 @@ class VideoFolder(SourceFormat):
                     episode, f"{folder}.txt", folder / "task.txt", *task_files
                 )
                 continue
-            if is_too_few and _may_be_cameras(listing, videos):
-                continue  # It waits for more folders, or for a full listing.
+            if listing.is_partial and _may_be_cameras(listing, videos):
+                continue  # The folders that are left out may decide it, so wait for a full listing.
             stems = Counter(path.stem for path in videos)
             for path, track in videos.items():
                 key = path.with_suffix("") if stems[path.stem] == 1 else path
@@ -92,7 +89,8 @@ def _camera_folders(
     single_camera = {
         f for f, videos in named.items() if f not in multi_camera and _stems(videos) <= cameras
     }
-    return grouped | single_camera | _numbered_cameras(listing, folders)
+    numbered = set() if listing.is_partial else _numbered_cameras(listing, folders)
+    return grouped | single_camera | numbered
 
 
 def _numbered_cameras(

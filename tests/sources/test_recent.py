@@ -67,10 +67,13 @@ def test_cameras_that_only_earlier_days_reveal_are_not_taken_for_episodes(earlie
     assert keys(TODAY, episode_is="folder") == [f"{TODAY}/take"]
 
 
-def test_many_recent_folders_show_the_layout_by_themselves():
-    for number in range(20):
-        write_video(f"data/{TODAY}/take{number}/top.mp4", number, 2)
-    assert keys(TODAY) == keys()
+def test_numbered_videos_are_not_taken_for_cameras_by_recent_days_alone():
+    takes = {"2025-01-01/a": (10, 40), f"{TODAY}/b": (10, 10), f"{TODAY}/c": (30, 30)}
+    for take, lengths in takes.items():
+        for number, frames in enumerate(lengths):
+            write_video(f"data/{take}/{number}.mp4", 0, frames)
+    assert len(keys()) == 6
+    assert keys(TODAY) == []
 
 
 def test_a_configured_camera_may_be_absent_from_recent_days():
