@@ -15,6 +15,11 @@ def is_forgotten(lake: Lake, dataset: str) -> bool:
     return bool(lake.read(FORGOTTEN, dataset_hash=digest(dataset))["key_hash"].null_count())
 
 
+def is_forgotten_path(lake: Lake, path: str) -> bool:
+    """Return whether a dataset that was read from here was forgotten, under whatever name."""
+    return not lake.read(FORGOTTEN, path_hash=digest(path)).is_empty()
+
+
 def forgotten_keys(lake: Lake, dataset: str, keys: Iterable[str]) -> set[str]:
     """Return those of a dataset's episodes that were forgotten."""
     hashes = set(lake.read(FORGOTTEN, dataset_hash=digest(dataset))["key_hash"])

@@ -18,18 +18,31 @@ def named_datasets(
     """
     uses = Counter(each.name for each in found)
     paths = {name: dataset.source.path for name, dataset in known.items()}
-    renamed = {d.source.path: name for name, d in known.items() if d.is_renamed}
+    own_names = {
+        dataset.source.path: name
+        for name, dataset in known.items()
+        if dataset.is_renamed or _is_named_by_path(name, dataset.source.path)
+    }
 
     def name_of(dataset: Source) -> str | None:
         owner = paths.get(str(dataset.name))
         if owner == dataset.path:
             return dataset.name
-        if dataset.path in renamed and (owner is None or dataset.path != source.path):
-            return renamed[dataset.path]
-        long_name = dataset.path.removeprefix(f"{source.path}/").replace("/", "-")
+        if dataset.path in own_names:
+            return own_names[dataset.path]
         # A dataset whose folder is gone may have moved here.
         is_taken = owner and owner.startswith(f"{source.path}/") and is_reachable(owner)
-        needs_long_name = is_taken or uses[dataset.name] > 1 or paths.get(long_name) == dataset.path
-        return long_name if needs_long_name and dataset.path != source.path else dataset.name
+        if dataset.path != source.path and (is_taken or uses[dataset.name] > 1):
+            return _dashed(dataset.path.removeprefix(f"{source.path}/"))
+        return dataset.name
 
     return [each.model_copy(update={"name": name_of(each)}) for each in found]
+
+
+def _is_named_by_path(name: str, path: str) -> bool:
+    folder = path.rpartition("/")[2]
+    return name.endswith(f"-{folder}") and _dashed(path).endswith(f"-{name}")
+
+
+def _dashed(path: str) -> str:
+    return path.replace("/", "-")

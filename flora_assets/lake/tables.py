@@ -235,6 +235,7 @@ FORGOTTEN = Table(
         "dataset_hash": (TEXT, "A hash of the dataset's name."),
         "key_hash": (TEXT, "A hash of the episode's key. Null for a whole dataset."),
         "revision_hash": (TEXT, "In a row of its own: a hash of a forgotten video's revision."),
+        "path_hash": (TEXT, "For a whole dataset: a hash of its source's path."),
     },
     partition=None,
 )

@@ -92,7 +92,8 @@ class Forgetting:
         names: Row = {"dataset_hash": digest(self.dataset), "key_hash": key_hash}
         videos = [{"revision_hash": digest(revision)} for revision in self.revisions]
         if names not in lake.read(FORGOTTEN).select(*names).drop_nulls("dataset_hash").to_dicts():
-            lake.append(FORGOTTEN, [names, *videos])
+            path = {"path_hash": digest(self.source_path)} if self.key is None else {}
+            lake.append(FORGOTTEN, [names | path, *videos])
 
     def finish(self, lake: Lake) -> None:
         """Mark the manifests that have lost clips, and correct their totals."""

@@ -9,7 +9,7 @@ from flora_assets.errors import SourceError, UsageError
 from flora_assets.ingest.batch import Batch
 from flora_assets.ingest.changes import SourceChanges
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
-from flora_assets.ingest.forgotten import is_forgotten
+from flora_assets.ingest.forgotten import is_forgotten, is_forgotten_path
 from flora_assets.ingest.imports import apply_imports
 from flora_assets.ingest.names import named_datasets
 from flora_assets.ingest.robot import current_robot
@@ -136,11 +136,12 @@ def plan_labeling(
             name, path = listing.source.name, listing.source.path
             if (other := listings.setdefault(name, listing).source.path) != path:
                 raise UsageError(f"{other} and {path} are both named {name}. {_NAME_REMEDY}")
-    plans = []
+    plans, given = [], {source.name for source in sources}
     for name, listing in listings.items():
         if listing.is_partial and not _agrees_with_full_listing(listing, known):
             continue
         try:
+            _require_not_forgotten(lake, listing.source, is_named=name in known or name in given)
             plans.append(_plan(lake, listing, known.get(str(name)), settings, options))
         except SourceError as error:
             errors.append(error)
@@ -163,10 +164,7 @@ def _plan(
     settings: Settings,
     options: LabelOptions,
 ) -> LabelPlan:
-    if is_forgotten(lake, name := str(listing.source.name)):
-        raise SourceError(
-            f"The lake has forgotten {name}. If these are other videos, give them another name."
-        )
+    name = str(listing.source.name)
     if earlier := _earlier_settings(lake, name, previous):
         # A rerun without --task keeps the task that was given before.
         given = {key: getattr(listing.source, key) for key in listing.source.model_fields_set}
@@ -223,6 +221,19 @@ def _plan_steps(
         **curation_settings(earlier, settings),
     )
     return LabelPlan(dataset, previous, tuple(steps), changes, tuple(leaving))
+
+
+def _require_not_forgotten(lake: Lake, source: Source, *, is_named: bool) -> None:
+    """A name that Flora picks by itself must not bring a forgotten folder back."""
+    if is_forgotten(lake, str(source.name)):
+        what = source.name
+    elif not is_named and is_forgotten_path(lake, source.path):
+        what = f"the dataset at {source.path}"
+    else:
+        return
+    raise SourceError(
+        f"The lake has forgotten {what}. If these are other videos, give them another name."
+    )
 
 
 def _agrees_with_full_listing(listing: SourceListing, known: Mapping[str, Dataset]) -> bool:

@@ -1,9 +1,13 @@
 """Planning a source: its datasets' names, partial listings, and how much of the lake is read."""
 
+import os
 import shutil
 from datetime import date
 from pathlib import Path
 
+import pytest
+
+from flora_assets import Flora, FloraError
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Source
 from flora_assets.lake.store import Lake
@@ -14,15 +18,23 @@ from tests.support.painted import write_episode, write_lerobot_v2
 TODAY = date(2025, 3, 14)
 
 
-def ingest(since=None):
+def settings():
+    return load_settings(flags={"preset": "qwen"})
+
+
+def plan(root, since=None, **options):
+    source = Source(path=str(Path(root).absolute()), **options)
+    return plan_labeling(Lake.create("lake"), [source], settings(), LabelOptions(since=since))
+
+
+def ingest(since=None, root="data"):
     """Return the folder of each dataset that is planned, by its name."""
-    settings, root = load_settings(flags={"preset": "qwen"}), Path("data").absolute()
-    options = LabelOptions(since=since)
-    plans, errors = plan_labeling(Lake.create("lake"), [Source(path=str(root))], settings, options)
-    assert not errors
-    for plan in plans:
-        plan.ingest(settings)
-    return {p.dataset.name: str(Path(p.dataset.source.path).relative_to(root)) for p in plans}
+    plans, errors = plan(root, since)
+    if errors:
+        raise errors[0]
+    for each in plans:
+        each.ingest(settings())
+    return {p.dataset.name: os.path.relpath(p.dataset.source.path, root) for p in plans}
 
 
 def test_datasets_with_one_folder_name_are_named_by_their_paths():
@@ -50,6 +62,29 @@ def test_a_dataset_that_moved_inside_its_source_keeps_its_name():
     assert ingest() == {"kitchen": "done/kitchen"}
 
 
+def test_a_dataset_has_the_same_name_when_it_is_given_by_its_own_path():
+    for day in ("2025-01-01", TODAY):
+        write_lerobot_v2(Path(f"data/{day}/kitchen"), [10])
+    ingest()
+    assert ingest(root=f"data/{TODAY}/kitchen") == {f"{TODAY}-kitchen": "."}
+
+
+@pytest.mark.parametrize("new_name", [None, "pantry"])
+def test_a_forgotten_folder_does_not_come_back_under_a_name_that_flora_picks(new_name):
+    write_lerobot_v2(old := Path("data/2025-01-01/kitchen"), [10])
+    ingest()
+    if new_name:
+        Flora("lake").lake_rename("kitchen", new_name)
+    Flora("lake").lake_forget(new_name or "kitchen", yes=True)
+    with pytest.raises(FloraError, match="has forgotten"):
+        ingest(root=old)
+    write_lerobot_v2(Path(f"data/{TODAY}/kitchen"), [20])
+    plans, (error,) = plan("data")
+    assert [each.dataset.name for each in plans] == [f"{TODAY}-kitchen"]
+    assert f"has forgotten the dataset at {old.absolute()}" in str(error)
+    assert [each.dataset.name for each in plan(old, name="other")[0]] == ["other"]
+
+
 def test_recent_folders_in_another_format_wait_for_a_full_listing():
     write_episode("data/2025-01-01", 0, 1)
     ingest()
@@ -73,8 +108,6 @@ def test_a_rerun_reads_the_episodes_of_all_batches_at_once(monkeypatch):
         write_episode("data", number, 1)
         ingest()
     scanned, scan = [], Lake.scan
-    monkeypatch.setattr(
-        Lake, "scan", lambda own, table: scanned.append(table) or scan(own, table)
-    )
+    monkeypatch.setattr(Lake, "scan", lambda own, table: scanned.append(table) or scan(own, table))
     ingest()
     assert scanned.count(EPISODES) == 1
