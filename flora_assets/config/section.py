@@ -44,6 +44,7 @@ class Section(BaseModel):
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
+        use_attribute_docstrings=True,
         coerce_numbers_to_str=True,
         defer_build=True,  # Most commands validate few sections, and `flora sql` none.
     )

@@ -1,11 +1,7 @@
 """Rewrites the generated end of the reference pages from the code: `make docs`."""
 
-import ast
-import inspect
 import json
 from collections import defaultdict
-from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 from typing import get_args
 
@@ -36,30 +32,16 @@ def _default(field):
     )
 
 
-def _docstrings(schema):
-    """The string below each field. Pydantic can read them, but every command would pay for it."""
-    found = {}
-    for owner in reversed(schema.__mro__):
-        if issubclass(owner, Section):
-            with suppress(OSError):  # A class that is made at run time has no source.
-                (definition,) = ast.parse(inspect.getsource(owner)).body
-                for field, below in pairwise(definition.body):
-                    if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr):
-                        found[field.target.id] = " ".join(below.value.value.split())
-    return found
-
-
 def _keys(title, schema):
-    schema = Model if schema is Models else schema
-    rows, sections, meanings = [], [], _docstrings(schema)
-    for key, field in schema.model_fields.items():
+    rows, sections = [], []
+    for key, field in (Model if schema is Models else schema).model_fields.items():
         inner = next(iter(get_args(field.annotation)), field.annotation)
         if isinstance(inner, type) and issubclass(inner, Section):
             sections.append(
                 _keys(f"`[{key}]`" if inner is field.annotation else f"`[[{key}]]`", inner)
             )
         else:
-            rows.append([f"`{key}`", _default(field), field.description or meanings.get(key, "")])
+            rows.append([f"`{key}`", _default(field), " ".join((field.description or "").split())])
     return f"\n### {title}\n\n" + _table(["Key", "Default", "Meaning"], rows) + "".join(sections)
 
 
