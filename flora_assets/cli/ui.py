@@ -61,7 +61,8 @@ def serve_ui(location: str, config: Path | None, port: int) -> int:
     }
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         (log_path := home / UI_LOG).write_bytes(b"")
-        log, servers = stack.enter_context(log_path.open("a")), {}  # Forgetting empties it.
+        # In append mode, logging goes on from the start after `flora lake forget` empties the file.
+        log, servers = stack.enter_context(log_path.open("a")), {}
         for name, command in commands.items():
             servers[name] = _start(command, environment, log)
             stack.callback(_stop, servers[name])

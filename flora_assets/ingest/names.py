@@ -1,4 +1,4 @@
-"""Naming the datasets that are found in a source which gives no name."""
+"""Naming the datasets that are found in a source."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,26 +13,29 @@ def named_datasets(
 ) -> list[Source]:
     """Return the datasets found in a source, each under the name that it has in the lake.
 
-    That is its folder's name, unless it was renamed, or another folder of the source has that
-    name too. Then it is its path in the source, such as `2025-03-14-kitchen`.
+    A dataset is named after its folder, unless the source gives a name or it has been renamed.
+    If another folder in the source has the same name, it is named after its path instead, as in
+    `2025-03-14-kitchen`.
     """
-    uses = Counter(each.name for each in found)
+    if source.name:
+        return list(found)
+    name_counts = Counter(each.name for each in found)
     paths = {name: dataset.source.path for name, dataset in known.items()}
-    own_names = {
+    kept_names = {
         dataset.source.path: name
         for name, dataset in known.items()
         if dataset.is_renamed or _is_named_by_path(name, dataset.source.path)
     }
 
     def name_of(dataset: Source) -> str | None:
-        owner = paths.get(str(dataset.name))
-        if owner == dataset.path:
+        known_path = paths.get(str(dataset.name), "")
+        if known_path == dataset.path:
             return dataset.name
-        if dataset.path in own_names:
-            return own_names[dataset.path]
-        # A dataset whose folder is gone may have moved here.
-        is_taken = owner and owner.startswith(f"{source.path}/") and is_reachable(owner)
-        if dataset.path != source.path and (is_taken or uses[dataset.name] > 1):
+        if dataset.path in kept_names:
+            return kept_names[dataset.path]
+        # If the folder that had the name is gone, this may be the same dataset after a move.
+        is_taken = known_path.startswith(f"{source.path}/") and is_reachable(known_path)
+        if dataset.path != source.path and (is_taken or name_counts[dataset.name] > 1):
             return _dashed(dataset.path.removeprefix(f"{source.path}/"))
         return dataset.name
 

@@ -54,11 +54,10 @@ class LocalSnapshot(Snapshot):
     def rows(self) -> pl.LazyFrame:
         """A lazy scan, or if the table is small, its rows in memory."""
         scan = super().rows
-        if 0 < len(self._delta.file_uris()) <= _SMALL_TABLE_FILES:
-            size = sum(self._delta.get_add_actions()["size_bytes"].to_pylist())
+        if _is_small(self._delta):
             # A damaged file should fail only the queries that need it.
             with suppress(OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
-                return scan.collect().rechunk().lazy() if size <= _SMALL_TABLE_BYTES else scan
+                return scan.collect().rechunk().lazy()
         return scan
 
     def _commit_time(self, version: int) -> int | None:
@@ -83,6 +82,12 @@ def keep_snapshot(folder: Path, table: Table, delta: DeltaTable) -> LocalSnapsho
         _LATEST.clear()
     _LATEST[folder, tuple(table.columns)] = snapshot = LocalSnapshot(table, delta, folder)
     return snapshot
+
+
+def _is_small(delta: DeltaTable) -> bool:
+    if not 0 < len(delta.file_uris()) <= _SMALL_TABLE_FILES:
+        return False
+    return bool(sum(delta.get_add_actions()["size_bytes"].to_pylist()) <= _SMALL_TABLE_BYTES)
 
 
 def stored_columns(delta: DeltaTable) -> set[str]:

@@ -132,16 +132,17 @@ def plan_labeling(
             continue
         named = named_datasets(source, [listing.source for listing in found], known)
         for listing, dataset in zip(found, named, strict=True):
-            listing.source = listing.source if source.name else dataset
+            listing.source = dataset
             name, path = listing.source.name, listing.source.path
             if (other := listings.setdefault(name, listing).source.path) != path:
                 raise UsageError(f"{other} and {path} are both named {name}. {_NAME_REMEDY}")
-    plans, given = [], {source.name for source in sources}
+    plans, given_names = [], {source.name for source in sources}
     for name, listing in listings.items():
         if listing.is_partial and not _agrees_with_full_listing(listing, known):
             continue
         try:
-            _require_not_forgotten(lake, listing.source, is_named=name in known or name in given)
+            is_automatic = name not in known and name not in given_names
+            _require_not_forgotten(lake, listing.source, has_automatic_name=is_automatic)
             plans.append(_plan(lake, listing, known.get(str(name)), settings, options))
         except SourceError as error:
             errors.append(error)
@@ -164,8 +165,7 @@ def _plan(
     settings: Settings,
     options: LabelOptions,
 ) -> LabelPlan:
-    name = str(listing.source.name)
-    if earlier := _earlier_settings(lake, name, previous):
+    if earlier := _earlier_settings(lake, str(listing.source.name), previous):
         # A rerun without --task keeps the task that was given before.
         given = {key: getattr(listing.source, key) for key in listing.source.model_fields_set}
         if any(source.path == listing.source.path for source in settings.sources):
@@ -210,7 +210,7 @@ def _plan_steps(
         from_file = tuple(variant_steps(settings.as_in_file))
     dataset = Dataset(
         source=source,
-        format=detected_format(changes.listing),
+        format=changes.listing.format,
         specs=specs,
         robot=robot,
         steps=tuple(dict.fromkeys([*(kept.steps if kept else ()), *steps])),
@@ -223,11 +223,11 @@ def _plan_steps(
     return LabelPlan(dataset, previous, tuple(steps), changes, tuple(leaving))
 
 
-def _require_not_forgotten(lake: Lake, source: Source, *, is_named: bool) -> None:
+def _require_not_forgotten(lake: Lake, source: Source, *, has_automatic_name: bool) -> None:
     """A name that Flora picks by itself must not bring a forgotten folder back."""
     if is_forgotten(lake, str(source.name)):
         what = source.name
-    elif not is_named and is_forgotten_path(lake, source.path):
+    elif has_automatic_name and is_forgotten_path(lake, source.path):
         what = f"the dataset at {source.path}"
     else:
         return

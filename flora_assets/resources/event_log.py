@@ -1,8 +1,8 @@
 """Dagster's storage for a lake's own instance: its events, runs and schedules, in SQLite.
 
 Dagster's default creates a database for each run, writes most events twice, sets up SQLAlchemy
-anew for each query, and loads all its migrations whenever an instance opens. For a small batch,
-that took nearly half of the time. Existing instances name this module in their dagster.yaml.
+anew for each query, and loads all its migrations whenever an instance opens. That is much of a
+small batch's time. This module must keep its name, which existing dagster.yaml files refer to.
 """
 
 from collections.abc import Iterator, Mapping
@@ -90,7 +90,7 @@ class EventLog(_PooledDatabase, ConsolidatedSqliteEventLogStorage):
 
     @cached_property
     def _inspector(self) -> sqlalchemy.Inspector:
-        """It remembers its answers."""
+        """An inspector caches which tables exist, which Dagster asks before many queries."""
         return sqlalchemy.inspect(self._engine)
 
     # While a connection is open, new events do not change the file that the parent class watches.

@@ -50,6 +50,7 @@ def list_episodes(listing: SourceListing) -> list[SourceEpisode]:
     source = listing.source
     source_format = _choose_format(listing)
     source_format.require_extra()
+    listing.format = source_format.name
     try:
         episodes = list(source_format.list_episodes(listing))
     except (OSError, EpisodeError) as error:
@@ -78,9 +79,9 @@ def list_episodes(listing: SourceListing) -> list[SourceEpisode]:
 
 
 def detected_format(listing: SourceListing) -> str | None:
-    """Return the name of the format that `list_episodes` reads, or None if there is none."""
-    names = (each.name for each in _detect_formats(listing))
-    return next((name for name in names if listing.source.format in ("auto", name)), None)
+    """Return the name of the format that `list_episodes` would read, or None if there is none."""
+    allowed = _allowed_formats(listing.source, _detect_formats(listing))
+    return allowed[0].name if allowed else None
 
 
 def _detect_formats(listing: SourceListing) -> list[SourceFormat]:
@@ -88,11 +89,15 @@ def _detect_formats(listing: SourceListing) -> list[SourceFormat]:
     return [each for each in formats if each.detect(listing)]
 
 
+def _allowed_formats(source: Source, detected: list[SourceFormat]) -> list[SourceFormat]:
+    return [each for each in detected if source.format in ("auto", each.name)]
+
+
 def _choose_format(listing: SourceListing) -> SourceFormat:
     source = listing.source
     if not (detected := _detect_formats(listing)):
         raise SourceError(f"{source.path} holds nothing that Flora reads: {', '.join(FORMATS)}.")
-    if not (allowed := [each for each in detected if source.format in ("auto", each.name)]):
+    if not (allowed := _allowed_formats(source, detected)):
         raise SourceError(f"{source.path} is not in the format {source.format}.")
     first, *others = allowed
     if others and not first.is_conclusive:

@@ -46,7 +46,7 @@ class VideoFolder(SourceFormat):
                 )
                 continue
             if listing.is_partial and _may_be_cameras(listing, videos):
-                continue  # The folders that are left out may decide it, so wait for a full listing.
+                continue  # Only a full listing can tell whether these videos are one episode.
             stems = Counter(path.stem for path in videos)
             for path, track in videos.items():
                 key = path.with_suffix("") if stems[path.stem] == 1 else path

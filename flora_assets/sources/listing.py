@@ -78,6 +78,8 @@ class SourceListing:
     notes: list[str] = field(default_factory=list)
     is_partial: bool = False
     """If so, it lacks earlier days' or shards' folders, and says nothing about their episodes."""
+    format: str | None = None
+    """The name of the format in which its episodes were listed, once they have been."""
 
     def note(self, text: str) -> None:
         """Add a note for the user, unless it has been added already."""

@@ -27,7 +27,7 @@ def list_recent_files(root: str, since: date, folder: str = "") -> dict[str, Fil
         return {}
     prefix = f"{folder}/" if folder else ""
     children = None if len(parts) == 3 else list_folders(uri)
-    if children and not folder:  # Deeper down, each camera could be at a different shard.
+    if children and not folder:  # Deeper shards may each hold just one camera of an episode.
         children = _without_earlier_shards(children)
     if children is None or (len(children) > _MAX_UNDATED and not _date_parts(prefix + children[0])):
         return {prefix + name: file for name, file in list_files(uri).items()}

@@ -16,7 +16,7 @@ from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.staleness import stale_steps, wanted_specs
 from flora_assets.registry import LABELS
 
-# Several queries use each of these, and would each open every batch's files again.
+# Copy these views into tables, or each of the summary's queries would read every batch's files.
 _KEEP_DATASETS = """
     CREATE TEMP TABLE own_episodes AS SELECT * EXCLUDE (tracks, metadata) FROM episodes
     WHERE list_contains(getvariable('datasets'), dataset);
