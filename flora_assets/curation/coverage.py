@@ -26,11 +26,10 @@ _ROW_HEIGHT, _LEFT_MARGIN, _MAX_BAR_WIDTH, _IMAGE_WIDTH = 30, 190, 560, 900
 
 def refresh_coverage(lake: Lake) -> pl.DataFrame:
     """Recompute the `skill_coverage` table, and return its rows."""
-    with connect(lake) as views:
+    query = named_queries()["coverage"]
+    with connect(lake, only_for=[_SKIP_SCANS, query]) as views:
         views.execute(_SKIP_SCANS)
-        cells: pl.DataFrame = (
-            views.sql(named_queries()["coverage"]).pl().cast(SKILL_COVERAGE.schema)
-        )
+        cells: pl.DataFrame = views.sql(query).pl().cast(SKILL_COVERAGE.schema)
     lake.overwrite(SKILL_COVERAGE, cells)
     return cells
 

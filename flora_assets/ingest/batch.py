@@ -1,7 +1,7 @@
 """One sealed batch: its episodes, and the steps it has finished."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -20,6 +20,19 @@ from flora_assets.registry import LABELS
 from flora_assets.storage import is_reachable
 from flora_assets.video.clock import SECOND, Clock
 from flora_assets.video.recording import Camera, Recording, Track
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """The rows that a step has made, before they are written."""
+
+    table: Table
+    step: str
+    version: str
+    rows: list[Row]
+    spec: LabelSpec | None = None
+    imported_episodes: Collection[str] = ()
+    change_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -90,34 +103,50 @@ class Batch:
         imported_episodes: Collection[str] = (),
         change_id: str | None = None,
     ) -> StepOutput:
-        """Replace this version's rows, then mark the step finished, which makes them current.
+        """Replace this version's rows, then mark the step finished, which makes them current."""
+        result = StepResult(table, step, version, rows, spec, imported_episodes, change_id)
+        return self.write_all([result])[0]
+
+    def write_all(self, results: Sequence[StepResult]) -> list[StepOutput]:
+        """Like `write`, with one commit to `completions` for all these steps.
 
         A step that changes nothing writes nothing, since a completion outdates the batch's clips.
         """
+        outputs, added = [], list[Row]()
         with lease(self.lake, f"{self.batch_id}.write"):
-            return self._write(table, step, version, rows, spec, imported_episodes, change_id)
+            earlier = (
+                self.lake.read(COMPLETIONS, batch_id=self.batch_id).sort("sequence").to_dicts()
+            )
+            for result in results:
+                frame, has_changed = self._replace_rows(result)
+                completion = self._completion(result, earlier + added)
+                if has_changed or not _is_repeated(completion, earlier + added, result.spec):
+                    added.append(completion)
+                outputs.append(StepOutput(result.step, result.version, frame))
+            self.lake.append(COMPLETIONS, added)
+        return outputs
 
-    def _write(
-        self,
-        table: Table,
-        step: str,
-        version: str,
-        rows: list[Row],
-        spec: LabelSpec | None,
-        imported_episodes: Collection[str],
-        change_id: str | None,
-    ) -> StepOutput:
-        of_version = {"label_version": version} if "label_version" in table.columns else {}
-        frame = table.frame(row | of_version | {"batch_id": self.batch_id} for row in rows)
+    def _replace_rows(self, result: StepResult) -> tuple[pl.DataFrame, bool]:
+        """Return the rows as a data frame, and whether they differ from those stored before."""
+        table = result.table
+        of_version = {"label_version": result.version} if "label_version" in table.columns else {}
+        frame = table.frame(row | of_version | {"batch_id": self.batch_id} for row in result.rows)
         is_member = pl.col("episode_id").is_in([member["episode_id"] for member in self.members])
         stored = self.lake.read(table, batch_id=self.batch_id, **of_version)
-        earlier = self.lake.read(COMPLETIONS, batch_id=self.batch_id).sort("sequence")
+        if sorted(map(repr, stored.filter(is_member).rows())) == sorted(map(repr, frame.rows())):
+            return frame, False
+        whole = pl.concat([frame, stored.filter(~is_member)])
+        self.lake.replace(table, whole, self.batch_id, **of_version)
+        return frame, True
+
+    def _completion(self, result: StepResult, earlier: list[Row]) -> Row:
+        rows = result.rows
         completion = {
             "batch_id": self.batch_id,
             "dataset": self.dataset.name,
-            "step": step,
-            "sequence": max(earlier["sequence"], default=0) + 1,
-            "label_version": version,
+            "step": result.step,
+            "sequence": earlier[-1]["sequence"] + 1 if earlier else 1,
+            "label_version": result.version,
             "failures": sum(row.get("status", "ok") not in NOT_FAILURES for row in rows),
             "written_at": datetime.now(UTC),
             "signals_changed_at": max(
@@ -125,30 +154,22 @@ class Batch:
             ),
             "source_failures": sum(row.get("status") in SOURCE_FAILURES for row in rows),
             "held_episodes": sorted({r["episode_id"] for r in rows if r.get("status") == "held"}),
-            "imported_episodes": sorted(imported_episodes),
+            "imported_episodes": sorted(result.imported_episodes),
+            "change_id": result.change_id,
         }
-        if spec:
-            completion |= spec.provenance()
-            completion["settings"] = json.dumps(spec.identity())
-        is_same = sorted(map(repr, stored.filter(is_member).rows())) == sorted(
-            map(repr, frame.rows())
-        )
-        if not is_same:
-            whole = pl.concat([frame, stored.filter(~is_member)])
-            self.lake.replace(table, whole, self.batch_id, **of_version)
-        if not (is_same and _is_repeated(completion, earlier, spec)):
-            self.lake.append(COMPLETIONS, [completion | {"change_id": change_id}])
-        return StepOutput(step, version, frame)
+        if spec := result.spec:
+            completion |= spec.provenance() | {"settings": json.dumps(spec.identity())}
+        return completion
 
 
-def _is_repeated(completion: Row, earlier: pl.DataFrame, spec: LabelSpec | None) -> bool:
+def _is_repeated(completion: Row, earlier: list[Row], spec: LabelSpec | None) -> bool:
     """Return whether the step's last completion says the same, and no input has changed since."""
     label = label_of(completion["step"])
     reads = LABELS[label].reads if label in LABELS else ()
     reads += ("motion",) if spec and spec.skips_idle else ()
-    for row in reversed(earlier.to_dicts()):
+    for row in reversed(earlier):
         if row["step"] == completion["step"]:
-            keys = set(completion) - {"sequence", "written_at"}
+            keys = set(completion) - {"sequence", "written_at", "change_id"}
             return all((row[key] or None) == (completion[key] or None) for key in keys)
         if label_of(row["step"]) in reads:
             break

@@ -26,13 +26,16 @@ class BatchLabels:
     """The specs of the steps that have run."""
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """The error of each of the batch's other episodes."""
+    # Every check asks for these several times.
+    _stored_rows: dict[str, pl.DataFrame] = field(default_factory=dict, init=False, compare=False)
     _rows: dict[str, pl.DataFrame] = field(default_factory=dict, init=False, compare=False)
-    """What `rows` has returned so far. Every check asks for it several times."""
 
     def stored_rows(self, label: str) -> pl.DataFrame:
         """Return a label's rows as they are stored. Empty if it has not run."""
-        rows = self.tables.get(label, LABELS[label].table.frame([]))
-        return rows.join(self.episodes, "episode_id", "semi")
+        if label not in self._stored_rows:
+            rows = self.tables.get(label, LABELS[label].table.frame([]))
+            self._stored_rows[label] = rows.join(self.episodes, "episode_id", "semi")
+        return self._stored_rows[label]
 
     def rows(self, label: str) -> pl.DataFrame:
         """Return a label's rows with `duration_s`, and nulls for each missing one, unless held."""

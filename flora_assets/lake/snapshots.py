@@ -17,18 +17,18 @@ _SMALL_TABLE_FILES, _SMALL_TABLE_BYTES = 150, 2**20
 
 
 class Snapshot:
-    """A table as of one commit. `delta` must not be written to or updated afterwards."""
+    """A table as of one commit. `delta` must not change while `rows` depends on it."""
 
     def __init__(self, table: Table, delta: DeltaTable) -> None:
-        self._table, self._delta, self.version = table, delta, delta.version()
+        self._table, self.delta, self.version = table, delta, delta.version()
 
     @cached_property
     def rows(self) -> pl.LazyFrame:
         """A lazy scan. A declared column that the table lacks is null."""
-        if self.version == 0 and not self._delta.file_uris():
+        if self.version == 0 and not self.delta.file_uris():
             return self._table.no_rows
-        stored = stored_columns(self._delta)
-        return pl.scan_delta(self._delta).select(
+        stored = stored_columns(self.delta)
+        return pl.scan_delta(self.delta).select(
             pl.col(name) if name in stored else pl.lit(None, dtype).alias(name)
             for name, dtype in self._table.schema.items()
         )
@@ -37,10 +37,13 @@ class Snapshot:
 class LocalSnapshot(Snapshot):
     """A snapshot of a table on disk, where it is cheap to tell whether it is still the latest."""
 
-    def __init__(self, table: Table, delta: DeltaTable, folder: Path) -> None:
+    def __init__(
+        self, table: Table, delta: DeltaTable, folder: Path, known_rows: pl.DataFrame | None = None
+    ) -> None:
         super().__init__(table, delta)
         self._log = folder / "_delta_log"
         self._written_at = self._commit_time(self.version)
+        self.in_memory = known_rows if known_rows is not None and _is_small(delta) else None
 
     def is_latest(self) -> bool:
         """Return whether no commit has followed, and no forgetting has rewritten the history."""
@@ -53,12 +56,19 @@ class LocalSnapshot(Snapshot):
     @cached_property
     def rows(self) -> pl.LazyFrame:
         """A lazy scan, or if the table is small, its rows in memory."""
-        scan = super().rows
-        if _is_small(self._delta):
+        if self.in_memory is None and _is_small(self.delta):
             # A damaged file should fail only the queries that need it.
             with suppress(OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
-                return scan.collect().rechunk().lazy()
-        return scan
+                self.in_memory = super().rows.collect().rechunk()
+        return super().rows if self.in_memory is None else self.in_memory.lazy()
+
+    def rows_after(self, added: pl.DataFrame, replaced: pl.Expr) -> pl.DataFrame | None:
+        """Return the table's rows after a write through `delta`, or None if they must be read."""
+        # A write of no rows may make no commit, and then the next commit is another writer's.
+        is_only_change = self.delta.version() == self.version + 1 and added.height
+        if self.in_memory is None or not is_only_change or added.schema != self.in_memory.schema:
+            return None
+        return pl.concat([added, self.in_memory.remove(replaced)], rechunk=True)
 
     def _commit_time(self, version: int) -> int | None:
         with suppress(OSError):
@@ -76,11 +86,21 @@ def reusable_snapshot(folder: Path, table: Table) -> LocalSnapshot | None:
     return snapshot if snapshot and snapshot.is_latest() else None
 
 
-def keep_snapshot(folder: Path, table: Table, delta: DeltaTable) -> LocalSnapshot:
+def take_snapshot(folder: Path, table: Table) -> LocalSnapshot | None:
+    """Hand the latest snapshot to one writer, if its readers no longer need its `delta`."""
+    snapshot = _LATEST.pop((folder, tuple(table.columns)), None)
+    is_free = snapshot is not None and snapshot.in_memory is not None and snapshot.is_latest()
+    return snapshot if is_free else None
+
+
+def keep_snapshot(
+    folder: Path, table: Table, delta: DeltaTable, known_rows: pl.DataFrame | None = None
+) -> LocalSnapshot:
     """Take a snapshot of a local table, for `reusable_snapshot` to find."""
     if len(_LATEST) >= _MAX_SNAPSHOTS:
         _LATEST.clear()
-    _LATEST[folder, tuple(table.columns)] = snapshot = LocalSnapshot(table, delta, folder)
+    snapshot = LocalSnapshot(table, delta, folder, known_rows)
+    _LATEST[folder, tuple(table.columns)] = snapshot
     return snapshot
 
 

@@ -21,7 +21,13 @@ from tenacity import (
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.lake.catalog import SHARED_WITH_TRIALS, all_tables
 from flora_assets.lake.location import LakeFolder
-from flora_assets.lake.snapshots import Snapshot, keep_snapshot, reusable_snapshot, stored_columns
+from flora_assets.lake.snapshots import (
+    Snapshot,
+    keep_snapshot,
+    reusable_snapshot,
+    stored_columns,
+    take_snapshot,
+)
 from flora_assets.lake.table import Row, Table
 from flora_assets.lake.tables import DATASETS, KEPT_VERSIONS, TRIALS
 from flora_assets.storage import is_remote
@@ -170,12 +176,12 @@ class Lake(LakeFolder):
         """Append rows to a table."""
         if rows:
             with self.storage_errors():
-                self._write(table, table.frame(rows), mode="append")
+                self._write(table, table.frame(rows))
 
     def append_stream(self, table: Table, rows: Rows) -> None:
         """Append any number of rows, in one commit."""
         with self.storage_errors():
-            self._write(table, rows, mode="append")
+            self._write(table, rows)
 
     def delete(self, table: Table, predicate: str) -> None:
         """Delete the rows that meet a SQL condition."""
@@ -184,17 +190,14 @@ class Lake(LakeFolder):
 
     def replace(self, table: Table, frame: Rows, part: str, **equal_to: str) -> None:
         """Overwrite the rows of one partition that have these values, and no others."""
-        values = {str(table.partition): part, **equal_to}
-        quoted = {name: value.replace("'", "''") for name, value in values.items()}
-        predicate = " AND ".join(f"{name} = '{value}'" for name, value in quoted.items())
         with self.storage_errors():
-            self._write(table, frame, mode="overwrite", predicate=predicate)
+            self._write(table, frame, replacing={str(table.partition): part, **equal_to})
 
     def overwrite(self, table: Table, frame: pl.DataFrame) -> None:
         """Replace all rows of an unpartitioned table."""
         assert table.partition is None, "other writers' partitions would be lost"
         with self.storage_errors():
-            self._write(table, frame, mode="overwrite")
+            self._write(table, frame, replacing={})
 
     def append_if_unchanged(
         self, table: Table, make_rows: Callable[[pl.LazyFrame], list[Row]]
@@ -206,21 +209,10 @@ class Lake(LakeFolder):
 
         @_retry_conflicts
         def attempt() -> list[Row]:
-            delta = self.delta(table)
-            rows = make_rows(Snapshot(table, delta).rows if delta else table.no_rows)
-            if rows:
-                self.require_writable()
-                if delta is None or _is_older(delta):
-                    self._upgraded(table)
-                    raise CommitFailedError("the table was upgraded after it was read")
-                only_if_unchanged = CommitProperties(max_commit_retries=0)
-                write_deltalake(
-                    delta,
-                    table.frame(rows),
-                    mode="append",
-                    schema_mode=_schema_mode(table, delta),
-                    commit_properties=only_if_unchanged,
-                )
+            snapshot = self._snapshot(table)
+            if rows := make_rows(snapshot.rows if snapshot else table.no_rows):
+                version = snapshot.version if snapshot else 0
+                self._commit(table, table.frame(rows), only_after=version)
             return rows
 
         with self.storage_errors():
@@ -235,10 +227,10 @@ class Lake(LakeFolder):
             return snapshot
         return keep_snapshot(folder, table, delta) if (delta := self.delta(table)) else None
 
-    def _upgraded(self, table: Table) -> DeltaTable:
+    def _upgraded(self, table: Table, opened: DeltaTable | None = None) -> DeltaTable:
         """Return the table ready to write: created if need be, and in the current format."""
         self.require_writable()
-        if (delta := self.delta(table)) is None:
+        if (delta := opened or self.delta(table)) is None:
             self._create_table(table)
             delta = DeltaTable(
                 self.location(self.folder(table)), storage_options=self.storage_options
@@ -249,17 +241,42 @@ class Lake(LakeFolder):
 
     # Compaction may have rewritten the files that an overwrite set out to replace.
     @_retry_conflicts
-    def _write(self, table: Table, frame: Rows, **options: Any) -> None:
-        delta = self._upgraded(table)
+    def _write(self, table: Table, frame: Rows, replacing: Mapping[str, str] | None = None) -> None:
+        self._commit(table, frame, replacing)
+
+    def _commit(
+        self,
+        table: Table,
+        frame: Rows,
+        replacing: Mapping[str, str] | None = None,
+        only_after: int | None = None,
+    ) -> None:
+        """Write rows in place of those with the values in `replacing`. If it is None, append.
+
+        With `only_after`, fail unless the table is still at that version.
+        """
+        folder = Path(self.uri, self.folder(table))
+        before = take_snapshot(folder, table)
+        delta = self._upgraded(table, before.delta if before else None)
+        if only_after not in (None, delta.version()):
+            raise CommitFailedError("the table changed after it was read")
+        as_sql, as_expression = _conditions(replacing)
+        options: dict[str, Any] = {"mode": "append" if replacing is None else "overwrite"}
         write_deltalake(
             delta,
             frame if isinstance(frame, pl.DataFrame) else frame(),
+            predicate=as_sql,
             schema_mode=_schema_mode(table, delta),
-            commit_properties=CommitProperties(max_commit_retries=_COMMIT_RETRIES),
+            commit_properties=CommitProperties(
+                max_commit_retries=_COMMIT_RETRIES if only_after is None else 0
+            ),
             **options,
         )
         if not is_remote(self.uri):  # The write has brought `delta` up to date.
-            keep_snapshot(Path(self.uri, self.folder(table)), table, delta)
+            rows = None
+            if before and isinstance(frame, pl.DataFrame):
+                rows = before.rows_after(frame, as_expression)
+            keep_snapshot(folder, table, delta, rows)
 
     # Concurrent first creations fail, even with mode="ignore".
     @retry(
@@ -284,6 +301,18 @@ class Lake(LakeFolder):
         """Return where in the lake a table is."""
         is_trials_own = self.trial_name and table not in SHARED_WITH_TRIALS
         return f"trial_tables/{self.trial_name}/{table.name}" if is_trials_own else table.name
+
+
+def _conditions(values: Mapping[str, str] | None) -> tuple[str | None, pl.Expr]:
+    """Return the condition that rows have these values, in SQL and for Polars.
+
+    Every row meets an empty mapping, and no row meets None.
+    """
+    if not values:
+        return None, pl.lit(values is not None)
+    quoted = {name: value.replace("'", "''") for name, value in values.items()}
+    sql = " AND ".join(f"{name} = '{value}'" for name, value in quoted.items())
+    return sql, pl.all_horizontal(pl.col(name) == value for name, value in values.items())
 
 
 def _is_older(delta: DeltaTable) -> bool:

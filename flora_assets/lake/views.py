@@ -1,7 +1,7 @@
 """DuckDB views over a lake."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import duckdb
@@ -21,16 +21,23 @@ from flora_assets.lake.tables import DATASETS, MODEL_CALLS
 from flora_assets.registry import LABELS
 
 _SQL = Path(__file__).parent.parent / "sql"
+_COMMENT_LINE = re.compile(r"^ *-- .*", re.MULTILINE)
+_DEFINITION = re.compile(r'(CREATE TEMP (?:VIEW|MACRO) "?(\w+).*?)(?=CREATE TEMP |\Z)', re.DOTALL)
 _CREATE_VIEW = re.compile(r"CREATE TEMP VIEW \S+")
 
 
 def connect(
-    lake: Lake | str | Path, *, with_imports: bool = True, batches: Sequence[str] | None = None
+    lake: Lake | str | Path,
+    *,
+    with_imports: bool = True,
+    batches: Sequence[str] | None = None,
+    only_for: Sequence[str] | None = None,
 ) -> duckdb.DuckDBPyConnection:
     """Open the lake's views as of now. `stored_<table>` has each table's whole history.
 
     Without imports, the labels' views show what the models said, even where an import comes first.
-    With `batches`, the tables that are partitioned by batch show only those.
+    With `batches`, the tables that are partitioned by batch show only those. With `only_for`,
+    just what those queries read is opened, which is quicker.
     """
     lake = lake if isinstance(lake, Lake) else Lake.open(lake)
     lake.require_no_edit()
@@ -39,19 +46,40 @@ def connect(
         config={"autoinstall_known_extensions": False, "python_enable_replacements": False}
     )
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    for table in all_tables():
-        rows = all_calls(lake) if table is MODEL_CALLS else lake.scan(table)
-        if batches is not None and table.partition == "batch_id":
-            rows = rows.filter(pl.col("batch_id").is_in(batches))
-        connection.register(f"stored_{table.name}", rows)
+    statements = _definitions(lake, with_imports=with_imports)
+    tables = {f"stored_{table.name}": table for table in all_tables()}
+    names = {*statements, *tables} if only_for is None else _names_read_by(only_for, statements)
+    for name, table in tables.items():
+        if name in names:
+            rows = all_calls(lake) if table is MODEL_CALLS else lake.scan(table)
+            if batches is not None and table.partition == "batch_id":
+                rows = rows.filter(pl.col("batch_id").is_in(batches))
+            connection.register(name, rows)
+    sql = "".join(statement for name, statement in statements.items() if name in names)
+    # Planning a view when it is first used, instead of now, saves most of a small query's time.
+    connection.execute(_CREATE_VIEW.sub(r"\g<0> WITH (defer_binding)", sql))
+    return connection
+
+
+def _definitions(lake: Lake, *, with_imports: bool) -> dict[str, str]:
+    """Return the statement that creates each view and macro, by name."""
     episodes, *later = _view_files()
     has_imports = not lake.collect(lake.scan(IMPORTED_LABELS).select("label").head(1)).is_empty()
     labels = label_views_sql(with_imports=with_imports, has_imports=has_imports)
     settings = lake.collect(latest(lake.scan(DATASETS), "dataset"))["settings"]
     parts = outdated_labels_sql(), episodes, labels, with_variant_columns("".join(later), settings)
-    # Planning a view when it is first used, instead of now, saves most of a small query's time.
-    connection.execute(_CREATE_VIEW.sub(r"\g<0> WITH (defer_binding)", ";".join(parts)))
-    return connection
+    sql = _COMMENT_LINE.sub("", ";".join(parts))
+    return {name: statement for statement, name in _DEFINITION.findall(sql)}
+
+
+def _names_read_by(queries: Sequence[str], statements: Mapping[str, str]) -> set[str]:
+    """Return the words in the queries, and in each view that they read at any depth."""
+    names, unread = set[str](), list(queries)
+    while unread:
+        found = set(re.findall(r"\w+", unread.pop())) - names
+        names |= found
+        unread += [statements[name] for name in found if name in statements]
+    return names
 
 
 def view_descriptions() -> dict[str, str]:

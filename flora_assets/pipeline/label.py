@@ -10,7 +10,7 @@ from flora_assets.config.schema import Model
 from flora_assets.context import RunContext
 from flora_assets.errors import SpendingCapError
 from flora_assets.inference.question import IMPORTED, Failure, Question
-from flora_assets.ingest.batch import Batch, StepOutput
+from flora_assets.ingest.batch import Batch, StepOutput, StepResult
 from flora_assets.ingest.datasets import load_datasets, save_dataset
 from flora_assets.ingest.episodes import read_episodes
 from flora_assets.ingest.imports import apply_imports
@@ -41,6 +41,7 @@ def run_steps(
     The scan also decodes for `later_steps`, if the run has a frame cache.
     """
     by_model: dict[Model, list[AnyModelLabel]] = defaultdict(list)
+    computed: list[tuple[AnyLabel, list[Row]]] = []
     if any(batch.dataset.specs[step].variant for step in steps):
         apply_imports(batch)  # A rubric that has come back gets its imports back.
     for step in steps:
@@ -49,7 +50,8 @@ def run_steps(
             by_model[label.spec.model].append(label)
         else:
             assert isinstance(label, ComputedLabel)
-            yield _write(batch, label, _compute(batch, label, run, later_steps))
+            computed.append((label, _compute(batch, label, run, later_steps)))
+    yield from _write(batch, computed)
     for labels in by_model.values():
         try:
             results = _ask(batch, labels, run)
@@ -58,8 +60,7 @@ def run_steps(
                 dataset = load_datasets(batch.lake)[batch.dataset.name]
                 save_dataset(batch.lake, dataset.model_copy(update={"paused": True}))
             raise
-        for label, rows in zip(labels, results, strict=True):
-            yield _write(batch, label, rows)
+        yield from _write(batch, list(zip(labels, results, strict=True)))
 
 
 def run_batch(batch: Batch, steps: Sequence[str], run: RunContext) -> None:
@@ -166,9 +167,13 @@ def _plannable(batch: Batch, steps: Sequence[str]) -> list[AnyModelLabel]:
     return [label for label in labels if isinstance(label, ModelLabel)]
 
 
-def _write(batch: Batch, label: AnyLabel, rows: list[Row]) -> StepOutput:
-    if any(row["status"] == "missing" for row in rows):
+def _write(batch: Batch, labeled: Sequence[tuple[AnyLabel, list[Row]]]) -> list[StepOutput]:
+    if any(row["status"] == "missing" for _, rows in labeled for row in rows):
         batch.require_source()
-    return batch.write(
-        label.table, label.spec.step, label.version, rows, label.spec, label.inputs.imported
-    )
+    results = [
+        StepResult(
+            label.table, label.spec.step, label.version, rows, label.spec, label.inputs.imported
+        )
+        for label, rows in labeled
+    ]
+    return batch.write_all(results) if results else []

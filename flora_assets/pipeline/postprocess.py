@@ -12,7 +12,7 @@ from flora_assets.curation.failure_modes import failure_rows
 from flora_assets.curation.reviewed import with_corrections
 from flora_assets.errors import FloraError
 from flora_assets.identity import digest
-from flora_assets.ingest.batch import Batch, StepOutput
+from flora_assets.ingest.batch import Batch, StepOutput, StepResult
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.curation_tables import (
@@ -118,7 +118,6 @@ def write_skills_and_clips(batch: Batch) -> tuple[StepOutput, StepOutput, StepOu
     version = digest(*state, length=16)
     sequence_column = {"labels_sequence": current.sequence}
     parsed = skill_rows(current.labels, batch.dataset.taxonomy)
-    skills = batch.write(SKILLS, SKILLS.name, version, [row | sequence_column for row in parsed])
     reviewed = with_corrections(current.labels, by_revision(reviews))
     taxonomy, success_score = batch.dataset.taxonomy, batch.dataset.checks.success_score
     failures = list(failure_rows(current.labels, reviewed, taxonomy, success_score))
@@ -130,11 +129,13 @@ def write_skills_and_clips(batch: Batch) -> tuple[StepOutput, StepOutput, StepOu
     ):
         reviewed = with_whole_episodes(current.labels, reviewed)
     rows = with_failures(clip_rows(current.labels, reviewed, taxonomy, parsed), failures)
-    return (
-        skills,
-        modes,
-        batch.write(clips_table(), "clips", version, [row | sequence_column for row in rows]),
+    skills, clips = batch.write_all(
+        [
+            StepResult(table, table.name, version, [row | sequence_column for row in own])
+            for table, own in ((SKILLS, parsed), (clips_table(), rows))
+        ]
     )
+    return skills, modes, clips
 
 
 def write_near_duplicates(batch: Batch) -> StepOutput:

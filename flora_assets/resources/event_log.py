@@ -7,17 +7,28 @@ small batch's time. This module must keep its name, which existing dagster.yaml 
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 import dagster as dg
 import sqlalchemy
-from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage
+from dagster._core.storage.event_log import AssetKeyTable, ConsolidatedSqliteEventLogStorage
 from dagster._core.storage.event_log.polling_event_watcher import SqlPollingEventWatcher
 from dagster._core.storage.runs import SqliteRunStorage
 from dagster._core.storage.schedules import SqliteScheduleStorage
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS, create_db_conn_string
+
+
+@lru_cache(maxsize=8)
+def _engine_for(address: str) -> sqlalchemy.Engine:
+    """Instances share an engine, since it keeps the statements that it has compiled."""
+    options = {"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}
+    engine = sqlalchemy.create_engine(address, connect_args=options, max_overflow=-1)
+    # A power cut may then lose the last events, but it corrupts nothing and loses no label.
+    pragma = "PRAGMA synchronous = NORMAL"
+    sqlalchemy.event.listen(engine, "connect", lambda database, _: database.execute(pragma))
+    return engine
 
 
 class _PooledDatabase:
@@ -38,12 +49,7 @@ class _PooledDatabase:
 
     @cached_property
     def _engine(self) -> sqlalchemy.Engine:
-        options = {"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}
-        engine = sqlalchemy.create_engine(self._conn_string, connect_args=options, max_overflow=-1)
-        # A power cut may then lose the last events, but it corrupts nothing and loses no label.
-        pragma = "PRAGMA synchronous = NORMAL"
-        sqlalchemy.event.listen(engine, "connect", lambda database, _: database.execute(pragma))
-        return engine
+        return _engine_for(self._conn_string)
 
     @contextmanager
     def connect(self) -> Iterator[sqlalchemy.Connection]:
@@ -88,9 +94,15 @@ class EventLog(_PooledDatabase, ConsolidatedSqliteEventLogStorage):
     def has_table(self, table_name: str) -> bool:
         return self._inspector.has_table(table_name)
 
+    def _has_asset_key_col_on_connection(
+        self, conn: sqlalchemy.Connection, column_name: str
+    ) -> bool:
+        columns = self._inspector.get_columns(AssetKeyTable.name)
+        return any(column["name"] == column_name for column in columns)
+
     @cached_property
     def _inspector(self) -> sqlalchemy.Inspector:
-        """An inspector caches which tables exist, which Dagster asks before many queries."""
+        """An inspector caches the tables and columns, which Dagster looks up very often."""
         return sqlalchemy.inspect(self._engine)
 
     # While a connection is open, new events do not change the file that the parent class watches.

@@ -17,7 +17,6 @@ from flora_assets.lake.spool import recover_calls
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import TRIALS
-from flora_assets.lake.views import connect
 from flora_assets.pipeline.backlog import Backlog
 from flora_assets.pipeline.estimate import estimate
 from flora_assets.pipeline.label import run_batch
@@ -113,7 +112,7 @@ def label(
         postprocess_and_curate(lake, [plan.dataset for plan in plans], settings, progress)
     tidy_if_due(lake.trial(None))
     steps = {plan.dataset.name: plan.steps for plan in plans}
-    summary = summarize(views := connect(lake), steps)
+    summary = summarize(lake, steps)
     skipped = labels_without_variants(settings)
     result = LabelResult(
         **vars(summary),
@@ -130,7 +129,7 @@ def label(
         missing={plan.dataset.name: plan.changes.missing for plan in plans if plan.changes.missing},
         source_errors=source_errors,
         preview=preview_single_episode(
-            views, summary, [id_ for p in plans for id_ in p.changes.only or ()]
+            lake, summary, [id_ for p in plans for id_ in p.changes.only or ()]
         ),
     )
     if cap:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from duckdb import DuckDBPyConnection
-
 from flora_assets.config.schema import Settings
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.labels.spec import label_of
@@ -69,7 +67,7 @@ def status(lake: Lake, settings: Settings) -> Status:
     """Summarize the lake, and compare it with the settings."""
     datasets = load_datasets(lake)
     steps = {name: dataset.with_pilot_steps().steps for name, dataset in datasets.items()}
-    summary = summarize(connect(lake), steps)
+    summary = summarize(lake, steps)
     pending = [
         {"dataset": name, "batch_id": batch, "steps": steps, "paused": dataset.paused}
         for name, dataset in datasets.items()
@@ -83,8 +81,12 @@ def status(lake: Lake, settings: Settings) -> Status:
     return Status(**vars(summary), backlog=pending, stale=stale)
 
 
-def summarize(views: DuckDBPyConnection, steps: Mapping[str, Sequence[str]]) -> LakeSummary:
-    """Summarize these steps, given by dataset. Afterwards the views show only these datasets."""
+def summarize(lake: Lake, steps: Mapping[str, Sequence[str]]) -> LakeSummary:
+    """Summarize these steps, given by dataset."""
+    failures, checks, cost = (
+        named_queries()[name] for name in ("failure_reasons", "failed_checks", "cost")
+    )
+    views = connect(lake, only_for=[_KEEP_DATASETS, _EPISODES, _LABELS, failures, checks, cost])
     views.execute("SET VARIABLE datasets = ?::TEXT[]", [list(steps)]).execute(_KEEP_DATASETS)
 
     def rows(query: str) -> list[Row]:
@@ -95,25 +97,25 @@ def summarize(views: DuckDBPyConnection, steps: Mapping[str, Sequence[str]]) -> 
             and row.get("step", "episodes") in ("episodes", *steps.get(row["dataset"], ()))
         ]
 
-    labels, queries = rows(_LABELS), named_queries()
+    labels = rows(_LABELS)
     return LakeSummary(
         datasets=rows(_EPISODES),
         labels=labels,
-        failures=rows(queries["failure_reasons"]),
-        failed_checks=rows(queries["failed_checks"]),
-        usage=rows(queries["cost"]),
+        failures=rows(failures),
+        failed_checks=rows(checks),
+        usage=rows(cost),
         notices=model_notices(row["model"] for row in labels),
     )
 
 
 def preview_single_episode(
-    views: DuckDBPyConnection, summary: LakeSummary, pilot: Sequence[str]
+    lake: Lake, summary: LakeSummary, pilot: Sequence[str]
 ) -> dict[str, list[Row]]:
     """If the summary or the pilot covers one episode, return the values of its labels, by label."""
     if (len(pilot) or sum(row["episodes"] for row in summary.datasets)) != 1:
         return {}
     labeled = {label_of(r["step"]) for r in summary.labels if r["labels"]}
-    preview = {}
+    views, preview = connect(lake), {}
     for name in (name for name in LABELS if name in labeled):
         label = LABELS[name]
         shown = label.shown_columns or [c for c in label.table.own_columns if c != "segment_id"]

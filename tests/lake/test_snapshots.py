@@ -1,14 +1,17 @@
 """Small tables stay in memory, which must never make a read stale or wrong."""
 
+import random
 import subprocess
 import sys
 from pathlib import Path
 
 import polars as pl
 import pytest
+from deltalake import write_deltalake
+from polars.testing import assert_frame_equal
 
 from flora_assets import FloraError, connect
-from flora_assets.lake import snapshots
+from flora_assets.lake import snapshots, store
 from flora_assets.lake.history import RowEdit, edit_with_history
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import TRIALS, WINDOWS
@@ -72,3 +75,37 @@ def test_a_small_table_is_read_once_for_each_commit():
     (path,) = Path("lake/trials").glob("*.parquet")
     path.unlink()
     assert Lake("lake").trials() == ["first"]
+
+
+def test_rows_that_this_process_wrote_are_not_read_back():
+    (lake := Lake.create("lake")).append(TRIALS, [{"name": "first"}])
+    lake.trials()
+    lake.append(TRIALS, [{"name": "second"}])
+    for path in Path("lake/trials").glob("*.parquet"):
+        path.unlink()
+    assert lake.trials() == ["first", "second"]
+
+
+def test_a_commit_just_before_a_write_is_seen(lake, monkeypatch):
+    def write_after_another_process(*arguments, **options):
+        subprocess.run([sys.executable, "-c", APPEND], check=True)
+        write_deltalake(*arguments, **options)
+
+    monkeypatch.setattr(store, "write_deltalake", write_after_another_process)
+    lake.append(TRIALS, [{"name": "second"}])
+    assert lake.trials() == ["first", "other", "second"]
+
+
+def test_rows_in_memory_equal_the_files_after_any_writes():
+    lake, chance = Lake.create("lake"), random.Random(3)
+    for number in range(40):
+        batch_id, version = chance.choice("ab"), chance.choice(["it's", "plain", None])
+        row = {"batch_id": batch_id, "label_version": version, "episode_id": str(number)}
+        rows = [row] * chance.randrange(3)
+        if chance.random() < 0.5:
+            lake.append(WINDOWS, rows)
+        else:
+            of_version = {"label_version": version} if version else {}
+            lake.replace(WINDOWS, WINDOWS.frame(rows), batch_id, **of_version)
+        in_files = pl.read_delta("lake/windows").select(*WINDOWS.columns)
+        assert_frame_equal(lake.read(WINDOWS), in_files, check_row_order=False)

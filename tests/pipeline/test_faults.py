@@ -132,3 +132,13 @@ def test_a_full_disk_is_a_clear_error_and_the_lake_resumes(
     filler.write_bytes(b"")
     label("data", "--lake", lake)
     assert tables(lake) == tables("unbroken")
+
+
+def test_the_labels_of_one_op_become_current_in_one_commit(label, query, rubric):
+    """Commits to `completions` are serial, so their number limits how many runs a lake takes."""
+    write_episode("data", 0, 2)
+    label("data", "--rubric", rubric)
+    assert query("SELECT list(sequence ORDER BY sequence) FROM stored_completions") == [
+        (list(range(1, 10)),)
+    ]
+    assert Lake("flora-lake").versions()["completions"] == 6

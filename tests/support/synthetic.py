@@ -27,7 +27,7 @@ def synthetic_lake(location, clips, first_episode=0, skills=12, objects=400):
             frame = (
                 frame.with_columns(absent).select(*table.columns).cast(table.schema, strict=False)
             )
-            lake._write(table, frame, mode="append")
+            lake._write(table, frame)
     return lake
 
 
