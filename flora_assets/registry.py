@@ -4,7 +4,7 @@ This module names the classes without importing them, so every layer can use it.
 """
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from flora_assets.sources.base import SourceFormat
 
 Plugin = TypeVar("Plugin", bound=type[Any])
+
+# Each call reads the metadata of every installed package, so the registries share one.
+_all_entry_points = cache(entry_points)
 
 
 class Registry(Mapping[str, Plugin]):
@@ -57,7 +60,8 @@ class Registry(Mapping[str, Plugin]):
     @cached_property
     def _entry_points(self) -> dict[str, EntryPoint]:
         found = {name: EntryPoint(name, path, self.group) for name, path in self.built_in.items()}
-        for point in sorted(entry_points(group=self.group), key=lambda point: point.name):
+        installed = _all_entry_points().select(group=self.group)
+        for point in sorted(installed, key=lambda point: point.name):
             if (first := found.setdefault(point.name, point)) is not point:
                 raise FloraError(
                     f"{first.value} and {point.value} are both named {point.name} in "

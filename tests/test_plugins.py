@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from importlib.metadata import EntryPoint
+from importlib.metadata import EntryPoint, EntryPoints
 from pathlib import Path
 
 import numpy as np
@@ -185,6 +185,7 @@ def test_a_wrong_definition_is_refused_before_any_call(server, register, declare
     ],
 )
 def test_a_wrong_entry_point_is_named(monkeypatch, name, value, message):
-    monkeypatch.setattr(registry, "entry_points", lambda group: [EntryPoint(name, value, group)])
+    installed = EntryPoints([EntryPoint(name, value, LABELS.group)])
+    monkeypatch.setattr(registry, "_all_entry_points", lambda: installed)
     with pytest.raises(FloraError, match=message):
         list(registry.Registry(LABELS.group, LABELS.built_in).values())

@@ -3,6 +3,7 @@
 A batch reads the same small tables hundreds of times, and opening their files is most of the cost.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -62,13 +63,18 @@ class LocalSnapshot(Snapshot):
                 self.in_memory = super().rows.collect().rechunk()
         return super().rows if self.in_memory is None else self.in_memory.lazy()
 
-    def rows_after(self, added: pl.DataFrame, replaced: pl.Expr) -> pl.DataFrame | None:
+    def rows_after(
+        self, added: pl.DataFrame, replacing: Mapping[str, str] | None
+    ) -> pl.DataFrame | None:
         """Return the table's rows after a write through `delta`, or None if they must be read."""
         # A write of no rows may make no commit, and then the next commit is another writer's.
         is_only_change = self.delta.version() == self.version + 1 and added.height
         if self.in_memory is None or not is_only_change or added.schema != self.in_memory.schema:
             return None
-        return pl.concat([added, self.in_memory.remove(replaced)], rechunk=True)
+        kept = self.in_memory
+        if replacing is not None:
+            kept = kept.remove(pl.lit(True), **replacing)
+        return pl.concat([added, kept], rechunk=True)
 
     def _commit_time(self, version: int) -> int | None:
         with suppress(OSError):

@@ -51,6 +51,11 @@ def recover_calls(lake: Lake) -> None:
                 Spool(lake, name).recover()
 
 
+def has_uncommitted_calls(lake: Lake) -> bool:
+    """Return whether any writer has calls in its file."""
+    return bool(lake.files(_FOLDER))
+
+
 def all_calls(lake: Lake) -> pl.LazyFrame:
     """Return a scan of `model_calls` with the calls that are not committed yet."""
     committed = lake.scan(MODEL_CALLS)

@@ -260,12 +260,11 @@ class Lake(LakeFolder):
         delta = self._upgraded(table, before.delta if before else None)
         if only_after not in (None, delta.version()):
             raise CommitFailedError("the table changed after it was read")
-        as_sql, as_expression = _conditions(replacing)
         options: dict[str, Any] = {"mode": "append" if replacing is None else "overwrite"}
         write_deltalake(
             delta,
             frame if isinstance(frame, pl.DataFrame) else frame(),
-            predicate=as_sql,
+            predicate=where_equal(**replacing) if replacing else None,
             schema_mode=_schema_mode(table, delta),
             commit_properties=CommitProperties(
                 max_commit_retries=_COMMIT_RETRIES if only_after is None else 0
@@ -275,7 +274,7 @@ class Lake(LakeFolder):
         if not is_remote(self.uri):  # The write has brought `delta` up to date.
             rows = None
             if before and isinstance(frame, pl.DataFrame):
-                rows = before.rows_after(frame, as_expression)
+                rows = before.rows_after(frame, replacing)
             keep_snapshot(folder, table, delta, rows)
 
     # Concurrent first creations fail, even with mode="ignore".
@@ -303,16 +302,10 @@ class Lake(LakeFolder):
         return f"trial_tables/{self.trial_name}/{table.name}" if is_trials_own else table.name
 
 
-def _conditions(values: Mapping[str, str] | None) -> tuple[str | None, pl.Expr]:
-    """Return the condition that rows have these values, in SQL and for Polars.
-
-    Every row meets an empty mapping, and no row meets None.
-    """
-    if not values:
-        return None, pl.lit(values is not None)
+def where_equal(**values: str) -> str:
+    """Return a Delta predicate for the rows that have these values."""
     quoted = {name: value.replace("'", "''") for name, value in values.items()}
-    sql = " AND ".join(f"{name} = '{value}'" for name, value in quoted.items())
-    return sql, pl.all_horizontal(pl.col(name) == value for name, value in values.items())
+    return " AND ".join(f"{name} = '{value}'" for name, value in quoted.items())
 
 
 def _is_older(delta: DeltaTable) -> bool:

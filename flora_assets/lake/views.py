@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import duckdb
 import polars as pl
 
 from flora_assets.lake.catalog import all_tables
@@ -20,6 +20,9 @@ from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import DATASETS, MODEL_CALLS
 from flora_assets.registry import LABELS
 
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
 _SQL = Path(__file__).parent.parent / "sql"
 _COMMENT_LINE = re.compile(r"^ *-- .*", re.MULTILINE)
 _DEFINITION = re.compile(r'(CREATE TEMP (?:VIEW|MACRO) "?(\w+).*?)(?=CREATE TEMP |\Z)', re.DOTALL)
@@ -32,13 +35,15 @@ def connect(
     with_imports: bool = True,
     batches: Sequence[str] | None = None,
     only_for: Sequence[str] | None = None,
-) -> duckdb.DuckDBPyConnection:
+) -> "DuckDBPyConnection":
     """Open the lake's views as of now. `stored_<table>` has each table's whole history.
 
     Without imports, the labels' views show what the models said, even where an import comes first.
     With `batches`, the tables that are partitioned by batch show only those. With `only_for`,
     just what those queries read is opened, which is quicker.
     """
+    import duckdb  # A `flora label` with nothing to do does not need it.
+
     lake = lake if isinstance(lake, Lake) else Lake.open(lake)
     lake.require_no_edit()
     # No extension is fetched, so that SQL works offline.
@@ -46,7 +51,7 @@ def connect(
         config={"autoinstall_known_extensions": False, "python_enable_replacements": False}
     )
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    statements = _definitions(lake, with_imports=with_imports)
+    statements = view_definitions(lake, with_imports=with_imports)
     tables = {f"stored_{table.name}": table for table in all_tables()}
     names = {*statements, *tables} if only_for is None else _names_read_by(only_for, statements)
     for name, table in tables.items():
@@ -61,7 +66,7 @@ def connect(
     return connection
 
 
-def _definitions(lake: Lake, *, with_imports: bool) -> dict[str, str]:
+def view_definitions(lake: Lake, *, with_imports: bool = True) -> dict[str, str]:
     """Return the statement that creates each view and macro, by name."""
     episodes, *later = _view_files()
     has_imports = not lake.collect(lake.scan(IMPORTED_LABELS).select("label").head(1)).is_empty()

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from flora_assets.lake.catalog import SHARED_WITH_TRIALS, all_tables
 from flora_assets.lake.history import RowEdit, edit_with_history
 from flora_assets.lake.leases import lease, lease_names
+from flora_assets.lake.saved_summary import delete_saved_summary
 from flora_assets.lake.spool import recover_calls
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.forgetting import Forgetting
@@ -46,6 +47,7 @@ def _finish(lake: Lake, afterwards: Afterwards, progress: Progress) -> Edit | No
         edit.start(lake)
     _wait_for_other_work(lake, progress)
     recover_calls(lake)
+    delete_saved_summary(lake)
     for each in (lake, *map(lake.trial, lake.trials())):
         for table in all_tables():
             is_shared = each.trial_name and table in SHARED_WITH_TRIALS

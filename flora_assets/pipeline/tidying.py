@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flora_assets.curation.grouping import sql_text
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.catalog import SHARED_WITH_TRIALS, all_tables
 from flora_assets.lake.curation_tables import DERIVED_STEPS
 from flora_assets.lake.leases import lease, lease_if_free
 from flora_assets.lake.maintenance import RETENTION_HOURS, tidy
 from flora_assets.lake.spool import recover_calls
-from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.store import Lake, latest, where_equal
 from flora_assets.lake.tables import COMPLETIONS, WINDOWS
 from flora_assets.registry import LABELS
 
@@ -87,9 +86,7 @@ def _drop_superseded(lake: Lake) -> int:
             for _, version, step in superseded(
                 lake.scan(COMPLETIONS).filter(batch_id=batch_id)
             ).rows():
-                of_version = (
-                    f"batch_id = {sql_text(batch_id)} AND label_version = {sql_text(version)}"
-                )
+                of_version = where_equal(batch_id=batch_id, label_version=version)
                 # First, so that nobody can go back to a version whose rows are gone.
                 lake.delete(COMPLETIONS, of_version)
                 if table := tables.get(label_of(step)):

@@ -112,7 +112,7 @@ def label(
         postprocess_and_curate(lake, [plan.dataset for plan in plans], settings, progress)
     tidy_if_due(lake.trial(None))
     steps = {plan.dataset.name: plan.steps for plan in plans}
-    summary = summarize(lake, steps)
+    summary = summarize(lake, steps, save=True)
     skipped = labels_without_variants(settings)
     result = LabelResult(
         **vars(summary),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from flora_assets.config.schema import Settings
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.labels.spec import label_of
+from flora_assets.lake.saved_summary import Results, saved_or_computed
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect, named_queries
@@ -81,31 +82,26 @@ def status(lake: Lake, settings: Settings) -> Status:
     return Status(**vars(summary), backlog=pending, stale=stale)
 
 
-def summarize(lake: Lake, steps: Mapping[str, Sequence[str]]) -> LakeSummary:
-    """Summarize these steps, given by dataset."""
-    failures, checks, cost = (
-        named_queries()[name] for name in ("failure_reasons", "failed_checks", "cost")
-    )
-    views = connect(lake, only_for=[_KEEP_DATASETS, _EPISODES, _LABELS, failures, checks, cost])
-    views.execute("SET VARIABLE datasets = ?::TEXT[]", [list(steps)]).execute(_KEEP_DATASETS)
+def summarize(lake: Lake, steps: Mapping[str, Sequence[str]], *, save: bool = False) -> LakeSummary:
+    """Summarize these steps, given by dataset. With `save`, do so only once for the same tables."""
+    named = named_queries()
+    queries = {"datasets": _EPISODES, "labels": _LABELS, "failures": named["failure_reasons"]}
+    queries |= {"failed_checks": named["failed_checks"], "usage": named["cost"]}
 
-    def rows(query: str) -> list[Row]:
-        return [
-            row
-            for row in views.sql(query).pl().to_dicts()
-            if row["dataset"] in (*steps, "(preflight)")
-            and row.get("step", "episodes") in ("episodes", *steps.get(row["dataset"], ()))
-        ]
+    def compute() -> Results:
+        views = connect(lake, only_for=[_KEEP_DATASETS, *queries.values()])
+        views.execute("SET VARIABLE datasets = ?::TEXT[]", [list(steps)]).execute(_KEEP_DATASETS)
+        return {name: views.sql(query).pl().to_dicts() for name, query in queries.items()}
 
-    labels = rows(_LABELS)
-    return LakeSummary(
-        datasets=rows(_EPISODES),
-        labels=labels,
-        failures=rows(failures),
-        failed_checks=rows(checks),
-        usage=rows(cost),
-        notices=model_notices(row["model"] for row in labels),
-    )
+    def is_wanted(row: Row) -> bool:
+        is_of_dataset = row["dataset"] in (*steps, "(preflight)")
+        wanted_steps = "episodes", *steps.get(row["dataset"], ())
+        return is_of_dataset and row.get("step", "episodes") in wanted_steps
+
+    inputs = list(steps), _KEEP_DATASETS, queries
+    results = saved_or_computed(lake, inputs, compute) if save else compute()
+    wanted = {name: list(filter(is_wanted, rows)) for name, rows in results.items()}
+    return LakeSummary(**wanted, notices=model_notices(row["model"] for row in wanted["labels"]))
 
 
 def preview_single_episode(

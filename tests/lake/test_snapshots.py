@@ -96,6 +96,11 @@ def test_a_commit_just_before_a_write_is_seen(lake, monkeypatch):
     assert lake.trials() == ["first", "other", "second"]
 
 
+def test_an_overwrite_leaves_only_its_own_rows(lake):
+    lake.overwrite(TRIALS, TRIALS.frame([{"name": "second"}]))
+    assert lake.trials() == ["second"]
+
+
 def test_rows_in_memory_equal_the_files_after_any_writes():
     lake, chance = Lake.create("lake"), random.Random(3)
     for number in range(40):
