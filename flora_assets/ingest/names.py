@@ -3,9 +3,16 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import polars as pl
+
 from flora_assets.config.schema import Source
+from flora_assets.errors import SourceError
 from flora_assets.ingest.datasets import Dataset
-from flora_assets.storage import is_reachable
+from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.tables import ARRIVALS
+from flora_assets.storage import describe_files, is_reachable
+
+_SAMPLED_EPISODES = 100
 
 
 def named_datasets(
@@ -40,6 +47,28 @@ def named_datasets(
         return dataset.name
 
     return [each.model_copy(update={"name": name_of(each)}) for each in found]
+
+
+def require_not_split(
+    lake: Lake, source: Source, found: Sequence[Source], known: Mapping[str, Dataset]
+) -> None:
+    """Raise if a dataset has become a folder of datasets, while its episodes are still in it.
+
+    They would be left out, or else come in a second time under their folders' names.
+    """
+    paths = {dataset.source.path: name for name, dataset in known.items()}
+    if source.path not in paths or all(each.path == source.path for each in found):
+        return
+    name = paths.pop(source.path)
+    present = latest(lake.scan(ARRIVALS).filter(dataset=name), "episode_id").filter(removed=False)
+    uri = pl.col("tracks").list.first().struct.field("uri")
+    sample = lake.collect(present.select(uri).drop_nulls().head(_SAMPLED_EPISODES))["uri"]
+    inner = tuple(f"{path}/" for path in paths if path.startswith(f"{source.path}/"))
+    if describe_files([each for each in sample if not each.startswith(inner)]):
+        raise SourceError(
+            f"{source.path} is the dataset {name}, and now has a LeRobot dataset inside it. Move "
+            "the folder that holds meta/info.json out of it, and label that folder separately."
+        )
 
 
 def _is_named_by_path(name: str, path: str) -> bool:

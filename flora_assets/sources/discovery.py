@@ -42,7 +42,14 @@ def list_datasets(source: Source, since: date | None = None) -> list[SourceListi
     folders = sorted({name.partition("/")[0] for name in files if "/" in name})
     children = [source.model_copy(update={"path": f"{source.path}/{name}"}) for name in folders]
     found = [listing for child in children for listing in list_datasets(child, since)]
-    return [each for each in found if _detect_formats(each)]
+    found = [each for each in found if _detect_formats(each)]
+    loose = SourceListing(source, {name: file for name, file in files.items() if "/" not in name})
+    if found and _detect_formats(loose):
+        found[0].note(
+            f"not reading the recordings that lie directly in {source.path}, which is a folder of "
+            "datasets; move them into a folder of their own"
+        )
+    return found
 
 
 def list_episodes(listing: SourceListing) -> list[SourceEpisode]:

@@ -13,6 +13,7 @@ from flora_assets.config.schema import Source
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import EPISODES
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
+from flora_assets.workflows.notes import plan_notes
 from tests.support.painted import write_episode, write_lerobot_v2
 
 TODAY = date(2025, 3, 14)
@@ -99,8 +100,39 @@ def test_recent_folders_are_not_one_dataset_once_the_source_holds_several():
     write_episode(f"data/{TODAY}", 0, 1)
     ingest()
     write_lerobot_v2(Path("data/2025-01-01/kitchen"), [10])
+    ingest(root=f"data/{TODAY}")
     assert set(ingest()) == {"kitchen", str(TODAY)}
     assert ingest(TODAY) == {}
+
+
+@pytest.mark.parametrize("folder", ["data", "data/monday"])
+def test_a_dataset_put_among_known_videos_neither_hides_nor_doubles_them(folder):
+    write_episode(folder, 0, 1)
+    ingest()
+    write_lerobot_v2(Path("data/exported"), [10])
+    plans, (error,) = plan("data")
+    assert not plans
+    assert "is the dataset data, and now has a LeRobot dataset inside it" in str(error)
+    Path("data/exported").rename("exported")
+    (again,), errors = plan("data")
+    assert (again.changes.by_episode(), errors) == ({}, [])
+
+
+def test_a_dataset_can_become_a_folder_of_datasets_by_moving_its_files():
+    write_lerobot_v2(Path("data"), [10])
+    ingest()
+    Path("data").rename("first")
+    os.renames("first", "data/first")
+    plans, errors = plan("data")
+    assert ([each.dataset.name for each in plans], errors) == (["first"], [])
+
+
+def test_videos_beside_a_dataset_are_said_to_be_left_out():
+    write_lerobot_v2(Path("data/kitchen"), [10])
+    Path("data/README.md").write_text("Not a recording.")
+    assert not any("not reading" in note for note in plan_notes(plan("data")[0]))
+    write_episode("data", 0, 1)
+    assert any("not reading the recordings" in note for note in plan_notes(plan("data")[0]))
 
 
 def test_a_rerun_reads_the_episodes_of_all_batches_at_once(monkeypatch):

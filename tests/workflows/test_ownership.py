@@ -114,6 +114,7 @@ def test_a_forgotten_video_is_not_labeled_under_another_name(flora, label, query
     shutil.copytree("pantry", "copy")
     assert not label("copy", status=3)
     assert query("SELECT episode_id, status FROM failures") == [("copy/private", "forgotten")]
+    assert "--retry-failed" not in flora("status").out
     flora("lake", "forget", "copy/private", "--yes")
     assert files_with("zebra", "private") == []
 

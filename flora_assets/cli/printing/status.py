@@ -59,7 +59,9 @@ def print_failures(failures: list[dict[str, Any]], trial: str | None = None) -> 
         show(f"{where} in {count(row['episodes'], 'episode')}, such as {row['example']}", "red")
     if failures:
         command = "flora sql 'FROM failures'" + (f" --trial {trial}" if trial else "")
-        show(f"List them with `{command}`; try them again with --retry-failed.")
+        may_succeed = any(row["reason"] != "forgotten" for row in failures)
+        advice = "; try them again with --retry-failed" if may_succeed else ""
+        show(f"List them with `{command}`{advice}.")
 
 
 def _print_backlog(summary: Status) -> None:
