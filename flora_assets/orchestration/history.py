@@ -4,6 +4,11 @@ import sqlite3
 from collections.abc import Collection
 from contextlib import closing
 
+import dagster as dg
+import sqlalchemy
+from dagster._core.storage.event_log import SqlEventLogStorage
+from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
+
 from flora_assets.assets.reporting import BATCHES
 from flora_assets.lake.store import Lake
 from flora_assets.orchestration.runner import restore_instance
@@ -29,6 +34,7 @@ def delete_runs(lake: Lake, batches: Collection[str], emptied_batches: Collectio
                 if not e.last_materialization or e.last_materialization.run_id in runs
             ]
         )
+        _delete_check_results(instance, runs)
         for run_id in runs:
             instance.delete_run(run_id)
         for batch in emptied_batches:
@@ -39,3 +45,17 @@ def delete_runs(lake: Lake, batches: Collection[str], emptied_batches: Collectio
     if (home / UI_LOG).exists():  # The daemon's runs log the messages of failed checks.
         (home / UI_LOG).write_bytes(b"")
     restore_instance(lake)
+
+
+def _delete_check_results(instance: dg.DagsterInstance, runs: set[str]) -> None:
+    """Dagster keeps a deleted run's check results, which name the episodes at fault.
+
+    Those of runs that were deleted earlier go too.
+    """
+    storage, table = instance.event_log_storage, AssetCheckExecutionsTable
+    assert isinstance(storage, SqlEventLogStorage)
+    with storage.index_connection() as database:
+        with_results = set(database.scalars(sqlalchemy.select(table.c.run_id).distinct()))
+    for run_id in with_results - (set(instance.get_run_ids()) - runs):
+        with storage.index_transaction() as database:
+            database.execute(table.delete().where(table.c.run_id == run_id))
