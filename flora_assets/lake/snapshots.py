@@ -3,6 +3,7 @@
 A batch reads the same small tables hundreds of times, and opening their files is most of the cost.
 """
 
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -26,6 +27,9 @@ class Snapshot:
     @cached_property
     def rows(self) -> pl.LazyFrame:
         """A lazy scan. A declared column that the table lacks is null."""
+        return self._scan()
+
+    def _scan(self) -> pl.LazyFrame:
         if self.version == 0 and not self.delta.file_uris():
             return self._table.no_rows
         stored = stored_columns(self.delta)
@@ -45,6 +49,8 @@ class LocalSnapshot(Snapshot):
         self._log = folder / "_delta_log"
         self._written_at = self._commit_time(self.version)
         self.in_memory = known_rows if known_rows is not None and _is_small(delta) else None
+        """The rows of a small table, once they are loaded. From then on, no reader uses `delta`."""
+        self._loading = threading.Lock()
 
     def is_latest(self) -> bool:
         """Return whether no commit has followed, and no forgetting has rewritten the history."""
@@ -57,18 +63,19 @@ class LocalSnapshot(Snapshot):
     @cached_property
     def rows(self) -> pl.LazyFrame:
         """A lazy scan, or if the table is small, its rows in memory."""
-        if self.in_memory is None and _is_small(self.delta):
-            # A damaged file should fail only the queries that need it.
-            with suppress(OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
-                self.in_memory = super().rows.collect().rechunk()
-        return super().rows if self.in_memory is None else self.in_memory.lazy()
+        # A damaged file should fail only the queries that need it.
+        unreadable = OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException
+        with self._loading, suppress(*unreadable):
+            if self.in_memory is None and _is_small(self.delta):
+                self.in_memory = self._scan().collect().rechunk()
+        return self._scan() if self.in_memory is None else self.in_memory.lazy()
 
     def rows_after(
         self, added: pl.DataFrame, replacing: Mapping[str, str] | None
     ) -> pl.DataFrame | None:
         """Return the table's rows after a write through `delta`, or None if they must be read."""
         # A write of no rows may make no commit, and then the next commit is another writer's.
-        is_only_change = self.delta.version() == self.version + 1 and added.height
+        is_only_change = self.delta.version() == self.version + 1 and not added.is_empty()
         if self.in_memory is None or not is_only_change or added.schema != self.in_memory.schema:
             return None
         kept = self.in_memory
@@ -92,7 +99,7 @@ def reusable_snapshot(folder: Path, table: Table) -> LocalSnapshot | None:
     return snapshot if snapshot and snapshot.is_latest() else None
 
 
-def take_snapshot(folder: Path, table: Table) -> LocalSnapshot | None:
+def claim_for_writing(folder: Path, table: Table) -> LocalSnapshot | None:
     """Hand the latest snapshot to one writer, if its readers no longer need its `delta`."""
     snapshot = _LATEST.pop((folder, tuple(table.columns)), None)
     is_free = snapshot is not None and snapshot.in_memory is not None and snapshot.is_latest()

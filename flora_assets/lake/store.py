@@ -23,10 +23,10 @@ from flora_assets.lake.catalog import SHARED_WITH_TRIALS, all_tables
 from flora_assets.lake.location import LakeFolder
 from flora_assets.lake.snapshots import (
     Snapshot,
+    claim_for_writing,
     keep_snapshot,
     reusable_snapshot,
     stored_columns,
-    take_snapshot,
 )
 from flora_assets.lake.table import Row, Table
 from flora_assets.lake.tables import DATASETS, KEPT_VERSIONS, TRIALS
@@ -256,7 +256,7 @@ class Lake(LakeFolder):
         With `only_after`, fail unless the table is still at that version.
         """
         folder = Path(self.uri, self.folder(table))
-        before = take_snapshot(folder, table)
+        before = claim_for_writing(folder, table)
         delta = self._upgraded(table, before.delta if before else None)
         if only_after not in (None, delta.version()):
             raise CommitFailedError("the table changed after it was read")

@@ -42,7 +42,7 @@ def connect(
     With `batches`, the tables that are partitioned by batch show only those. With `only_for`,
     just what those queries read is opened, which is quicker.
     """
-    import duckdb  # A `flora label` with nothing to do does not need it.
+    import duckdb  # Some commands import this module and run no query.
 
     lake = lake if isinstance(lake, Lake) else Lake.open(lake)
     lake.require_no_edit()

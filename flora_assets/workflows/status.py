@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from flora_assets.config.schema import Settings
+from flora_assets.errors import FloraError
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.saved_summary import Results, saved_or_computed
@@ -83,25 +85,36 @@ def status(lake: Lake, settings: Settings) -> Status:
 
 
 def summarize(lake: Lake, steps: Mapping[str, Sequence[str]], *, save: bool = False) -> LakeSummary:
-    """Summarize these steps, given by dataset. With `save`, do so only once for the same tables."""
+    """Summarize these steps, given by dataset.
+
+    With `save`, keep the results in a file, and reuse that file's if the lake has not changed.
+    """
     named = named_queries()
     queries = {"datasets": _EPISODES, "labels": _LABELS, "failures": named["failure_reasons"]}
     queries |= {"failed_checks": named["failed_checks"], "usage": named["cost"]}
-
-    def compute() -> Results:
-        views = connect(lake, only_for=[_KEEP_DATASETS, *queries.values()])
-        views.execute("SET VARIABLE datasets = ?::TEXT[]", [list(steps)]).execute(_KEEP_DATASETS)
-        return {name: views.sql(query).pl().to_dicts() for name, query in queries.items()}
 
     def is_wanted(row: Row) -> bool:
         is_of_dataset = row["dataset"] in (*steps, "(preflight)")
         wanted_steps = "episodes", *steps.get(row["dataset"], ())
         return is_of_dataset and row.get("step", "episodes") in wanted_steps
 
+    compute = partial(_run_queries, lake, list(steps), queries)
     inputs = list(steps), _KEEP_DATASETS, queries
     results = saved_or_computed(lake, inputs, compute) if save else compute()
     wanted = {name: list(filter(is_wanted, rows)) for name, rows in results.items()}
     return LakeSummary(**wanted, notices=model_notices(row["model"] for row in wanted["labels"]))
+
+
+def _run_queries(lake: Lake, datasets: list[str], queries: Mapping[str, str]) -> Results:
+    import duckdb  # A saved summary does not need it.
+
+    try:
+        views = connect(lake, only_for=[_KEEP_DATASETS, *queries.values()])
+        views.execute("SET VARIABLE datasets = ?::TEXT[]", [datasets]).execute(_KEEP_DATASETS)
+        return {name: views.sql(query).pl().to_dicts() for name, query in queries.items()}
+    except duckdb.Error as error:
+        reason = str(error).partition("\n")[0]
+        raise FloraError(f"Cannot read the lake at {lake.uri}: {reason}") from error
 
 
 def preview_single_episode(

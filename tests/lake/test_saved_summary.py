@@ -62,3 +62,13 @@ def test_a_rerun_reports_the_same_failures_until_their_episode_is_forgotten(serv
     Flora().lake_forget("data/private", yes=True)
     assert not SAVED.exists()
     assert Flora().label("data", **options).ok
+
+
+def test_a_lost_file_is_an_error_and_not_a_saved_summary(server, label):
+    for number in range(2):
+        write_episode("data", number, 1)
+    label("data", "--only", "outcome")
+    next(Path("flora-lake/outcome_rewards").glob("batch_id=*/*.parquet")).unlink()
+    # In a new process, since this one has the table's rows in memory.
+    rerun = start("label", "data", "--only", "outcome", "--no-postprocess", "--server", server.url)
+    assert "Cannot read the lake" in finish(rerun, 1)

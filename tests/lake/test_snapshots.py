@@ -96,6 +96,22 @@ def test_a_commit_just_before_a_write_is_seen(lake, monkeypatch):
     assert lake.trials() == ["first", "other", "second"]
 
 
+def test_no_thread_gets_a_scan_of_the_files_while_they_are_being_loaded(monkeypatch):
+    """A writer may then take the snapshot over, and that scan would show its rows."""
+    (lake := Lake.create("lake")).append(TRIALS, [{"name": "first"}])
+    snapshot, collect, seen = lake._snapshot(TRIALS), pl.LazyFrame.collect, []
+
+    def watched(frame, **options):
+        seen.append(vars(snapshot).get("rows"))
+        return collect(frame, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pl.LazyFrame, "collect", watched)
+        lake.scan(TRIALS)
+    assert seen
+    assert all(each is None for each in seen)
+
+
 def test_an_overwrite_leaves_only_its_own_rows(lake):
     lake.overwrite(TRIALS, TRIALS.frame([{"name": "second"}]))
     assert lake.trials() == ["second"]
