@@ -10,6 +10,7 @@ from flora_assets.errors import SourceError
 from flora_assets.ingest.datasets import Dataset
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import ARRIVALS
+from flora_assets.sources.discovery import is_dataset
 from flora_assets.storage import describe_files, is_reachable
 
 _SAMPLED_EPISODES = 100
@@ -49,26 +50,33 @@ def named_datasets(
     return [each.model_copy(update={"name": name_of(each)}) for each in found]
 
 
-def require_not_split(
+def require_no_nested_dataset(
     lake: Lake, source: Source, found: Sequence[Source], known: Mapping[str, Dataset]
 ) -> None:
-    """Raise if a dataset has become a folder of datasets, while its episodes are still in it.
+    """Raise if a known dataset has become a folder of datasets, and still has its episodes.
 
     They would be left out, or else come in a second time under their folders' names.
     """
-    paths = {dataset.source.path: name for name, dataset in known.items()}
-    if source.path not in paths or all(each.path == source.path for each in found):
+    name = next((name for name, each in known.items() if each.source.path == source.path), None)
+    if name is None or all(each.path == source.path for each in found):
         return
-    name = paths.pop(source.path)
-    present = latest(lake.scan(ARRIVALS).filter(dataset=name), "episode_id").filter(removed=False)
-    uri = pl.col("tracks").list.first().struct.field("uri")
-    sample = lake.collect(present.select(uri).drop_nulls().head(_SAMPLED_EPISODES))["uri"]
-    inner = tuple(f"{path}/" for path in paths if path.startswith(f"{source.path}/"))
-    if describe_files([each for each in sample if not each.startswith(inner)]):
+    paths = (dataset.source.path for dataset in known.values())
+    known_folders = tuple(f"{path}/" for path in paths if path.startswith(f"{source.path}/"))
+    if has_files(lake, name, outside=known_folders):
+        nested = ", ".join(each.path for each in found if is_dataset(each.path))
         raise SourceError(
-            f"{source.path} is the dataset {name}, and now has a LeRobot dataset inside it. Move "
-            "the folder that holds meta/info.json out of it, and label that folder separately."
+            f"{source.path} is the dataset {name}, and now has a LeRobot dataset inside it. "
+            f"Move {nested} out of it, and label that separately."
         )
+
+
+def has_files(lake: Lake, dataset: str, outside: tuple[str, ...] = ()) -> bool:
+    """Return whether any of a sample of a dataset's videos is still there, outside some folders."""
+    arrivals = latest(lake.scan(ARRIVALS).filter(dataset=dataset), "episode_id")
+    uri = pl.col("tracks").list.first().struct.field("uri")
+    sample = arrivals.filter(removed=False).select(uri).drop_nulls().head(_SAMPLED_EPISODES)
+    uris = [each for each in lake.collect(sample)["uri"] if not each.startswith(outside)]
+    return bool(describe_files(uris))
 
 
 def _is_named_by_path(name: str, path: str) -> bool:

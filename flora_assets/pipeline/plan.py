@@ -11,7 +11,7 @@ from flora_assets.ingest.changes import SourceChanges
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
 from flora_assets.ingest.forgotten import is_forgotten, is_forgotten_path
 from flora_assets.ingest.imports import apply_imports
-from flora_assets.ingest.names import named_datasets, require_not_split
+from flora_assets.ingest.names import named_datasets, require_no_nested_dataset
 from flora_assets.ingest.robot import current_robot
 from flora_assets.ingest.sample import choose_episodes
 from flora_assets.ingest.splitting import batch_members, isolate
@@ -127,7 +127,7 @@ def plan_labeling(
     for source in sources:
         try:
             found = list_datasets(source, options.since)
-            require_not_split(lake, source, [listing.source for listing in found], known)
+            require_no_nested_dataset(lake, source, [listing.source for listing in found], known)
         except SourceError as error:
             errors.append(error)
             continue

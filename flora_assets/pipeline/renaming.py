@@ -15,6 +15,7 @@ from flora_assets.ingest.batch import find_recordings
 from flora_assets.ingest.changes import SourceChanges
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.ingest.forgotten import is_forgotten
+from flora_assets.ingest.names import has_files
 from flora_assets.ingest.splitting import batch_members
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Table
@@ -102,10 +103,11 @@ class Renaming:
 
 
 def find_renaming(changes: SourceChanges) -> Renaming | None:
-    """If a new dataset has the episodes of one whose source has vanished, return that renaming."""
+    """If a new dataset has the episodes of one whose files have vanished, return that renaming."""
     lake, source = changes.lake, changes.listing.source
     for name, dataset in load_datasets(lake).items():
-        if is_reachable(dataset.source.path):
+        is_inside = source.path.startswith(f"{dataset.source.path}/")
+        if has_files(lake, name) if is_inside else is_reachable(dataset.source.path):
             continue
         ids = {f"{name}/{e.key}": id_ for id_, e in changes.episodes.items() if e.tracks}
         # From another folder, it may be a partial copy of a disk that is only unplugged.

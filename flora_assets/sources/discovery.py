@@ -15,7 +15,7 @@ from flora_assets.sources.dates import read_times
 from flora_assets.sources.episode import SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.recent import list_recent_files
-from flora_assets.storage import list_files
+from flora_assets.storage import describe_files, list_files
 from flora_assets.video.recording import Track
 from flora_assets.video.roles import assign_roles, for_camera, is_named
 
@@ -32,13 +32,16 @@ def list_datasets(source: Source, since: date | None = None) -> list[SourceListi
     if since and not files:
         return []
     path = PurePosixPath(source.path)
-    is_dataset = any(marker.lstrip("/") in files for marker in _DATASET_MARKERS)
-    if is_dataset or not any(name.endswith(_DATASET_MARKERS) for name in files):
+    has_marker = any(marker.lstrip("/") in files for marker in _DATASET_MARKERS)
+    if has_marker or not any(name.endswith(_DATASET_MARKERS) for name in files):
         name = source.name or (path.stem if "" in files else path.name.partition("@")[0])
         named = source.model_copy(update={"name": name})
-        return [SourceListing(named, files, is_partial=bool(since) and not is_dataset)]
+        return [SourceListing(named, files, is_partial=bool(since) and not has_marker)]
     if source.name:
-        raise UsageError(f"{source.path} holds several datasets, so it cannot take one name.")
+        raise UsageError(
+            f"{source.path} holds several datasets, so it cannot take one name. Leave the name "
+            "out, or move its LeRobot datasets out of it."
+        )
     folders = sorted({name.partition("/")[0] for name in files if "/" in name})
     children = [source.model_copy(update={"path": f"{source.path}/{name}"}) for name in folders]
     found = [listing for child in children for listing in list_datasets(child, since)]
@@ -46,10 +49,15 @@ def list_datasets(source: Source, since: date | None = None) -> list[SourceListi
     loose = SourceListing(source, {name: file for name, file in files.items() if "/" not in name})
     if found and _detect_formats(loose):
         found[0].note(
-            f"not reading the recordings that lie directly in {source.path}, which is a folder of "
-            "datasets; move them into a folder of their own"
+            f"the recordings that lie directly in {source.path} are not read, since that folder "
+            "holds this dataset. Move them into a folder of their own"
         )
     return found
+
+
+def is_dataset(path: str) -> bool:
+    """Return whether a folder is a dataset of the kind that makes its parent a folder of them."""
+    return bool(describe_files(path + marker for marker in _DATASET_MARKERS))
 
 
 def list_episodes(listing: SourceListing) -> list[SourceEpisode]:

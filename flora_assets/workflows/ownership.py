@@ -84,7 +84,7 @@ def follow_renamed_folders(lake: Lake, plans: Sequence[LabelPlan], progress: Pro
     for changes in new:
         if renaming := find_renaming(changes):
             progress.info(
-                f"{renaming.old_path} is gone, and {renaming.new_path} has its episodes, so the "
+                f"The episodes of {renaming.old_path} have moved to {renaming.new_path}, so the "
                 f"dataset {renaming.old} is now {renaming.new}."
             )
             _edit(Lake.create(lake.uri), partial(replace, renaming), progress)

@@ -112,7 +112,7 @@ def test_a_dataset_put_among_known_videos_neither_hides_nor_doubles_them(folder)
     write_lerobot_v2(Path("data/exported"), [10])
     plans, (error,) = plan("data")
     assert not plans
-    assert "is the dataset data, and now has a LeRobot dataset inside it" in str(error)
+    assert f"Move {Path('data/exported').absolute()} out of it" in str(error)
     Path("data/exported").rename("exported")
     (again,), errors = plan("data")
     assert (again.changes.by_episode(), errors) == ({}, [])
@@ -130,9 +130,9 @@ def test_a_dataset_can_become_a_folder_of_datasets_by_moving_its_files():
 def test_videos_beside_a_dataset_are_said_to_be_left_out():
     write_lerobot_v2(Path("data/kitchen"), [10])
     Path("data/README.md").write_text("Not a recording.")
-    assert not any("not reading" in note for note in plan_notes(plan("data")[0]))
+    assert not any("are not read" in note for note in plan_notes(plan("data")[0]))
     write_episode("data", 0, 1)
-    assert any("not reading the recordings" in note for note in plan_notes(plan("data")[0]))
+    assert any("are not read" in note for note in plan_notes(plan("data")[0]))
 
 
 def test_a_rerun_reads_the_episodes_of_all_batches_at_once(monkeypatch):

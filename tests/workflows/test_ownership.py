@@ -1,6 +1,7 @@
 """Forgetting and renaming, on one labeled and mixed lake that each test gets a copy of."""
 
 import io
+import os
 import re
 import shutil
 import signal
@@ -107,6 +108,29 @@ def test_no_file_keeps_a_forgotten_episode_and_no_run_takes_it_back(flora, label
     (again,) = Flora().mix("all.toml", as_of="all@1", dry_run=True)
     assert again.clips == 4
     assert "already forgotten" in flora("lake", "forget", "pantry/private", status=2).err
+
+
+def test_a_failed_check_of_an_earlier_batch_does_not_keep_a_forgotten_name(flora, label):
+    Path("pantry/confidential.mp4").write_text("not a video")
+    label("pantry", postprocess=True, status=3)
+    write_episode("pantry", 3, 2)
+    label("pantry", postprocess=True, status=3)
+    assert any("dagster" in path for path in files_with("confidential"))
+    flora("lake", "forget", "pantry/confidential", "--yes")
+    assert files_with("confidential") == []
+
+
+def test_videos_that_moved_into_a_subfolder_are_followed(label, query):
+    Path("pantry").rename("shelf")
+    os.renames("shelf", "pantry/shelf")
+    assert not label("pantry/shelf")
+    assert query("SELECT dataset, count(*) FROM episodes GROUP BY ALL") == [("shelf", 3)]
+
+
+def test_a_copy_in_a_subfolder_does_not_take_the_dataset_over(label, query):
+    Path(shutil.copytree("pantry", "shelf")).rename("pantry/shelf")
+    assert not label("pantry/shelf")
+    assert query("SELECT DISTINCT dataset FROM episodes ORDER BY 1") == [("pantry",), ("shelf",)]
 
 
 def test_a_forgotten_video_is_not_labeled_under_another_name(flora, label, query):
