@@ -9,6 +9,7 @@ from benchmarks import curation, footage, growth, labeling, lake, model_work, re
 
 ON_FOOTAGE = [
     labeling.cpu,
+    labeling.floor,
     labeling.scan,
     labeling.server,
     labeling.cores,

@@ -2,8 +2,9 @@
 
 import os
 import subprocess
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from statistics import fmean
@@ -14,6 +15,13 @@ from benchmarks.measure import flora, measure, on_cores, report
 from benchmarks.server import model_server, take_served
 from flora_assets import registry
 from flora_assets.config.schema import ROLES
+from flora_assets.ingest.batch import Batch
+from flora_assets.labels.model_label import ModelLabel
+from flora_assets.lake.store import Lake
+from flora_assets.pipeline.label import load_label
+from flora_assets.sources.frames import pictures
+from flora_assets.video.open_files import keep_files_open
+from flora_assets.video.render import moments
 from tests.support.builders import RUBRIC
 
 EPISODES = 60
@@ -60,6 +68,40 @@ def cpu():
         ours = cost(packed, ["segments", "captions"])
         report("CPU for segments and captions, AV1", ours, f"1.1, and 0.4 of Refiner's {peer}")
         report("CPU for all five labels, AV1", cost(packed, LABELS), "1.7")
+
+
+def floor():
+    """What is left if all ops share one pass, and nothing is sent or stored."""
+    with model_server() as url:
+        for labels in (LABELS[:2], LABELS):
+            _, lake = label(url, av1(EPISODES), labels)
+            seconds, unit = beside_unit(av1(EPISODES), partial(_painting_seconds, lake))
+            what = f"Only decoding, scaling and encoding for {len(labels)} labels, in one pass"
+            report(what, f"{seconds / unit:.2f} D", "")
+
+
+def _painting_seconds(lake, source):
+    return measure(_paint, lake, source, EPISODES, warm_up=(lake, source, 0)).cpu_s
+
+
+def _paint(lake, source, episodes):
+    for recording, wanted in _requested_frames(lake, source)[:episodes]:
+        deque(pictures(recording, wanted), maxlen=0)
+
+
+@cache
+def _requested_frames(lake, source):
+    keep_files_open()
+    batch = Batch.load(Lake(lake), f"{source.name}-00001")
+    loaded = (load_label(batch, batch.dataset.specs[step]) for step in batch.dataset.steps)
+    labels = [each for each in loaded if isinstance(each, ModelLabel)]
+
+    def frames(recording):
+        questions = (question for each in labels for question in each.questions(recording))
+        return list(set(moments(plan for q in questions for plan in q.request.frame_plans)))
+
+    assert len(batch.recordings) == EPISODES
+    return [(recording, frames(recording)) for recording in batch.recordings]
 
 
 def scan():
