@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 import polars as pl
 from deltalake import DeltaTable
@@ -46,10 +47,10 @@ class LocalSnapshot(Snapshot):
         self, table: Table, delta: DeltaTable, folder: Path, known_rows: pl.DataFrame | None = None
     ) -> None:
         super().__init__(table, delta)
-        self._log = folder / "_delta_log"
+        self._folder, self._log = folder, folder / "_delta_log"
         self._written_at = self._commit_time(self.version)
         self.in_memory = known_rows if known_rows is not None and _is_small(delta) else None
-        """The rows of a small table, once they are loaded. From then on, no reader uses `delta`."""
+        """A small table's rows, once they are loaded. From then on, `rows` needs no `delta`."""
         self._loading = threading.Lock()
 
     def is_latest(self) -> bool:
@@ -59,6 +60,16 @@ class LocalSnapshot(Snapshot):
             and self._commit_time(self.version) == self._written_at
             and self._commit_time(self.version + 1) is None
         )
+
+    def is_intact(self) -> bool:
+        """Return whether each of its data files has the size that the log states."""
+        files = self.delta.get_add_actions()
+        stated = zip(files["path"].to_pylist(), files["size_bytes"].to_pylist(), strict=True)
+        with suppress(OSError):
+            return all(
+                (self._folder / unquote(name)).stat().st_size == size for name, size in stated
+            )
+        return False
 
     @cached_property
     def rows(self) -> pl.LazyFrame:

@@ -22,6 +22,7 @@ from flora_assets.errors import FloraError, UsageError
 from flora_assets.lake.catalog import SHARED_WITH_TRIALS, all_tables
 from flora_assets.lake.location import LakeFolder
 from flora_assets.lake.snapshots import (
+    LocalSnapshot,
     Snapshot,
     claim_for_writing,
     keep_snapshot,
@@ -96,6 +97,11 @@ class Lake(LakeFolder):
             for table in all_tables()
             if (snapshot := self._snapshot(table))
         }
+
+    def is_intact(self) -> bool:
+        """Return whether no file of a local lake's current rows is lost or cut off."""
+        snapshots = (self._snapshot(table) for table in all_tables())
+        return all(each.is_intact() for each in snapshots if isinstance(each, LocalSnapshot))
 
     def at(self, versions: Mapping[str, int]) -> Self:
         """Return the lake as of these table versions. A table that is not named is empty."""
