@@ -40,9 +40,10 @@ class VideoFolder(SourceFormat):
                 episode = SourceEpisode(
                     str(folder) if folder.name else source.name, tuple(videos.values())
                 )
-                task_files = (path.with_suffix(".txt") for path in videos)
+                own = f"{folder}.txt", folder / "task.txt"
+                cameras = (path.with_suffix(".txt") for path in videos)
                 yield listing.with_task_from(
-                    episode, f"{folder}.txt", folder / "task.txt", *task_files
+                    episode, *own, *cameras, is_whole_folder=not folder.name
                 )
                 continue
             if listing.is_partial and _may_be_cameras(listing, videos):

@@ -153,10 +153,20 @@ class SourceListing:
             self.note(f"the files state no frame rate, so {usual:g} is assumed; set it with --fps")
         return float(self.source.fps or stated or usual)
 
-    def with_task_from(self, episode: SourceEpisode, *names: PurePosixPath | str) -> SourceEpisode:
-        """Return the episode with its task read from the first of these files that exists."""
+    def with_task_from(
+        self, episode: SourceEpisode, *names: PurePosixPath | str, is_whole_folder: bool = False
+    ) -> SourceEpisode:
+        """Return the episode with its task read from the first of these files that exists.
+
+        If the episode is the source's whole folder, its task may also lie beside that folder.
+        """
         found = (self._by_folded_name.get(str(name).lower()) for name in names)
-        if (file := next(filter(None, found), None)) is None:
+        file = next(filter(None, found), None)
+        # A bucket's credentials may reach no further than the source.
+        if is_whole_folder and not (file or self.source.task or is_remote(self.source.path)):
+            beside = f"{self.source.path}.txt"
+            file = describe_files([beside]).get(beside)
+        if file is None:
             return episode
         try:
             return replace(episode, task=self.inspect(file, "text", _read_task))

@@ -55,7 +55,12 @@ class Mcap(SourceFormat):
                 )
             episode = _episode(listing, key, [files[part] for part in present])
             own = [f"{key}.txt", str(present[0].parent / "task.txt")] if len(parts) > 1 else []
-            yield listing.with_task_from(episode, *own, *(p.with_suffix(".txt") for p in present))
+            yield listing.with_task_from(
+                episode,
+                *own,
+                *(part.with_suffix(".txt") for part in present),
+                is_whole_folder=len(parts) > 1 and not present[0].parent.name,
+            )
 
     def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
         return nullcontext(open_topic(_parts(track), track.camera))

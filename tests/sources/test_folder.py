@@ -88,3 +88,24 @@ def test_a_single_video_has_the_task_beside_it_unless_one_is_given():
     Path("data/Take 1.b.txt").write_text("Wave.")
     assert discover("data/Take 1.b.mp4")[0]["Take 1.b"].task == "Wave."
     assert discover("data/Take 1.b.mp4", task="Nod.")[0]["Take 1.b"].task == "Nod."
+
+
+def test_a_folder_of_cameras_has_the_task_beside_it_unless_it_has_another():
+    write_episode("data", 0, 1, task="Wave.", cameras=2)
+    assert discover("data/ep0")[0]["ep0"].task == "Wave."
+    assert discover("data/ep0", task="Nod.")[0]["ep0"].task == "Nod."
+    Path("data/ep0/task.txt").write_text("Point.")
+    assert discover("data/ep0")[0]["ep0"].task == "Point."
+
+
+def test_notes_beside_a_folder_of_episodes_are_no_task():
+    write_episode("data", 0, 1, task=None, cameras=2)
+    Path("data.txt").write_text("Recorded on Monday.")
+    assert discover("data")[0]["ep0"].task is None
+
+
+def test_a_folder_of_cameras_beside_a_dataset_keeps_its_task(label, query):
+    write_lerobot_v2("fleet/a", [10])
+    write_episode("fleet", 1, 1, task="Wave.", cameras=3)
+    label("fleet", "--only", "outcome")
+    assert query("SELECT task FROM episodes WHERE dataset = 'ep1'") == [("Wave.",)]

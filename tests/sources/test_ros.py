@@ -188,6 +188,15 @@ def test_numbered_files_with_different_tasks_are_separate_takes(tasks, expected)
     assert ("have different tasks" if len(expected) > 1 else "joined as one episode") in note
 
 
+def test_a_split_bag_that_is_the_source_has_the_task_beside_it():
+    Path("take").mkdir()
+    for n in range(2):
+        images = [{"format": "jpeg", "data": encode(picture)} for picture in frames(n, 2)]
+        write_ros2("CompressedImage", IMAGE_MESSAGE, images, f"take/take_{n}.mcap", 7 * n)
+    Path("take.txt").write_text("Wave.")
+    assert discover("take")[0]["take"].task == "Wave."
+
+
 def test_a_file_without_chunks_is_not_held_in_memory():
     noise = np.random.default_rng(0).integers(0, 255, (300, 300, 3), np.uint8)
     payloads = [ros1(encode(noise))] * 600
