@@ -70,7 +70,9 @@ def _update(
         f'"{column}"::{"TEXT" if str(kind) == "JSON" else kind} AS "{column}"'
         for column, kind in zip(view.columns, view.types, strict=True)
     )
-    views.execute(f'CREATE OR REPLACE TEMP TABLE wanted AS SELECT {columns} FROM "{name}"')
+    # The lake lists a forgotten video that came back under another name, with its task.
+    source = "episodes WHERE status != 'forgotten'" if name == "episodes" else f'"{name}"'
+    views.execute(f"CREATE OR REPLACE TEMP TABLE wanted AS SELECT {columns} FROM {source}")
     wanted = dict(views.sql(_CHECKSUMS.format(rows="wanted")).fetchall())
     changed, predicate = sorted(wanted), None
     if table and pl.scan_delta(table).collect_schema() == _empty(views).schema:

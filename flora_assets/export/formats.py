@@ -63,7 +63,8 @@ def export(format_name: str, job: ExportJob, out: Path) -> ExportResult:
         if dataset.name in job.clips["dataset"] and _has_vanished(dataset.source.path):
             raise SourceError(
                 f"{dataset.source.path} is gone, so the export would point at nothing. If it has "
-                "moved, run `flora scan` on its new place."
+                "moved, run `flora scan` on its new place. If the lake has its videos under "
+                f"another name, run `flora lake forget {dataset.name}`, and mix again."
             )
     is_empty_folder = target.is_dir() and not any(target.iterdir())
     if target.exists() and not (is_empty_folder and format_name not in ("parquet", "jsonl")):

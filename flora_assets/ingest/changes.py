@@ -14,7 +14,7 @@ from flora_assets.config.schema import Batches
 from flora_assets.errors import EpisodeError
 from flora_assets.identity import digest
 from flora_assets.ingest.batch import stored_recording, stored_tracks
-from flora_assets.ingest.forgotten import forgotten_keys, is_forgotten, own_files_pattern
+from flora_assets.ingest.forgotten import files_of, forgotten_keys, is_forgotten
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, EPISODES, FILES, SOURCE_FAILURES
@@ -158,10 +158,10 @@ class SourceChanges:
     def _leave_out_forgotten(self) -> set[str]:
         keys = forgotten_keys(self.lake, self._name, (e.key for e in self.episodes.values()))
         if keys:
+            files = files_of([e for e in self.episodes.values() if e.key in keys], self.listing)
             self.episodes = {id_: e for id_, e in self.episodes.items() if e.key not in keys}
-            own = re.compile(own_files_pattern(self.listing.source.path, keys))
-            inspections = self.listing.inspections.items()
-            self.listing.inspections = {k: v for k, v in inspections if not own.search(k[0])}
+            inspections = self.listing.inspections.items() if self.episodes else ()
+            self.listing.inspections = {k: v for k, v in inspections if k[0] not in files}
         return keys
 
     def _last_number(self, arrivals: pl.LazyFrame) -> int:

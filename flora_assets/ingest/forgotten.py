@@ -1,13 +1,15 @@
 """Recognizing the datasets and episodes that were forgotten, so that none is taken in again."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import polars as pl
 
 from flora_assets.identity import digest
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import FORGOTTEN
+from flora_assets.sources.episode import SourceEpisode
+from flora_assets.sources.listing import SourceListing
 
 
 def is_forgotten(lake: Lake, dataset: str) -> bool:
@@ -33,6 +35,11 @@ def forgotten_revisions(lake: Lake, revisions: Iterable[str]) -> set[str]:
     return {by_hash[each] for each in found["revision_hash"]}
 
 
-def own_files_pattern(source_path: str, keys: Iterable[str]) -> str:
-    """Return a pattern for the files that are named after these episodes, such as their tasks."""
-    return f"^{re.escape(source_path)}/({'|'.join(map(re.escape, keys))})($|[./])"
+def files_of(episodes: Collection[SourceEpisode], listing: SourceListing) -> set[str]:
+    """Return the inspected files that hold anything of these episodes, even if they are shared."""
+    tracks = (track for each in episodes for track in (*each.tracks, each.signals) if track)
+    named = {track.uri for track in tracks}
+    named |= {uri for each in episodes for uri in (each.task_uri, each.damaged_uri) if uri}
+    keys = "|".join(re.escape(each.key) for each in episodes)
+    under_key = re.compile(f"{re.escape(listing.source.path)}/({keys})($|[./])")
+    return {uri for uri, *_ in listing.inspections if uri in named or under_key.match(uri)}

@@ -78,6 +78,6 @@ def current_labels(batch: Batch) -> CurrentLabels:
         episodes.filter(NOT_FAILED),
         {name: completed_rows(batch, name, rows) for name, rows in done.items()},
         [completed_spec(row) for rows in done.values() for row in rows if row["settings"]],
-        dict(episodes.filter(~NOT_FAILED)["episode_id", "error"].rows()),
+        dict(episodes.filter(~NOT_FAILED).remove(status="forgotten")["episode_id", "error"].rows()),
     )
     return CurrentLabels(labels, done, sequence)

@@ -16,6 +16,7 @@ from flora_assets.lake.spool import recover_calls
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.forgetting import Forgetting
 from flora_assets.pipeline.renaming import Renaming
+from flora_assets.pipeline.shared_answers import give_answers_to_copies
 from flora_assets.progress import Progress
 
 Edit = Forgetting | Renaming
@@ -48,6 +49,8 @@ def _finish(lake: Lake, afterwards: Afterwards, progress: Progress) -> Edit | No
     _wait_for_other_work(lake, progress)
     recover_calls(lake)
     delete_saved_summary(lake)
+    if isinstance(edit, Forgetting):
+        give_answers_to_copies(lake, edit)
     for each in (lake, *map(lake.trial, lake.trials())):
         for table in all_tables():
             is_shared = each.trial_name and table in SHARED_WITH_TRIALS

@@ -36,6 +36,8 @@ class SourceEpisode:
     """Where its video was looked for, to tell the user if it is missing."""
     recorded_at: datetime | None = None
     """Flora reads it from the metadata's `recorded_at`."""
+    task_uri: str | None = None
+    """The file that holds only its task, if there is one."""
 
     @property
     def declared_s(self) -> float:

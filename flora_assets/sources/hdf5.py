@@ -136,7 +136,8 @@ def _with_robotwin_task(
     if episode.task or not file:
         return episode
     try:
-        return replace(episode, task=listing.inspect(file, "instructions", _first_instruction))
+        task = listing.inspect(file, "instructions", _first_instruction)
+        return replace(episode, task=task, task_uri=file.uri)
     except EpisodeError as error:
         return replace(episode, error=str(error), damaged_uri=file.uri)
 

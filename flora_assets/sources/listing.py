@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from flora_assets.config.schema import Source
@@ -162,24 +162,34 @@ class SourceListing:
         """
         found = (self._by_folded_name.get(str(name).lower()) for name in names)
         file = next(filter(None, found), None)
-        # A bucket's credentials may reach no further than the source.
-        if is_whole_folder and not (file or self.source.task or is_remote(self.source.path)):
-            beside = f"{self.source.path}.txt"
-            file = describe_files([beside]).get(beside)
+        if file is None and "" in self.files:
+            file = self._task_file_beside(self.source.path.rpartition(".")[0])
+        # A bucket's credentials may reach no further than the source's folder.
+        elif file is None and is_whole_folder and not is_remote(self.source.path):
+            file = self._task_file_beside(self.source.path)
         if file is None:
             return episode
+        episode = replace(episode, task_uri=file.uri)
         try:
             return replace(episode, task=self.inspect(file, "text", _read_task))
         except EpisodeError as error:
             return replace(episode, error=str(error))
 
+    def _task_file_beside(self, stem: str) -> File | None:
+        """Return the `.txt` file beside the source, unless the source was given a task."""
+        uri = f"{stem}.txt"
+        if not self.source.task:
+            return describe_files([uri]).get(uri)
+        if not is_remote(uri) and Path(uri).is_file():
+            self.note(
+                f"the task is the one that you gave, not that in {Path(uri).name}; "
+                "pass --task '' to read the file"
+            )
+        return None
+
     @cached_property
     def _by_folded_name(self) -> dict[str, File]:
-        files = self.files
-        if "" in files and not self.source.task:  # A single file's task may lie beside it.
-            beside = describe_files([f"{self.source.path.rpartition('.')[0]}.txt"])
-            files = {PurePosixPath(uri).name: file for uri, file in beside.items()}
-        return {name.lower(): file for name, file in files.items()}
+        return {name.lower(): file for name, file in self.files.items()}
 
 
 def _read_task(uri: str) -> str:

@@ -72,9 +72,15 @@ def mix(
         from flora_assets.orchestration.runner import run_curation  # Dagster imports slowly.
 
         postprocess(lake, apply_curation_settings(lake, settings), settings, progress)
+        earlier = lake.read(MIXTURES).select("manifest", "version").rows()
         run_curation(lake, settings, as_of)
         for recipe in recipes:
             rows.append((manifest := find_manifest(lake, recipe.name)).summary)
+            if as_of and (recipe.name, manifest.summary["version"]) not in earlier:
+                progress.warn(
+                    f"{manifest.title} is now the latest version, and has the lake's labels as of "
+                    f"{as_of}. For today's labels, mix again without --as-of."
+                )
             _warn_of_empty_split(recipe, manifest.splits(), progress)
             _warn_of_lost_sources(lake, manifest, progress)
     for row in (row for row in rows if row["unseen_batches"]):
@@ -102,7 +108,8 @@ def _warn_of_lost_sources(lake: Lake, manifest: Manifest, progress: Progress) ->
         if name in used and not is_reachable(dataset.source.path):
             progress.warn(
                 f"{manifest.title} has clips of {name}, but {dataset.source.path} is gone. If it "
-                f"has moved, scan its new place. If not, `flora lake forget {name}`, and mix again."
+                "has moved, scan its new place. If it was deleted, or the lake has its videos "
+                f"under another name, run `flora lake forget {name}`, and mix again."
             )
 
 

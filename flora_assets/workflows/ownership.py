@@ -1,7 +1,7 @@
 """Forgetting and renaming datasets and episodes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import polars as pl
@@ -31,6 +31,8 @@ class ForgetResult:
     """The clips that each manifest loses, by `name@version`."""
     copies: list[str]
     """Other episodes with the same video. They stay."""
+    earlier_ids: list[str] = field(default_factory=list)
+    """The ids that the episode had before its files were moved. They go too."""
 
 
 def forget(lake: Lake, target: str, progress: Progress, *, yes: bool) -> ForgetResult:
@@ -43,7 +45,8 @@ def forget(lake: Lake, target: str, progress: Progress, *, yes: bool) -> ForgetR
     ):
         return ForgetResult(target, True, {}, {}, [])
     lake.require_no_edit()
-    is_own = Forgetting.of(lake, target).is_own
+    forgetting = Forgetting.of(lake, target)
+    is_own = forgetting.is_own
     tables = [table for table in all_tables() if "episode_id" in table.columns]
     counts = {
         t.name: lake.collect(lake.scan(t).filter(is_own).select(pl.len())).item() for t in tables
@@ -59,6 +62,7 @@ def forget(lake: Lake, target: str, progress: Progress, *, yes: bool) -> ForgetR
         {name: rows for name, rows in counts.items() if rows},
         dict(lake.collect(titles).rows()),
         sorted(set(lake.collect(copies)["episode_id"])),
+        forgetting.earlier_ids,
     )
     if yes:
         rows, changed = count(sum(counts.values()), "row"), count(len(result.manifests), "manifest")

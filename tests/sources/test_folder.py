@@ -93,7 +93,9 @@ def test_a_single_video_has_the_task_beside_it_unless_one_is_given():
 def test_a_folder_of_cameras_has_the_task_beside_it_unless_it_has_another():
     write_episode("data", 0, 1, task="Wave.", cameras=2)
     assert discover("data/ep0")[0]["ep0"].task == "Wave."
-    assert discover("data/ep0", task="Nod.")[0]["ep0"].task == "Nod."
+    episodes, notes = discover("data/ep0", task="Nod.")
+    assert episodes["ep0"].task == "Nod."
+    assert "not that in ep0.txt" in notes[0]
     Path("data/ep0/task.txt").write_text("Point.")
     assert discover("data/ep0")[0]["ep0"].task == "Point."
 

@@ -1,6 +1,5 @@
 """Forgetting and renaming, on one labeled and mixed lake that each test gets a copy of."""
 
-import io
 import os
 import re
 import shutil
@@ -14,8 +13,11 @@ import pytest
 from flora_assets import Flora, FloraError
 from flora_assets.config.schema import Settings, Source
 from flora_assets.lake.store import Lake
+from flora_assets.pipeline.forgetting import Forgetting
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
 from flora_assets.pipeline.renaming import find_renaming
+from flora_assets.pipeline.shared_answers import give_answers_to_copies
+from tests.support.leftovers import files_with
 from tests.support.painted import write_episode
 from tests.support.processes import finish, start
 from tests.support.review import serving
@@ -70,17 +72,6 @@ def _in_a_copy(original, _in_own_folder, monkeypatch):
     monkeypatch.chdir(shutil.copytree(original, work))
 
 
-def files_with(*words):
-    """Parquet is compressed, so it is read before it is searched."""
-    found = []
-    for path in filter(Path.is_file, Path("flora-lake").rglob("*")):
-        content = path.read_bytes()
-        if content.startswith(b"PAR1"):
-            content += repr(pl.read_parquet(io.BytesIO(content)).rows()).encode()
-        found += [str(path) for word in words if word.encode() in content]
-    return found
-
-
 def episodes_in_manifest(query):
     return [
         id_ for (id_,) in query("SELECT DISTINCT episode_id FROM training_manifests ORDER BY 1")
@@ -120,6 +111,32 @@ def test_a_failed_check_of_an_earlier_batch_does_not_keep_a_forgotten_name(flora
     assert files_with("confidential") == []
 
 
+def test_forgetting_reaches_the_paths_and_ids_from_before_a_move(flora, label, query):
+    os.renames("pantry", "far/pantry")
+    assert not label("far/pantry")
+    Path("far/pantry").rename("day1")
+    os.renames("day1", "far/pantry/day1")
+    assert not label("far/pantry")
+    said = flora("lake", "forget", "pantry/day1/private", "--yes").out
+    assert "earlier ids: pantry/private" in said
+    assert files_with("zebra", "private") == []
+    assert episodes_in_manifest(query) == ["pantry/ep0", "pantry/ep2"]
+
+
+def test_a_copy_keeps_the_answers_that_it_shares_with_a_forgotten_original(flora, label, query):
+    shutil.copytree("pantry", "shelf")
+    Path("shelf/private.txt").write_text("Sort the letters.")
+    label("shelf")
+    shared = "SELECT count(*) FROM model_calls WHERE episode_id != 'pantry/private'"
+    before = query(shared)
+    lake = Lake("flora-lake")
+    give_answers_to_copies(lake, Forgetting.of(lake, "pantry/ep0"))  # As if killed halfway.
+    flora("lake", "forget", "pantry", "--yes")
+    assert query("SELECT count(*) FROM model_calls") == before
+    assert files_with("zebra", "pantry/") == []
+    assert not label(shutil.copytree("shelf", "larder"))
+
+
 def test_videos_that_moved_into_a_subfolder_are_followed(label, query):
     Path("pantry").rename("shelf")
     os.renames("shelf", "pantry/shelf")
@@ -136,7 +153,10 @@ def test_a_copy_in_a_subfolder_does_not_take_the_dataset_over(label, query):
 def test_a_forgotten_video_is_not_labeled_under_another_name(flora, label, query):
     flora("lake", "forget", "pantry/private", "--yes")
     shutil.copytree("pantry", "copy")
-    assert not label("copy", status=3)
+    assert not label("copy", postprocess=True, status=3)
+    assert query("FROM check_results WHERE check_name = 'readable' AND status = 'failed'") == []
+    flora("export", "delta", "--out", "current")
+    assert SECRET not in pl.read_delta("current/episodes")["task"]
     assert query("SELECT episode_id, status FROM failures") == [("copy/private", "forgotten")]
     assert "--retry-failed" not in flora("status").out
     flora("lake", "forget", "copy/private", "--yes")
@@ -221,6 +241,14 @@ def test_tidy_and_the_delta_export_leave_only_current_rows(flora, label, query):
     )
     (again,) = Flora().mix("all.toml", as_of="all@1", dry_run=True)
     assert [(again.manifest_id,)] == query("SELECT manifest_id FROM mixtures")
+
+
+def test_mixing_as_of_an_earlier_manifest_says_if_that_becomes_the_latest(flora, label):
+    assert "latest" not in flora("mix", "all.toml", "--as-of", "all@1").err
+    write_episode("pantry", 3, 4)
+    label("pantry")
+    flora("mix", "all.toml")
+    assert "all@3 is now the latest" in flora("mix", "all.toml", "--as-of", "all@1").err
 
 
 def test_a_delta_export_is_refreshed_only_by_its_own_lake(flora):

@@ -14,8 +14,11 @@ def print_forgetting(result: ForgetResult) -> None:
     show_table(["table", "rows"], result.rows.items())
     for title, clips in result.manifests.items():
         show(f"The manifest {title} loses {count(clips, 'clip')}.")
+    if result.earlier_ids:
+        show(f"That includes its video's earlier ids: {', '.join(result.earlier_ids[:20])}")
     if result.copies:
-        show(f"These have the same video, and stay: {', '.join(result.copies[:20])}")
+        copies = ", ".join(result.copies[:20])
+        show(f"These have the same video, and stay with the answers that they use: {copies}")
     show("Its source files, and anything that you have exported, are not touched.")
 
 
