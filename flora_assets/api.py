@@ -382,7 +382,7 @@ class Flora:
         """Remove a dataset or an episode for good, with all that was made from it.
 
         Args:
-            target: A dataset's name, or an episode's id.
+            target: A dataset's name, an episode's id, or `id@revision` for one of an id's videos.
             yes: Do it. Otherwise this only says what would go.
         """
         from flora_assets.workflows.ownership import forget

@@ -62,8 +62,9 @@ class SourceChanges:
             )
             if not is_forgotten(self.lake, self._name) and all(map(str.isdigit, forgotten)):
                 self.listing.note(
-                    f"if the source was renumbered, {min(forgotten, key=int)} is now another "
-                    "episode: label the source under a new --name, which repeats no call"
+                    "if the source was renumbered since, the episode that is now number "
+                    f"{min(forgotten, key=int)} is left out in its place: label the source under "
+                    "a new --name, which repeats no call"
                 )
         self._episode_rows: dict[str, dict[str, Row]] = {}
         self._hashed: dict[str, Recording | None] = {}

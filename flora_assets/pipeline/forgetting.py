@@ -1,8 +1,8 @@
 """What forgetting a dataset or an episode removes."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import polars as pl
@@ -12,9 +12,15 @@ from flora_assets.identity import digest
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.ingest.forgotten import forgotten_keys
 from flora_assets.lake.curation_tables import MIXTURES, TRAINING_MANIFESTS
-from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row, Table
-from flora_assets.lake.tables import ARRIVALS, EPISODES, FILES, FORGOTTEN
+from flora_assets.lake.tables import ARRIVALS, FILES, FORGOTTEN
+from flora_assets.pipeline.video_history import (
+    chosen_video,
+    require_one_meaning,
+    under_earlier_ids,
+    video_history,
+)
 
 _IN_ITS_PLACE = "(forgotten)"
 
@@ -26,60 +32,116 @@ class Forgetting:
     dataset: str
     key: str | None
     source_path: str
-    batches: list[str]
-    emptied_batches: list[str]
-    revisions: list[str]
-    """Those that no other episode has."""
-    earlier_ids: list[str] = field(default_factory=list)
-    """For an episode: the ids that its video had in the dataset before it was moved."""
+    batches: list[str] = field(default_factory=list)
+    emptied_batches: list[str] = field(default_factory=list)
+    revisions: list[str] = field(default_factory=list)
+    """The videos to bar: those that no other episode has now."""
+    keeps_id: bool = False
+    """Whether only an earlier video of this id goes."""
+    vacated_ids: list[str] = field(default_factory=list)
+    """Ids that had the video when they left the source. All of their rows go."""
+    reused_ids: list[dict[str, str]] = field(default_factory=list)
+    """Each `episode_id` that had the video before another, with its `batch_id` and `revision`."""
     files: list[str] = field(default_factory=list)
     """For an episode: each file that its video or signals were ever read from."""
 
     @classmethod
     def of(cls, lake: Lake, target: str) -> "Forgetting":
-        """Find a dataset by its name, or an episode by its id."""
+        """Find a dataset by its name, an episode by its id, or a video by `id@revision`."""
         name, is_episode, key = target.partition("/")
         lakes = [lake, *map(lake.trial, lake.trials())]
         datasets = {n: d for each in reversed(lakes) for n, d in load_datasets(each).items()}
-        ids = [target, *_earlier_ids(lake, name, target)] if is_episode else []
-        is_own = _is_of(name, ids)
-        is_known = lake.collect(lake.scan(ARRIVALS).filter(is_own).head(1)).height
-        if forgotten_keys(lake, name, [key]) and not is_known:
+        arrivals = pl.concat(each.scan(ARRIVALS).filter(dataset=name) for each in lakes)
+        ids = set(lake.collect(arrivals.select("episode_id"))["episode_id"])
+        if forgotten_keys(lake, name, [key]) and not (target in ids if is_episode else ids):
             raise UsageError(f"The lake has already forgotten {target}.")
         if name not in datasets:
             known = ", ".join(datasets) or "none"
             raise UsageError(f"The lake has no dataset {name}. Its datasets: {known}.")
-        own = pl.concat(each.scan(ARRIVALS).filter(dataset=name) for each in lakes)
+        forgetting = cls(name, None, datasets[name].source.path)
+        if is_episode:
+            episode_id, _, digits = (target, "", None) if target in ids else target.rpartition("@")
+            if episode_id not in ids:
+                raise UsageError(f"The lake has no episode {target}.")
+            forgetting = forgetting._narrowed(lake, episode_id, digits)
+        return forgetting._located(lake, arrivals)
+
+    def _narrowed(self, lake: Lake, episode_id: str, digits: str | None) -> "Forgetting":
+        """Return the forgetting of one episode, under every id that it has had in the dataset."""
+        history = lake.collect(video_history(lake).filter(self.owns(["episode_id"])))
+        if digits is None:
+            require_one_meaning(history, episode_id)
+            keeps_id = False
+        else:
+            video = chosen_video(history, episode_id, digits)
+            keeps_id = not video["is_last"]
+        if keeps_id:
+            places = history.filter(revision=video["revision"])
+        else:
+            places = under_earlier_ids(history, episode_id)
+        vacated = places.filter("is_last")["episode_id"].to_list()
+        reused = places.filter(~pl.col("episode_id").is_in(vacated)).sort("batch_id")
+        return replace(
+            self,
+            key=episode_id.partition("/")[2],
+            keeps_id=keeps_id,
+            vacated_ids=sorted(vacated),
+            reused_ids=reused.select("episode_id", "batch_id", "revision").to_dicts(),
+        )
+
+    def _located(self, lake: Lake, arrivals: pl.LazyFrame) -> "Forgetting":
+        """Return it with the batches, videos and files that it touches."""
+        is_own = self.owns(ARRIVALS.columns)
         batches = lake.collect(
-            own.with_columns(is_target=is_own)
+            arrivals.with_columns(is_own=is_own)
             .group_by("batch_id")
-            .agg(is_held=pl.any("is_target"), is_emptied=pl.all("is_target"))
+            .agg(is_held=pl.any("is_own"), is_emptied=pl.all("is_own"))
             .filter("is_held")
             .sort("batch_id")
         )
-        if is_episode and batches.is_empty():
-            raise UsageError(f"The lake has no episode {target}.")
-        read = lake.scan(EPISODES).group_by("revision").agg(is_own.all()).filter("episode_id")
-        return cls(
-            name,
-            key if is_episode else None,
-            datasets[name].source.path,
-            batches["batch_id"].to_list(),
-            batches.filter("is_emptied")["batch_id"].to_list(),
-            lake.collect(read)["revision"].drop_nulls().to_list(),
-            ids[1:],
-            _files(lake.collect(own.filter(is_own))) if is_episode else [],
+        history = video_history(lake)
+        staying = history.filter("is_present", ~is_own)
+        barred = history.filter(is_own).join(staying, "revision", "anti").select("revision")
+        return replace(
+            self,
+            batches=batches["batch_id"].to_list(),
+            emptied_batches=batches.filter("is_emptied")["batch_id"].to_list(),
+            revisions=sorted(set(lake.collect(barred)["revision"])),
+            files=[] if self.key is None else _files(lake.collect(arrivals.filter(is_own))),
         )
 
     @property
-    def is_own(self) -> pl.Expr:
-        """Whether a row's `episode_id` is one of those to forget."""
-        return _is_of(self.dataset, self.episode_ids)
+    def target(self) -> str:
+        """The dataset's name, or the episode's id."""
+        return self.dataset if self.key is None else f"{self.dataset}/{self.key}"
+
+    @property
+    def whole_ids(self) -> list[str]:
+        """For an episode: the ids whose rows all go."""
+        own = [] if self.key is None or self.keeps_id else [self.target]
+        return own + self.vacated_ids
+
+    @property
+    def earlier_ids(self) -> list[str]:
+        """The ids that the video had before its last."""
+        return sorted({*self.vacated_ids, *(each["episode_id"] for each in self.reused_ids)})
+
+    def owns(self, columns: Collection[str]) -> pl.Expr:
+        """Return whether a row with an `episode_id` and these columns is one to forget."""
+        if self.key is None:
+            return pl.col("episode_id").str.starts_with(f"{self.dataset}/")
+        is_own = pl.col("episode_id").is_in(self.whole_ids)
+        # Within one batch, an id has only one video.
+        if column := next((name for name in ("revision", "batch_id") if name in columns), None):
+            for each in self.reused_ids:
+                is_of_id = pl.col("episode_id") == each["episode_id"]
+                is_own |= is_of_id & pl.col(column).eq_missing(each[column])
+        return is_own
 
     def apply(self, table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         """Return a table's rows without what is forgotten."""
         goes = {
-            "episode_id": self.is_own,
+            "episode_id": self.owns(rows.columns),
             "batch_id": pl.col("batch_id").is_in(self.emptied_batches),
             "dataset": (pl.col("dataset") == self.dataset) & (self.key is None),
         }
@@ -89,12 +151,7 @@ class Forgetting:
             goes["revision"] = pl.any_horizontal(pl.col("^.*revision$").is_in(self.revisions))
         conditions = (each.fill_null(False) for name, each in goes.items() if name in rows)
         rows = rows.filter(~pl.any_horizontal(False, *conditions))
-        return reduce(_without_mentions, self.episode_ids, rows)
-
-    @property
-    def episode_ids(self) -> list[str]:
-        """The ids to forget, or none for a whole dataset."""
-        return [] if self.key is None else [f"{self.dataset}/{self.key}", *self.earlier_ids]
+        return reduce(_without_mentions, self.whole_ids, rows)
 
     @property
     def _may_be_own_file(self) -> pl.Expr:
@@ -102,19 +159,21 @@ class Forgetting:
 
         Another episode's file that matches is only opened once more.
         """
-        names = "|".join(pl.escape_regex(id_.rpartition("/")[2]) for id_ in self.episode_ids)
-        return pl.col("uri").is_in(self.files) | pl.col("uri").str.contains(
-            f"(?i)/({names})($|[./])"
-        )
+        ids = self.whole_ids + self.earlier_ids
+        names = "|".join(pl.escape_regex(id_.rpartition("/")[2]) for id_ in ids)
+        uri = pl.col("uri")
+        return uri.is_in(self.files) | uri.str.contains(f"(?i)/({names})($|[./])")
 
     def start(self, lake: Lake) -> None:
         """Keep every later run from taking it in again."""
-        key_hash = None if self.key is None else digest(self.key)
-        names: Row = {"dataset_hash": digest(self.dataset), "key_hash": key_hash}
-        videos = [{"revision_hash": digest(revision)} for revision in self.revisions]
-        if names not in lake.read(FORGOTTEN).select(*names).drop_nulls("dataset_hash").to_dicts():
-            path = {"path_hash": digest(self.source_path)} if self.key is None else {}
-            lake.append(FORGOTTEN, [names | path, *videos])
+        rows: list[Row] = [{"revision_hash": digest(revision)} for revision in self.revisions]
+        if self.key is None:
+            rows += [{"dataset_hash": digest(self.dataset), "path_hash": digest(self.source_path)}]
+        elif not self.keeps_id:
+            rows += [{"dataset_hash": digest(self.dataset), "key_hash": digest(self.key)}]
+        stored, columns = lake.read(FORGOTTEN), list(FORGOTTEN.columns)
+        new = FORGOTTEN.frame(rows).join(stored, columns, "anti", nulls_equal=True)
+        lake.append(FORGOTTEN, new.to_dicts())
 
     def finish(self, lake: Lake) -> None:
         """Mark the manifests that have lost clips, and correct their totals."""
@@ -130,20 +189,6 @@ class Forgetting:
                 hours=pl.when(lost > 0).then(pl.col("hours_left").fill_null(0)).otherwise("hours"),
             )
             lake.overwrite(MIXTURES, marked.select(*MIXTURES.columns))
-
-
-def _is_of(dataset: str, episode_ids: Sequence[str]) -> pl.Expr:
-    id_ = pl.col("episode_id")
-    return id_.is_in(episode_ids) if episode_ids else id_.str.starts_with(f"{dataset}/")
-
-
-def _earlier_ids(lake: Lake, dataset: str, episode_id: str) -> list[str]:
-    """Return the dataset's episodes that had this one's video when they left the source."""
-    last = latest(lake.scan(ARRIVALS).filter(dataset=dataset), "episode_id")
-    videos = last.join(lake.scan(EPISODES), ["episode_id", "batch_id"])
-    is_target = pl.col("episode_id") == episode_id
-    same = videos.filter("removed", ~is_target).join(videos.filter(is_target), "revision", "semi")
-    return sorted(lake.collect(same.select("episode_id"))["episode_id"])
 
 
 def _files(arrivals: pl.DataFrame) -> list[str]:

@@ -3,8 +3,9 @@
 import polars as pl
 
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import ARRIVALS, EPISODES, MODEL_CALLS
+from flora_assets.lake.tables import MODEL_CALLS
 from flora_assets.pipeline.forgetting import Forgetting
+from flora_assets.pipeline.video_history import video_history
 
 _IDS = ["episode_id", "batch_id"]
 _SAME_CALL = ["request_key", "attempt", "called_at"]
@@ -25,22 +26,12 @@ def give_answers_to_copies(lake: Lake, forgetting: Forgetting) -> None:
 
 
 def _copies(lake: Lake, forgetting: Forgetting) -> pl.DataFrame:
-    """Return the latest copy of each forgotten episode that has one."""
-
-    def recordings(each: Lake) -> pl.LazyFrame:
-        arrivals = each.scan(ARRIVALS).select(*_IDS, "task", "written_at")
-        return arrivals.join(lake.scan(EPISODES).select(*_IDS, "revision").drop_nulls(), _IDS)
-
-    forgotten = pl.concat(map(recordings, (lake, *map(lake.trial, lake.trials()))))
-    staying = (
-        recordings(lake)
-        .filter(~forgetting.is_own)
-        .select("revision", "task", "written_at", copy_id="episode_id", copy_batch_id="batch_id")
+    """Return a copy of each forgotten episode that has one."""
+    history, is_own = video_history(lake), forgetting.owns(_IDS)
+    staying = history.filter("is_present", ~is_own).select(
+        "revision", "task", copy_id="episode_id", copy_batch_id="batch_id"
     )
-    pairs = (
-        forgotten.filter(forgetting.is_own)
-        .drop("written_at")
-        .join(staying, ["revision", "task"], nulls_equal=True)
-        .sort("written_at", "copy_id")
-    )
-    return lake.collect(pairs.group_by(_IDS).agg(pl.last("copy_id", "copy_batch_id")))
+    # After a kill, an episode's arrival may be gone already, and its task with it.
+    own = history.filter(is_own).drop_nulls("written_at")
+    pairs = own.join(staying, ["revision", "task"], nulls_equal=True)
+    return lake.collect(pairs.sort("copy_id").unique(_IDS, keep="first").select(*_IDS, "^copy_.*$"))

@@ -10,11 +10,13 @@ from flora_assets.curation.coverage import refresh_coverage
 from flora_assets.lake.catalog import all_tables
 from flora_assets.lake.curation_tables import MIXTURES, TRAINING_MANIFESTS
 from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Table
 from flora_assets.lake.tables import EPISODES
 from flora_assets.pipeline.editing import Edit, edit_lake
 from flora_assets.pipeline.forgetting import Forgetting
 from flora_assets.pipeline.plan import LabelPlan
 from flora_assets.pipeline.renaming import Renaming, find_renaming
+from flora_assets.pipeline.video_history import describe_video, video_history, videos_of
 from flora_assets.progress import Progress
 from flora_assets.text import count
 
@@ -30,39 +32,40 @@ class ForgetResult:
     manifests: dict[str, int]
     """The clips that each manifest loses, by `name@version`."""
     copies: list[str]
-    """Other episodes with the same video. They stay."""
+    """Other episodes that have or had the same video. They stay."""
     earlier_ids: list[str] = field(default_factory=list)
-    """The ids that the episode had before its files were moved. They go too."""
+    """The ids that the episode had before its files were moved. Its rows there go too."""
+    videos: list[str] = field(default_factory=list)
+    """For an episode: a line about each of its id's videos that goes."""
 
 
 def forget(lake: Lake, target: str, progress: Progress, *, yes: bool) -> ForgetResult:
     """Say what forgetting a dataset or an episode removes. With `yes`, remove it."""
     target = target.removesuffix("/")
     resumed = finish_edit(lake, progress) if yes else None
-    if (
-        isinstance(resumed, Forgetting)
-        and "/".join(filter(None, (resumed.dataset, resumed.key))) == target
-    ):
+    if isinstance(resumed, Forgetting) and resumed.target in (target, target.rpartition("@")[0]):
         return ForgetResult(target, True, {}, {}, [])
     lake.require_no_edit()
     forgetting = Forgetting.of(lake, target)
-    is_own = forgetting.is_own
+
+    def own_rows(table: Table) -> pl.LazyFrame:
+        return lake.scan(table).filter(forgetting.owns(table.columns))
+
     tables = [table for table in all_tables() if "episode_id" in table.columns]
-    counts = {
-        t.name: lake.collect(lake.scan(t).filter(is_own).select(pl.len())).item() for t in tables
-    }
-    lost = lake.scan(TRAINING_MANIFESTS).filter(is_own).group_by("manifest_id").len()
+    counts = {t.name: lake.collect(own_rows(t).select(pl.len())).item() for t in tables}
+    lost = own_rows(TRAINING_MANIFESTS).group_by("manifest_id").len()
     manifests = lake.scan(MIXTURES).join(lost, "manifest_id").sort("manifest", "version")
     titles = manifests.select(pl.format("{}@{}", "manifest", "version"), "len")
-    episodes = lake.scan(EPISODES).select("episode_id", "revision")
-    copies = episodes.filter(~is_own).join(episodes.filter(is_own), "revision", "semi")
+    others = lake.scan(EPISODES).filter(~forgetting.owns(EPISODES.columns))
+    copies = others.join(own_rows(EPISODES), "revision", "semi").select("episode_id")
     result = ForgetResult(
         target,
         yes,
         {name: rows for name, rows in counts.items() if rows},
         dict(lake.collect(titles).rows()),
         sorted(set(lake.collect(copies)["episode_id"])),
-        forgetting.earlier_ids,
+        [id_ for id_ in forgetting.earlier_ids if id_ != forgetting.target],
+        _videos(lake, forgetting),
     )
     if yes:
         rows, changed = count(sum(counts.values()), "row"), count(len(result.manifests), "manifest")
@@ -70,6 +73,13 @@ def forget(lake: Lake, target: str, progress: Progress, *, yes: bool) -> ForgetR
         _edit(lake, partial(Forgetting.of, lake, target), progress)
         refresh_coverage(lake)
     return result
+
+
+def _videos(lake: Lake, forgetting: Forgetting) -> list[str]:
+    if forgetting.key is None:
+        return []
+    history = lake.collect(video_history(lake).filter(forgetting.owns(EPISODES.columns)))
+    return list(map(describe_video, videos_of(history, forgetting.target)))
 
 
 def rename(lake: Lake, old: str, new: str, progress: Progress) -> Renaming:

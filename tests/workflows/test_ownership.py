@@ -13,6 +13,7 @@ import pytest
 from flora_assets import Flora, FloraError
 from flora_assets.config.schema import Settings, Source
 from flora_assets.lake.store import Lake
+from flora_assets.lake.tables import ARRIVALS
 from flora_assets.pipeline.forgetting import Forgetting
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
 from flora_assets.pipeline.renaming import find_renaming
@@ -135,6 +136,16 @@ def test_a_copy_keeps_the_answers_that_it_shares_with_a_forgotten_original(flora
     assert query("SELECT count(*) FROM model_calls") == before
     assert files_with("zebra", "pantry/") == []
     assert not label(shutil.copytree("shelf", "larder"))
+
+
+def test_a_forgetting_that_is_resumed_gives_no_answers_to_a_copy_without_the_task(flora, query):
+    shutil.copytree("pantry", "shelf", ignore=shutil.ignore_patterns("*.txt"))
+    flora("scan", "shelf")
+    lake = Lake("flora-lake")
+    forgetting = Forgetting.of(lake, "pantry/private")
+    lake.delete(ARRIVALS, "episode_id = 'pantry/private'")  # As if killed after this table.
+    give_answers_to_copies(lake, forgetting)
+    assert query("FROM model_calls WHERE episode_id = 'shelf/private'") == []
 
 
 def test_videos_that_moved_into_a_subfolder_are_followed(label, query):

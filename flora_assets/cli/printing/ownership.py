@@ -14,11 +14,16 @@ def print_forgetting(result: ForgetResult) -> None:
     show_table(["table", "rows"], result.rows.items())
     for title, clips in result.manifests.items():
         show(f"The manifest {title} loses {count(clips, 'clip')}.")
+    if len(result.videos) > 1 or "@" in result.target:
+        for video in result.videos:
+            show(video)
     if result.earlier_ids:
-        show(f"That includes its video's earlier ids: {', '.join(result.earlier_ids[:20])}")
+        show(f"That includes its rows under earlier ids: {', '.join(result.earlier_ids[:20])}")
     if result.copies:
         copies = ", ".join(result.copies[:20])
-        show(f"These have the same video, and stay with the answers that they use: {copies}")
+        show(
+            f"These have or had the same video. They stay, with any answers that they use: {copies}"
+        )
     show("Its source files, and anything that you have exported, are not touched.")
 
 
