@@ -7,7 +7,7 @@ import polars as pl
 
 from flora_assets.config.schema import Source
 from flora_assets.errors import SourceError
-from flora_assets.ingest.datasets import Dataset
+from flora_assets.ingest.datasets import Dataset, load_datasets
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import ARRIVALS
 from flora_assets.sources.discovery import is_dataset
@@ -72,11 +72,30 @@ def require_no_nested_dataset(
 
 def has_files(lake: Lake, dataset: str, outside: tuple[str, ...] = ()) -> bool:
     """Return whether any of a sample of a dataset's videos is still there, outside some folders."""
-    arrivals = latest(lake.scan(ARRIVALS).filter(dataset=dataset), "episode_id")
-    uri = pl.col("tracks").list.first().struct.field("uri")
-    sample = arrivals.filter(removed=False).select(uri).drop_nulls().head(_SAMPLED_EPISODES)
+    sample = _video_files(lake, dataset).head(_SAMPLED_EPISODES)
     uris = [each for each in lake.collect(sample)["uri"] if not each.startswith(outside)]
     return bool(describe_files(uris))
+
+
+def datasets_with_files(lake: Lake, source: Source, uris: Sequence[str]) -> list[str]:
+    """Return the other datasets that have any of these video files of a source."""
+    return [
+        name
+        for name, dataset in load_datasets(lake).items()
+        if name != source.name
+        and _overlap(dataset.source.path, source.path)
+        and lake.collect(_video_files(lake, name).filter(pl.col("uri").is_in(uris)).head(1)).height
+    ]
+
+
+def _video_files(lake: Lake, dataset: str) -> pl.LazyFrame:
+    arrivals = latest(lake.scan(ARRIVALS).filter(dataset=dataset), "episode_id")
+    uri = pl.col("tracks").list.first().struct.field("uri")
+    return arrivals.filter(removed=False).select(uri).drop_nulls()
+
+
+def _overlap(path: str, other: str) -> bool:
+    return f"{path}/".startswith(f"{other}/") or f"{other}/".startswith(f"{path}/")
 
 
 def _is_named_by_path(name: str, path: str) -> bool:

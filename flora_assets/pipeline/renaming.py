@@ -1,6 +1,7 @@
 """What renaming a dataset changes, and noticing that its folder was renamed."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import PurePosixPath
@@ -105,23 +106,35 @@ class Renaming:
 def find_renaming(changes: SourceChanges) -> Renaming | None:
     """If a new dataset has the episodes of one whose files have vanished, return that renaming."""
     lake, source = changes.lake, changes.listing.source
+    for name, old_path in vanished_originals(changes):
+        is_beside = PurePosixPath(old_path).parent == PurePosixPath(source.path).parent
+        known_ids = set[str]().union(*batch_members(lake, name).values())
+        # From another folder, it may be a partial copy of a disk that is only unplugged.
+        if is_beside or known_ids <= set(_ids_under(name, changes)):
+            return Renaming.of(lake, name, str(source.name), source.path)
+    return None
+
+
+def vanished_originals(changes: SourceChanges) -> Iterator[tuple[str, str]]:
+    """Yield the name and path of each dataset whose files are gone, and whose videos this has."""
+    lake, source = changes.lake, changes.listing.source
     for name, dataset in load_datasets(lake).items():
         is_inside = source.path.startswith(f"{dataset.source.path}/")
         if has_files(lake, name) if is_inside else is_reachable(dataset.source.path):
             continue
-        ids = {f"{name}/{e.key}": id_ for id_, e in changes.episodes.items() if e.tracks}
-        # From another folder, it may be a partial copy of a disk that is only unplugged.
-        is_beside = PurePosixPath(dataset.source.path).parent == PurePosixPath(source.path).parent
-        if not is_beside and set().union(*batch_members(lake, name).values()) - set(ids):
-            continue
+        ids = _ids_under(name, changes)
         known = list(islice(find_recordings(lake, list(ids)[:1000]), _COMPARED_EPISODES))
         same = [
             (now := changes.hashed(ids[each.episode_id])) and now.revision == each.revision
             for _, each in known
         ]
         if sum(map(bool, same)) > len(same) / 2:
-            return Renaming.of(lake, name, str(source.name), source.path)
-    return None
+            yield name, dataset.source.path
+
+
+def _ids_under(dataset: str, changes: SourceChanges) -> dict[str, str]:
+    """Return the listed episodes' ids, by the ids that they would have in this dataset."""
+    return {f"{dataset}/{e.key}": id_ for id_, e in changes.episodes.items() if e.tracks}
 
 
 def _with_prefix(text: pl.Expr, old: str, new: str) -> pl.Expr:

@@ -4,10 +4,13 @@ from collections.abc import Iterable
 
 from flora_assets.config.schema import Model
 from flora_assets.inference.profile import load_profile
+from flora_assets.ingest.changes import SourceChanges
 from flora_assets.ingest.datasets import load_datasets
+from flora_assets.ingest.names import datasets_with_files
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.plan import LabelPlan
+from flora_assets.pipeline.renaming import find_renaming, vanished_originals
 from flora_assets.registry import LABELS
 from flora_assets.text import count, ranges
 
@@ -30,6 +33,8 @@ def plan_notes(plans: list[LabelPlan]) -> list[str]:
 
 def _dataset_notes(plan: LabelPlan) -> list[str]:
     notes = list(plan.changes.listing.notes)
+    if plan.previous is None and not plan.changes.lake.trial_name:
+        notes += _doubled_episode_notes(plan.changes)
     if plan.dataset.robot:
         notes.append(plan.dataset.robot.note)
     if missing := plan.changes.missing:
@@ -55,6 +60,23 @@ def _dataset_notes(plan: LabelPlan) -> list[str]:
     if taskless and needing:
         labels = " or ".join(needing)
         notes.append(f"{count(taskless, 'episode')} with no task, so no {labels}: pass --task")
+    return notes
+
+
+def _doubled_episode_notes(changes: SourceChanges) -> list[str]:
+    """Return a note for each dataset that already has some of a new dataset's episodes."""
+    uris = [episode.tracks[0].uri for episode in changes.episodes.values() if episode.tracks]
+    notes = [
+        f"the dataset {name} has some of the same files. Queries count those episodes twice, "
+        "once in each dataset."
+        for name in datasets_with_files(changes.lake, changes.listing.source, uris)
+    ]
+    if not find_renaming(changes):
+        notes += [
+            f"it has only some of the episodes of {name}, whose files are gone, so the lake keeps "
+            f"both datasets. If {path} is gone for good, run `flora lake forget {name}`."
+            for name, path in vanished_originals(changes)
+        ]
     return notes
 
 

@@ -229,6 +229,29 @@ def test_a_partial_copy_elsewhere_is_not_taken_for_a_source_that_is_unplugged():
     assert renaming() is None
 
 
+def test_a_folder_that_moved_without_an_episode_is_noted_once(server):
+    os.renames("pantry", "elsewhere/shelf")
+
+    def notes(**options):
+        result = Flora().label("elsewhere/shelf", server=server.url, postprocess=False, **options)
+        return " ".join(result.notes)
+
+    assert "forget" not in notes(dry_run=True), "with every episode, it is the same dataset"
+    Path("elsewhere/shelf/ep2.mp4").unlink()
+    assert "flora lake forget pantry" in notes()
+    assert "forget" not in notes()
+
+
+def test_a_new_dataset_with_another_ones_files_is_noted(server):
+    def notes(source):
+        return " ".join(Flora().label(source, server=server.url, dry_run=True).notes)
+
+    assert "the dataset pantry has some of the same files" in notes("pantry/ep0.mp4")
+    assert "same files" not in notes("pantry")
+    write_episode("pantry/later", 3, 4)
+    assert "same files" not in notes("pantry/later")
+
+
 def test_tidy_and_the_delta_export_leave_only_current_rows(flora, label, query):
     def exported(name):
         rows = pl.read_delta(f"current/{name}").select("episode_id", "label_version")
