@@ -80,7 +80,8 @@ def export(format_name: str, job: ExportJob, out: Path) -> ExportResult:
             raise FloraError(f"Cannot export: {error}") from error
         Path(scratch, "export").rename(target)
     episodes = job.clips["episode_id"].n_unique()
-    return ExportResult(out, job.clips.height, episodes, notes, job.notices)
+    outdated = [f"{job.outdated} For today's ids and paths, mix again."] if job.outdated else []
+    return ExportResult(out, job.clips.height, episodes, notes, job.notices + outdated)
 
 
 def _has_vanished(source: str) -> bool:

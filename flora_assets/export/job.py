@@ -16,6 +16,7 @@ from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
 from flora_assets.notices import model_notices
 from flora_assets.progress import Progress
+from flora_assets.text import count
 from flora_assets.video.recording import Recording
 
 _USABLE_CLIPS = """
@@ -63,6 +64,8 @@ class ExportJob:
     trim_idle: bool = False
     discount: float = DISCOUNT
     progress: Progress = field(default_factory=Progress)
+    outdated: str | None = None
+    """If some of a manifest's episodes have left or have another video now, a sentence on that."""
 
     @property
     def labels(self) -> Lake:
@@ -115,7 +118,20 @@ def gather(location: str, title: str | None, dataset: str | None) -> ExportJob:
         raise FloraError(" ".join(["There are no captioned clips to export.", *notices]))
     views.register("exported", clips.select("episode_id"))
     models = views.sql(_MODELS).pl()
-    return ExportJob(lake, manifest, clips, models, notices + model_notices(models["model"]))
+    notices += model_notices(models["model"])
+    outdated = _describe_outdated(lake, manifest, clips) if manifest else None
+    return ExportJob(lake, manifest, clips, models, notices, outdated=outdated)
+
+
+def _describe_outdated(lake: Lake, manifest: Manifest, clips: pl.DataFrame) -> str | None:
+    query = "SELECT episode_id, revision FROM episodes"
+    present = connect(lake, only_for=[query]).sql(query).pl()
+    if not (ids := sorted(set(clips.join(present, present.columns, "anti")["episode_id"]))):
+        return None
+    return (
+        f"Since {manifest.title} was made, {count(len(ids), 'episode')} of it changed, moved or "
+        f"left the source, such as {ids[0]}."
+    )
 
 
 def recordings(lake: Lake, labels: Lake, episode_ids: list[str]) -> dict[str, Recording]:

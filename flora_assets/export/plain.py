@@ -5,7 +5,7 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from flora_assets.errors import UsageError
+from flora_assets.errors import FloraError, UsageError
 from flora_assets.export.job import ExportJob
 
 
@@ -44,6 +44,8 @@ def episode_lists(job: ExportJob, out: Path) -> list[str]:
     """
     if job.manifest is None:
         raise UsageError("Episode lists are of a manifest: pass --manifest NAME.")
+    if job.outdated:
+        raise FloraError(f"{job.outdated} The lists would name the wrong episodes: mix again.")
     notes = []
     for (name,), clips in job.clips.group_by("dataset", maintain_order=True):
         (folder := out / _file_name(name)).mkdir(parents=True)

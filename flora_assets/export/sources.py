@@ -55,7 +55,10 @@ class CheckedSources:
         if (track := recording.signals) and has_changed(track):
             # Readers cache what they read by a file's fingerprint.
             track = replace(track, fingerprint=fingerprint_now(track) or "gone")
-            now = content_hash(read_signals(track, recording.tracks[0]))
+            try:
+                now = content_hash(read_signals(track, recording.tracks[0]))
+            except EpisodeError as error:
+                raise EpisodeError("source_changed", str(error)) from error
             if now != self._scanned_signals.get(recording.episode_id):
                 raise EpisodeError("source_changed", f"{track.uri} has other values")
 

@@ -22,7 +22,7 @@ from flora_assets.sources.discovery import list_episodes
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.frames import read_recording
 from flora_assets.sources.listing import SourceListing
-from flora_assets.text import count
+from flora_assets.text import count, ranges
 from flora_assets.video.recording import Recording, Track
 
 Change = Literal["none", "new", "metadata_changed", "removed"]
@@ -62,9 +62,9 @@ class SourceChanges:
             )
             if not is_forgotten(self.lake, self._name) and all(map(str.isdigit, forgotten)):
                 self.listing.note(
-                    "if the source was renumbered since, the episode that is now number "
-                    f"{min(forgotten, key=int)} is left out in its place: label the source under "
-                    "a new --name, which repeats no call"
+                    "these numbers are left out, whichever episodes have them now: "
+                    f"{ranges(sorted(forgotten, key=int))}. After a renumbering, label the source "
+                    "under a new --name, which repeats no call"
                 )
         self._episode_rows: dict[str, dict[str, Row]] = {}
         self._hashed: dict[str, Recording | None] = {}

@@ -7,6 +7,7 @@ from flora_assets.errors import EpisodeError
 from flora_assets.ingest.batch import Batch, StepOutput, episode_row, stored_tracks
 from flora_assets.ingest.forgotten import forgotten_revisions
 from flora_assets.ingest.imports import apply_imports
+from flora_assets.ingest.moved_imports import follow_moved_videos
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import EPISODES
 from flora_assets.sources.frames import decoder_threads, read_recording
@@ -38,6 +39,7 @@ def read_episodes(batch: Batch, run: RunContext) -> StepOutput:
     rows = [by_id[member["episode_id"]] for member in batch.members]
     forgotten = forgotten_revisions(batch.lake, filter(None, (r.get("revision") for r in rows)))
     rows = [_refused(r["episode_id"]) if r.get("revision") in forgotten else r for r in rows]
+    follow_moved_videos(batch, {r["episode_id"]: r["revision"] for r in rows if r.get("revision")})
     output = batch.write(EPISODES, "episodes", EPISODES_VERSION, rows)
     apply_imports(batch)  # An episode that joins a new batch with the same video keeps its imports.
     return output
@@ -58,7 +60,7 @@ def _read(arrival: Row) -> tuple[Row, list[str]]:
 def _refused(episode_id: str) -> Row:
     error = (
         "the lake has forgotten this video under another name, so it is not labeled. "
-        "`flora lake forget` removes its new name too"
+        "To remove its new name too, run `flora lake forget` on this episode"
     )
     return {"episode_id": episode_id, "status": "forgotten", "error": error}
 

@@ -31,6 +31,7 @@ IMPORTED_METADATA = Table(
         **_SHARED,
         "metadata": (TEXT, "JSON: keys that are added to the source's own, or replace them."),
         "recorded_at": (TIMESTAMP, "Its `recorded_at`, if it has one."),
+        "revision": (TEXT, "A hash of the video that it is about, if that had been read."),
     },
     partition=None,
 )

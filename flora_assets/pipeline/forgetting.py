@@ -12,6 +12,7 @@ from flora_assets.identity import digest
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.ingest.forgotten import forgotten_keys
 from flora_assets.lake.curation_tables import MIXTURES, TRAINING_MANIFESTS
+from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row, Table
 from flora_assets.lake.tables import ARRIVALS, FILES, FORGOTTEN
@@ -23,6 +24,7 @@ from flora_assets.pipeline.video_history import (
 )
 
 _IN_ITS_PLACE = "(forgotten)"
+_HEIR = ("revision", "episode_id", "batch_id")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Forgetting:
     """Each `episode_id` that had the video before another, with its `batch_id` and `revision`."""
     files: list[str] = field(default_factory=list)
     """For an episode: each file that its video or signals were ever read from."""
+    review_heirs: list[dict[str, str]] = field(default_factory=list)
+    """For each reviewed `revision` that stays: the `episode_id` and `batch_id` that have it."""
 
     @classmethod
     def of(cls, lake: Lake, target: str) -> "Forgetting":
@@ -102,8 +106,11 @@ class Forgetting:
         history = video_history(lake)
         staying = history.filter("is_present", ~is_own)
         barred = history.filter(is_own).join(staying, "revision", "anti").select("revision")
+        reviewed = lake.scan(REVIEWS).filter(self.owns(REVIEWS.columns))
+        heirs = staying.join(reviewed, "revision", "semi").select(*_HEIR).sort("episode_id")
         return replace(
             self,
+            review_heirs=lake.collect(heirs.unique("revision", keep="first")).to_dicts(),
             batches=batches["batch_id"].to_list(),
             emptied_batches=batches.filter("is_emptied")["batch_id"].to_list(),
             revisions=sorted(set(lake.collect(barred)["revision"])),
@@ -140,6 +147,8 @@ class Forgetting:
 
     def apply(self, table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         """Return a table's rows without what is forgotten."""
+        if table is REVIEWS and self.review_heirs:
+            rows = self._given_to_heirs(rows)
         goes = {
             "episode_id": self.owns(rows.columns),
             "batch_id": pl.col("batch_id").is_in(self.emptied_batches),
@@ -152,6 +161,12 @@ class Forgetting:
         conditions = (each.fill_null(False) for name, each in goes.items() if name in rows)
         rows = rows.filter(~pl.any_horizontal(False, *conditions))
         return reduce(_without_mentions, self.whole_ids, rows)
+
+    def _given_to_heirs(self, reviews: pl.DataFrame) -> pl.DataFrame:
+        """A review applies to every episode with its video, but is stored under only one."""
+        heirs = pl.DataFrame(self.review_heirs).with_columns(is_own=True)
+        marked = reviews.with_columns(is_own=self.owns(reviews.columns))
+        return marked.update(heirs, ["revision", "is_own"]).drop("is_own")
 
     @property
     def _may_be_own_file(self) -> pl.Expr:

@@ -42,8 +42,7 @@ def run_steps(
     """
     by_model: dict[Model, list[AnyModelLabel]] = defaultdict(list)
     computed: list[tuple[AnyLabel, list[Row]]] = []
-    if any(batch.dataset.specs[step].variant for step in steps):
-        apply_imports(batch)  # A rubric that has come back gets its imports back.
+    apply_imports(batch)  # A rubric may have come back, or a kill may have left them unwritten.
     for step in steps:
         label = load_label(batch, batch.dataset.specs[step])
         if isinstance(label, ModelLabel):

@@ -3,6 +3,7 @@
 import polars as pl
 
 from flora_assets.errors import UsageError
+from flora_assets.ingest.moved_imports import ids_that_changed_hands
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, EPISODES
@@ -34,14 +35,19 @@ def video_history(lake: Lake) -> pl.LazyFrame:
 
 def videos_of(history: pl.DataFrame, episode_id: str) -> list[Row]:
     """Return the different videos that an id has had, oldest first."""
-    own = history.filter(episode_id=episode_id).sort("is_last", "written_at")
+    others = history.remove(episode_id=episode_id).group_by("revision")
+    other_ids = others.agg(other_ids=pl.col("episode_id").unique().sort())
+    own = history.filter(episode_id=episode_id).join(other_ids, "revision", "left")
     return (
-        own.unique("revision", keep="last", maintain_order=True)
+        own.sort("is_last", "written_at")
+        .unique("revision", keep="last", maintain_order=True)
         .select(
             "revision",
             "task",
             "duration_s",
             "is_last",
+            "is_present",
+            "other_ids",
             name=pl.format("{}@{}", "episode_id", pl.col("revision").str.head(_SHOWN_DIGITS)),
         )
         .to_dicts()
@@ -60,30 +66,37 @@ def under_earlier_ids(history: pl.DataFrame, episode_id: str) -> pl.DataFrame:
 def describe_video(video: Row) -> str:
     """Return a line by which a user can tell one of an id's videos from the others."""
     when = "its latest video" if video["is_last"] else "an earlier video"
-    return (
-        f"{video['name']} is {when}, of {video['duration_s']:.1f} s: {video['task'] or 'no task'}"
-    )
+    ids = f", also seen as {', '.join(video['other_ids'])}" if video["other_ids"] else ""
+    task = video["task"] or "no task"
+    return f"{video['name']} is {when}, of {video['duration_s']:.1f} s{ids}: {task}"
 
 
 def require_one_meaning(history: pl.DataFrame, episode_id: str) -> None:
-    """Raise if the id passed from one episode to another, since either may be meant."""
-    if len(videos := videos_of(history, episode_id)) < 2:
-        return
-    others = history.filter(pl.col("episode_id") != episode_id, ~pl.col("is_present"))
-    if videos[-1]["revision"] in others["revision"]:
+    """Raise if the id passed to another episode, or its video to another id."""
+    videos = videos_of(history, episode_id)
+    if episode_id in ids_that_changed_hands(history):
         lines = "".join(f"\n  {describe_video(video)}" for video in videos)
         raise UsageError(
             f"{episode_id} has been the id of different episodes. Name the one to forget:{lines}"
         )
+    for video in (each for each in videos if each["is_last"] and not each["is_present"]):
+        if now := _present_id(history, video):
+            raise UsageError(
+                f"{episode_id} is now {now}: forget that id. To remove only the old id and keep "
+                f"the video, forget {video['name']}."
+            )
 
 
 def chosen_video(history: pl.DataFrame, episode_id: str, digits: str) -> Row:
     """Return the video that `episode_id@digits` names."""
     found = [each for each in videos_of(history, episode_id) if each["revision"].startswith(digits)]
     if not digits or len(found) != 1:
-        raise UsageError(f"The lake has no video {episode_id}@{digits}.")
+        raise UsageError(f"The lake has no video {episode_id}@{digits}, or has forgotten it.")
     (video,) = found
-    present = history.filter("is_present", revision=video["revision"])["episode_id"]
-    if len(present) and not video["is_last"]:
-        raise UsageError(f"{video['name']} is now {present.min()!s}: forget that id.")
+    if not video["is_last"] and (now := _present_id(history, video)):
+        raise UsageError(f"{video['name']} is now {now}: forget that id.")
     return video
+
+
+def _present_id(history: pl.DataFrame, video: Row) -> str | None:
+    return min(history.filter("is_present", revision=video["revision"])["episode_id"], default=None)

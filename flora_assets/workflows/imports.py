@@ -110,6 +110,7 @@ def import_metadata(lake: Lake, uri: str, dataset: str | None) -> ImportResult:
     ids, notes = _episode_ids(lake, lines, dataset), list[str]()
     _require_any(uri, ids, lines)
     times = read_times((lines[name].get("recorded_at") for name in ids), notes.append)
+    revisions = dict(connect(lake).sql("SELECT episode_id, revision FROM episodes").fetchall())
     now = datetime.now(UTC)
 
     def merged(table: pl.LazyFrame) -> list[Row]:
@@ -120,7 +121,8 @@ def import_metadata(lake: Lake, uri: str, dataset: str | None) -> ImportResult:
             values = json.dumps(json.loads(old["metadata"]) | lines[name], default=str)
             new = {"metadata": values, "recorded_at": time or old["recorded_at"]}
             if any(old[key] != new[key] for key in new):
-                rows.append(new | {"episode_id": id_, "source_uri": uri, "imported_at": now})
+                video = {"episode_id": id_, "revision": revisions.get(id_)}
+                rows.append(new | video | {"source_uri": uri, "imported_at": now})
         return rows
 
     lake.append_if_unchanged(IMPORTED_METADATA, merged)

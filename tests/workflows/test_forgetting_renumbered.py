@@ -1,4 +1,4 @@
-"""Forgetting where an id has passed from one episode to another, as LeRobot's numbers do."""
+"""Forgetting, imports and exports where ids pass between episodes, as LeRobot's numbers do."""
 
 import re
 import shutil
@@ -9,8 +9,9 @@ import pytest
 from flora_assets import Flora
 from tests.support.leftovers import files_with
 from tests.support.painted import write_episode
+from tests.support.review import serving
 
-TASKS = ["Lift the ant.", "Lift the bee.", "Lift the cat.", "Lift the dog."]
+TASKS = ["Lift the ant.", "Lift the bee.", "Lift the cat.", "Lift the dog.", "Lift the eel."]
 KEPT = "SELECT episode_id, task FROM episodes JOIN outcome_rewards USING (episode_id) ORDER BY 1"
 
 
@@ -89,3 +90,85 @@ def test_a_copy_that_has_left_its_source_does_not_keep_the_answers(flora, label_
     flora("scan", "copy")
     assert "copy/1" in flora("lake", "forget", "data/1", "--yes").out
     assert query("SELECT episode_id FROM model_calls WHERE kind = 'outcome'") == [("data/0",)]
+
+
+def test_an_id_is_refused_if_its_video_has_another_id_now(names, flora, label_outcome):
+    assert "data/3 is now data/2" in flora("lake", "forget", "data/3", status=2).err
+    write_numbered([0, 2, 3, 4])
+    label_outcome()
+    assert "also seen as data/2: Lift the dog" in flora("lake", "forget", "data/3", status=2).err
+
+
+@pytest.mark.parametrize("target", ["old id", "old dataset"])
+def test_a_video_that_stays_keeps_its_review(target, flora, label_outcome, query):
+    write_numbered([0, 3])
+    label_outcome(postprocess=True)
+    with serving("flora-lake") as reviewer:
+        reviewer.edit("data/0", "outcome", score=1)
+        reviewer.edit("data/1", "outcome", score=2)
+    if target == "old id":
+        write_numbered([3])
+        label_outcome()
+        (name,) = re.findall(r"data/1@\w+", flora("lake", "forget", "data/1", status=2).err)
+        kept = "data/0"
+    else:
+        Path(shutil.copytree("data", "copy"), "0.mp4").unlink()
+        label_outcome("copy")
+        name, kept = "data", "copy/1"
+    flora("lake", "forget", name, "--yes")
+    assert query("SELECT episode_id, score, origin FROM outcomes") == [(kept, 2, "review")]
+    assert query("SELECT episode_id FROM reviews WHERE score = 2") == [(kept,)]
+    assert query("FROM reviews WHERE episode_id = 'data/1' OR episode_id = 'copy/0'") == []
+
+
+@pytest.mark.parametrize("batch_size", [1, 9])
+def test_imports_follow_their_video_and_go_with_it(batch_size, flora, label_outcome, query):
+    Path("flora.toml").write_text(f"[batches]\nmax_episodes = {batch_size}")
+    write_numbered([0, 1, 2, 3])
+    Flora().label("data", only="grips", postprocess=False)
+    Path("who.csv").write_text("episode_id,operator\n0,Antje\n1,Beatrix\n3,Douglas")
+    Path("scores.csv").write_text("episode_id,score\n1,1\n3,3")
+    Flora().import_metadata("who.csv")
+    Flora().import_labels("scores.csv")
+    write_numbered([0, 2, 3])
+    assert label_outcome()["outcome"] == 2, "the dog's score is imported"
+    imported = """
+        SELECT episodes.metadata->>'operator', if(origin = 'import', score, NULL)
+        FROM episodes JOIN outcomes USING (episode_id) ORDER BY episode_id
+    """
+    assert query(imported) == [("Antje", None), (None, None), ("Douglas", 3)]
+    bee, _ = re.findall(r"data/1@\w+", flora("lake", "forget", "data/1", status=2).err)
+    flora("lake", "forget", bee, "--yes")
+    assert files_with("Beatrix") == []
+    assert query(imported) == [("Antje", None), (None, None), ("Douglas", 3)]
+    _, dog = re.findall(r"data/2@\w+", flora("lake", "forget", "data/2", status=2).err)
+    flora("lake", "forget", dog, "--yes")
+    assert files_with("Douglas") == []
+
+
+def test_metadata_outlives_a_new_encoding_and_then_a_move_but_skips_a_copy(query):
+    def scan():
+        Flora().label("data", only="grips", postprocess=False)
+        return query("SELECT episode_id, metadata->>'operator' FROM episodes ORDER BY 1")
+
+    write_numbered([0])
+    scan()
+    Path("who.csv").write_text("episode_id,operator\n0,Antje")
+    Flora().import_metadata("who.csv")
+    write_numbered([1])
+    assert scan() == [("data/0", "Antje")]
+    Path("data/0.mp4").rename("data/moved.mp4")
+    assert scan() == [("data/moved", "Antje")]
+    shutil.copyfile("data/moved.mp4", "data/twin.mp4")
+    assert scan() == [("data/moved", "Antje"), ("data/twin", None)]
+
+
+def test_a_manifest_from_before_a_renumbering_gives_no_episode_list(names, flora):
+    export = "--manifest", "all", "--out"
+    assert "mix again" in flora("export", "episodes", *export, "lists", status=1).err
+    assert not Path("lists").exists()
+    (notice,) = Flora().export("jsonl", manifest="all", out="old.jsonl").notices
+    assert "3 episodes" in notice
+    Flora().mix("all.toml")
+    assert Flora().export("episodes", manifest="all", out="lists").notices == []
+    assert Path("lists/data/train.json").read_text() == "[0,1,2]"

@@ -134,7 +134,10 @@ def test_a_copy_keeps_the_answers_that_it_shares_with_a_forgotten_original(flora
     give_answers_to_copies(lake, Forgetting.of(lake, "pantry/ep0"))  # As if killed halfway.
     flora("lake", "forget", "pantry", "--yes")
     assert query("SELECT count(*) FROM model_calls") == before
-    assert files_with("zebra", "pantry/") == []
+    assert files_with("zebra letters", "pantry/") == []
+    assert query("SELECT episode_id, caption FROM reviews") == [
+        ("shelf/private", "Hide the zebra.")
+    ]
     assert not label(shutil.copytree("shelf", "larder"))
 
 

@@ -10,7 +10,8 @@ from flora_assets.workflows.ownership import ForgetResult
 
 def print_forgetting(result: ForgetResult) -> None:
     """Print what goes."""
-    show(f"Forgetting {result.target} removes these rows, and their earlier versions, for good:")
+    verb = "removed" if result.is_done else "removes"
+    show(f"Forgetting {result.target} {verb} these rows, and their earlier versions, for good:")
     show_table(["table", "rows"], result.rows.items())
     for title, clips in result.manifests.items():
         show(f"The manifest {title} loses {count(clips, 'clip')}.")
@@ -21,9 +22,7 @@ def print_forgetting(result: ForgetResult) -> None:
         show(f"That includes its rows under earlier ids: {', '.join(result.earlier_ids[:20])}")
     if result.copies:
         copies = ", ".join(result.copies[:20])
-        show(
-            f"These have or had the same video. They stay, with any answers that they use: {copies}"
-        )
+        show(f"These have or had the same video, and stay with their labels and reviews: {copies}")
     show("Its source files, and anything that you have exported, are not touched.")
 
 
