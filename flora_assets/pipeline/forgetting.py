@@ -12,6 +12,7 @@ from flora_assets.identity import digest
 from flora_assets.ingest.datasets import load_datasets
 from flora_assets.ingest.forgotten import forgotten_keys
 from flora_assets.lake.curation_tables import MIXTURES, TRAINING_MANIFESTS
+from flora_assets.lake.import_tables import IMPORTED_METADATA
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row, Table
@@ -156,6 +157,9 @@ class Forgetting:
         }
         if table is FILES and self.key is not None:
             goes["uri"] = (pl.col("dataset") == self.dataset) & self._may_be_own_file
+        if table is IMPORTED_METADATA:  # A row that names no video may be about the forgotten one.
+            is_of_earlier_id = pl.col("episode_id").is_in(self.earlier_ids)
+            goes["revision"] = is_of_earlier_id & pl.col("revision").is_null()
         if "other_revision" in rows:
             goes["revision"] = pl.any_horizontal(pl.col("^.*revision$").is_in(self.revisions))
         conditions = (each.fill_null(False) for name, each in goes.items() if name in rows)

@@ -2,11 +2,14 @@
 
 import re
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from flora_assets import Flora
+from flora_assets.lake.import_tables import IMPORTED_METADATA
+from flora_assets.lake.store import Lake
 from tests.support.leftovers import files_with
 from tests.support.painted import write_episode
 from tests.support.review import serving
@@ -144,6 +147,19 @@ def test_imports_follow_their_video_and_go_with_it(batch_size, flora, label_outc
     _, dog = re.findall(r"data/2@\w+", flora("lake", "forget", "data/2", status=2).err)
     flora("lake", "forget", dog, "--yes")
     assert files_with("Douglas") == []
+
+
+def test_metadata_that_names_no_video_does_not_pass_to_the_next_episode(flora, query):
+    write_numbered([0, 1])
+    Flora().label("data", only="grips", postprocess=False)
+    row = {"episode_id": "data/0", "metadata": '{"operator": "Antje"}'}
+    Lake("flora-lake").append(IMPORTED_METADATA, [row | {"imported_at": datetime.now(UTC)}])
+    write_numbered([1])
+    Flora().label("data", only="grips", postprocess=False)
+    assert query("SELECT metadata->>'operator' FROM episodes") == [(None,)]
+    ant, _ = re.findall(r"data/0@\w+", flora("lake", "forget", "data/0", status=2).err)
+    flora("lake", "forget", ant, "--yes")
+    assert files_with("Antje") == []
 
 
 def test_metadata_outlives_a_new_encoding_and_then_a_move_but_skips_a_copy(query):
