@@ -11,6 +11,7 @@ from flora_assets.ingest.moved_imports import follow_moved_videos
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import EPISODES
 from flora_assets.sources.frames import decoder_threads, read_recording
+from flora_assets.text import count
 from flora_assets.video.clock import SECOND
 from flora_assets.video.coverage import main_camera_gaps
 from flora_assets.video.recording import Recording
@@ -39,7 +40,12 @@ def read_episodes(batch: Batch, run: RunContext) -> StepOutput:
     rows = [by_id[member["episode_id"]] for member in batch.members]
     forgotten = forgotten_revisions(batch.lake, filter(None, (r.get("revision") for r in rows)))
     rows = [_refused(r["episode_id"]) if r.get("revision") in forgotten else r for r in rows]
-    follow_moved_videos(batch, {r["episode_id"]: r["revision"] for r in rows if r.get("revision")})
+    revisions = {row["episode_id"]: row["revision"] for row in rows if row.get("revision")}
+    if ids := follow_moved_videos(batch, revisions):
+        progress.warn(
+            f"The metadata imported for {count(len(ids), 'episode id')}, such as {ids[0]}, no "
+            "longer applies: the id has another video now."
+        )
     output = batch.write(EPISODES, "episodes", EPISODES_VERSION, rows)
     apply_imports(batch)  # An episode that joins a new batch with the same video keeps its imports.
     return output

@@ -14,6 +14,7 @@ from flora_assets.errors import FloraError
 from flora_assets.identity import digest
 from flora_assets.ingest.batch import Batch, StepOutput, StepResult
 from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
+from flora_assets.ingest.splitting import batch_members
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.curation_tables import (
     DERIVED_STEPS,
@@ -93,12 +94,25 @@ def _completed_steps(lake: Lake, dataset: Dataset) -> dict[str, list[str]]:
 
 def _half_labeled(dataset: Dataset, done: dict[str, list[str]]) -> dict[str, list[str]]:
     """Return the steps that each batch lacks, among those that have no clips or imports yet."""
+    return {
+        batch: steps
+        for batch, steps in _missing_steps(dataset, done).items()
+        if not any(step == "clips" or step.endswith(IMPORT_SUFFIX) for step in done[batch])
+    }
+
+
+def _missing_steps(dataset: Dataset, done: dict[str, list[str]]) -> dict[str, list[str]]:
     missing = {}
     for batch, steps in done.items():
-        if not any(step == "clips" or step.endswith(IMPORT_SUFFIX) for step in steps):
-            own = dataset.for_batch(batch)
-            missing[batch] = [s for s in own.steps if own.specs[s].is_runnable and s not in steps]
+        own = dataset.for_batch(batch)
+        missing[batch] = [s for s in own.steps if own.specs[s].is_runnable and s not in steps]
     return {batch: steps for batch, steps in missing.items() if steps}
+
+
+def batches_lacking_labels(lake: Lake, dataset: Dataset) -> set[str]:
+    """Return the batches with episodes on which a requested label has never run."""
+    missing = _missing_steps(dataset, _completed_steps(lake, dataset))
+    return missing.keys() & batch_members(lake, dataset.name).keys() if missing else set()
 
 
 def require_labeled(batch: Batch) -> None:

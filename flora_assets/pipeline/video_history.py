@@ -3,7 +3,6 @@
 import polars as pl
 
 from flora_assets.errors import UsageError
-from flora_assets.ingest.moved_imports import ids_that_changed_hands
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, EPISODES
@@ -74,7 +73,7 @@ def describe_video(video: Row) -> str:
 def require_one_meaning(history: pl.DataFrame, episode_id: str) -> None:
     """Raise if the id passed to another episode, or its video to another id."""
     videos = videos_of(history, episode_id)
-    if episode_id in ids_that_changed_hands(history):
+    if len(videos) > 1 and any(video["other_ids"] for video in videos):
         lines = "".join(f"\n  {describe_video(video)}" for video in videos)
         raise UsageError(
             f"{episode_id} has been the id of different episodes. Name the one to forget:{lines}"

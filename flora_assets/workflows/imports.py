@@ -3,14 +3,14 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import polars as pl
 
 from flora_assets.config.rows import Line, read_rows
 from flora_assets.config.schema import Settings
-from flora_assets.errors import UsageError
+from flora_assets.errors import EpisodeError, SourceError, UsageError
 from flora_assets.evaluation.reference_loader import is_file
 from flora_assets.evaluation.references import (
     EPISODE_COLUMNS,
@@ -27,7 +27,11 @@ from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
 from flora_assets.progress import Progress
 from flora_assets.sources.dates import read_times
+from flora_assets.sources.frames import read_recording
+from flora_assets.sources.listing import fingerprint_now
+from flora_assets.storage import describe_files
 from flora_assets.video.clock import SECOND
+from flora_assets.video.recording import Recording
 from flora_assets.workflows.import_rows import rows_by_step
 from flora_assets.workflows.postprocess import postprocess_and_curate
 
@@ -73,6 +77,7 @@ def import_labels(
     found = {each.episode_id: (batch, each) for batch, each in find_recordings(lake, ids.values())}
     known = {name: found[id_] for name, id_ in ids.items() if id_ in found}
     _require_any(uri, known, given)
+    _require_same_videos([recording for _, recording in known.values()])
     stored, counts, now = [], Counter[str](), datetime.now(UTC)
     datasets, earlier = load_datasets(lake), current_imports(lake, ids.values())
     columns = "episode_id", "label", "source_uri", "rows"
@@ -110,7 +115,9 @@ def import_metadata(lake: Lake, uri: str, dataset: str | None) -> ImportResult:
     ids, notes = _episode_ids(lake, lines, dataset), list[str]()
     _require_any(uri, ids, lines)
     times = read_times((lines[name].get("recorded_at") for name in ids), notes.append)
-    revisions = dict(connect(lake).sql("SELECT episode_id, revision FROM episodes").fetchall())
+    recordings = [recording for _, recording in find_recordings(lake, ids.values())]
+    _require_same_videos(recordings)
+    revisions = {recording.episode_id: recording.revision for recording in recordings}
     now = datetime.now(UTC)
 
     def merged(table: pl.LazyFrame) -> list[Row]:
@@ -169,6 +176,31 @@ def _episode_ids(lake: Lake, names: Iterable[str], dataset: str | None) -> dict[
     if twice := [id_ for id_, uses in Counter(found.values()).items() if uses > 1]:
         raise UsageError(f"{twice[0]} is named both by its id and by its key.")
     return found
+
+
+def _require_same_videos(recordings: list[Recording]) -> None:
+    """An import is tied to the video that the lake has for an id, so that must be up to date."""
+    try:
+        files = describe_files({recording.tracks[0].uri for recording in recordings})
+    except SourceError:  # Importing needs no access to the source.
+        return
+    for recording in recordings:
+        main = recording.tracks[0]
+        file = files.get(main.uri)
+        if file and not main.fingerprint.startswith(file.fingerprint) and _is_replaced(recording):
+            raise UsageError(
+                f"The video of {recording.episode_id} has changed since the lake read it, so the "
+                "ids may mean other episodes now. Run `flora scan` on its source first."
+            )
+
+
+def _is_replaced(recording: Recording) -> bool:
+    tracks = tuple(replace(t, fingerprint=fingerprint_now(t) or "") for t in recording.tracks)
+    try:
+        now = read_recording(recording.episode_id, recording.task, tracks)
+    except EpisodeError:
+        return True
+    return now.revision != recording.revision
 
 
 def _require_any(uri: str, known: Iterable[str], given: Iterable[str]) -> None:

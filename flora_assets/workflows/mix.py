@@ -22,9 +22,10 @@ from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import COMPLETIONS
 from flora_assets.notices import TINY_MODEL, model_notices
-from flora_assets.pipeline.postprocess import apply_curation_settings
+from flora_assets.pipeline.postprocess import apply_curation_settings, batches_lacking_labels
 from flora_assets.progress import Progress
 from flora_assets.storage import is_reachable
+from flora_assets.text import count
 from flora_assets.workflows.postprocess import postprocess
 
 _JSON_COLUMNS = ("recipe", "table_versions", "funnel", "shares")
@@ -85,6 +86,8 @@ def mix(
             _warn_of_lost_sources(lake, manifest, progress)
     for row in (row for row in rows if row["unseen_batches"]):
         progress.warn(f"{row['manifest']} is incomplete.{describe_unseen(row['unseen_batches'])}")
+    if not as_of:
+        _warn_of_missing_labels(lake, set(rows[0]["unseen_batches"] or ()), progress)
     if any(recipe.allow_tiny for recipe in recipes):
         for notice in model_notices(lake.read(COMPLETIONS, model=TINY_MODEL)["model"]):
             progress.warn(notice)
@@ -100,6 +103,16 @@ def _warn_of_empty_split(recipe: Recipe, splits: set[str], progress: Progress) -
         progress.warn(f"The validation split of {recipe.name} is empty. {remedy}")
     if "train" not in splits:
         progress.warn(f"The train split of {recipe.name} is empty: all of it is validation.")
+
+
+def _warn_of_missing_labels(lake: Lake, unseen: set[str], progress: Progress) -> None:
+    """A batch with imports or earlier clips is mixed, even if it still waits for a model."""
+    for name, dataset in load_datasets(lake).items():
+        if batches := batches_lacking_labels(lake, dataset) - unseen:
+            progress.warn(
+                f"Not all of the labels of {name} have run on {count(len(batches), 'batch')}, so "
+                "clips may be missing. Run `flora label` on it, and mix again."
+            )
 
 
 def _warn_of_lost_sources(lake: Lake, manifest: Manifest, progress: Progress) -> None:

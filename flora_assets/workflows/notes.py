@@ -74,8 +74,9 @@ def _doubled_episode_notes(changes: SourceChanges) -> list[str]:
     if not find_renaming(changes):
         notes += [
             f"it has only some of the episodes of {name}, so the lake keeps both datasets, though "
-            f"{path} is gone. `flora lake forget {name}` removes the old one. After that, this "
-            "lake can never label the videos that are missing now, so first add any that you want."
+            f"{path} is gone. `flora lake forget {name}` removes the old one and its imports. "
+            "After that, this lake can never label the videos that are missing now, so first add "
+            "any that you want."
             for name, path in vanished_originals(changes)
         ]
     return notes

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from flora_assets import Flora
+from flora_assets.errors import UsageError
 from flora_assets.lake.import_tables import IMPORTED_METADATA
 from flora_assets.lake.store import Lake
 from tests.support.leftovers import files_with
@@ -15,6 +16,7 @@ from tests.support.painted import write_episode
 from tests.support.review import serving
 
 TASKS = ["Lift the ant.", "Lift the bee.", "Lift the cat.", "Lift the dog.", "Lift the eel."]
+OPERATORS = "SELECT metadata->>'operator' FROM episodes ORDER BY episode_id"
 KEPT = "SELECT episode_id, task FROM episodes JOIN outcome_rewards USING (episode_id) ORDER BY 1"
 
 
@@ -24,6 +26,16 @@ def write_numbered(originals):
         write_episode("data", original, 1, TASKS[original])
         for suffix in ("mp4", "txt"):
             Path(f"data/ep{original}.{suffix}").rename(f"data/{number}.{suffix}")
+
+
+def scan(**options):
+    Flora().label("data", only="grips", postprocess=False, **options)
+
+
+def import_operators(*names):
+    lines = (f"{number},{name}\n" for number, name in enumerate(names))
+    Path("who.csv").write_text("".join(["episode_id,operator\n", *lines]))
+    Flora().import_metadata("who.csv")
 
 
 @pytest.fixture
@@ -128,7 +140,7 @@ def test_a_video_that_stays_keeps_its_review(target, flora, label_outcome, query
 def test_imports_follow_their_video_and_go_with_it(batch_size, flora, label_outcome, query):
     Path("flora.toml").write_text(f"[batches]\nmax_episodes = {batch_size}")
     write_numbered([0, 1, 2, 3])
-    Flora().label("data", only="grips", postprocess=False)
+    scan()
     Path("who.csv").write_text("episode_id,operator\n0,Antje\n1,Beatrix\n3,Douglas")
     Path("scores.csv").write_text("episode_id,score\n1,1\n3,3")
     Flora().import_metadata("who.csv")
@@ -151,32 +163,64 @@ def test_imports_follow_their_video_and_go_with_it(batch_size, flora, label_outc
 
 def test_metadata_that_names_no_video_does_not_pass_to_the_next_episode(flora, query):
     write_numbered([0, 1])
-    Flora().label("data", only="grips", postprocess=False)
-    row = {"episode_id": "data/0", "metadata": '{"operator": "Antje"}'}
+    scan()
+    row = {"episode_id": "data/0", "metadata": '{"operator": "Antje"}', "source_uri": "who.csv"}
     Lake("flora-lake").append(IMPORTED_METADATA, [row | {"imported_at": datetime.now(UTC)}])
     write_numbered([1])
-    Flora().label("data", only="grips", postprocess=False)
-    assert query("SELECT metadata->>'operator' FROM episodes") == [(None,)]
+    scan()
+    assert query(OPERATORS) == [(None,)]
     ant, _ = re.findall(r"data/0@\w+", flora("lake", "forget", "data/0", status=2).err)
     flora("lake", "forget", ant, "--yes")
     assert files_with("Antje") == []
 
 
-def test_metadata_outlives_a_new_encoding_and_then_a_move_but_skips_a_copy(query):
-    def scan():
-        Flora().label("data", only="grips", postprocess=False)
-        return query("SELECT episode_id, metadata->>'operator' FROM episodes ORDER BY 1")
+@pytest.mark.parametrize("piloted", ["0", "1"])
+def test_a_pilot_after_a_renumbering_leaves_the_metadata_with_its_video(piloted, query):
+    write_numbered([0, 1])
+    scan()
+    import_operators("Antje", "Beatrix")
+    write_numbered([1, 2])
+    scan(episodes=[piloted])
+    scan()
+    assert query(OPERATORS) == [("Beatrix",), (None,)]
 
+
+def test_an_episode_that_is_recorded_again_loses_its_metadata_with_a_warning(flora, query):
     write_numbered([0])
     scan()
-    Path("who.csv").write_text("episode_id,operator\n0,Antje")
-    Flora().import_metadata("who.csv")
+    import_operators("Antje")
     write_numbered([1])
-    assert scan() == [("data/0", "Antje")]
-    Path("data/0.mp4").rename("data/moved.mp4")
-    assert scan() == [("data/moved", "Antje")]
-    shutil.copyfile("data/moved.mp4", "data/twin.mp4")
-    assert scan() == [("data/moved", "Antje"), ("data/twin", None)]
+    assert "no longer applies" in " ".join(flora("scan", "data").err.split())
+    assert query(OPERATORS) == [(None,)]
+
+
+def test_an_import_is_refused_while_the_lake_is_behind_a_renumbered_source(query):
+    write_numbered([0, 1])
+    scan()
+    write_numbered([0, 1])  # New files with the same videos are no reason to refuse.
+    import_operators("Antje", "Beatrix")
+    write_numbered([1])
+    with pytest.raises(UsageError, match="flora scan"):
+        import_operators("Bea")
+    Path("scores.csv").write_text("episode_id,score\n0,1")
+    with pytest.raises(UsageError, match="flora scan"):
+        Flora().import_labels("scores.csv")
+    scan()
+    import_operators("Bea")
+    assert query(OPERATORS) == [("Bea",)]
+
+
+def test_a_mixture_says_if_renumbered_episodes_wait_for_their_labels(flora, label_outcome):
+    write_numbered([0, 1, 2])
+    label_outcome()
+    Path("scores.csv").write_text("episode_id,score\n1,5")
+    Flora().import_labels("scores.csv")
+    write_numbered([1, 2])
+    scan()
+    Path("all.toml").write_text('name = "all"\nunit = "episodes"\nvalidation = 0')
+    assert "clips may be missing" in " ".join(flora("mix", "all.toml").err.split())
+    assert not label_outcome()
+    assert "missing" not in flora("mix", "all.toml").err
 
 
 def test_a_manifest_from_before_a_renumbering_gives_no_episode_list(names, flora):
