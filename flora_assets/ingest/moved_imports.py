@@ -90,7 +90,10 @@ class _BatchVideos:
         now = {each.episode_id: each.revision for _, each in present} | dict(self.revisions)
         has_moved = pl.col("episode_id").replace_strict(now, default="") != pl.col("revision")
         pairs = imports.join(self._videos.rename({"episode_id": "owner"}), "revision")
-        return pairs.sort(has_moved | (pl.col("episode_id") == pl.col("owner")), "imported_at")
+        is_own = pl.col("episode_id") == pl.col("owner")
+        # After a pilot, the lake may not know yet that a renumbered video has left its old id.
+        is_renumbered = pl.col("owner").is_in(self._ids_with_earlier_videos())
+        return pairs.sort(has_moved | is_own | is_renumbered, "imported_at")
 
     def _row_for(self, episode_id: str, row: Row) -> Row:
         values = {name: value for name, value in row.items() if name != "owner"}

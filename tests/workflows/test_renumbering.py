@@ -185,6 +185,16 @@ def test_a_pilot_after_a_renumbering_leaves_the_metadata_with_its_video(piloted,
     assert query(OPERATORS) == [("Beatrix",), (None,)]
 
 
+def test_a_video_that_returns_to_an_id_in_a_pilot_has_its_latest_metadata(query):
+    for originals, operators in (([0, 1], ["Ant", "Bea"]), ([1, 0], ["Beatrix", "Antje"])):
+        write_numbered(originals)
+        scan()
+        import_operators(*operators)
+    write_numbered([0, 1])
+    scan(episodes=["0"])
+    assert query(OPERATORS)[0] == ("Antje",)
+
+
 def test_an_episode_that_is_recorded_again_loses_its_metadata_with_a_warning(flora, query):
     write_numbered([0])
     scan()
