@@ -34,6 +34,11 @@ def is_remote(uri: str) -> bool:
     return "://" in uri
 
 
+def is_within(uri: str, folder: str) -> bool:
+    """Return whether `uri` is this folder or lies below it."""
+    return f"{uri}/".startswith(f"{folder}/")
+
+
 def to_uri(location: str, base: Path = Path()) -> str:
     """Normalize a location to a URL or an absolute path. Relative paths start at `base`."""
     location = location.removeprefix("file://")

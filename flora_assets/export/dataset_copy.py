@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from flora_assets.errors import EpisodeError, FloraError, UsageError
+from flora_assets.errors import FloraError, UsageError
 from flora_assets.export.job import ExportJob, recordings
 from flora_assets.export.subtasks import Span, spans_of
 from flora_assets.ingest.datasets import load_datasets
@@ -16,7 +16,7 @@ from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
 from flora_assets.sources.discovery import list_datasets, list_episodes
-from flora_assets.sources.frames import read_recording
+from flora_assets.sources.frames import has_same_video
 from flora_assets.storage import File, is_remote, list_files, open_file, read_text
 from flora_assets.video.recording import Recording
 
@@ -113,15 +113,8 @@ def _require_unchanged(recording: Recording, fingerprints: dict[str, str]) -> No
     """Raise if the video changed since labeling, because the labels would not match its frames."""
     if all(fingerprints.get(track.uri) == track.fingerprint for track in recording.tracks):
         return
-    try:
-        is_in_source = all(track.uri in fingerprints for track in recording.tracks)
-        if (
-            is_in_source
-            and read_recording("", None, recording.tracks).revision == recording.revision
-        ):
-            return
-    except EpisodeError:
-        pass
+    if all(track.uri in fingerprints for track in recording.tracks) and has_same_video(recording):
+        return
     raise FloraError(
         f"{recording.episode_id} has changed or left since it was labeled. "
         "Run `flora label`, and `flora mix` for a manifest."

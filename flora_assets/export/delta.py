@@ -15,6 +15,7 @@ from flora_assets.lake.table import Row
 from flora_assets.lake.tables import DATASETS
 from flora_assets.lake.views import connect
 from flora_assets.registry import LABELS
+from flora_assets.storage import is_within
 
 _OTHER_VIEWS = ("episodes", "outcomes", "skills", "failure_modes", "clips")
 _DESCRIPTION = "The current rows of a Flora lake, kept by `flora export delta`."
@@ -25,7 +26,7 @@ def export_delta(lake: Lake, out: str) -> list[Row]:
     """Bring the tables under `out` up to date. Return each one's rows and rewritten batches."""
     target = LakeFolder(out)
     for taken in (lake.uri, *(each.source.path for each in load_datasets(lake).values())):
-        if f"{target.uri}/".startswith(f"{taken}/"):
+        if is_within(target.uri, taken):
             raise UsageError(f"{out} is inside {taken}: choose another place.")
     names = [*_OTHER_VIEWS, *(label.table.name for label in LABELS.values())]
     with lease(target, "export"), target.storage_errors():

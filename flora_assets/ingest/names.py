@@ -11,7 +11,7 @@ from flora_assets.ingest.datasets import Dataset, load_datasets
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import ARRIVALS
 from flora_assets.sources.discovery import is_dataset
-from flora_assets.storage import describe_files, is_reachable
+from flora_assets.storage import describe_files, is_reachable, is_within
 
 _SAMPLED_EPISODES = 100
 
@@ -95,7 +95,7 @@ def _video_files(lake: Lake, dataset: str) -> pl.LazyFrame:
 
 
 def _overlap(path: str, other: str) -> bool:
-    return f"{path}/".startswith(f"{other}/") or f"{other}/".startswith(f"{path}/")
+    return is_within(path, other) or is_within(other, path)
 
 
 def _is_named_by_path(name: str, path: str) -> bool:

@@ -9,6 +9,7 @@ from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS
 from flora_assets.pipeline.backlog import backlog
+from flora_assets.storage import is_within
 from flora_assets.text import count, length
 
 
@@ -19,7 +20,7 @@ def freshness_problems(lake: Lake, settings: Settings) -> dict[str, str]:
     batches = lake.collect(first_seen.with_columns(age=datetime.now(UTC) - pl.col("written_at")))
     ages_s = batches.with_columns(pl.col("age").dt.total_seconds(fractional=True))
     for source in settings.sources:
-        own = [d for d in datasets if f"{d.source.path}/".startswith(f"{source.path}/")]
+        own = [d for d in datasets if is_within(d.source.path, source.path)]
         sealed = ages_s.filter(pl.col("dataset").is_in([dataset.name for dataset in own]))
         if (quiet_s := min(sealed["age"], default=0)) > watch.max_quiet_s:
             problems[f"quiet {source.path}"] = (

@@ -3,14 +3,14 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import polars as pl
 
 from flora_assets.config.rows import Line, read_rows
 from flora_assets.config.schema import Settings
-from flora_assets.errors import EpisodeError, SourceError, UsageError
+from flora_assets.errors import SourceError, UsageError
 from flora_assets.evaluation.reference_loader import is_file
 from flora_assets.evaluation.references import (
     EPISODE_COLUMNS,
@@ -27,8 +27,7 @@ from flora_assets.lake.table import Row
 from flora_assets.lake.views import connect
 from flora_assets.progress import Progress
 from flora_assets.sources.dates import read_times
-from flora_assets.sources.frames import read_recording
-from flora_assets.sources.listing import fingerprint_now
+from flora_assets.sources.frames import has_same_video
 from flora_assets.storage import describe_files
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
@@ -187,20 +186,12 @@ def _require_same_videos(recordings: list[Recording]) -> None:
     for recording in recordings:
         main = recording.tracks[0]
         file = files.get(main.uri)
-        if file and not main.fingerprint.startswith(file.fingerprint) and _is_replaced(recording):
+        is_rewritten = file and not main.fingerprint.startswith(file.fingerprint)
+        if is_rewritten and not has_same_video(recording):
             raise UsageError(
                 f"The video of {recording.episode_id} has changed since the lake read it, so the "
                 "ids may mean other episodes now. Run `flora scan` on its source first."
             )
-
-
-def _is_replaced(recording: Recording) -> bool:
-    tracks = tuple(replace(t, fingerprint=fingerprint_now(t) or "") for t in recording.tracks)
-    try:
-        now = read_recording(recording.episode_id, recording.task, tracks)
-    except EpisodeError:
-        return True
-    return now.revision != recording.revision
 
 
 def _require_any(uri: str, known: Iterable[str], given: Iterable[str]) -> None:
