@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 
 import polars as pl
 
@@ -13,7 +14,7 @@ from flora_assets.lake.tables import EPISODES
 
 _VIDEO = {"episode_id": pl.String, "revision": pl.String}
 _NO_METADATA = {"metadata": "{}", "recorded_at": None, "source_uri": None}
-"""Hides an id's earlier rows. No other row lacks a `source_uri`."""
+"""An empty row that hides an id's earlier metadata. Only such a row has no `source_uri`."""
 
 
 def follow_moved_videos(batch: Batch, revisions: Mapping[str, str]) -> list[str]:
@@ -50,7 +51,7 @@ class _BatchVideos:
         with_data = imports.drop_nulls("source_uri")
         by_owner = {row["owner"]: row for row in self._with_owners(with_data).to_dicts()}
         arrived_at = {member["episode_id"]: member["written_at"] for member in self.batch.members}
-        replaced, rows = self._ids_with_earlier_videos(), []
+        replaced, rows = self._ids_with_earlier_videos, []
         for id_, revision in self.revisions.items():
             shown, wanted = by_id.get(id_, {}), by_owner.get(id_, {})
             if shown and not shown["revision"]:  # It was imported before the video was read.
@@ -67,6 +68,7 @@ class _BatchVideos:
     def _videos(self) -> pl.DataFrame:
         return pl.DataFrame(list(self.revisions.items()), _VIDEO, orient="row")
 
+    @cached_property
     def _ids_with_earlier_videos(self) -> set[str]:
         lake, has_id = self.batch.lake, pl.col("episode_id").is_in(list(self.revisions))
         read = lake.collect(lake.scan(EPISODES).filter(has_id).select(*_VIDEO).drop_nulls())
@@ -92,7 +94,7 @@ class _BatchVideos:
         pairs = imports.join(self._videos.rename({"episode_id": "owner"}), "revision")
         is_own = pl.col("episode_id") == pl.col("owner")
         # After a pilot, the lake may not know yet that a renumbered video has left its old id.
-        is_renumbered = pl.col("owner").is_in(self._ids_with_earlier_videos())
+        is_renumbered = pl.col("owner").is_in(self._ids_with_earlier_videos)
         return pairs.sort(has_moved | is_own | is_renumbered, "imported_at")
 
     def _row_for(self, episode_id: str, row: Row) -> Row:

@@ -71,13 +71,14 @@ def _doubled_episode_notes(changes: SourceChanges) -> list[str]:
         "once in each dataset."
         for name in datasets_with_files(changes.lake, changes.listing.source, uris)
     ]
-    if not find_renaming(changes):
+    originals = list(vanished_originals(changes))
+    if originals and not find_renaming(changes):
         notes += [
             f"it has only some of the episodes of {name}, so the lake keeps both datasets, though "
             f"{path} is gone. `flora lake forget {name}` removes the old one and its imports. "
             "After that, this lake can never label the videos that are missing now, so first add "
             "any that you want."
-            for name, path in vanished_originals(changes)
+            for name, path in originals
         ]
     return notes
 
