@@ -25,7 +25,6 @@ from flora_assets.pipeline.video_history import (
 )
 
 _IN_ITS_PLACE = "(forgotten)"
-_HEIR = ("revision", "episode_id", "batch_id")
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,8 @@ class Forgetting:
     """Each `episode_id` that had the video before another, with its `batch_id` and `revision`."""
     files: list[str] = field(default_factory=list)
     """For an episode: each file that its video or signals were ever read from."""
-    review_heirs: list[dict[str, str]] = field(default_factory=list)
-    """For each reviewed `revision` that stays: the `episode_id` and `batch_id` that have it."""
+    reviewed_copies: list[dict[str, str]] = field(default_factory=list)
+    """For each reviewed `revision` that stays: the `episode_id` and `batch_id` that keep it."""
 
     @classmethod
     def of(cls, lake: Lake, target: str) -> "Forgetting":
@@ -108,10 +107,13 @@ class Forgetting:
         staying = history.filter("is_present", ~is_own)
         barred = history.filter(is_own).join(staying, "revision", "anti").select("revision")
         reviewed = lake.scan(REVIEWS).filter(self.owns(REVIEWS.columns))
-        heirs = staying.join(reviewed, "revision", "semi").select(*_HEIR).sort("episode_id")
+        copies = staying.join(reviewed, "revision", "semi").sort("episode_id")
+        first_copies = copies.select("revision", "episode_id", "batch_id").unique(
+            "revision", keep="first"
+        )
         return replace(
             self,
-            review_heirs=lake.collect(heirs.unique("revision", keep="first")).to_dicts(),
+            reviewed_copies=lake.collect(first_copies).to_dicts(),
             batches=batches["batch_id"].to_list(),
             emptied_batches=batches.filter("is_emptied")["batch_id"].to_list(),
             revisions=sorted(set(lake.collect(barred)["revision"])),
@@ -148,8 +150,8 @@ class Forgetting:
 
     def apply(self, table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         """Return a table's rows without what is forgotten."""
-        if table is REVIEWS and self.review_heirs:
-            rows = self._given_to_heirs(rows)
+        if table is REVIEWS and self.reviewed_copies:
+            rows = self._moved_to_copies(rows)
         goes = {
             "episode_id": self.owns(rows.columns),
             "batch_id": pl.col("batch_id").is_in(self.emptied_batches),
@@ -166,11 +168,11 @@ class Forgetting:
         rows = rows.filter(~pl.any_horizontal(False, *conditions))
         return reduce(_without_mentions, self.whole_ids, rows)
 
-    def _given_to_heirs(self, reviews: pl.DataFrame) -> pl.DataFrame:
+    def _moved_to_copies(self, reviews: pl.DataFrame) -> pl.DataFrame:
         """A review applies to every episode with its video, but is stored under only one."""
-        heirs = pl.DataFrame(self.review_heirs).with_columns(is_own=True)
+        copies = pl.DataFrame(self.reviewed_copies).with_columns(is_own=True)
         marked = reviews.with_columns(is_own=self.owns(reviews.columns))
-        return marked.update(heirs, ["revision", "is_own"]).drop("is_own")
+        return marked.update(copies, ["revision", "is_own"]).drop("is_own")
 
     @property
     def _may_be_own_file(self) -> pl.Expr:
