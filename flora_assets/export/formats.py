@@ -1,10 +1,12 @@
 """The export formats, and writing an export atomically."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+
+from filelock import FileLock, Timeout
 
 from flora_assets.errors import EpisodeError, FloraError, SourceError, UsageError
 from flora_assets.export import groot, lerobot, plain
@@ -66,22 +68,40 @@ def export(format_name: str, job: ExportJob, out: Path) -> ExportResult:
                 "moved, run `flora scan` on its new place. If the lake has its videos under "
                 f"another name, run `flora lake forget {dataset.name}`, and mix again."
             )
-    is_empty_folder = target.is_dir() and not any(target.iterdir())
-    if target.exists() and not (is_empty_folder and format_name not in ("parquet", "jsonl")):
-        raise UsageError(f"{out} is already there: remove it, or pass another --out.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".flora-{digest(target.name, length=8)}-"
-    for left_by_a_kill in target.parent.glob(f"{prefix}*"):
-        shutil.rmtree(left_by_a_kill)
-    with TemporaryDirectory(dir=target.parent, prefix=prefix) as scratch:
+    with _working_folder(target) as scratch:
+        is_empty_folder = target.is_dir() and not any(target.iterdir())
+        if target.exists() and not (is_empty_folder and format_name not in ("parquet", "jsonl")):
+            raise UsageError(f"{out} is already there: remove it, or pass another --out.")
         try:
-            notes = WRITERS[format_name](job, Path(scratch, "export"))
+            notes = WRITERS[format_name](job, scratch / "export")
         except EpisodeError as error:
             raise FloraError(f"Cannot export: {error}") from error
-        Path(scratch, "export").rename(target)
+        (scratch / "export").rename(target)
     episodes = job.clips["episode_id"].n_unique()
     outdated = [f"{job.outdated} For today's ids and paths, mix again."] if job.outdated else []
     return ExportResult(out, job.clips.height, episodes, notes, job.notices + outdated)
+
+
+@contextmanager
+def _working_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty folder beside the target, which only one export to that path can have."""
+    hidden = target.parent / f".flora-{digest(target.name, length=8)}"
+    try:
+        lock = FileLock(hidden / "lock").acquire(blocking=False)
+    except Timeout:
+        raise UsageError(
+            f"Another export is writing {target}: wait for it, or pass another --out."
+        ) from None
+    with lock:
+        shutil.rmtree(scratch := hidden / "files", ignore_errors=True)  # A killed export's.
+        scratch.mkdir()
+        try:
+            yield scratch
+        finally:
+            shutil.rmtree(scratch)
+            (hidden / "lock").unlink()
+            with suppress(OSError):  # The next export has started.
+                hidden.rmdir()
 
 
 def _has_vanished(source: str) -> bool:

@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from flora_assets import Flora, FloraError
+from flora_assets.errors import UsageError
+from flora_assets.export.formats import WRITERS
 from flora_assets.export.rewards import Rewards
 from flora_assets.export.torch_data import ClipDataset
 from flora_assets.export.trainset.repeats import Counted, repeats_for
@@ -326,3 +328,18 @@ def test_statistics_that_stand_in_for_unknown_values_are_pointed_out(flora):
     assert "force, touch\\[1\\]" in Path("out/rig-train/README.md").read_text()
     assert pl.read_parquet("out/rig-train/data/*/*.parquet")["force"].is_nan().all()
     assert json.loads(Path("out/rig-train/meta/stats.json").read_text())["force"]["mean"] == [0]
+
+
+def test_a_second_export_to_the_same_path_is_refused_and_the_first_is_whole(labeled, monkeypatch):
+    write = WRITERS["trainset"]
+
+    def write_and_export_again(job, out):
+        notes = write(job, out)
+        with pytest.raises(UsageError, match="Another export is writing"):
+            labeled.export("trainset", manifest="clips", out="set")
+        return notes
+
+    monkeypatch.setitem(WRITERS, "trainset", write_and_export_again)
+    labeled.export("trainset", manifest="clips", out="set")
+    assert {"data", "videos", "meta"} <= {path.name for path in Path("set").glob("*/*")}
+    assert list(Path().glob(".flora-*")) == []
