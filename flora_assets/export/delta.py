@@ -12,7 +12,6 @@ from flora_assets.lake.leases import lease
 from flora_assets.lake.location import LakeFolder
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import DATASETS
 from flora_assets.lake.views import connect
 from flora_assets.registry import LABELS
 from flora_assets.storage import is_within
@@ -30,17 +29,10 @@ def export_delta(lake: Lake, out: str) -> list[Row]:
             raise UsageError(f"{out} is inside {taken}: choose another place.")
     names = [*_OTHER_VIEWS, *(label.table.name for label in LABELS.values())]
     with lease(target, "export"), target.storage_errors():
-        description = f"{_DESCRIPTION} Lake: {_lake_id(lake)}"
+        description = f"{_DESCRIPTION} Lake: {lake.id}"
         tables = {name: _open(target, name, description) for name in names}
         views = connect(lake)
         return [_update(views, name, target, tables[name], description) for name in names]
-
-
-def _lake_id(lake: Lake) -> str:
-    """Delta gives each table a random id, which a move or a copy keeps."""
-    datasets = lake.delta(DATASETS)
-    assert datasets is not None
-    return str(datasets.metadata().id)
 
 
 def _open(target: LakeFolder, name: str, description: str) -> DeltaTable | None:

@@ -88,6 +88,13 @@ class Lake(LakeFolder):
         """Return whether there is a lake at this location."""
         return self._snapshot(DATASETS) is not None
 
+    @property
+    def id(self) -> str:
+        """A random id, which a move or a copy of the lake keeps."""
+        datasets = self.delta(DATASETS)
+        assert datasets is not None
+        return str(datasets.metadata().id)
+
     def versions(self) -> dict[str, int]:
         """Return each existing table's Delta version, by name."""
         if self._versions is not None:

@@ -24,11 +24,16 @@ def dagster_home(lake: Lake, *, create: bool = True) -> Path:
     if configured := os.environ.get("DAGSTER_HOME"):
         Path(configured).expanduser().mkdir(parents=True, exist_ok=True)
         return Path(configured).expanduser().absolute()
-    state = Path(os.environ.get("XDG_STATE_HOME", "~/.local/state")).expanduser()
-    home = state / "flora" / digest(lake.uri) if is_remote(lake.uri) else Path(lake.uri, "dagster")
+    home = own_home(lake)
     if create and not home.exists():
         _create(home)
     return home
+
+
+def own_home(lake: Lake) -> Path:
+    """Return the folder of the instance that serves this lake alone."""
+    state = Path(os.environ.get("XDG_STATE_HOME", "~/.local/state")).expanduser()
+    return state / "flora" / digest(lake.uri) if is_remote(lake.uri) else Path(lake.uri, "dagster")
 
 
 def review_port(home: str | Path | None) -> int:

@@ -13,6 +13,9 @@ from flora_assets.lake.leases import lease
 from flora_assets.lake.store import Lake
 from flora_assets.resources.liveness import alive
 
+LAKE_TAG = "flora/lake"
+"""The tag by which Flora knows its own runs, on an instance that it shares."""
+
 
 class LakeResource(dg.ConfigurableResource["LakeResource"]):
     """The Delta tables that hold the labels, and the settings that each dataset is labeled with."""
@@ -27,8 +30,10 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["LakeResource"]:
-        """Mark the run as alive while it uses the resource."""
+        """Tag the run with its lake, and mark it as alive while it uses the resource."""
         instance, run = context.instance, context.run
+        if instance and run and (lake := Lake(self.location)).exists():
+            instance.add_run_tags(run.run_id, {LAKE_TAG: lake.id})
         with alive(instance, run.run_id) if instance and run else nullcontext():
             yield self
 

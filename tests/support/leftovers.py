@@ -6,10 +6,10 @@ from pathlib import Path
 import polars as pl
 
 
-def files_with(*words):
+def files_with(*words, under="flora-lake"):
     """Parquet is compressed, so it is read before it is searched."""
     found = []
-    for path in filter(Path.is_file, Path("flora-lake").rglob("*")):
+    for path in filter(Path.is_file, Path(under).rglob("*")):
         content = path.read_bytes()
         if content.startswith(b"PAR1"):
             content += repr(pl.read_parquet(io.BytesIO(content)).rows()).encode()

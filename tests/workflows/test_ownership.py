@@ -102,6 +102,30 @@ def test_no_file_keeps_a_forgotten_episode_and_no_run_takes_it_back(flora, label
     assert "already forgotten" in flora("lake", "forget", "pantry/private", status=2).err
 
 
+def test_forgetting_touches_only_its_own_runs_on_a_shared_instance(flora, label, monkeypatch):
+    import dagster as dg
+
+    monkeypatch.setenv("DAGSTER_HOME", str(home := Path("team").absolute()))
+    home.mkdir()
+    (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    (home / "sales.db").write_text("not SQLite")
+    theirs = [dg.asset(name=name)(lambda: None) for name in ("sales", "episodes")]
+    with dg.DagsterInstance.from_config(str(home)) as instance:
+        run_id = dg.materialize(theirs, instance=instance).run_id
+        instance.report_runless_asset_event(dg.AssetObservation("orders"))
+        label("pantry", "--lake", "other", "--only", "outcome", "--episodes", "ep0")
+        others = set(instance.get_run_ids())
+        label("pantry", "--only", "outcome", "--model", "b", postprocess=True)
+        assert files_with("private", under=home)
+        flora("lake", "forget", "pantry/private", "--yes")
+        assert files_with("private", under=home) == []
+        assert others <= set(instance.get_run_ids())
+        assert instance.has_asset_key(dg.AssetKey("orders"))
+        for asset in theirs:
+            events = instance.fetch_materializations(asset.key, limit=99).records
+            assert run_id in {event.run_id for event in events}
+
+
 def test_a_failed_check_of_an_earlier_batch_does_not_keep_a_forgotten_name(flora, label):
     Path("pantry/confidential.mp4").write_text("not a video")
     label("pantry", postprocess=True, status=3)
