@@ -12,10 +12,12 @@ from pathlib import Path
 from benchmarks.measure import flora, measure, report
 from benchmarks.server import model_server
 from flora_assets import Flora
+from flora_assets.catalog.batch import Batch
 from flora_assets.config.load import load_settings
-from flora_assets.context import RunContext
+from flora_assets.core.progress import Progress
+from flora_assets.core.storage import filesystem
 from flora_assets.inference.answers import CallLog
-from flora_assets.ingest.batch import Batch
+from flora_assets.inference.context import RunContext
 from flora_assets.lake.leases import lease
 from flora_assets.lake.spool import Spool
 from flora_assets.lake.store import Lake
@@ -23,8 +25,6 @@ from flora_assets.lake.tables import MODEL_CALLS
 from flora_assets.pipeline.label import run_batch
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
 from flora_assets.pipeline.tidying import tidy_if_due
-from flora_assets.progress import Progress
-from flora_assets.storage import filesystem
 from tests.support.painted import write_episode, write_video
 from tests.support.processes import free_port, is_listening, running, wait_until
 

@@ -13,9 +13,9 @@ import flora_assets
 from benchmarks import footage
 from benchmarks.measure import flora, measure, on_cores, report
 from benchmarks.server import model_server, take_served
-from flora_assets import registry
+from flora_assets.catalog.batch import Batch
 from flora_assets.config.schema import ROLES
-from flora_assets.ingest.batch import Batch
+from flora_assets.labels import registry
 from flora_assets.labels.model_label import ModelLabel
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.label import load_label

@@ -10,10 +10,10 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.measure import measure, report
+from flora_assets.catalog.datasets import save_dataset
+from flora_assets.catalog.tables import all_tables
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Source
-from flora_assets.ingest.datasets import save_dataset
-from flora_assets.lake.catalog import all_tables
 from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS, FILES

@@ -11,9 +11,9 @@ from playwright.sync_api import sync_playwright
 from benchmarks import footage
 from benchmarks.lake import build
 from benchmarks.measure import flora, measure, report
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import COMPLETIONS, EPISODES
-from flora_assets.registry import LABELS
 from flora_assets.review.episode_list import Filters
 from flora_assets.review.pages import Pages
 from tests.support.review import serving

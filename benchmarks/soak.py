@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.measure import flora, report
 from benchmarks.server import model_server
-from flora_assets.lake.views import connect
+from flora_assets.catalog.views import connect
 from tests.support.painted import write_episode
 
 KILLS = 200

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from flora_assets.api import Flora
+from flora_assets.api.flora import Flora
 from flora_assets.errors import FloraError
 
 if TYPE_CHECKING:

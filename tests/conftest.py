@@ -11,9 +11,9 @@ import pytest
 import sqlalchemy
 from hypothesis import HealthCheck, settings
 
+from flora_assets.catalog.views import connect
 from flora_assets.cli.app import main
 from flora_assets.lake.store import Lake
-from flora_assets.lake.views import connect
 from flora_assets.resources import instance
 from tests.support.builders import RUBRIC
 from tests.support.server import ScriptedServer

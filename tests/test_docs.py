@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage
 
+from flora_assets.catalog.views import connect
 from flora_assets.config.load import load_settings
 from flora_assets.config.recipe import Recipe
 from flora_assets.curation.conditions import conditions
 from flora_assets.lake.store import Lake
-from flora_assets.lake.views import connect
 from tests.support.painted import write_episode
 from tests.support.reference import DOCS, pages
 

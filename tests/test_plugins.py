@@ -13,7 +13,7 @@ import pytest
 
 from flora_assets import Flora, FloraError, extend, registry
 from flora_assets.definitions import definitions
-from flora_assets.registry import LABELS
+from flora_assets.labels.registry import LABELS
 from tests.plugin.flora_example.brightness import Brightness
 from tests.plugin.flora_example.person import Person
 from tests.support.painted import write_episode

@@ -8,19 +8,19 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
-from flora_assets.alerts import announce
 from flora_assets.assets.accepting import accept_link
 from flora_assets.assets.reporting import BATCHES, as_markdown, batch_spec, text_table
+from flora_assets.catalog.batch import Batch
 from flora_assets.config.schema import Settings
-from flora_assets.ingest.batch import Batch
+from flora_assets.core.progress import Progress
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.table import Row
+from flora_assets.pipeline.alerts import announce
 from flora_assets.pipeline.checks import check_batch, current_results
 from flora_assets.pipeline.postprocess import require_labeled
-from flora_assets.progress import Progress
 from flora_assets.quality.catalog import all_checks
 from flora_assets.quality.holds import with_acceptances
-from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource
 
 _BAR_WIDTH = 20

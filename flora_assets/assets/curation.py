@@ -20,6 +20,7 @@ from flora_assets.curation.manifests import Manifest, find_manifest, publish
 from flora_assets.curation.mixture import describe_unseen
 from flora_assets.errors import FloraError, InfeasibleError, UsageError
 from flora_assets.export.delta import export_delta
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.curation_tables import (
     FAILURE_MODES,
     MIXTURES,
@@ -37,7 +38,6 @@ from flora_assets.pipeline.postprocess import (
     write_near_duplicates,
     write_skills_and_clips,
 )
-from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource, explained
 from flora_assets.resources.options import RunOptions
 

@@ -7,11 +7,11 @@ import dagster as dg
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
 from flora_assets.assets.freshness import freshness
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.curation_tables import DERIVED_STEPS
 from flora_assets.pipeline.postprocess import PostprocessJob
 from flora_assets.quality.catalog import all_checks
-from flora_assets.registry import LABELS
 
 LABEL_JOB, POSTPROCESS_JOB, CURATE_JOB = "label_batch", "finish_batch", "curate"
 INPUTS_TAG = "flora/inputs"

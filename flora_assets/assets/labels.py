@@ -7,13 +7,13 @@ import dagster as dg
 
 from flora_assets.assets.reporting import batch_spec, materialization
 from flora_assets.config.schema import Settings
-from flora_assets.context import Coordinator, RunContext, headers_by_url
+from flora_assets.core.progress import Progress
 from flora_assets.inference.budget import Budget
+from flora_assets.inference.context import Coordinator, RunContext, headers_by_url
 from flora_assets.labels.catalog import with_inputs
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.pipeline.label import run_steps
-from flora_assets.progress import Progress
-from flora_assets.registry import LABELS
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.options import RunOptions
 from flora_assets.video.frame_cache import FrameCache

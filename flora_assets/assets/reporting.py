@@ -12,15 +12,15 @@ import polars as pl
 from sqlalchemy.exc import IntegrityError
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
-from flora_assets.identity import digest
-from flora_assets.ingest.batch import Batch, StepOutput
+from flora_assets.catalog.batch import Batch, StepOutput
+from flora_assets.core.identity import digest
+from flora_assets.core.notices import model_notices
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.curation_tables import WHOLE_EPISODE
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row, Table
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, NOT_FAILURES
-from flora_assets.notices import model_notices
 from flora_assets.pipeline.label_summary import label_cost, label_picture
-from flora_assets.registry import LABELS
 from flora_assets.resources.instance import dagster_home, review_port
 
 BATCHES = dg.DynamicPartitionsDefinition(name="batches")

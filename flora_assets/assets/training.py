@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from flora_assets.assets.reporting import text_table
 from flora_assets.config.schema import RoleName, Settings
-from flora_assets.progress import Progress
+from flora_assets.core.progress import Progress
 from flora_assets.resources.lake import LakeResource, explained
 from flora_assets.training.data import TrainingSetConfig, write_training_set
 from flora_assets.training.folder import ModelCard

@@ -3,11 +3,11 @@
 import dagster as dg
 
 from flora_assets.assets.reporting import batch_spec, materialization
-from flora_assets.context import Coordinator, RunContext
-from flora_assets.ingest.episodes import read_episodes
+from flora_assets.catalog.episodes import read_episodes
+from flora_assets.core.progress import Progress
+from flora_assets.inference.context import Coordinator, RunContext
 from flora_assets.lake.tables import EPISODES, WINDOWS
 from flora_assets.pipeline.windows import write_windows
-from flora_assets.progress import Progress
 from flora_assets.resources.lake import LakeResource
 
 

@@ -35,8 +35,8 @@ from flora_assets.cli.arguments import (
     TrialOption,
 )
 from flora_assets.cli.calls import client, finish, stop_at_spending_cap
+from flora_assets.core.notices import PROXY_HEADER, REVIEW_PORT
 from flora_assets.errors import FloraError, ServerError, UsageError
-from flora_assets.notices import PROXY_HEADER, REVIEW_PORT
 
 app = typer.Typer(
     help="Label robot video with vision-language models, and query the labels.",
@@ -284,7 +284,7 @@ def review(
 ) -> None:
     """Serve a page to watch episodes and correct their labels."""
     if html:
-        from flora_assets.terminal.output import show
+        from flora_assets.cli.output import show
 
         show(f"Wrote {client(lake, config).review(html=html)}.")
     else:
@@ -310,7 +310,7 @@ def main() -> None:
     try:
         app(prog_name="flora")
     except (FloraError, OSError) as error:
-        from flora_assets.terminal.output import say
+        from flora_assets.cli.output import say
 
         say(f"Error: {error}", "red")
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from flora_assets.api import Flora
+from flora_assets.api.flora import Flora
 from flora_assets.errors import SpendingCapError
 
 

@@ -103,7 +103,7 @@ def export(
     config: ConfigOption = None,
 ) -> None:
     """Write labels or a manifest in a trainer's format."""
-    from flora_assets.terminal.output import show, show_notices
+    from flora_assets.cli.output import show, show_notices
 
     result = client(lake, config).export(
         form,

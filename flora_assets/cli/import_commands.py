@@ -13,10 +13,10 @@ from flora_assets.cli.arguments import (
     ReportFormat,
 )
 from flora_assets.cli.calls import client, finish
-from flora_assets.text import count
+from flora_assets.core.text import count
 
 if TYPE_CHECKING:
-    from flora_assets.workflows.imports import ImportResult
+    from flora_assets.api.imports import ImportResult
 
 app = typer.Typer(help="Bring in labels or metadata that you have.", no_args_is_help=True)
 
@@ -59,7 +59,7 @@ def metadata(
 
 
 def _report(verb: str, result: "ImportResult", *, as_json: bool) -> None:
-    from flora_assets.terminal.output import show, show_json
+    from flora_assets.cli.output import show, show_json
 
     if as_json:
         show_json(asdict(result))

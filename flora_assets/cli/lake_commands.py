@@ -59,8 +59,8 @@ def forget(
     config: ConfigOption = None,
 ) -> None:
     """Remove a dataset or an episode for good. Without --yes, say what would go."""
+    from flora_assets.cli.output import show, show_json
     from flora_assets.cli.printing.ownership import print_forgetting
-    from flora_assets.terminal.output import show, show_json
 
     result = client(lake, config).lake_forget(target, yes=yes)
     if output == "json":
@@ -75,7 +75,7 @@ def rename(
     old: str, new: str, lake: LakeOption = DEFAULT_LAKE, config: ConfigOption = None
 ) -> None:
     """Rename a dataset. No model is called."""
-    from flora_assets.terminal.output import show
+    from flora_assets.cli.output import show
 
     path = client(lake, config).lake_rename(old, new).new_path
     show(f"{old} is now {new}, and is read from {path}.")
@@ -94,8 +94,8 @@ def tidy(
     config: ConfigOption = None,
 ) -> None:
     """Merge small files, and delete those that nothing needs."""
+    from flora_assets.cli.output import show_json
     from flora_assets.cli.printing.ownership import print_tidy
-    from flora_assets.terminal.output import show_json
 
     result = client(lake, config).lake_tidy(keep_hours=keep_hours, drop_superseded=drop_superseded)
     if output == "json":

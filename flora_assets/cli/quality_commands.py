@@ -18,7 +18,7 @@ from flora_assets.cli.arguments import (
     TrialOption,
 )
 from flora_assets.cli.calls import client, finish, stop_at_spending_cap
-from flora_assets.text import count
+from flora_assets.core.text import count
 
 app = typer.Typer()
 
@@ -81,7 +81,7 @@ def accept(
     config: ConfigOption = None,
 ) -> None:
     """Release what failed checks hold out of manifests."""
-    from flora_assets.terminal.output import show
+    from flora_assets.cli.output import show
 
     result = client(lake, config).accept(targets, check=check, reason=reason)
     accepted, released = count(result.accepted, "failure"), count(result.released, "episode")
@@ -97,7 +97,7 @@ def baseline(
     config: ConfigOption = None,
 ) -> None:
     """Pin the labels that a dataset's drift is measured against."""
-    from flora_assets.terminal.output import show
+    from flora_assets.cli.output import show
 
     client(lake, config).baseline(dataset, batches or [], rolling=rolling)
     kind = "rolling" if rolling else f"pinned to {', '.join(batches or ['its batches so far'])}"

@@ -6,12 +6,12 @@ import socket
 
 from aiohttp import web
 
+from flora_assets.cli.output import say
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.lake.store import Lake
 from flora_assets.review.access import LOOPBACK, Access
 from flora_assets.review.refresher import Refresher
 from flora_assets.review.server import application
-from flora_assets.terminal.output import say
 
 
 def serve_review(

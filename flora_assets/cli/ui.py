@@ -11,13 +11,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
+from flora_assets.cli.output import say
 from flora_assets.config.load import find_config, load_settings
+from flora_assets.core.text import count
+from flora_assets.definitions.runner import restore_instance
 from flora_assets.errors import FloraError
 from flora_assets.lake.store import Lake
-from flora_assets.orchestration.runner import restore_instance
 from flora_assets.resources.instance import UI_LOG, dagster_home, review_port, save_review_port
-from flora_assets.terminal.output import say
-from flora_assets.text import count
 
 _HOST = "127.0.0.1"
 _WORKSPACE = Path(__file__).parent.parent / "resources" / "workspace.yaml"

@@ -11,8 +11,8 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from flora_assets.core.limits import MAX_SETTINGS_BYTES
 from flora_assets.errors import UsageError
-from flora_assets.limits import MAX_SETTINGS_BYTES
 
 Schema = TypeVar("Schema", bound=BaseModel)
 

@@ -9,10 +9,10 @@ from flora_assets.config.files import read_document, validate
 from flora_assets.config.machine import default_model, fitting_model, gpu_memory_gib, vllm_command
 from flora_assets.config.recipe import locate_recipe
 from flora_assets.config.schema import ROLES, RoleName, Settings, settings_type
+from flora_assets.core.notices import TINY_MODEL
+from flora_assets.core.storage import to_uri
 from flora_assets.errors import UsageError
-from flora_assets.notices import TINY_MODEL
-from flora_assets.registry import LABELS
-from flora_assets.storage import to_uri
+from flora_assets.labels.registry import LABELS
 
 DEFAULT_CONFIG = Path("flora.toml")
 TRAINED_SETTINGS = "flora-settings.json"

@@ -8,7 +8,7 @@ import subprocess
 import sysconfig
 from functools import cache
 
-from flora_assets.notices import TINY_MODEL
+from flora_assets.core.notices import TINY_MODEL
 
 # The GiB that a model needs: its 16-bit weights, and room for a few long requests.
 _QWEN_NEEDS = {"27B": 75, "9B": 30, "4B": 15, "2B": 7, "0.8B": 0}

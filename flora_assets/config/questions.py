@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from flora_assets.config.section import ANY_CASE, Section
+from flora_assets.core.limits import MAX_TASK_CHARACTERS
 from flora_assets.errors import UsageError
-from flora_assets.limits import MAX_TASK_CHARACTERS
 
 _Choice = Annotated[
     str, BeforeValidator(lambda text: str(text).strip()), Field(pattern=r"^[^\n]+$")

@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from flora_assets.config.files import read_document
 from flora_assets.config.section import ANY_CASE, ONE_OR_MANY, Section, Share
+from flora_assets.core.limits import MAX_CELLS
+from flora_assets.core.storage import to_uri
 from flora_assets.errors import UsageError
-from flora_assets.limits import MAX_CELLS
-from flora_assets.storage import to_uri
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
 _ONE_OR_MANY = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])

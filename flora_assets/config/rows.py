@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
 
+from flora_assets.core.storage import open_file, read_text
 from flora_assets.errors import UsageError
-from flora_assets.storage import open_file, read_text
 
 CSV_SUFFIXES, JSON_SUFFIXES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 _MAX_HEADER_SEARCH_LINES = 20

@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 
 from flora_assets.config.files import read_document
 from flora_assets.config.section import Section
+from flora_assets.core.limits import MAX_RUBRIC_STEPS
 from flora_assets.errors import UsageError
-from flora_assets.limits import MAX_RUBRIC_STEPS
 
 
 class Grade(Section):

@@ -27,10 +27,12 @@ from flora_assets.config.section import (
     registered_in,
 )
 from flora_assets.config.training import Grpo, Sft
+from flora_assets.core.limits import MAX_QUESTIONS, MAX_TASK_CHARACTERS
+from flora_assets.core.notices import TINY_MODEL
 from flora_assets.errors import FloraError
-from flora_assets.limits import MAX_QUESTIONS, MAX_TASK_CHARACTERS
-from flora_assets.notices import TINY_MODEL
-from flora_assets.registry import FORMATS, LABELS, PROVIDERS
+from flora_assets.inference.registry import PROVIDERS
+from flora_assets.labels.registry import LABELS
+from flora_assets.sources.registry import FORMATS
 
 RoleName: TypeAlias = Literal["segmenter", "captioner", "rewarder"]
 CameraRole: TypeAlias = Literal["main", "left_wrist", "right_wrist", "wrist", "side", "ignore"]

@@ -8,10 +8,10 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 
+from flora_assets.catalog.views import connect
 from flora_assets.errors import FloraError
 from flora_assets.lake.curation_tables import clips_table
 from flora_assets.lake.store import Lake
-from flora_assets.lake.views import connect
 
 # DuckDB estimates every scan at one row, so it would build its join hash tables from the clips.
 # With these optimizers disabled, a join keeps its right side in memory and streams its left.

@@ -8,13 +8,13 @@ from functools import cache
 import polars as pl
 
 from flora_assets.config.taxonomy import Taxonomy
+from flora_assets.core.notices import TINY_MODEL
 from flora_assets.curation.reviewed import ACTION_KEYS, Reviewed
 from flora_assets.curation.skills import SkillReader
 from flora_assets.labels.batch_labels import BatchLabels
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.curation_tables import WHOLE_EPISODE
 from flora_assets.lake.table import Row
-from flora_assets.notices import TINY_MODEL
-from flora_assets.registry import LABELS
 
 
 def skill_rows(labels: BatchLabels, taxonomy: Taxonomy) -> list[Row]:

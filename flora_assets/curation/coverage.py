@@ -5,9 +5,9 @@ import io
 import polars as pl
 from PIL import Image, ImageDraw, ImageFont
 
+from flora_assets.catalog.views import connect, named_queries
 from flora_assets.lake.curation_tables import SKILL_COVERAGE
 from flora_assets.lake.store import Lake
-from flora_assets.lake.views import connect, named_queries
 
 _COLORS = {
     "normal": "#2f7fb8",

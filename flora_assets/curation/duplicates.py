@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.registry import LABELS
 from flora_assets.signals.pixels import SKETCH_RADIUS, copy_difference
 
 _MAX_CANDIDATES = 32

@@ -2,12 +2,12 @@
 
 import polars as pl
 
+from flora_assets.catalog.views import connect
 from flora_assets.curation.manifests import Manifest
 from flora_assets.curation.mixture import OVER_QUOTA
 from flora_assets.curation.screening import DUPLICATE, HELD, RANDOM_KEY, screen
 from flora_assets.errors import UsageError
 from flora_assets.lake.table import Row
-from flora_assets.lake.views import connect
 
 _EVER_ARRIVED = "SELECT 1 FROM stored_arrivals WHERE episode_id = ?"
 _HOLDS = "SELECT DISTINCT check_name FROM holds WHERE episode_id = $id ORDER BY 1"

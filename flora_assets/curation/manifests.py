@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 
 import polars as pl
 
+from flora_assets.catalog.tables import NOT_READ_BY_MANIFESTS
 from flora_assets.config.recipe import Recipe
+from flora_assets.core.identity import digest
 from flora_assets.curation.mixture import Mixture, mix
 from flora_assets.errors import UsageError
-from flora_assets.identity import digest
-from flora_assets.lake.catalog import NOT_READ_BY_MANIFESTS
 from flora_assets.lake.curation_tables import MIXTURES, TRAINING_MANIFESTS
 from flora_assets.lake.leases import lease
 from flora_assets.lake.store import Lake

@@ -9,12 +9,12 @@ import duckdb
 import pyarrow as pa
 
 from flora_assets.config.recipe import Recipe
+from flora_assets.core.identity import digest
 from flora_assets.curation.bulk import connect_for_all_clips
 from flora_assets.curation.screening import RANDOM_KEY, screen
 from flora_assets.curation.selection import select
 from flora_assets.curation.splitting import create_splits
 from flora_assets.errors import InfeasibleError
-from flora_assets.identity import digest
 from flora_assets.lake.curation_tables import TRAINING_MANIFESTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row

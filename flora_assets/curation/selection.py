@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from flora_assets.config.recipe import Recipe
+from flora_assets.core.limits import MAX_CELLS
 from flora_assets.curation.quotas import quotas
 from flora_assets.curation.variety import Indices, by_variety
 from flora_assets.errors import InfeasibleError
-from flora_assets.limits import MAX_CELLS
 
 _VARIETY_COLUMNS = ("object", "task", "dataset")
 

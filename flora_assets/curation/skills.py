@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from flora_assets.config.taxonomy import Taxonomy
-from flora_assets.text import LIMB, named_hand
+from flora_assets.core.text import LIMB, named_hand
 
 UNMAPPED = "unmapped"
 

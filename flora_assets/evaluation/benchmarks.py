@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from flora_assets.config.rows import read_rows
+from flora_assets.core.identity import digest
 from flora_assets.errors import EpisodeError, UsageError
-from flora_assets.identity import digest
 from flora_assets.lake.table import Row
 from flora_assets.sources.parquet import open_parquet
 

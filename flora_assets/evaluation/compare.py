@@ -9,13 +9,13 @@ import duckdb
 import numpy as np
 import polars as pl
 
+from flora_assets.core.notices import model_notices
+from flora_assets.core.text import count
 from flora_assets.curation.grouping import group_sql, is_hidden_key
 from flora_assets.errors import UsageError
 from flora_assets.evaluation import rates
 from flora_assets.evaluation.rates import Rate
 from flora_assets.lake.table import Row
-from flora_assets.notices import model_notices
-from flora_assets.text import count
 
 Basis = Literal["model", "corrected", "people"]
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from flora_assets.core.text import named_hand
 from flora_assets.evaluation.case import intervals
 from flora_assets.inference.question import Question
 from flora_assets.labels.captions import Captions
@@ -22,7 +23,6 @@ from flora_assets.lake.table import Row
 from flora_assets.pipeline.inference import Ask
 from flora_assets.pipeline.label import label_episode
 from flora_assets.signals.agreement import Matches, boundary_matches, hand_matches, needs_a_grip
-from flora_assets.text import named_hand
 from flora_assets.video.clock import SECOND, Clock
 from flora_assets.video.frame_plan import FramePlan
 from flora_assets.video.recording import Recording

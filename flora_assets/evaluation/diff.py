@@ -6,15 +6,15 @@ from statistics import fmean
 
 from duckdb import DuckDBPyConnection
 
+from flora_assets.catalog.views import connect
+from flora_assets.core.notices import model_notices
 from flora_assets.errors import FloraError
 from flora_assets.labels.base import Agreement
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import NOT_FAILURES
-from flora_assets.lake.views import connect
-from flora_assets.notices import model_notices
-from flora_assets.registry import LABELS
 
 _STATUS = """
     SELECT step, episode_id, label_status.status, model, revision, task

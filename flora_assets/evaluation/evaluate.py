@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from flora_assets.catalog.views import connect
 from flora_assets.config.schema import Settings
-from flora_assets.context import RunContext
+from flora_assets.core.identity import digest
+from flora_assets.core.notices import model_notices
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.evaluation import (
     answers,
@@ -23,14 +25,12 @@ from flora_assets.evaluation.judging import CaptionJudge
 from flora_assets.evaluation.reference_loader import load_references, locate_references
 from flora_assets.evaluation.references import References, check_times
 from flora_assets.evaluation.statistics import Figure, Metric, Scored, figures
-from flora_assets.identity import digest
+from flora_assets.inference.context import RunContext
 from flora_assets.inference.question import Failure
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import with_parts
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.views import connect
-from flora_assets.notices import model_notices
-from flora_assets.registry import LABELS
 
 PROTOCOLS = ("both", "densecaptionbench", "wgo")
 METRICS: dict[str, Mapping[str, Metric]] = {

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.datasets import load_datasets
 from flora_assets.config.schema import Model, Settings
-from flora_assets.context import RunContext
 from flora_assets.evaluation import captions
 from flora_assets.evaluation.case import Case, intervals
 from flora_assets.evaluation.statistics import Scored
 from flora_assets.inference.capacity import suited_model
+from flora_assets.inference.context import RunContext
 from flora_assets.inference.profile import load_profile
 from flora_assets.inference.question import Failure
-from flora_assets.ingest.batch import find_recordings
-from flora_assets.ingest.datasets import load_datasets
 from flora_assets.labels.captions import Captions
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake

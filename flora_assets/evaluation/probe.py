@@ -6,24 +6,24 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
+from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.views import connect
 from flora_assets.config.schema import ROLES, Settings
-from flora_assets.context import RunContext
+from flora_assets.core.identity import digest
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.evaluation.controls import EpisodeProbe, ProbeResults, truncate
 from flora_assets.evaluation.records import save_evaluation
 from flora_assets.evaluation.statistics import Figure, wilson
-from flora_assets.identity import digest
-from flora_assets.ingest.batch import find_recordings
-from flora_assets.ingest.datasets import load_datasets
+from flora_assets.inference.context import RunContext
 from flora_assets.labels.matching import word_overlap
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.views import connect
 from flora_assets.pipeline.inference import Ask, BatchRecording, InferenceJob, run_inference
 from flora_assets.pipeline.servers import given_model, prepare_new_servers
 from flora_assets.pipeline.staleness import wanted_specs
-from flora_assets.registry import LABELS
 from flora_assets.video.clock import micros
 from flora_assets.video.recording import Recording
 

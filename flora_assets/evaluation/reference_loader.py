@@ -1,11 +1,11 @@
 """Where references come from."""
 
 from flora_assets.config.rows import CSV_SUFFIXES, JSON_SUFFIXES
+from flora_assets.core.storage import to_uri
 from flora_assets.evaluation.references import References, read_references
 from flora_assets.evaluation.reviews import read_reviews
 from flora_assets.evaluation.subtasks import read_subtasks
 from flora_assets.lake.store import Lake
-from flora_assets.storage import to_uri
 
 FROM_REVIEWS = "reviews"
 

@@ -1,9 +1,9 @@
 """Reviews as references. Labels that no person has reviewed are left out."""
 
+from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.datasets import load_datasets
 from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.evaluation.references import References
-from flora_assets.ingest.batch import find_recordings
-from flora_assets.ingest.datasets import load_datasets
 from flora_assets.labels.spec import LabelSpec, with_parts
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake

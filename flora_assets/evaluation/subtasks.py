@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 from pathlib import PurePosixPath
 
+from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.core.storage import File, list_files, read_text
 from flora_assets.errors import EpisodeError, UsageError
 from flora_assets.evaluation.references import References
-from flora_assets.ingest.batch import find_recordings
-from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.store import Lake
 from flora_assets.sources.parquet import open_parquet, scalars
-from flora_assets.storage import File, list_files, read_text
 from flora_assets.video.clock import SECOND
 
 Subtask = tuple[int, int, int, str]

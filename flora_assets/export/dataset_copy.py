@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.forgotten import forgotten_keys
+from flora_assets.catalog.views import connect
+from flora_assets.core.storage import File, is_remote, list_files, open_file, read_text
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.export.job import ExportJob, recordings
 from flora_assets.export.subtasks import Span, spans_of
-from flora_assets.ingest.datasets import load_datasets
-from flora_assets.ingest.forgotten import forgotten_keys
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.views import connect
 from flora_assets.sources.discovery import list_datasets, list_episodes
 from flora_assets.sources.frames import has_same_video
-from flora_assets.storage import File, is_remote, list_files, open_file, read_text
 from flora_assets.video.recording import Recording
 
 _FORGOTTEN_VIDEOS = "SELECT episode_id FROM episodes WHERE dataset = ? AND status = 'forgotten'"

@@ -5,16 +5,16 @@ import polars as pl
 from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import TableNotFoundError
 
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.views import connect
+from flora_assets.core.storage import is_within
 from flora_assets.curation.grouping import sql_text
 from flora_assets.errors import UsageError
-from flora_assets.ingest.datasets import load_datasets
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.leases import lease
 from flora_assets.lake.location import LakeFolder
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.views import connect
-from flora_assets.registry import LABELS
-from flora_assets.storage import is_within
 
 _OTHER_VIEWS = ("episodes", "outcomes", "skills", "failure_modes", "clips")
 _DESCRIPTION = "The current rows of a Flora lake, kept by `flora export delta`."

@@ -8,16 +8,16 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.core.identity import digest
+from flora_assets.core.storage import is_remote
+from flora_assets.core.text import count
 from flora_assets.errors import EpisodeError, FloraError, SourceError, UsageError
 from flora_assets.export import groot, lerobot, plain
 from flora_assets.export.delta import export_delta
 from flora_assets.export.job import ExportJob
 from flora_assets.export.trainset import writer as trainset
-from flora_assets.identity import digest
-from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.store import Lake
-from flora_assets.storage import is_remote
-from flora_assets.text import count
 
 WRITERS: dict[str, Callable[[ExportJob, Path], list[str]]] = {
     "trainset": trainset.write,

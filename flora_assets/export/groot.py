@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
+from flora_assets.core.text import count
 from flora_assets.export.dataset_copy import SourceDataset
 from flora_assets.export.job import ExportJob
-from flora_assets.text import count
 
 _EPISODES = "meta/episodes.jsonl"
 

@@ -6,17 +6,17 @@ from functools import cached_property
 
 import polars as pl
 
+from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.views import connect
+from flora_assets.core.notices import model_notices
+from flora_assets.core.progress import Progress
+from flora_assets.core.text import count
 from flora_assets.curation.manifests import Manifest, find_manifest
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.export.rewards import DISCOUNT
 from flora_assets.export.subtasks import frames_of
-from flora_assets.ingest.batch import find_recordings
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.views import connect
-from flora_assets.notices import model_notices
-from flora_assets.progress import Progress
-from flora_assets.text import count
 from flora_assets.video.recording import Recording
 
 _USABLE_CLIPS = """

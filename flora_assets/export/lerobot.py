@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from flora_assets.core.text import count
 from flora_assets.export.dataset_copy import ExportedEpisode, SourceDataset
 from flora_assets.export.job import ExportJob
 from flora_assets.export.lerobot_scores import SCORES, open_scores, write_scores
@@ -20,7 +21,6 @@ from flora_assets.export.subtasks import (
 )
 from flora_assets.lake.table import Row
 from flora_assets.sources.parquet import open_parquet, scalars
-from flora_assets.text import count
 from flora_assets.video.clock import Integers
 
 FrameIndices = dict[int, Integers]

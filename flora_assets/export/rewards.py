@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.views import connect
 from flora_assets.curation.corrections import Corrections, by_revision
-from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.views import connect
 from flora_assets.signals.columns import Floats
 from flora_assets.video.clock import SECOND, Integers, micros
 

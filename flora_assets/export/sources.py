@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.views import connect
+from flora_assets.core.storage import describe_files
 from flora_assets.errors import EpisodeError, FloraError
 from flora_assets.export.job import recordings
-from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.store import Lake
-from flora_assets.lake.views import connect
 from flora_assets.signals.columns import content_hash
 from flora_assets.sources.discovery import list_datasets, list_episodes
 from flora_assets.sources.listing import fingerprint_now, has_changed
 from flora_assets.sources.signals import read_signals
-from flora_assets.storage import describe_files
 from flora_assets.video.recording import Recording, Track
 
 _AT_ONCE = 1000

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
-from flora_assets.identity import digest
+from flora_assets.core.identity import digest
 
 
 @dataclass(frozen=True)

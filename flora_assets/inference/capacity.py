@@ -6,8 +6,8 @@ from typing import Any
 from flora_assets.config.schema import Model
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.providers.base import recognized_provider
+from flora_assets.inference.registry import PROVIDERS
 from flora_assets.inference.request import Request
-from flora_assets.registry import PROVIDERS
 
 LARGER_BODY = (
     "Raise the limit on a request's size at the server or its proxy "

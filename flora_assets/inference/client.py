@@ -19,10 +19,10 @@ from flora_assets.inference.budget import CostTracker
 from flora_assets.inference.concurrency import ConcurrencyLimiter
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.reasoning import answer_limit, learn_reasoning
+from flora_assets.inference.registry import PROVIDERS
 from flora_assets.inference.request import ANSWER_ROOM, Answer, Backend, RefusedError, Request
 from flora_assets.inference.server import Caller
 from flora_assets.lake.table import Row
-from flora_assets.registry import PROVIDERS
 from flora_assets.sources.frames import DECODERS, decode
 from flora_assets.video.clock import SECOND
 from flora_assets.video.frame_plan import Jpegs

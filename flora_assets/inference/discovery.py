@@ -18,9 +18,9 @@ from flora_assets.inference.providers.base import (
     recognized_provider,
 )
 from flora_assets.inference.reasoning import learn_reasoning
+from flora_assets.inference.registry import PROVIDERS
 from flora_assets.inference.request import GREETING, Answer, RefusedError, Request
 from flora_assets.inference.server import Caller, Server, connect_server
-from flora_assets.registry import PROVIDERS
 
 _SMALL, _MEDIUM, _LARGE = (256, 256), (320, 320), (704, 704)
 _VIDEO_SIDE = 64

@@ -13,13 +13,13 @@ from typing import Any
 import aiohttp
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
+from flora_assets.core.limits import MAX_RESPONSE_BYTES
 from flora_assets.errors import RetryLaterError, ServerError, WrongKeyError
 from flora_assets.inference.completion import billed_usage, finish_reasons
 from flora_assets.inference.endpoints import Endpoint, least_busy, seconds_until_available
 from flora_assets.inference.providers.base import Json, Provider, key_variable
 from flora_assets.inference.refusals import Refusal, RefusalError, TransientError
 from flora_assets.inference.request import RefusedError
-from flora_assets.limits import MAX_RESPONSE_BYTES
 
 _LONGEST_RETRY_AFTER_S, _NOTABLE_RETRY_AFTER_S = 900, 10
 _UNREACHED_PATIENCE_S = 3

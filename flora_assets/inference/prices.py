@@ -5,7 +5,7 @@ from functools import cache
 
 from flora_assets.config.schema import Model
 from flora_assets.inference.profile import ServerProfile
-from flora_assets.registry import PROVIDERS
+from flora_assets.inference.registry import PROVIDERS
 
 _FLEX_DISCOUNT = 0.5
 

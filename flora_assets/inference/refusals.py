@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from flora_assets.text import without_control_characters
+from flora_assets.core.text import without_control_characters
 
 Kind: TypeAlias = Literal[
     "busy",

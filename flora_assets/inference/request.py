@@ -9,14 +9,14 @@ from operator import itemgetter
 from typing import Protocol, Self
 
 from flora_assets.config.schema import Model
-from flora_assets.identity import digest
+from flora_assets.core.identity import digest
+from flora_assets.core.text import without_control_characters
 from flora_assets.inference.answer_format import AnswerFormat
 from flora_assets.inference.markup import (
     has_unfinished_thinking,
     pieces_without_markup,
     without_markup,
 )
-from flora_assets.text import without_control_characters
 from flora_assets.video.clock import SECOND
 from flora_assets.video.frame_plan import FramePlan, Jpegs
 

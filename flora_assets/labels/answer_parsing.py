@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flora_assets.config.questions import AROUND_ANSWERS, plain
+from flora_assets.core.text import without_control_characters
 from flora_assets.inference.answer_format import AnswerFormat, one_of
 from flora_assets.inference.request import Answer, BadAnswerError, Sample, Token
 from flora_assets.labels.captions import MAX_CHARACTERS, is_refusal
 from flora_assets.lake.table import Row
-from flora_assets.text import without_control_characters
 
 Variant = Mapping[str, Any]
 """A question, as `UserQuestion.to_variant` returns it."""

@@ -11,8 +11,9 @@ import polars as pl
 
 from flora_assets.config.schema import Model, RoleName, Settings, Source
 from flora_assets.config.section import Section
+from flora_assets.core.identity import digest
+from flora_assets.core.text import without_control_characters
 from flora_assets.errors import EpisodeError, FloraError
-from flora_assets.identity import digest
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.question import Failure
 from flora_assets.labels.batch_labels import BatchLabels
@@ -20,7 +21,6 @@ from flora_assets.labels.checks import Check, DriftMeasure, Suite, holds, row_ke
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Columns, Row, Table
 from flora_assets.signals.robot import Robot
-from flora_assets.text import without_control_characters
 from flora_assets.video.recording import Recording
 
 Options = TypeVar("Options", bound=Section)

@@ -6,9 +6,9 @@ from typing import Self
 
 import polars as pl
 
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.import_tables import IMPORT
-from flora_assets.registry import LABELS
 
 # A missing or all-null row has no status. It is no recorded failure, so the checks see it.
 NOT_FAILED = pl.col("status").fill_null("ok") == "ok"

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from flora_assets.config.checks import CheckSettings
 from flora_assets.config.schema import Settings, Source
 from flora_assets.config.section import Frames, Hertz, Pixels
+from flora_assets.core.limits import MAX_TASK_CHARACTERS
 from flora_assets.inference.answer_format import AnswerFormat, unchanged_since_format_1
 from flora_assets.inference.question import Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request
@@ -25,7 +26,6 @@ from flora_assets.labels.segments import Segments
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import TEXT, Row
 from flora_assets.lake.tables import label_table
-from flora_assets.limits import MAX_TASK_CHARACTERS
 from flora_assets.signals.robot import Robot
 from flora_assets.video.clock import SECOND, micros
 from flora_assets.video.frame_plan import even_count, evenly_spaced

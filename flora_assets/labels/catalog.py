@@ -9,8 +9,8 @@ from flora_assets.errors import FloraError
 from flora_assets.inference.request import Request
 from flora_assets.labels.base import Inputs, Label
 from flora_assets.labels.model_label import ModelLabel
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec
-from flora_assets.registry import LABELS
 from flora_assets.signals.robot import Robot
 
 AnyLabel = Label[Any]

@@ -8,7 +8,7 @@ import polars as pl
 
 from flora_assets.config.checks import CheckSettings
 from flora_assets.labels.batch_labels import BatchLabels
-from flora_assets.registry import LABELS
+from flora_assets.labels.registry import LABELS
 
 LENGTH_S = pl.col("end_s") - pl.col("start_s")
 

@@ -14,9 +14,9 @@ from flora_assets.config.section import Section
 from flora_assets.inference.question import Failure, Question, Value
 from flora_assets.inference.request import Request
 from flora_assets.labels.base import HELD, Inputs, Label, failed
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Row
-from flora_assets.registry import LABELS
 from flora_assets.video.canvas import Canvas, mosaic, row
 from flora_assets.video.clock import SECOND, Clock
 from flora_assets.video.frame_plan import FramePlan, even_count, evenly_spaced

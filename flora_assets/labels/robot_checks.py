@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import polars as pl
 
 from flora_assets.config.checks import CheckSettings
+from flora_assets.core.text import named_hand
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check, Suite, holds, mean_at_most
 from flora_assets.lake.table import Row
 from flora_assets.signals.agreement import Matches, boundary_matches, hand_matches, needs_a_grip
-from flora_assets.text import named_hand
 
 _FEWEST = 4
 _FLAG_KEYS = ("success", "is_success")

@@ -9,7 +9,7 @@ from jinja2 import Template, nodes
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
-from flora_assets.limits import MAX_SETTINGS_BYTES, MAX_TEMPLATE_STEPS
+from flora_assets.core.limits import MAX_SETTINGS_BYTES, MAX_TEMPLATE_STEPS
 
 _STEPS: ContextVar[Iterator[int]] = ContextVar("steps")
 _MAX_NUMBER_BITS = 1024

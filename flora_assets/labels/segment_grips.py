@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from flora_assets.core.identity import digest
 from flora_assets.errors import EpisodeError
-from flora_assets.identity import digest
 from flora_assets.inference.question import Failure
 from flora_assets.labels.base import ComputedLabel, failed
 from flora_assets.labels.segments import SEGMENTS, SegmentOptions

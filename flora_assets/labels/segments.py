@@ -14,10 +14,12 @@ from flora_assets.config.files import read_small_text
 from flora_assets.config.gripper import Gripper
 from flora_assets.config.schema import Model, Source
 from flora_assets.config.section import ANY_CASE, Hertz, Pixels
-from flora_assets.identity import digest
+from flora_assets.core.identity import digest
+from flora_assets.core.text import count
 from flora_assets.inference.capacity import USUAL_FRAMES, images_that_fit
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.question import Failure, Question
+from flora_assets.inference.registry import PROVIDERS
 from flora_assets.labels import segment_sheets, segment_video
 from flora_assets.labels.base import Agreement, Label, failed
 from flora_assets.labels.batch_labels import BatchLabels
@@ -37,9 +39,7 @@ from flora_assets.labels.robot_checks import ACTIONS_AGREE
 from flora_assets.labels.stitching import View, Window, is_uncertain, plan_windows, stitch
 from flora_assets.lake.table import BOOLEAN, REAL, TEXT, Row
 from flora_assets.lake.tables import INTERVAL, label_table
-from flora_assets.registry import PROVIDERS
 from flora_assets.signals.robot import Robot
-from flora_assets.text import count
 from flora_assets.video.clock import SECOND, micros
 from flora_assets.video.recording import Recording
 

@@ -6,8 +6,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_serialize
 
 from flora_assets.config.schema import UNHASHED_MODEL_SETTINGS, Model, RoleName
 from flora_assets.config.section import STORED
-from flora_assets.identity import digest
-from flora_assets.registry import LABELS
+from flora_assets.core.identity import digest
+from flora_assets.labels.registry import LABELS
 
 
 class LabelSpec(BaseModel):

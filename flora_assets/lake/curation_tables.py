@@ -3,9 +3,9 @@
 import polars as pl
 
 from flora_assets.errors import FloraError
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, TIMESTAMP, Table
 from flora_assets.lake.tables import INTERVAL, TRACK
-from flora_assets.registry import LABELS
 
 DERIVED_STEPS = ("skills", "clips")
 """Steps that only rearrange a batch's labels."""

@@ -9,11 +9,11 @@ from urllib.parse import unquote
 import polars as pl
 import pyarrow as pa
 
+from flora_assets.core.storage import filesystem
 from flora_assets.lake.maintenance import pinned_versions
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Table
 from flora_assets.lake.tables import KEPT_VERSIONS
-from flora_assets.storage import filesystem
 
 
 @dataclass(frozen=True)

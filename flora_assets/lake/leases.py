@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
+from flora_assets.core.storage import describe_files, filesystem, is_remote
 from flora_assets.lake.location import LakeFolder
-from flora_assets.storage import describe_files, filesystem, is_remote
 
 _FOLDER = "leases"
 _RENEW_S, _EXPIRE_S = 15, 90

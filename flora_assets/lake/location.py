@@ -8,8 +8,15 @@ from pathlib import Path
 
 from deltalake.exceptions import DeltaError
 
+from flora_assets.core.storage import (
+    File,
+    filesystem,
+    is_remote,
+    list_own_files,
+    to_uri,
+    write_file,
+)
 from flora_assets.errors import FloraError, UsageError
-from flora_assets.storage import File, filesystem, is_remote, list_own_files, to_uri, write_file
 
 _EDIT_FILE = "unfinished_edit.json"
 _REFUSED_WRITE = re.compile(r"Read-only file system|Permission denied|AccessDenied|Access Denied")

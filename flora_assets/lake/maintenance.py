@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from deltalake.exceptions import CommitFailedError
 
-from flora_assets.lake.catalog import NOT_READ_BY_MANIFESTS
+from flora_assets.catalog.tables import NOT_READ_BY_MANIFESTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Table
 from flora_assets.lake.tables import KEPT_VERSIONS, PINS

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from flora_assets.identity import digest
+from flora_assets.catalog.views import view_definitions
+from flora_assets.core.identity import digest
+from flora_assets.core.storage import is_remote
 from flora_assets.lake.leases import lease_if_free
 from flora_assets.lake.spool import has_uncommitted_calls
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.views import view_definitions
-from flora_assets.storage import is_remote
 
 Results = dict[str, list[Row]]
 """Each query's rows, by its name."""

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import polars as pl
 
+from flora_assets.core.storage import filesystem, write_file
 from flora_assets.lake.leases import lease_if_free
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import MODEL_CALLS
-from flora_assets.storage import filesystem, write_file
 
 _FOLDER = "uncommitted_calls"
 _IDENTITY = ["batch_id", "episode_id", "request_key", "attempt", "called_at"]

@@ -18,8 +18,9 @@ from tenacity import (
     wait_random_exponential,
 )
 
+from flora_assets.catalog.tables import SHARED_WITH_TRIALS, all_tables
+from flora_assets.core.storage import is_remote
 from flora_assets.errors import FloraError, UsageError
-from flora_assets.lake.catalog import SHARED_WITH_TRIALS, all_tables
 from flora_assets.lake.location import LakeFolder
 from flora_assets.lake.snapshots import (
     LocalSnapshot,
@@ -31,7 +32,6 @@ from flora_assets.lake.snapshots import (
 )
 from flora_assets.lake.table import Row, Table
 from flora_assets.lake.tables import DATASETS, KEPT_VERSIONS, TRIALS
-from flora_assets.storage import is_remote
 
 Rows: TypeAlias = pl.DataFrame | Callable[[], pa.RecordBatchReader]
 """A data frame, or a function that opens a stream of rows too large for memory."""

@@ -6,10 +6,11 @@ from functools import cache, partial
 
 import polars as pl
 
-from flora_assets.ingest.datasets import Dataset
-from flora_assets.ingest.episodes import EPISODES_VERSION
+from flora_assets.catalog.datasets import Dataset
+from flora_assets.catalog.episodes import EPISODES_VERSION
 from flora_assets.labels.base import Inputs
 from flora_assets.labels.catalog import make_label
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.import_tables import IMPORT_SUFFIX
 from flora_assets.lake.store import Lake, latest
@@ -17,7 +18,6 @@ from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, RETIRED
 from flora_assets.pipeline.windows import windows_version
 from flora_assets.quality.gate import held_episodes
-from flora_assets.registry import LABELS
 
 Backlog = dict[str, list[str]]
 """Steps by batch. Each step comes after those that it reads."""

@@ -6,22 +6,22 @@ from datetime import UTC, datetime
 
 import polars as pl
 
+from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.datasets import Dataset
 from flora_assets.config.checks import CheckSettings
-from flora_assets.identity import digest
-from flora_assets.ingest.batch import Batch
-from flora_assets.ingest.datasets import Dataset
+from flora_assets.core.identity import digest
+from flora_assets.core.notices import TINY_MODEL
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.quality_tables import ACCEPTANCES, CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.notices import TINY_MODEL
 from flora_assets.pipeline.current_labels import current_labels, label_sequences
 from flora_assets.quality.baseline import drift, pinned
 from flora_assets.quality.catalog import CheckResult, all_checks
 from flora_assets.quality.drift import Profile, profile
 from flora_assets.quality.passing import passing_result
-from flora_assets.registry import LABELS
 
 
 def checks_version(lake: Lake, dataset: Dataset) -> str:

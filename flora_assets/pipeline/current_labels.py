@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flora_assets.ingest.batch import Batch
+from flora_assets.catalog.batch import Batch
 from flora_assets.labels.batch_labels import NOT_FAILED, BatchLabels
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec, label_of
 from flora_assets.lake.curation_tables import DERIVED_STEPS
 from flora_assets.lake.import_tables import IMPORT
@@ -15,7 +16,6 @@ from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES, RETIRED
 from flora_assets.pipeline.backlog import has_newer_inputs
-from flora_assets.registry import LABELS
 
 _IS_LABELING = ~pl.col("step").is_in(DERIVED_STEPS)
 

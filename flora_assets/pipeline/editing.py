@@ -8,7 +8,8 @@ from functools import cache, partial
 
 from pydantic import TypeAdapter
 
-from flora_assets.lake.catalog import SHARED_WITH_TRIALS, all_tables
+from flora_assets.catalog.tables import SHARED_WITH_TRIALS, all_tables
+from flora_assets.core.progress import Progress
 from flora_assets.lake.history import RowEdit, edit_with_history
 from flora_assets.lake.leases import lease, lease_names
 from flora_assets.lake.saved_summary import delete_saved_summary
@@ -17,7 +18,6 @@ from flora_assets.lake.store import Lake
 from flora_assets.pipeline.forgetting import Forgetting
 from flora_assets.pipeline.renaming import Renaming
 from flora_assets.pipeline.shared_answers import give_answers_to_copies
-from flora_assets.progress import Progress
 
 Edit = Forgetting | Renaming
 Afterwards = Callable[[Edit], None]

@@ -8,20 +8,21 @@ from typing import Any
 
 import polars as pl
 
+from flora_assets.catalog.copies import one_of_each_copy
+from flora_assets.catalog.datasets import earlier_models
+from flora_assets.catalog.imports import imported_rows
+from flora_assets.catalog.splitting import batch_members
 from flora_assets.config.schema import Model
-from flora_assets.event_loop import run_coroutine
+from flora_assets.core.event_loop import run_coroutine
 from flora_assets.inference.answers import stored_answers
 from flora_assets.inference.prices import token_cost
 from flora_assets.inference.profile import load_profile
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Request
-from flora_assets.ingest.copies import one_of_each_copy
-from flora_assets.ingest.datasets import earlier_models
-from flora_assets.ingest.imports import imported_rows
-from flora_assets.ingest.splitting import batch_members
 from flora_assets.labels.base import ComputedLabel, Inputs
 from flora_assets.labels.catalog import AnyModelLabel, make_label, with_inputs
 from flora_assets.labels.model_label import ModelLabel, example_input
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
@@ -30,7 +31,6 @@ from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.label import label_episode
 from flora_assets.pipeline.plan import LabelPlan
 from flora_assets.quality.gate import held_episodes, scan_faults
-from flora_assets.registry import LABELS
 from flora_assets.video.frame_plan import evenly_spaced
 from flora_assets.video.recording import Recording
 

@@ -7,10 +7,10 @@ from functools import reduce
 
 import polars as pl
 
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.forgotten import forgotten_keys
+from flora_assets.core.identity import digest
 from flora_assets.errors import UsageError
-from flora_assets.identity import digest
-from flora_assets.ingest.datasets import load_datasets
-from flora_assets.ingest.forgotten import forgotten_keys
 from flora_assets.lake.curation_tables import MIXTURES, TRAINING_MANIFESTS
 from flora_assets.lake.import_tables import IMPORTED_METADATA
 from flora_assets.lake.review_tables import REVIEWS

@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 import polars as pl
 
+from flora_assets.catalog.datasets import load_datasets
 from flora_assets.config.schema import Settings
-from flora_assets.ingest.datasets import load_datasets
+from flora_assets.core.storage import is_within
+from flora_assets.core.text import count, length
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS
 from flora_assets.pipeline.backlog import backlog
-from flora_assets.storage import is_within
-from flora_assets.text import count, length
 
 
 def freshness_problems(lake: Lake, settings: Settings) -> dict[str, str]:

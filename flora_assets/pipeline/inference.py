@@ -8,17 +8,17 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
 
+from flora_assets.catalog.datasets import earlier_models
 from flora_assets.config.schema import Model
-from flora_assets.context import RunContext
+from flora_assets.core.interrupts import deferred_signals
 from flora_assets.inference.answers import PREFLIGHT, CallLog, has_answered, stored_answers
 from flora_assets.inference.budget import CostTracker
 from flora_assets.inference.client import InferenceClient, token_columns
+from flora_assets.inference.context import RunContext
 from flora_assets.inference.profile import ServerProfile, load_profile, save_profile
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer, Request
 from flora_assets.inference.server import Caller
-from flora_assets.ingest.datasets import earlier_models
-from flora_assets.interrupts import deferred_signals
 from flora_assets.lake.leases import lease
 from flora_assets.lake.spool import Spool
 from flora_assets.lake.store import Lake

@@ -6,19 +6,20 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from flora_assets.catalog.batch import Batch, StepOutput, StepResult
+from flora_assets.catalog.datasets import load_datasets, save_dataset
+from flora_assets.catalog.episodes import read_episodes
+from flora_assets.catalog.imports import apply_imports
 from flora_assets.config.schema import Model
-from flora_assets.context import RunContext
+from flora_assets.core.interrupts import deferred_signals
 from flora_assets.errors import SpendingCapError
+from flora_assets.inference.context import RunContext
 from flora_assets.inference.question import IMPORTED, Failure, Question
-from flora_assets.ingest.batch import Batch, StepOutput, StepResult
-from flora_assets.ingest.datasets import load_datasets, save_dataset
-from flora_assets.ingest.episodes import read_episodes
-from flora_assets.ingest.imports import apply_imports
-from flora_assets.interrupts import deferred_signals
 from flora_assets.labels.base import HELD, ComputedLabel, Inputs
 from flora_assets.labels.catalog import AnyLabel, AnyModelLabel, make_label
 from flora_assets.labels.model_label import ModelLabel
 from flora_assets.labels.motion import Motion
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec, label_of
 from flora_assets.lake.import_tables import IMPORT_SUFFIX
 from flora_assets.lake.table import Row
@@ -28,7 +29,6 @@ from flora_assets.pipeline.inference import Ask, InferenceJob, run_inference
 from flora_assets.pipeline.lookahead import Lookahead
 from flora_assets.pipeline.windows import write_windows
 from flora_assets.quality.gate import held_episodes
-from flora_assets.registry import LABELS
 from flora_assets.sources.frames import decoder_threads
 from flora_assets.video.recording import Recording
 

@@ -5,11 +5,11 @@ import io
 import polars as pl
 from PIL import Image, ImageDraw, ImageFont
 
+from flora_assets.catalog.batch import Batch
 from flora_assets.errors import EpisodeError, SourceError
-from flora_assets.ingest.batch import Batch
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import MODEL_CALLS
-from flora_assets.registry import LABELS
 from flora_assets.sources.frames import read_frames
 from flora_assets.video.clock import SECOND
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from flora_assets.context import RunContext
+from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.datasets import earlier_models
 from flora_assets.errors import EpisodeError
 from flora_assets.inference.answers import stored_answers
-from flora_assets.ingest.batch import Batch
-from flora_assets.ingest.datasets import earlier_models
+from flora_assets.inference.context import RunContext
 from flora_assets.labels.catalog import AnyModelLabel
 from flora_assets.labels.motion import Motion
 from flora_assets.lake.table import Row

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
+from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.changes import SourceChanges
+from flora_assets.catalog.datasets import Dataset, load_datasets, save_dataset
+from flora_assets.catalog.forgotten import is_forgotten, is_forgotten_path
+from flora_assets.catalog.imports import apply_imports
+from flora_assets.catalog.names import named_datasets, require_no_nested_dataset
+from flora_assets.catalog.robot import current_robot
+from flora_assets.catalog.sample import choose_episodes
+from flora_assets.catalog.splitting import batch_members, isolate
 from flora_assets.config.schema import Model, Settings, Source
 from flora_assets.errors import SourceError, UsageError
-from flora_assets.ingest.batch import Batch
-from flora_assets.ingest.changes import SourceChanges
-from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
-from flora_assets.ingest.forgotten import is_forgotten, is_forgotten_path
-from flora_assets.ingest.imports import apply_imports
-from flora_assets.ingest.names import named_datasets, require_no_nested_dataset
-from flora_assets.ingest.robot import current_robot
-from flora_assets.ingest.sample import choose_episodes
-from flora_assets.ingest.splitting import batch_members, isolate
 from flora_assets.labels.catalog import (
     chosen_labels,
     example_requests,

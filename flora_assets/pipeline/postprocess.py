@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from flora_assets.catalog.batch import Batch, StepOutput, StepResult
+from flora_assets.catalog.datasets import Dataset, load_datasets, save_dataset
+from flora_assets.catalog.splitting import batch_members
 from flora_assets.config.schema import Settings
+from flora_assets.core.identity import digest
 from flora_assets.curation.clips import clip_rows, skill_rows, with_failures, with_whole_episodes
 from flora_assets.curation.corrections import by_revision
 from flora_assets.curation.duplicates import near_duplicates
 from flora_assets.curation.failure_modes import failure_rows
 from flora_assets.curation.reviewed import with_corrections
 from flora_assets.errors import FloraError
-from flora_assets.identity import digest
-from flora_assets.ingest.batch import Batch, StepOutput, StepResult
-from flora_assets.ingest.datasets import Dataset, load_datasets, save_dataset
-from flora_assets.ingest.splitting import batch_members
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.curation_tables import (
     DERIVED_STEPS,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from flora_assets.config.schema import Settings
-from flora_assets.context import RunContext
+from flora_assets.inference.context import RunContext
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.estimate import called_models
 from flora_assets.pipeline.plan import LabelOptions, LabelPlan, replan

@@ -8,20 +8,20 @@ from pathlib import PurePosixPath
 
 import polars as pl
 
+from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.changes import SourceChanges
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.forgotten import is_forgotten
+from flora_assets.catalog.names import has_files
+from flora_assets.catalog.splitting import batch_members
 from flora_assets.config.files import validate
 from flora_assets.config.schema import Source
+from flora_assets.core.identity import digest
+from flora_assets.core.storage import is_reachable
 from flora_assets.errors import UsageError
-from flora_assets.identity import digest
-from flora_assets.ingest.batch import find_recordings
-from flora_assets.ingest.changes import SourceChanges
-from flora_assets.ingest.datasets import load_datasets
-from flora_assets.ingest.forgotten import is_forgotten
-from flora_assets.ingest.names import has_files
-from flora_assets.ingest.splitting import batch_members
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Table
 from flora_assets.lake.tables import ARRIVALS, DATASETS
-from flora_assets.storage import is_reachable
 
 _COMPARED_EPISODES = 5
 

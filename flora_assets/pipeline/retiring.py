@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 import polars as pl
 
+from flora_assets.catalog.datasets import Dataset
 from flora_assets.config.schema import Settings
-from flora_assets.ingest.datasets import Dataset
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import COMPLETIONS, RETIRED
-from flora_assets.registry import LABELS
 
 
 def variant_steps(settings: Settings | None) -> list[str]:

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 from flora_assets.config.load import preset_settings
 from flora_assets.config.schema import ROLES, Model, RoleName, Settings
-from flora_assets.context import RunContext
 from flora_assets.errors import ServerError
 from flora_assets.inference.answers import has_answered
 from flora_assets.inference.capacity import capacity_problem, suited_model
+from flora_assets.inference.context import RunContext
 from flora_assets.inference.discovery import describe_profile, discover
 from flora_assets.inference.profile import ServerProfile, load_profile, save_profile
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.inference import calling
-from flora_assets.registry import LABELS
 
 
 def suited_settings(lake: Lake, settings: Settings) -> Settings:

@@ -5,18 +5,18 @@ from typing import Any
 
 import polars as pl
 
+from flora_assets.catalog.datasets import Dataset
 from flora_assets.config.load import preset_settings
 from flora_assets.config.schema import Settings, Source
 from flora_assets.config.taxonomy import read_taxonomy
-from flora_assets.ingest.datasets import Dataset
+from flora_assets.core.notices import TINY_MODEL
 from flora_assets.labels.catalog import label_specs
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec, label_of
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import COMPLETIONS
-from flora_assets.notices import TINY_MODEL
 from flora_assets.pipeline.backlog import input_steps
 from flora_assets.pipeline.servers import suited_settings
-from flora_assets.registry import LABELS
 from flora_assets.signals.robot import Robot
 
 Specs = dict[str, LabelSpec]

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from flora_assets.catalog.tables import SHARED_WITH_TRIALS, all_tables
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
-from flora_assets.lake.catalog import SHARED_WITH_TRIALS, all_tables
 from flora_assets.lake.curation_tables import DERIVED_STEPS
 from flora_assets.lake.leases import lease, lease_if_free
 from flora_assets.lake.maintenance import RETENTION_HOURS, tidy
 from flora_assets.lake.spool import recover_calls
 from flora_assets.lake.store import Lake, latest, where_equal
 from flora_assets.lake.tables import COMPLETIONS, WINDOWS
-from flora_assets.registry import LABELS
 
 _LEASE = "tidy"
 _UNTIDY_FILES = 100

@@ -7,18 +7,18 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from flora_assets.ingest.batch import Batch
-from flora_assets.ingest.datasets import Dataset, earlier_models, load_datasets, save_dataset
-from flora_assets.ingest.splitting import batch_members, copy_batch, isolate
+from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.datasets import Dataset, earlier_models, load_datasets, save_dataset
+from flora_assets.catalog.splitting import batch_members, copy_batch, isolate
+from flora_assets.catalog.views import connect
 from flora_assets.labels.catalog import with_inputs
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec, label_of
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import COMPLETIONS
-from flora_assets.lake.views import connect
 from flora_assets.pipeline.backlog import has_newer_inputs, input_steps
 from flora_assets.pipeline.current_labels import completed_rows, completed_spec, last_completions
-from flora_assets.registry import LABELS
 
 Completions = dict[str, Row]
 """By step, each after those that it reads."""

@@ -1,8 +1,8 @@
 """The `windows` table: a record of the stretches of video that each label shows its model."""
 
-from flora_assets.identity import digest
-from flora_assets.ingest.batch import Batch, StepOutput
-from flora_assets.ingest.datasets import Dataset
+from flora_assets.catalog.batch import Batch, StepOutput
+from flora_assets.catalog.datasets import Dataset
+from flora_assets.core.identity import digest
 from flora_assets.labels.catalog import AnyModelLabel, make_label
 from flora_assets.labels.model_label import ModelLabel
 from flora_assets.lake.tables import WINDOWS

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 import polars as pl
 
+from flora_assets.catalog.batch import Batch
 from flora_assets.config.checks import CheckSettings
 from flora_assets.errors import UsageError
-from flora_assets.ingest.batch import Batch
 from flora_assets.labels.checks import Check, DriftMeasure
 from flora_assets.lake.quality_tables import ACCEPTANCES, BASELINES, CHECK_RESULTS
 from flora_assets.lake.store import Lake, latest

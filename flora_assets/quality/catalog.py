@@ -5,9 +5,9 @@ from functools import partial
 from typing import Literal
 
 from flora_assets.labels.checks import Check
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.table import Row
 from flora_assets.quality import common_checks as common
-from flora_assets.registry import LABELS
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import polars as pl
 from flora_assets.config.checks import CheckSettings
 from flora_assets.labels.batch_labels import NOT_FAILED, BatchLabels
 from flora_assets.labels.checks import Check, Suite, between, mean_at_most, one_of, unique
-from flora_assets.registry import LABELS
+from flora_assets.labels.registry import LABELS
 
 
 def invariants(label: str, labels: BatchLabels, limits: CheckSettings) -> Suite:

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from flora_assets.config.checks import CheckSettings
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import LENGTH_S, DriftMeasure
+from flora_assets.labels.registry import LABELS
 from flora_assets.quality.catalog import CheckResult
-from flora_assets.registry import LABELS
 
 Shares = Mapping[str, float]
 Profile = dict[str, list[dict[str, float]]]

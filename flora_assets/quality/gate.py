@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import polars as pl
 
 from flora_assets.config.checks import CheckSettings
-from flora_assets.identity import digest
+from flora_assets.core.identity import digest
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.quality_tables import ACCEPTANCES
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import COMPLETIONS
-from flora_assets.registry import LABELS
 
 
 def scan_faults(motion: Row, limits: CheckSettings) -> Iterator[tuple[str, str]]:

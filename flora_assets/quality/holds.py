@@ -4,11 +4,11 @@ import getpass
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from flora_assets.catalog.views import connect
 from flora_assets.errors import UsageError
 from flora_assets.lake.quality_tables import ACCEPTANCES
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.views import connect
 
 _HOLDS = """
     SELECT DISTINCT batch_id, asset, check_name, subject,

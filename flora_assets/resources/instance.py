@@ -9,10 +9,10 @@ from pathlib import Path
 import dagster as dg
 import yaml
 
-from flora_assets.identity import digest
+from flora_assets.core.identity import digest
+from flora_assets.core.notices import REVIEW_PORT
+from flora_assets.core.storage import is_remote
 from flora_assets.lake.store import Lake
-from flora_assets.notices import REVIEW_PORT
-from flora_assets.storage import is_remote
 
 UI_LOG = "ui.log"
 """The file in the Dagster home to which `flora ui` logs."""

@@ -6,9 +6,9 @@ from contextlib import contextmanager, nullcontext
 
 import dagster as dg
 
-from flora_assets.context import Coordinator
+from flora_assets.catalog.batch import Batch
 from flora_assets.errors import FloraError
-from flora_assets.ingest.batch import Batch
+from flora_assets.inference.context import Coordinator
 from flora_assets.lake.leases import lease
 from flora_assets.lake.store import Lake
 from flora_assets.resources.liveness import alive

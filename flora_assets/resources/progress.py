@@ -4,7 +4,7 @@ from logging import Logger
 
 import dagster as dg
 
-from flora_assets.progress import Progress
+from flora_assets.core.progress import Progress
 
 
 class _LoggingProgress(Progress):

@@ -12,8 +12,8 @@ from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from flora_assets.config.files import read_document
+from flora_assets.core.notices import PROXY_HEADER
 from flora_assets.errors import UsageError
-from flora_assets.notices import PROXY_HEADER
 
 LOOPBACK = ("127.0.0.1", "localhost")
 _COOKIE, _COOKIE_S = "flora_reviewer", 30 * 86_400

@@ -4,10 +4,10 @@ import json
 
 import polars as pl
 
+from flora_assets.core.identity import digest
 from flora_assets.curation.corrections import by_edit, span
 from flora_assets.curation.reviewed import variants
 from flora_assets.errors import UsageError
-from flora_assets.identity import digest
 from flora_assets.inference.request import Answer, BadAnswerError, Sample
 from flora_assets.labels.answer_parsing import Variant, parse
 from flora_assets.lake.review_tables import ACTION

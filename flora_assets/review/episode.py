@@ -7,19 +7,19 @@ from typing import Self
 
 import polars as pl
 
+from flora_assets.catalog.batch import Batch, find_recordings
+from flora_assets.core.notices import model_notices
 from flora_assets.curation.clips import clip_rows
 from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.curation.reviewed import Reviewed, variants, with_corrections
-from flora_assets.ingest.batch import Batch, find_recordings
 from flora_assets.labels.answer_parsing import Variant
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.rubric import Rubrics
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.notices import model_notices
 from flora_assets.pipeline.current_labels import CurrentLabels, current_labels
-from flora_assets.registry import LABELS
 from flora_assets.review.media import stage
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from flora_assets.catalog.datasets import earlier_models
 from flora_assets.inference.answers import stored_answers
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer
-from flora_assets.ingest.datasets import earlier_models
 from flora_assets.labels.model_label import ModelLabel
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.table import Row

@@ -10,12 +10,12 @@ from typing import Any
 import duckdb
 import polars as pl
 
+from flora_assets.catalog.views import connect
 from flora_assets.lake.curation_tables import NEAR_DUPLICATES
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES
-from flora_assets.lake.views import connect
 
 _SQL = Path(__file__).parent.parent / "sql" / "review" / "index.sql"
 _SCAN_VIEWS = _SQL.parent.parent / "views" / "45_scan.sql"

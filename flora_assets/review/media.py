@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 
-from flora_assets.ingest.batch import find_recordings
+from flora_assets.catalog.batch import find_recordings
 from flora_assets.lake.store import Lake
 from flora_assets.sources.frames import decode, open_cameras
 from flora_assets.video.canvas import Canvas, row, thumbnail

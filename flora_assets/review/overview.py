@@ -5,12 +5,12 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.views import connect, named_queries
+from flora_assets.core.notices import model_notices
 from flora_assets.errors import UsageError
 from flora_assets.evaluation.compare import Comparison, compare
-from flora_assets.ingest.datasets import load_datasets
 from flora_assets.lake.store import Lake
-from flora_assets.lake.views import connect, named_queries
-from flora_assets.notices import model_notices
 
 _QUERIES = {
     "totals": """

@@ -7,13 +7,13 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader
 from markupsafe import Markup
 
+from flora_assets.core.notices import REVIEW_PORT, model_notices
 from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.evaluation.diff import diff
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import COMPLETIONS
-from flora_assets.notices import REVIEW_PORT, model_notices
 from flora_assets.review import sample
 from flora_assets.review.agreement import agreement
 from flora_assets.review.claims import Claims

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from flora_assets.ingest.batch import Batch
+from flora_assets.catalog.batch import Batch
 from flora_assets.lake.leases import lease
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.postprocess import batches_holding, write_skills_and_clips

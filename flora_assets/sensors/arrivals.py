@@ -8,14 +8,14 @@ import dagster as dg
 from flora_assets.assets.jobs import LABEL_JOB
 from flora_assets.config.load import require_urls
 from flora_assets.config.schema import Settings
-from flora_assets.context import RunContext
+from flora_assets.core.progress import Progress
 from flora_assets.errors import ServerError, SpendingCapError
+from flora_assets.inference.context import RunContext
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.plan import LabelOptions, LabelPlan, plan_labeling
 from flora_assets.pipeline.preflight import ready_plans
 from flora_assets.pipeline.renaming import find_renaming
-from flora_assets.progress import Progress
 from flora_assets.resources.lake import LakeResource
 from flora_assets.sensors.launching import (
     busy_batches,

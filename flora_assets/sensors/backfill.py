@@ -3,12 +3,12 @@
 import dagster as dg
 
 from flora_assets.assets.jobs import LABEL_JOB
+from flora_assets.catalog.datasets import load_datasets
 from flora_assets.config.schema import Settings
-from flora_assets.ingest.datasets import load_datasets
+from flora_assets.core.storage import is_reachable
 from flora_assets.lake.store import Lake
 from flora_assets.resources.lake import LakeResource
 from flora_assets.sensors.launching import idle_backlog, reason_to_skip, run_requests
-from flora_assets.storage import is_reachable
 
 
 @dg.schedule(

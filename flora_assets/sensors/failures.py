@@ -2,8 +2,8 @@
 
 import dagster as dg
 
-from flora_assets.alerts import announce
 from flora_assets.config.schema import Settings
+from flora_assets.pipeline.alerts import announce
 
 
 @dg.run_failure_sensor(

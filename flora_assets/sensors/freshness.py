@@ -2,11 +2,11 @@
 
 import dagster as dg
 
-from flora_assets.alerts import announce
 from flora_assets.assets.freshness import describe, freshness
 from flora_assets.config.schema import Settings
-from flora_assets.identity import digest
+from flora_assets.core.identity import digest
 from flora_assets.lake.store import Lake
+from flora_assets.pipeline.alerts import announce
 from flora_assets.pipeline.freshness import freshness_problems
 from flora_assets.resources.lake import LakeResource
 

@@ -9,9 +9,9 @@ import dagster as dg
 
 from flora_assets.assets.jobs import request_steps
 from flora_assets.assets.reporting import add_batches
+from flora_assets.catalog.datasets import Dataset
 from flora_assets.config.schema import Settings
 from flora_assets.inference.daily_cap import is_cap_reached
-from flora_assets.ingest.datasets import Dataset
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import backlog
 from flora_assets.resources.liveness import live_runs

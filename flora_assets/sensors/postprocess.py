@@ -7,15 +7,15 @@ import dagster as dg
 
 from flora_assets.assets.jobs import CURATE_JOB, INPUTS_TAG, POSTPROCESS_JOB, request_postprocessing
 from flora_assets.assets.reporting import add_batches
+from flora_assets.catalog.views import connect
 from flora_assets.config.recipe import read_recipes
 from flora_assets.config.schema import Settings
-from flora_assets.identity import digest
+from flora_assets.core.identity import digest
 from flora_assets.lake.curation_tables import clips_table
 from flora_assets.lake.import_tables import IMPORTED_METADATA
 from flora_assets.lake.quality_tables import ACCEPTANCES, CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS
-from flora_assets.lake.views import connect
 from flora_assets.pipeline.postprocess import apply_curation_settings, pending_postprocessing
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.liveness import live_runs

@@ -1,1 +1,1 @@
-"""Dataset formats. Each is a `SourceFormat`, listed in `flora_assets.registry`."""
+"""Dataset formats. Each is a `SourceFormat`, listed in `flora_assets.core.registry`."""

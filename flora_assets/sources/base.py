@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager
 from typing import ClassVar
 
 from flora_assets.errors import SourceError, require_extra
-from flora_assets.registry import FORMATS
 from flora_assets.signals.columns import Signals, on_clock
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.listing import SourceListing
+from flora_assets.sources.registry import FORMATS
 from flora_assets.sources.rows import StoredRows
 from flora_assets.video.recording import FrameReader, Recording, Track
 

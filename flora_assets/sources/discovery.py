@@ -7,15 +7,15 @@ from functools import cache
 from pathlib import PurePosixPath
 
 from flora_assets.config.schema import CameraRole, Source
+from flora_assets.core.limits import MAX_CAMERAS, MAX_TASK_CHARACTERS
+from flora_assets.core.storage import describe_files, list_files
 from flora_assets.errors import EpisodeError, SourceError, UsageError
-from flora_assets.limits import MAX_CAMERAS, MAX_TASK_CHARACTERS
-from flora_assets.registry import FORMATS
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.dates import read_times
 from flora_assets.sources.episode import SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.recent import list_recent_files
-from flora_assets.storage import describe_files, list_files
+from flora_assets.sources.registry import FORMATS
 from flora_assets.video.recording import Track
 from flora_assets.video.roles import assign_roles, for_camera, is_named
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from flora_assets.config.rows import CSV_SUFFIXES, JSON_SUFFIXES, read_rows
+from flora_assets.core.limits import MAX_TASK_CHARACTERS
+from flora_assets.core.storage import File, describe_files, is_remote
 from flora_assets.errors import SourceError, UsageError
-from flora_assets.limits import MAX_TASK_CHARACTERS
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode
 from flora_assets.sources.folder import VIDEO_SUFFIXES
 from flora_assets.sources.listing import SourceListing
-from flora_assets.storage import File, describe_files, is_remote
 
 _ID_COLUMNS = ("id", "episode_id", "episode")
 _KNOWN_COLUMNS = (*_ID_COLUMNS, *TASK_KEYS, "video", "path", "file_name")

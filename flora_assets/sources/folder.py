@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from flora_assets.limits import MAX_CAMERAS
+from flora_assets.core.limits import MAX_CAMERAS
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.listing import SourceListing

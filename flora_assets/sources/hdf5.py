@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
+from flora_assets.core.storage import File, open_file, read_text
 from flora_assets.errors import EpisodeError, unreadable
 from flora_assets.signals.columns import Column, Signals, is_scanned, is_signal
 from flora_assets.sources.base import SourceFormat
@@ -15,7 +16,6 @@ from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.hdf5_layouts import camera_name, find_demos
 from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.rows import StoredRows
-from flora_assets.storage import File, open_file, read_text
 from flora_assets.video.recording import FrameReader, Recording, Track
 from flora_assets.video.roles import for_camera
 from flora_assets.video.stills import Still, Stills, steady_times

@@ -9,6 +9,8 @@ from functools import cached_property
 from math import isfinite
 from typing import Any
 
+from flora_assets.core.storage import File, is_remote, read_text
+from flora_assets.core.text import count, ranges
 from flora_assets.errors import EpisodeError, SourceError
 from flora_assets.signals.columns import Signals
 from flora_assets.sources.base import SourceFormat
@@ -20,8 +22,6 @@ from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.packed import Placement, VideoLength, Window, place_episodes
 from flora_assets.sources.parquet import open_images
 from flora_assets.sources.rows import StoredRows
-from flora_assets.storage import File, is_remote, read_text
-from flora_assets.text import count, ranges
 from flora_assets.video.frame_plan import evenly_spaced
 from flora_assets.video.recording import FrameReader, Recording, Track
 

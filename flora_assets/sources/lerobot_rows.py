@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+from flora_assets.core.storage import File, read_text
 from flora_assets.errors import EpisodeError, unreadable
 from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.parquet import open_parquet, scalars
-from flora_assets.storage import File, read_text
 
 _TASK_COLUMNS = ("annotation.human.action.task_description", "task_index")
 

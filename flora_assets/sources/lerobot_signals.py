@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from flora_assets.core.storage import describe_files, is_remote, read_text
 from flora_assets.signals.columns import Column, Signals, is_scanned
 from flora_assets.sources.lerobot_rows import instruction_columns, read_list, read_tasks
 from flora_assets.sources.parquet import open_parquet
 from flora_assets.sources.rows import StoredRows
-from flora_assets.storage import describe_files, is_remote, read_text
 from flora_assets.video.recording import Track
 
 _INDICES = ("timestamp", "frame_index", "episode_index", "index", "task_index")

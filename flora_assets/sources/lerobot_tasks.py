@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from flora_assets.core.storage import File
+from flora_assets.core.text import ranges
 from flora_assets.sources.episode import clean_task
 from flora_assets.sources.lerobot_rows import read_task_rows
-from flora_assets.storage import File
-from flora_assets.text import ranges
 
 
 class StatedTasks(NamedTuple):

@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from flora_assets.config.schema import Source
+from flora_assets.core.storage import File, describe_files, is_remote, read_text
 from flora_assets.errors import EpisodeError, FloraError, SourceError, unreadable
 from flora_assets.sources.episode import SourceEpisode
-from flora_assets.storage import File, describe_files, is_remote, read_text
 from flora_assets.video.recording import Track
 
 Inspections = dict[tuple[str, str, str], tuple[str | None, str | None]]

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from flora_assets.core.storage import open_file
 from flora_assets.errors import unreadable
-from flora_assets.storage import open_file
 from flora_assets.video.recording import Track
 from flora_assets.video.stills import Stills, steady_times
 

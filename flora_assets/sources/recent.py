@@ -3,7 +3,7 @@
 import re
 from datetime import date
 
-from flora_assets.storage import File, list_files, list_folders
+from flora_assets.core.storage import File, list_files, list_folders
 
 _DATE = re.compile(
     r"(?:^|[/=])(20\d\d)(?:[-_/]?(?:\w+=)?(0[1-9]|1[0-2])(?:[-_/]?(?:\w+=)?([0-3]\d))?)?$"

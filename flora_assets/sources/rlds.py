@@ -9,13 +9,13 @@ from typing import IO, Any
 
 import numpy as np
 
+from flora_assets.core.storage import open_file
 from flora_assets.errors import EpisodeError, unreadable
 from flora_assets.signals.columns import Column, Signals, is_scanned, words
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.rows import StoredRows
-from flora_assets.storage import open_file
 from flora_assets.video.recording import FrameReader, Recording, Track
 from flora_assets.video.stills import Stills, steady_times
 

@@ -14,16 +14,16 @@ import numpy as np
 import polars as pl
 import yaml
 
+from flora_assets.core.identity import digest
+from flora_assets.core.storage import File, read_text
+from flora_assets.core.text import ranges
 from flora_assets.errors import EpisodeError, unreadable
-from flora_assets.identity import digest
 from flora_assets.signals.columns import Column, Signals
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode, clean_task
 from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.ros_cameras import CAMERA_KINDS, open_topic, shows_color_or_gray
 from flora_assets.sources.ros_messages import messages, open_mcap
-from flora_assets.storage import File, read_text
-from flora_assets.text import ranges
 from flora_assets.video.recording import FrameReader, Track
 
 _SIGNAL_KINDS = ("JointState", "GripperCommand")

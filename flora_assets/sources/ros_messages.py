@@ -10,8 +10,8 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
+from flora_assets.core.storage import open_file
 from flora_assets.errors import require_extra, unreadable
-from flora_assets.storage import open_file
 from flora_assets.video.clock import SECOND
 
 _DECODER_PACKAGES = {"cdr": "mcap_ros2", "ros1": "mcap_ros1", "protobuf": "mcap_protobuf"}

@@ -7,15 +7,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from flora_assets.config.schema import RoleName, Settings, Source
+from flora_assets.core.identity import digest
+from flora_assets.core.progress import Progress
 from flora_assets.errors import EpisodeError, FloraError, UsageError
 from flora_assets.evaluation.reference_loader import FROM_REVIEWS, locate_references
 from flora_assets.evaluation.references import check_times
-from flora_assets.identity import digest
 from flora_assets.inference import request
 from flora_assets.inference.question import Failure
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake
-from flora_assets.progress import Progress
 from flora_assets.sources.frames import decode
 from flora_assets.training import inputs
 from flora_assets.training.samples import (

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from flora_assets.config.load import TRAINED_SETTINGS
 from flora_assets.config.schema import RoleName
-from flora_assets.identity import digest
+from flora_assets.core.identity import digest
 from flora_assets.labels.catalog import make_label
 from flora_assets.training.checkpoint_selection import CheckpointScores
 from flora_assets.training.samples import DatasetCard

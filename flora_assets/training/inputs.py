@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.datasets import load_datasets
 from flora_assets.config.schema import RoleName, Settings, Source
 from flora_assets.errors import EpisodeError, UsageError
 from flora_assets.evaluation.reference_loader import FROM_REVIEWS, is_file, load_references
 from flora_assets.evaluation.references import References, read_references, read_reward_references
-from flora_assets.ingest.batch import find_recordings
-from flora_assets.ingest.datasets import load_datasets
 from flora_assets.labels.catalog import label_specs
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import ARRIVALS
 from flora_assets.pipeline.staleness import wanted_specs
-from flora_assets.registry import LABELS
 from flora_assets.sources.discovery import list_datasets, list_episodes
 from flora_assets.sources.frames import read_recording
 from flora_assets.video.recording import Recording

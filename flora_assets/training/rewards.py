@@ -8,14 +8,14 @@ from functools import partial
 from typing import cast
 
 from flora_assets.config.schema import Model
-from flora_assets.context import RunContext
+from flora_assets.core.event_loop import run_coroutine
 from flora_assets.evaluation import judge
-from flora_assets.event_loop import run_coroutine
 from flora_assets.inference import request
 from flora_assets.inference.answers import CallLog
 from flora_assets.inference.backends import connect
 from flora_assets.inference.budget import CostTracker
 from flora_assets.inference.client import token_columns
+from flora_assets.inference.context import RunContext
 from flora_assets.inference.profile import load_profile
 from flora_assets.inference.question import Failure
 from flora_assets.inference.request import Answer, Backend, BadAnswerError, RefusedError, Request

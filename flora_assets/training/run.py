@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flora_assets.config.schema import Model, Settings, Spending
-from flora_assets.context import RunContext
+from flora_assets.core.progress import Progress
 from flora_assets.errors import UsageError, require_extra
+from flora_assets.inference.context import RunContext
 from flora_assets.inference.profile import load_profile
 from flora_assets.lake.store import Lake
-from flora_assets.progress import Progress
 from flora_assets.training.checkpoint_selection import CheckpointScores, choose
 from flora_assets.training.folder import MODEL_CARD, ModelCard, publish
 from flora_assets.training.rewards import reward_for

@@ -10,8 +10,8 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
+from flora_assets.core.storage import open_file
 from flora_assets.errors import unreadable
-from flora_assets.storage import open_file
 from flora_assets.video.corrections import HLG, PQ
 
 # Playlist formats would make FFmpeg open whatever files or URLs a "video" names.

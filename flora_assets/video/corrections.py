@@ -7,7 +7,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from flora_assets.identity import digest
+from flora_assets.core.identity import digest
 from flora_assets.video.recording import FrameReader
 from flora_assets.video.rgb import as_rgb
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from flora_assets.storage import is_remote
+from flora_assets.core.storage import is_remote
 from flora_assets.video.container import open_container
 
 _MAX_OPEN_FILES = 4

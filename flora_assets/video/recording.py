@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from flora_assets.config.schema import CameraRole
-from flora_assets.identity import digest
+from flora_assets.core.identity import digest
 from flora_assets.video.clock import Clock
 from flora_assets.video.frame_cache import FrameCache
 

@@ -12,8 +12,8 @@ import av
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
+from flora_assets.core.limits import MAX_EPISODE_HOURS, MAX_SIDE_PIXELS
 from flora_assets.errors import EpisodeError, unreadable
-from flora_assets.limits import MAX_EPISODE_HOURS, MAX_SIDE_PIXELS
 from flora_assets.video.clock import Clock
 from flora_assets.video.open_files import reuse_container
 from flora_assets.video.recording import Track

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from flora_assets.definitions import defs
+from flora_assets.definitions.runner import restore_instance
 from flora_assets.lake.store import Lake
-from flora_assets.orchestration.runner import restore_instance
 from flora_assets.resources.instance import open_instance
 from tests.support.painted import write_episode
 

@@ -112,7 +112,7 @@ def test_a_source_that_cannot_be_read_costs_the_others_nothing(label):
     ],
 )
 def test_help_and_sql_import_nothing_that_they_do_not_need(module, heavy):
-    views = "flora_assets.lake.views.view_descriptions()" if "sql" in module else ""
+    views = "flora_assets.catalog.views.view_descriptions()" if "sql" in module else ""
     code = (
         f"import sys, flora_assets.cli.app, flora_assets.cli.{module}\n{views}\nprint(*sys.modules)"
     )

@@ -5,8 +5,8 @@ import pytest
 from flora_assets.config import machine
 from flora_assets.config.load import load_settings
 from flora_assets.config.rubric import read_rubrics
+from flora_assets.core.notices import TINY_MODEL
 from flora_assets.errors import UsageError
-from flora_assets.notices import TINY_MODEL
 from tests.support.builders import RUBRIC
 
 URL = "http://127.0.0.1:9/v1"

@@ -7,8 +7,8 @@ import dagster as dg
 import pytest
 
 import flora_assets
+from flora_assets.catalog.tables import all_tables
 from flora_assets.definitions import defs
-from flora_assets.lake.catalog import all_tables
 from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import open_instance

@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from flora_assets.catalog.views import connect
 from flora_assets.config.recipe import SHIPPED, Recipe, read_recipes
 from flora_assets.curation.manifests import publish
 from flora_assets.curation.mixture import mix
 from flora_assets.curation.variety import by_variety
 from flora_assets.errors import FloraError, InfeasibleError, UsageError
 from flora_assets.evaluation.cost import coverage
-from flora_assets.lake.views import connect
 from tests.support.synthetic import long_tail, synthetic_lake
 
 HOURS = (pl.col("end_s") - pl.col("start_s")) / 3600

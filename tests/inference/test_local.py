@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from flora_assets.core.notices import TINY_MODEL
 from flora_assets.demo.take import FAULTS
-from flora_assets.notices import TINY_MODEL
 from tests.support.painted import write_episode
 
 

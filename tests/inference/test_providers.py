@@ -8,7 +8,7 @@ from flora_assets import Flora, errors
 from flora_assets.config.schema import Model
 from flora_assets.inference.providers.base import ServerInfo, key_variable
 from flora_assets.inference.refusals import read_refusal
-from flora_assets.registry import PROVIDERS
+from flora_assets.inference.registry import PROVIDERS
 from tests.support import providers
 from tests.support.painted import write_episode
 from tests.support.providers import refused

@@ -9,10 +9,10 @@ import pytest
 from pydantic import BaseModel, Field
 
 from flora_assets import Flora
+from flora_assets.catalog.datasets import load_datasets
 from flora_assets.config.questions import UserQuestion, questions_of
 from flora_assets.errors import UsageError
 from flora_assets.inference.request import Answer, BadAnswerError, Sample, Token
-from flora_assets.ingest.datasets import load_datasets
 from flora_assets.labels.answer_parsing import parse
 from flora_assets.lake.store import Lake
 from tests.support.builders import RUBRIC, answer

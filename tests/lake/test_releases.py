@@ -28,7 +28,7 @@ WRITE_LAKE = """
 import contextlib, pickle, sys
 import flora_assets
 from flora_assets.cli.app import app
-from flora_assets.lake.views import view_descriptions
+from flora_assets.catalog.views import view_descriptions
 from tests.support.review import serving
 
 url, tree = sys.argv[1:]
@@ -49,7 +49,6 @@ pickle.dump(rows, open("rows.pickle", "wb"))
 """
 CHECK_IMPORTS = """
 from flora_assets import connect
-from flora_assets.cluster import defs
 from flora_assets.definitions import definitions, defs
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.export.torch_data import ClipDataset

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from deltalake import DeltaTable
 
+from flora_assets.catalog.views import connect
 from flora_assets.errors import FloraError
 from flora_assets.labels.captions import CAPTIONS
 from flora_assets.lake.store import FORMAT_VERSION, Lake
 from flora_assets.lake.table import TEXT
-from flora_assets.lake.views import connect
 
 PROMISED = {
     "episodes": "episode_id dataset task embodiment duration_s fps cameras source_uri recorded_at "

@@ -3,7 +3,7 @@
 import duckdb
 import pytest
 
-from flora_assets.lake.views import connect, view_descriptions
+from flora_assets.catalog.views import connect, view_descriptions
 from tests.support.painted import write_episode
 
 

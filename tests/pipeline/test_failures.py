@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from flora_assets.context import RunContext
-from flora_assets.ingest.batch import Batch
+from flora_assets.catalog.batch import Batch
+from flora_assets.inference.context import RunContext
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.label import run_steps
 from tests.support.painted import write_episode

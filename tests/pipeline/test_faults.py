@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import EPISODES, WINDOWS
-from flora_assets.registry import LABELS
 from flora_assets.resources.instance import open_instance
 from tests.support.painted import write_episode
 from tests.support.processes import finish, start

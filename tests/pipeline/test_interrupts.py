@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from flora_assets.context import Coordinator
-from flora_assets.orchestration.overlap import run_overlapped
+from flora_assets.definitions.overlap import run_overlapped
+from flora_assets.inference.context import Coordinator
 from tests.support.painted import write_episode
 from tests.support.processes import start
 

@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 
+from flora_assets.api import label as workflow
 from flora_assets.errors import EpisodeError
 from flora_assets.video import frame_cache
 from flora_assets.video.videofile import VideoFile
-from flora_assets.workflows import label as workflow
 from tests.support.painted import write_episode
 
 MOTION = "SELECT * EXCLUDE (episode_id, batch_id) FROM motion"

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from flora_assets import Flora, FloraError
+from flora_assets.api.notes import plan_notes
 from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Source
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import EPISODES
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
-from flora_assets.workflows.notes import plan_notes
 from tests.support.painted import write_episode, write_lerobot_v2
 
 TODAY = date(2025, 3, 14)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from flora_assets.config.checks import CheckSettings
+from flora_assets.labels.registry import LABELS
 from flora_assets.quality.drift import compare
-from flora_assets.registry import LABELS
 
 VERBS = [f"verb{n}" for n in range(30)]
 

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from flora_assets.assets.reporting import add_batches
+from flora_assets.catalog.batch import Batch
 from flora_assets.config.load import load_settings
 from flora_assets.definitions import defs
-from flora_assets.ingest.batch import Batch
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.checks import check_batch
-from flora_assets.registry import LABELS
 from flora_assets.resources.instance import open_instance
 from flora_assets.sensors.failures import failed_runs
 from tests.support.painted import Mark, paint, write_episode, write_frames

@@ -12,12 +12,12 @@ from flora_assets.config.checks import CheckSettings
 from flora_assets.config.rubric import Rubric
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Suite, between, one_of, unique
+from flora_assets.labels.registry import LABELS
 from flora_assets.lake.tables import EPISODES
 from flora_assets.pipeline.checks import nothing_to_check, run_suite
 from flora_assets.quality.catalog import all_checks
 from flora_assets.quality.passing import passing_result
 from flora_assets.quality.validation import validate
-from flora_assets.registry import LABELS
 from tests.support.builders import spec
 
 IDS = [f"data/{number}" for number in range(4)]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from flora_assets.catalog.views import connect
 from flora_assets.errors import UsageError
 from flora_assets.lake.store import Lake
-from flora_assets.lake.views import connect
 from flora_assets.review.access import Access
 from flora_assets.review.episode_list import Filters
 from flora_assets.review.pages import Pages, render

@@ -2,6 +2,6 @@
 
 from huggingface_hub import snapshot_download
 
-from flora_assets.notices import TINY_MODEL
+from flora_assets.core.notices import TINY_MODEL
 
 snapshot_download(TINY_MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"])

@@ -5,13 +5,13 @@ from collections import defaultdict
 from pathlib import Path
 from typing import get_args
 
+from flora_assets.catalog.tables import all_tables
+from flora_assets.catalog.views import query_descriptions, view_descriptions
 from flora_assets.config.recipe import Recipe
 from flora_assets.config.schema import Model, Models, settings_type
 from flora_assets.config.section import Section
-from flora_assets.lake.catalog import all_tables
-from flora_assets.lake.views import query_descriptions, view_descriptions
+from flora_assets.labels.registry import LABELS
 from flora_assets.quality.catalog import all_checks
-from flora_assets.registry import LABELS
 
 DOCS = Path(__file__).parents[2] / "docs"
 MARK = "<!-- `make docs` writes the rest of this page from the code. -->\n"

@@ -114,7 +114,7 @@ def test_a_still_before_the_video_is_passed_over():
 
 @pytest.mark.parametrize("kept", [None, 0.5], ids=["away", "half copied"])
 def test_a_video_that_comes_back_is_labeled_by_the_next_run(label, query, monkeypatch, kept):
-    from flora_assets.ingest import episodes
+    from flora_assets.catalog import episodes
 
     path = write_episode("data", 0, 1) / "ep0.mp4"
     whole, read_recording = path.read_bytes(), episodes.read_recording

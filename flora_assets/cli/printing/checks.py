@@ -6,9 +6,9 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from flora_assets.terminal.output import show, show_json, show_table
-from flora_assets.text import count
-from flora_assets.workflows.checks import CheckReport
+from flora_assets.api.checks import CheckReport
+from flora_assets.cli.output import show, show_json, show_table
+from flora_assets.core.text import count
 
 
 def print_check_report(report: CheckReport, *, as_json: bool) -> None:

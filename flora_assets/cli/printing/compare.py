@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
+from flora_assets.cli.output import show, show_json, show_table
 from flora_assets.evaluation.compare import Comparison
-from flora_assets.terminal.output import show, show_json, show_table
 
 _MAX_MODES = 4
 

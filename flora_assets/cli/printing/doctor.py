@@ -2,8 +2,8 @@
 
 from itertools import groupby
 
-from flora_assets.terminal.output import say, show, show_json, show_notices
-from flora_assets.workflows.doctor import DoctorReport
+from flora_assets.api.doctor import DoctorReport
+from flora_assets.cli.output import say, show, show_json, show_notices
 
 _STYLES = {"ok": "green", "failed": "red", "unknown": "yellow"}
 

@@ -4,11 +4,11 @@ import sys
 from contextlib import redirect_stdout
 from typing import Any
 
+from flora_assets.api.benchmark import BenchmarkResult
+from flora_assets.cli.output import show, show_json, show_notices, show_table
 from flora_assets.cli.printing.label import print_label_result
+from flora_assets.core.text import count, interval, number
 from flora_assets.evaluation.evaluate import Evaluation
-from flora_assets.terminal.output import show, show_json, show_notices, show_table
-from flora_assets.text import count, interval, number
-from flora_assets.workflows.benchmark import BenchmarkResult
 
 
 def print_evaluation(result: Evaluation, *, as_json: bool) -> None:

@@ -3,14 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
+from flora_assets.api.label import Estimate, LabelResult
+from flora_assets.cli.output import show, show_json, show_notices, show_table
 from flora_assets.cli.printing.checks import print_failed_checks
 from flora_assets.cli.printing.status import print_failures, print_label_counts, summary_json
+from flora_assets.core.storage import to_uri
+from flora_assets.core.text import count, length, money
 from flora_assets.labels.segments import TYPICAL_ACTION_S
 from flora_assets.pipeline.estimate import SAMPLE
-from flora_assets.storage import to_uri
-from flora_assets.terminal.output import show, show_json, show_notices, show_table
-from flora_assets.text import count, length, money
-from flora_assets.workflows.label import Estimate, LabelResult
 
 _MAX_PREVIEW_ROWS = 40
 _COUNTS = ("calls", "prompt_tokens", "completion_tokens")

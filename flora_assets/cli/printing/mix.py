@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
-from flora_assets.terminal.output import show, show_json, show_table
-from flora_assets.text import count, length
-from flora_assets.workflows.mix import ManifestSummary
+from flora_assets.api.mix import ManifestSummary
+from flora_assets.cli.output import show, show_json, show_table
+from flora_assets.core.text import count, length
 
 _MAX_SHARES = 25
 

@@ -2,10 +2,10 @@
 
 from rich.filesize import decimal
 
+from flora_assets.api.ownership import ForgetResult
+from flora_assets.cli.output import show, show_table
+from flora_assets.core.text import count
 from flora_assets.pipeline.tidying import TidyResult
-from flora_assets.terminal.output import show, show_table
-from flora_assets.text import count
-from flora_assets.workflows.ownership import ForgetResult
 
 
 def print_forgetting(result: ForgetResult) -> None:

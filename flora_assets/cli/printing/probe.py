@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 
+from flora_assets.cli.output import show, show_json, show_notices, show_table
+from flora_assets.core.notices import model_notices
+from flora_assets.core.text import interval, number
 from flora_assets.evaluation.controls import AGREEMENT_TESTS
 from flora_assets.evaluation.probe import ProbeReport
-from flora_assets.notices import model_notices
-from flora_assets.terminal.output import show, show_json, show_notices, show_table
-from flora_assets.text import interval, number
 
 _VERDICTS = {
     "sees": ("looks at the video", "green"),

@@ -2,10 +2,10 @@
 
 from dataclasses import asdict
 
+from flora_assets.api.scan import ScanResult
+from flora_assets.cli.output import show, show_json, show_table
 from flora_assets.cli.printing.status import print_failures
-from flora_assets.terminal.output import show, show_json, show_table
-from flora_assets.text import length
-from flora_assets.workflows.scan import ScanResult
+from flora_assets.core.text import length
 
 
 def print_scan(result: ScanResult, *, as_json: bool = False) -> None:

@@ -3,12 +3,12 @@
 from collections import Counter
 from typing import Any
 
+from flora_assets.api.status import LakeSummary, Status
+from flora_assets.cli.output import show, show_json, show_notices, show_table
 from flora_assets.cli.printing.checks import print_failed_checks
+from flora_assets.core.text import count, length, money
+from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
-from flora_assets.registry import LABELS
-from flora_assets.terminal.output import show, show_json, show_notices, show_table
-from flora_assets.text import count, length, money
-from flora_assets.workflows.status import LakeSummary, Status
 
 
 def print_status(status: Status, *, as_json: bool) -> None:

@@ -3,8 +3,8 @@
 import shlex
 from pathlib import Path
 
-from flora_assets.terminal.output import say, show, show_json, show_table
-from flora_assets.text import number
+from flora_assets.cli.output import say, show, show_json, show_table
+from flora_assets.core.text import number
 from flora_assets.training.folder import ModelCard
 from flora_assets.training.samples import DatasetCard
 

@@ -4,12 +4,12 @@ import textwrap
 from collections import Counter
 from dataclasses import asdict
 
+from flora_assets.api.versions import UseResult
+from flora_assets.cli.output import show, show_json, show_notices, show_table
+from flora_assets.core.notices import REVIEW_PORT
+from flora_assets.core.text import money, number
 from flora_assets.evaluation.diff import Diff
 from flora_assets.lake.table import Row
-from flora_assets.notices import REVIEW_PORT
-from flora_assets.terminal.output import show, show_json, show_notices, show_table
-from flora_assets.text import money, number
-from flora_assets.workflows.versions import UseResult
 
 _MAX_CELL_CHARACTERS = 70
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from flora_assets.catalog.views import connect
 from flora_assets.export.job import ExportJob
 from flora_assets.export.rewards import DESCRIPTIONS
 from flora_assets.lake.table import Row
-from flora_assets.lake.views import connect
 
 _REVIEWERS = """
     SELECT label, reviewer, count(DISTINCT revision) AS episodes FROM reviews

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from flora_assets.core.text import count
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.export.job import ExportJob
 from flora_assets.export.rewards import Rewards
@@ -16,7 +17,6 @@ from flora_assets.export.trainset.repeats import GOAL
 from flora_assets.export.trainset.rows import ACTION
 from flora_assets.lake.table import Row
 from flora_assets.signals.columns import marks_the_end
-from flora_assets.text import count
 
 
 def write(job: ExportJob, out: Path) -> list[str]:

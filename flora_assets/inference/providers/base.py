@@ -12,8 +12,8 @@ from flora_assets.config.schema import Model
 from flora_assets.inference.completion import read_samples, read_usage
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.refusals import Refusal, read_refusal
+from flora_assets.inference.registry import PROVIDERS
 from flora_assets.inference.request import Answer, Request
-from flora_assets.registry import PROVIDERS
 from flora_assets.video.frame_plan import Jpegs
 
 Json = dict[str, Any]

@@ -7,7 +7,7 @@ resources:
 patches:
   - target: {kind: Deployment, name: flora-code}
     patch: |
-      - {op: replace, path: /spec/template/spec/containers/0/args/5, value: --module-name=flora_assets.cluster}
+      - {op: replace, path: /spec/template/spec/containers/0/args/5, value: --module-name=flora_assets.definitions.cluster}
   # A run's pod creates its steps' Jobs.
   - target: {kind: RoleBinding, name: flora-jobs}
     patch: |

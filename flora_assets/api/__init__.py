@@ -1,0 +1,1 @@
+"""The Python API: the class `Flora`, and the work behind its methods."""

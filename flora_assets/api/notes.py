@@ -1,0 +1,92 @@
+"""What to tell the user about a plan: how its sources were read, and what it leaves out."""
+
+from collections.abc import Iterable
+
+from flora_assets.catalog.changes import SourceChanges
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.names import datasets_with_files
+from flora_assets.config.schema import Model
+from flora_assets.core.text import count, ranges
+from flora_assets.inference.profile import load_profile
+from flora_assets.labels.registry import LABELS
+from flora_assets.labels.spec import label_of
+from flora_assets.lake.store import Lake
+from flora_assets.pipeline.plan import LabelPlan
+from flora_assets.pipeline.renaming import find_renaming, vanished_originals
+
+
+def unmeasured_notes(lake: Lake, models: Iterable[Model]) -> list[str]:
+    """Return a note if an estimate rests on assumptions about a server."""
+    served = (model for model in models if model.url and model.preflight)
+    if all(load_profile(lake, model, at_any_url=True).server for model in served):
+        return []
+    return [
+        "The server has not been examined, so this assumes vLLM with Qwen3.5. Others may count "
+        "ten times the tokens: run `flora doctor` or a pilot (--limit) first, to measure them."
+    ]
+
+
+def plan_notes(plans: list[LabelPlan]) -> list[str]:
+    """Return the notes on each plan's dataset."""
+    return [f"{plan.dataset.name}: {note}" for plan in plans for note in _dataset_notes(plan)]
+
+
+def _dataset_notes(plan: LabelPlan) -> list[str]:
+    notes = list(plan.changes.listing.notes)
+    if plan.previous is None and not plan.changes.lake.trial_name:
+        notes += _doubled_episode_notes(plan.changes)
+    if plan.dataset.robot:
+        notes.append(plan.dataset.robot.note)
+    if missing := plan.changes.missing:
+        notes.append(f"{count(len(missing), 'episode')} missing (no video yet): {ranges(missing)}")
+        if expected := plan.changes.episodes[f"{plan.dataset.name}/{missing[0]}"].expected_uri:
+            notes.append(f"for {missing[0]}, Flora looked for {expected}")
+    listed, pilot = plan.changes.episodes, plan.changes.only
+    if pilot is not None:
+        notes.append(
+            f"a pilot of {len(pilot):,} of its {count(len(listed), 'episode')}. "
+            "A run without --limit and --episodes pays only for the rest."
+        )
+    if trial := plan.changes.lake.trial_name:
+        notes.append(f"a trial, which changes no view. Next: flora diff {trial}")
+        if _changes_nothing(plan):
+            notes.append(
+                "the trial has the current model name, prompts and settings, so it reuses their "
+                "answers. For other weights under the same name, set revision under [models]."
+            )
+    present = [listed[id_] for id_ in (listed if pilot is None else pilot) if listed[id_].tracks]
+    taskless = sum(not episode.task and not episode.error for episode in present)
+    needing = [name for name in dict.fromkeys(map(label_of, plan.steps)) if LABELS[name].needs_task]
+    if taskless and needing:
+        labels = " or ".join(needing)
+        notes.append(f"{count(taskless, 'episode')} with no task, so no {labels}: pass --task")
+    return notes
+
+
+def _doubled_episode_notes(changes: SourceChanges) -> list[str]:
+    """Return a note for each dataset that already has some of a new dataset's episodes."""
+    uris = [episode.tracks[0].uri for episode in changes.episodes.values() if episode.tracks]
+    notes = [
+        f"the dataset {name} has some of the same files. Queries count those episodes twice, "
+        "once in each dataset."
+        for name in datasets_with_files(changes.lake, changes.listing.source, uris)
+    ]
+    originals = list(vanished_originals(changes))
+    if originals and not find_renaming(changes):
+        notes += [
+            f"it has only some of the episodes of {name}, so the lake keeps both datasets, though "
+            f"{path} is gone. `flora lake forget {name}` removes the old one and its imports. "
+            "After that, this lake can never label the videos that are missing now, so first add "
+            "any that you want."
+            for name, path in originals
+        ]
+    return notes
+
+
+def _changes_nothing(trial: LabelPlan) -> bool:
+    current = load_datasets(trial.changes.lake.trial(None)).get(trial.dataset.name)
+    specs = current.with_pilot_steps().specs if current else {}
+    return all(
+        step in specs and specs[step].identity() == trial.dataset.specs[step].identity()
+        for step in trial.steps
+    )

@@ -1,0 +1,44 @@
+"""Finding the episodes that are copies of each other, without hashing all of their video."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from hashlib import sha256
+
+from flora_assets.catalog.changes import SourceChanges
+from flora_assets.core.storage import open_file
+
+_SAMPLED_BYTES, _READERS = 2**15, 16
+
+
+def one_of_each_copy(changes: SourceChanges, episode_ids: Iterable[str]) -> list[str]:
+    """Keep the first of episodes whose tasks, file sizes and bytes in mid-file are all equal.
+
+    This is for estimates. Labeling itself compares the hashes of whole videos.
+    """
+    sizes = {file.uri: file.size for file in changes.listing.files.values()}
+    alike: dict[Hashable, list[str]] = defaultdict(list)
+    for id_ in (ids := list(episode_ids)):
+        episode = changes.episodes[id_]
+        tracks = (
+            (sizes.get(t.uri), t.role, t.start_s, t.end_s, t.selector) for t in episode.tracks
+        )
+        alike[episode.task, *tracks].append(id_)
+    uris = {id_: changes.episodes[id_].tracks[0].uri for id_ in ids}
+    in_doubt = {uris[id_] for group in alike.values() if len(group) > 1 for id_ in group}
+
+    def middle(uri: str) -> str:
+        with suppress(OSError), open_file(uri) as file:
+            file.seek((sizes.get(uri) or 0) // 2)
+            return sha256(file.read(_SAMPLED_BYTES)).hexdigest()
+        return uri
+
+    with ThreadPoolExecutor(_READERS) as threads:
+        middles = dict(zip(in_doubt, threads.map(middle, in_doubt), strict=True))
+    kept = {
+        id_
+        for group in alike.values()
+        for id_ in {middles.get(uris[each]): each for each in reversed(group)}.values()
+    }
+    return [id_ for id_ in ids if id_ in kept]

@@ -1,0 +1,1 @@
+"""What every layer uses: hashes, files, text, progress and the event loop."""

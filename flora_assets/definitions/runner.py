@@ -1,0 +1,166 @@
+"""Materializing assets in this process, on the Dagster instance that `flora ui` shows."""
+
+import sqlite3
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import dagster as dg
+from sqlalchemy.exc import DBAPIError
+
+from flora_assets.assets.jobs import (
+    CURATE_JOB,
+    LABEL_JOB,
+    POSTPROCESS_JOB,
+    assets_of,
+    request_postprocessing,
+    request_steps,
+)
+from flora_assets.assets.reporting import add_batches
+from flora_assets.config.schema import Settings
+from flora_assets.definitions import definitions
+from flora_assets.definitions.overlap import (
+    SharedLakeResource,
+    can_overlap,
+    run_one_by_one,
+    run_overlapped,
+)
+from flora_assets.errors import FloraError
+from flora_assets.inference.context import RunContext
+from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS
+from flora_assets.pipeline.backlog import Backlog
+from flora_assets.pipeline.plan import LabelPlan
+from flora_assets.pipeline.postprocess import PostprocessJob
+from flora_assets.resources.instance import open_instance, open_without_log_capture
+from flora_assets.resources.liveness import alive, live_runs
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def run_backlog(
+    lake: Lake, backlog: Backlog, plans: Iterable[LabelPlan], settings: Settings, run: RunContext
+) -> None:
+    """Run each batch's pending steps. `plans` are those that the backlog comes from."""
+    requests = [
+        request_steps(batch_id, steps, retry_failed=run.retry_failed)
+        for batch_id, steps in backlog.items()
+    ]
+    models = [model for plan in plans for model in plan.models]
+    overlap = len(requests) > 1 and can_overlap(models, settings.spending)
+    _execute(lake, LABEL_JOB, requests, settings, run, overlap=overlap)
+
+
+def run_postprocessing(
+    lake: Lake, jobs: Iterable[PostprocessJob], settings: Settings, run: RunContext
+) -> None:
+    """Build these batches' skills and clips, and check them."""
+    _execute(lake, POSTPROCESS_JOB, list(map(request_postprocessing, jobs)), settings, run)
+
+
+def run_curation(lake: Lake, settings: Settings, as_of: str | None = None) -> None:
+    """Refresh the coverage, and the manifests of the settings' recipes."""
+    config = {"resources": {"options": {"config": {"as_of": as_of}}}}
+    _execute(lake, CURATE_JOB, [dg.RunRequest(run_config=config)], settings, RunContext())
+
+
+def record_asset(lake: Lake, name: str, metadata: dict[str, Any]) -> None:
+    """Record a materialization without a run. Training needs it: it may span many processes."""
+    with _instance(lake) as instance:
+        instance.report_runless_asset_event(dg.AssetMaterialization(name, metadata=metadata))
+
+
+def restore_instance(lake: Lake) -> None:
+    """Tell Dagster about the batches and finished steps that only the lake knows of."""
+    batches = lake.collect(lake.scan(ARRIVALS).select("batch_id").unique().sort("batch_id"))
+    done = lake.collect(
+        latest(lake.scan(COMPLETIONS), "batch_id", "step").select("batch_id", "step")
+    )
+    with _instance(lake) as instance:
+        add_batches(instance, batches["batch_id"].to_list())
+        finished = [(key, batch) for batch, step in done.iter_rows() for key in assets_of([step])]
+        known = {key: instance.get_materialized_partitions(key) for key in dict(finished)}
+        for key, batch in dict.fromkeys(finished):
+            if batch not in known[key]:
+                event = dg.AssetMaterialization(key, "Restored from the lake.", partition=batch)
+                instance.report_runless_asset_event(event)
+
+
+def _execute(
+    lake: Lake,
+    job_name: str,
+    requests: list[dg.RunRequest],
+    settings: Settings,
+    run: RunContext,
+    *,
+    overlap: bool = False,
+) -> None:
+    # Dagster leaves this coroutine unused in a thread whose own event loop runs, as in Jupyter.
+    warnings.filterwarnings("ignore", "coroutine 'BaseEventLoop.shutdown_asyncgens' was never")
+    job = definitions(
+        lake=SharedLakeResource(uri=lake.uri),
+        settings=settings,
+        progress=run.progress,
+        budget=run.budget,
+        coordinator=run.coordinator,
+    ).resolve_job_def(job_name)
+
+    def execute(request: dg.RunRequest) -> None:
+        with alive(instance, run_id := str(uuid4())), _as_flora_errors():
+            _selected(job, request).execute_in_process(
+                run_config={**request.run_config, **_QUIET},
+                instance=instance,
+                partition_key=request.partition_key,
+                run_id=run_id,
+            )
+
+    runs = [partial(execute, request) for request in requests]
+    in_threads = overlap or threading.current_thread() is not threading.main_thread()
+    with _instance(lake, capture_logs=not in_threads) as instance:
+        add_batches(instance, [each.partition_key for each in requests if each.partition_key])
+        if overlap:
+            run_overlapped(runs, run.coordinator)
+        else:
+            run_one_by_one(runs)
+
+
+@contextmanager
+def _as_flora_errors() -> Iterator[None]:
+    try:
+        yield
+    except dg.Failure as failure:
+        if isinstance(failure.__cause__, FloraError):
+            raise failure.__cause__ from failure.__cause__.__cause__
+        raise
+
+
+def _selected(job: dg.JobDefinition, request: dg.RunRequest) -> dg.JobDefinition:
+    """Narrow a job to a request. Selecting only assets would also select their checks."""
+    if request.asset_selection is None:
+        return job
+    return job.get_subset(
+        asset_selection=set(request.asset_selection),
+        asset_check_selection=set(request.asset_check_keys or ()),
+    )
+
+
+@contextmanager
+def _instance(lake: Lake, *, capture_logs: bool = True) -> Iterator[dg.DagsterInstance]:
+    lake.require_writable()
+    try:
+        with open_instance(lake) if capture_logs else open_without_log_capture(lake) as instance:
+            live_runs(instance)
+            yield instance
+    except dg.DagsterExecutionInterruptedError:
+        raise KeyboardInterrupt from None
+    except (DBAPIError, sqlite3.Error) as error:
+        cause = str(getattr(error, "orig", error))
+        remedy = "make it writable" if "readonly" in cause else "check the disk's free space"
+        raise FloraError(
+            f"Cannot use Dagster's database: {cause}. The lake's labels are safe; {remedy} and "
+            "run again."
+        ) from error

@@ -1,1 +1,0 @@
-"""Ingest: list sources, hash their episodes, and seal the new ones into batches."""

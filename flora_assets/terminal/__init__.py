@@ -1,1 +1,0 @@
-"""Printing to a terminal: results, progress bars and warnings."""
