@@ -22,15 +22,11 @@ class RunOptions(dg.ConfigurableResource[None]):
     """Ask again where every attempt so far gave a bad answer."""
     steps: list[str] | None = None
     """Run only these steps, such as `rubric:cup`. By default, all steps of the selected assets."""
-    rubrics: list[str] | None = None
-    """Run only the variants of these names. `steps` can do the same."""
     as_of: str | None = None
     """Mix from the table versions that this manifest, `name@version`, was made from."""
 
     def includes(self, spec: LabelSpec) -> bool:
         """Return whether the run should include this step."""
-        if spec.variant and self.rubrics is not None and spec.variant_name not in self.rubrics:
-            return False
         return self.steps is None or spec.step in self.steps
 
 
