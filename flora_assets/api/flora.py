@@ -135,7 +135,7 @@ class Flora:
             sources: Datasets, folders of videos, or single videos. By default, flora.toml's.
             server: The base URL of an OpenAI-style server, ending in /v1.
             model: The model's name, for all three roles.
-            preset: qwen, hosted, nvidia-flora, laptop or tiny.
+            preset: qwen, nvidia-flora, laptop or tiny.
             task: The instruction for episodes that have none.
             name: The dataset's name in the lake. By default, the last part of its path.
             rubric: Rubric files to grade by.

@@ -39,7 +39,7 @@ ModelOption = Annotated[
 FormatOption = Annotated[ReportFormat, typer.Option("--format", case_sensitive=False)]
 DEFAULT_LAKE = "./flora-lake"
 PresetOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="qwen, hosted, nvidia-flora, laptop or tiny.")
+    str | None, typer.Option(metavar="NAME", help="qwen, nvidia-flora, laptop or tiny.")
 ]
 TrialOption = Annotated[str | None, typer.Option(metavar="NAME", help="Use this trial's labels.")]
 SourcesArgument = Annotated[

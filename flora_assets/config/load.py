@@ -71,7 +71,7 @@ def require_urls(settings: Settings) -> None:
         if settings.model(role).backend == "server" and not settings.model(role).url:
             raise UsageError(f"models.{role}.url: the server backend needs a URL, or --server.")
         if not settings.model(role).name:
-            raise UsageError(f"models.{role}.name: this preset needs a model's name, or --model.")
+            raise UsageError(f"models.{role}.name: give a model's name, or --model.")
 
 
 def _layer(settings: Settings, folder: Path) -> Layer:

@@ -305,9 +305,7 @@ class GpuPods(Section):
 class Settings(Section):
     """All of flora.toml but the labels' own tables, which `settings_type` adds."""
 
-    preset: Annotated[
-        Literal["auto", "qwen", "hosted", "nvidia-flora", "laptop", "tiny"], ANY_CASE
-    ] = "auto"
+    preset: Annotated[Literal["auto", "qwen", "nvidia-flora", "laptop", "tiny"], ANY_CASE] = "auto"
     """`auto` is `qwen` with a server or a named model, and else [suits the machine](models.md)."""
     labels: Annotated[tuple[Annotated[str, registered_in(LABELS), ANY_CASE], ...], ONE_OR_MANY] = (
         Field(default_factory=lambda: tuple(LABELS), min_length=1)
@@ -352,6 +350,16 @@ class Settings(Section):
         """Return a role's model."""
         model: Model = getattr(self.models, role)
         return model
+
+    @field_validator("preset", mode="before")
+    @classmethod
+    def _is_not_hosted(cls, preset: object) -> object:
+        if str(preset).strip().lower() == "hosted":
+            raise ValueError(
+                "hosted was removed. Leave it out: Flora finds out what a server takes. To keep "
+                "the labels that it made, copy its settings from Presets in docs/settings.md."
+            )
+        return preset
 
     @model_validator(mode="after")
     def _questions_have_their_own_names(self) -> Self:

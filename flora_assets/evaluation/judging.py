@@ -18,7 +18,7 @@ from flora_assets.labels.captions import Captions
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.inference import Ask, BatchRecording, InferenceJob, run_inference
-from flora_assets.pipeline.servers import given_model, prepare_new_servers
+from flora_assets.pipeline.servers import prepare_new_servers
 from flora_assets.pipeline.staleness import wanted_specs
 from flora_assets.video.recording import Recording
 
@@ -35,7 +35,7 @@ class CaptionJudge:
     @cached_property
     def captioner(self) -> LabelSpec:
         """The configured caption spec, or else that of the first episode's dataset."""
-        prepare_new_servers(self.lake, [given_model(self.settings, "captioner")], self.run)
+        prepare_new_servers(self.lake, [self.settings.model("captioner")], self.run)
         dataset = load_datasets(self.lake)[min(self.cases).partition("/")[0]]
         return wanted_specs(self.lake, dataset, self.settings)["captions"]
 

@@ -22,7 +22,7 @@ from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.pipeline.inference import Ask, BatchRecording, InferenceJob, run_inference
-from flora_assets.pipeline.servers import given_model, prepare_new_servers
+from flora_assets.pipeline.servers import prepare_new_servers
 from flora_assets.pipeline.staleness import wanted_specs
 from flora_assets.video.clock import micros
 from flora_assets.video.recording import Recording
@@ -96,7 +96,7 @@ def probe(
         raise FloraError("The lake has no readable episode: run `flora label SOURCE` first.")
     tasks = [task for (task,) in views.sql(_TASKS).fetchall()]
     roles = [role for role in ROLES if any(LABELS[label].role == role for label in labels)]
-    prepare_new_servers(lake, [given_model(settings, role) for role in roles], run)
+    prepare_new_servers(lake, [settings.model(role) for role in roles], run)
     specs = {name: wanted_specs(lake, datasets[name], settings) for name in names}
     groups: dict[tuple[str, str], tuple[LabelSpec, list[BatchRecording]]] = {}
     for label in labels:

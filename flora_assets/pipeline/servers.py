@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from flora_assets.config.load import preset_settings
-from flora_assets.config.schema import ROLES, Model, RoleName, Settings
+from flora_assets.config.schema import ROLES, Model, Settings
 from flora_assets.errors import ServerError
 from flora_assets.inference.answers import has_answered
 from flora_assets.inference.capacity import capacity_problem, suited_model
@@ -20,7 +19,7 @@ def suited_settings(lake: Lake, settings: Settings) -> Settings:
     models, tables = dict[str, Model](), {}
     for role in ROLES:
         profile = load_profile(lake, settings.model(role), at_any_url=True)
-        models[role] = model = suited_model(given_model(settings, role), profile)
+        models[role] = model = suited_model(settings.model(role), profile)
         if model.takes_video or not model.max_frames or not profile.server:
             continue
         for name, label in LABELS.items():
@@ -39,20 +38,9 @@ def suited_settings(lake: Lake, settings: Settings) -> Settings:
     )
 
 
-def given_model(settings: Settings, role: RoleName) -> Model:
-    """Return a role's model. The `hosted` preset's limit on frames does not count as given."""
-    model = settings.model(role)
-    if (
-        settings.preset == "hosted"
-        and model.max_frames == preset_settings("hosted").models.max_frames
-    ):
-        return Model.model_construct(model.model_fields_set - {"max_frames"}, **dict(model))
-    return model
-
-
 def given_models(settings: Settings, planned: Iterable[Model]) -> list[Model]:
     """Return the models of specs as the settings give them, before they were suited to a server."""
-    given = {(m.url, m.name): m for m in (given_model(settings, role) for role in ROLES)}
+    given = {(m.url, m.name): m for m in map(settings.model, ROLES)}
     return list(dict.fromkeys(given.get((model.url, model.name), model) for model in planned))
 
 

@@ -27,6 +27,7 @@ def load(text, **flags):
         ("[models]\nurl = 'localhost:8000'", "models.url[1]: expected a base URL"),
         ("models = 3", "models: expected a table"),
         ("[dense]\nhz = nan", "dense.hz"),
+        ("preset = 'Hosted'", "preset: hosted was removed. Leave it out"),
         ("preset = qwen", "not valid TOML"),
         ("preset = 'é'".encode("utf-16"), "save it as UTF-8"),
         ("#" * 2**21, "over the limit"),

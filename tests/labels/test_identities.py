@@ -1,6 +1,7 @@
 """Keys and versions change when an answer's meaning does, and never otherwise."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from pydantic import create_model
@@ -12,7 +13,7 @@ from flora_assets.inference.answer_format import AnswerFormat, unchanged_since_f
 from flora_assets.labels import outcome
 from flora_assets.labels.catalog import example_requests, label_specs, make_label
 from flora_assets.labels.spec import LabelSpec
-from tests.support.builders import recording, spec
+from tests.support.builders import OPENAI_WITH_SHEETS, recording, spec
 
 
 def key(label):
@@ -27,9 +28,10 @@ def test_the_regex_and_the_schema_are_in_the_key():
     assert len(keys | {request.key(model)}) == 4
 
 
-@pytest.mark.parametrize("preset", ["qwen", "hosted"])
-def test_the_shipped_formats_keep_the_keys_of_format_1(preset, rubric):
-    specs = label_specs(load_settings(flags={"preset": preset, "rubrics": [str(rubric)]}))
+@pytest.mark.parametrize("settings", ["", OPENAI_WITH_SHEETS], ids=["video", "sheets"])
+def test_the_shipped_formats_keep_the_keys_of_format_1(settings, rubric):
+    Path("flora.toml").write_text(settings)
+    specs = label_specs(load_settings(flags={"preset": "qwen", "rubrics": [str(rubric)]}))
     requests = [request for each in specs.values() for request in example_requests(each)]
     requests += [ask("a", "b", 8).request for ask in (judge.quality, judge.verdict)]
     assert len(requests) > 7

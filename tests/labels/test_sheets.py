@@ -10,7 +10,7 @@ from PIL import Image
 from flora_assets.inference.request import BadAnswerError
 from flora_assets.labels.segment_sheets import parse
 from flora_assets.labels.stitching import Window
-from tests.support.builders import answer
+from tests.support.builders import OPENAI_WITH_SHEETS, answer
 from tests.support.painted import read_mark, write_episode
 from tests.support.server import error
 from tests.support.truth import Truth, f1
@@ -44,11 +44,12 @@ def from_sheets(call):
     return json.dumps({"segments": [{"start": a, "end": b} for a, b in rows]})
 
 
-@pytest.mark.parametrize(("settings", "spans"), [("", 1), ("[segments]\nmax_sheets = 3", 3)])
-def test_the_hosted_preset_gives_back_the_truth(server, flora, query, rubric, settings, spans):
+@pytest.mark.parametrize(("sheets", "spans"), [(12, 1), (3, 3)])
+def test_contact_sheets_give_back_the_truth(server, flora, query, rubric, sheets, spans):
+    settings = OPENAI_WITH_SHEETS.replace("[segments]", f"[segments]\nmax_sheets = {sheets}")
     Path("flora.toml").write_text(settings)
     server.truths[0], server.intercept = TRUTH, from_sheets
-    flags = ["--preset", "hosted", "--server", server.url, "--model", "any", "--rubric", rubric]
+    flags = ["--server", server.url, "--model", "any", "--rubric", rubric]
     flora("label", "--no-postprocess", write_episode("data", 0, 50), *flags)
     assert f1([(query("SELECT start_s, end_s FROM segments"), TRUTH.actions)], 0.99) == 1
     assert query("SELECT count(*) FROM model_calls WHERE kind = 'segments'") == [(spans,)]
@@ -61,8 +62,8 @@ def test_a_field_that_an_api_rejects_is_left_out(server, flora):
     server.intercept = lambda call: (
         error(400, "Unsupported value: 'temperature'") if "temperature" in call.body else None
     )
-    arguments = ["label", write_episode("data", 0, 1), "--only", "outcome", "--preset", "hosted"]
-    assert "--model" in flora(*arguments, "--server", server.url, status=2).err
+    Path("flora.toml").write_text(OPENAI_WITH_SHEETS)
+    arguments = ["label", write_episode("data", 0, 1), "--only", "outcome"]
     arguments += ["--server", server.url, "--model", "any"]
     flora(*arguments, "--no-postprocess")
     assert ["temperature" in call.body for call in server.calls] == [True, False]

@@ -32,6 +32,27 @@ action = "Put it down"
 grading = [{label = "Not done", points = 0}, {label = "Clean", points = 0.5}]
 """
 
+OPENAI_WITH_SHEETS = """
+[models]
+api = "openai"
+transport = "images"
+max_frames = 64
+
+[segments]
+strategy = "sheets"
+max_tokens = 8192
+
+[captions]
+max_tokens = 2048
+
+[outcome]
+max_tokens = 2048
+rationale_max_tokens = 2048
+
+[dense]
+max_tokens = 4096
+"""
+
 
 def spec(label, **options):
     return label_specs(load_settings(flags={"preset": "qwen", label: options}))[label]

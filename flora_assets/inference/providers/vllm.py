@@ -27,7 +27,7 @@ class Vllm(Provider):
         r"reasoning.(parser|config)|thinking_token": "Start vLLM with --reasoning-parser qwen3.",
         r"limit.mm.per.prompt|at most \d+ (video|image)": "Raise vLLM's --limit-mm-per-prompt.",
         r"logprobs": GIVE_LOGPROBS,
-        r"chat_template_kwargs": 'Set api = "openai" under [models], or pass --preset hosted.',
+        r"chat_template_kwargs": 'Set api = "openai" under [models].',
         r"video_url": 'Set transport = "images" under [models].',
         r"""\b(temperature|seed)\b|['"`]n['"`]""": "List that field in omit, under [models].",
         r"structured_outputs": "Set constrain = false under [models].",
