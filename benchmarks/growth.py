@@ -13,11 +13,11 @@ from benchmarks.measure import flora, measure, report
 from benchmarks.server import model_server
 from flora_assets import Flora
 from flora_assets.catalog.batch import Batch
-from flora_assets.config.load import load_settings
 from flora_assets.core.progress import Progress
 from flora_assets.core.storage import filesystem
 from flora_assets.inference.answers import CallLog
 from flora_assets.inference.context import RunContext
+from flora_assets.labels.settings import load_settings
 from flora_assets.lake.leases import lease
 from flora_assets.lake.spool import Spool
 from flora_assets.lake.store import Lake

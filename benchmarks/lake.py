@@ -12,8 +12,8 @@ import polars as pl
 from benchmarks.measure import measure, report
 from flora_assets.catalog.datasets import save_dataset
 from flora_assets.catalog.tables import all_tables
-from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Source
+from flora_assets.labels.settings import load_settings
 from flora_assets.lake.maintenance import tidy
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS, FILES

@@ -7,9 +7,9 @@ import pytest
 from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage
 
 from flora_assets.catalog.views import connect
-from flora_assets.config.load import load_settings
 from flora_assets.config.recipe import Recipe
 from flora_assets.curation.conditions import conditions
+from flora_assets.labels.settings import load_settings
 from flora_assets.lake.store import Lake
 from tests.support.painted import write_episode
 from tests.support.reference import DOCS, pages

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flora_assets.config.files import validate
-from flora_assets.config.load import load_settings, require_urls
+from flora_assets.config.load import require_urls
 from flora_assets.config.schema import Settings, Source
 from flora_assets.core.storage import to_uri
 from flora_assets.errors import UsageError
 from flora_assets.labels.catalog import chosen_labels
 from flora_assets.labels.registry import LABELS
+from flora_assets.labels.settings import load_settings
 
 if TYPE_CHECKING:
     from flora_assets.api.flora import Keys, Names, Paths

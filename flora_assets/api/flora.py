@@ -215,7 +215,7 @@ class Flora:
             require_range,
         )
         from flora_assets.api.scan import scan
-        from flora_assets.config.load import load_settings
+        from flora_assets.labels.settings import load_settings
         from flora_assets.pipeline.plan import LabelOptions
 
         with self._working() as progress:
@@ -246,9 +246,9 @@ class Flora:
             remove: Take these labels out again.
         """
         from flora_assets.api.imports import has_source, import_labels
-        from flora_assets.config.load import load_settings
         from flora_assets.core.storage import to_uri
         from flora_assets.evaluation.reference_loader import is_file
+        from flora_assets.labels.settings import load_settings
 
         if not is_file(uri := to_uri(str(source))) and not has_source(self.lake, uri):
             self.scan(source, name=dataset)
@@ -281,8 +281,8 @@ class Flora:
         """
         from flora_assets.api.arguments import as_list
         from flora_assets.catalog.views import connect
-        from flora_assets.config.load import load_settings
         from flora_assets.evaluation.compare import compare
+        from flora_assets.labels.settings import load_settings
 
         with self._working():
             score = load_settings(self.config).checks.success_score
@@ -321,7 +321,7 @@ class Flora:
     def status(self) -> Status:
         """Return what is labeled, left, stale and failed, and what it cost."""
         from flora_assets.api.status import status
-        from flora_assets.config.load import load_settings
+        from flora_assets.labels.settings import load_settings
 
         with self._working():
             settings = load_settings(self.config)
@@ -372,7 +372,7 @@ class Flora:
         """
         from flora_assets.api.arguments import as_list
         from flora_assets.api.versions import use
-        from flora_assets.config.load import load_settings
+        from flora_assets.labels.settings import load_settings
 
         with self._working() as progress:
             settings = load_settings(self.config)
@@ -416,7 +416,7 @@ class Flora:
     def check(self) -> CheckReport:
         """Run the quality checks that are due, and return all of their latest results."""
         from flora_assets.api.checks import check
-        from flora_assets.config.load import load_settings
+        from flora_assets.labels.settings import load_settings
 
         with self._working() as progress:
             settings = load_settings(self.config)
@@ -434,7 +434,7 @@ class Flora:
         """
         from flora_assets.api.arguments import as_list
         from flora_assets.api.checks import accept
-        from flora_assets.config.load import load_settings
+        from flora_assets.labels.settings import load_settings
 
         with self._working() as progress:
             lake, settings = self._open(to_write=True), load_settings(self.config)
@@ -590,7 +590,7 @@ class Flora:
         """
         from flora_assets.api.arguments import as_list
         from flora_assets.api.mix import mix
-        from flora_assets.config.load import load_settings
+        from flora_assets.labels.settings import load_settings
 
         with self._working() as progress:
             names = as_list(*recipes)

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import IO
 
 from flora_assets.cli.output import say
-from flora_assets.config.load import find_config, load_settings
+from flora_assets.config.load import find_config
 from flora_assets.core.text import count
 from flora_assets.definitions.runner import restore_instance
 from flora_assets.errors import FloraError
+from flora_assets.labels.settings import load_settings
 from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import UI_LOG, dagster_home, review_port, save_review_port
 

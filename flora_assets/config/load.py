@@ -8,11 +8,10 @@ from typing import Any
 from flora_assets.config.files import read_document, validate
 from flora_assets.config.machine import default_model, fitting_model, gpu_memory_gib, vllm_command
 from flora_assets.config.recipe import locate_recipe
-from flora_assets.config.schema import ROLES, RoleName, Settings, settings_type
+from flora_assets.config.schema import ROLES, RoleName, Settings
 from flora_assets.core.notices import TINY_MODEL
 from flora_assets.core.storage import to_uri
 from flora_assets.errors import UsageError
-from flora_assets.labels.registry import LABELS
 
 DEFAULT_CONFIG = Path("flora.toml")
 TRAINED_SETTINGS = "flora-settings.json"
@@ -26,43 +25,37 @@ def find_config(config: Path | None) -> Path | None:
     return config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
 
 
-def load_settings(
-    config: Path | None = None,
-    flags: Mapping[str, Any] | None = None,
-    *,
-    may_download: bool = False,
+def resolve_settings(
+    schema: type[Settings], config: Path | None, flags: Mapping[str, Any], *, may_download: bool
 ) -> Settings:
-    """Merge the preset, the file and the flags. Paths become absolute.
-
-    Commands that call a model pass `may_download`, so that the default is the best to be had.
-    """
-    layers = [_layer(validate(flags or {}, settings_type(), "the arguments"), Path())]
+    """Merge the preset, the file and the flags. Paths become absolute."""
+    layers = [_layer(validate(flags, schema, "the arguments"), Path())]
     if config := find_config(config):
         # A file that omits these means the defaults. Without a file, a dataset keeps its own.
         rules: Layer = {"checks": {}, "taxonomy": None}
-        layers.insert(0, rules | _layer(read_document(config, settings_type()), config.parent))
+        layers.insert(0, rules | _layer(read_document(config, schema), config.parent))
     chosen = _merge(*layers)
-    chosen = _merge(*(_trained(role, chosen) for role in ROLES), chosen)
+    chosen = _merge(*(_trained(schema, role, chosen) for role in ROLES), chosen)
     default_note = None
     if chosen.get("preset", "auto") == "auto":
         chosen["preset"] = _preset_for({role: chosen["models"][role] for role in ROLES})
     if chosen["preset"] is None:
         chosen["preset"], name, default_note = default_model(may_download=may_download)
         chosen = _merge({"models": {role: {"name": name} for role in ROLES if name}}, chosen)
-    merged = _merge(_layer(preset_settings(chosen["preset"]), _PRESETS), chosen)
+    merged = _merge(_layer(read_preset(schema, chosen["preset"]), _PRESETS), chosen)
     for role in ROLES:
         _suit_machine(merged["models"][role], chosen["models"][role], chosen["preset"])
-    settings = validate(merged, settings_type(), str(config or "settings"))
+    settings = validate(merged, schema, str(config or "settings"))
     settings._default_model = default_note
     if config:
         own = {key: layers[0].get(key, ()) for key in ("rubrics", "questions")}
-        settings._as_in_file = validate(own, settings_type(), str(config))
+        settings._as_in_file = validate(own, schema, str(config))
     return settings
 
 
-def preset_settings(name: str) -> Settings:
+def read_preset(schema: type[Settings], name: str) -> Settings:
     """Return a shipped preset by itself."""
-    return read_document(_PRESETS / f"{name}.toml", settings_type())
+    return read_document(_PRESETS / f"{name}.toml", schema)
 
 
 def require_urls(settings: Settings) -> None:
@@ -93,18 +86,18 @@ def _layer(settings: Settings, folder: Path) -> Layer:
         layer[key] = to_uri(layer[key], folder)
     for source in layer.get("sources", ()):
         source["path"] = to_uri(source["path"], folder)
-    for label in LABELS:
-        if prompt := layer.get(label, {}).get("prompt"):
+    for label in layer.keys() - Settings.model_fields.keys():
+        if prompt := layer[label].get("prompt"):
             layer[label]["prompt"] = to_uri(prompt, folder)
     return layer
 
 
-def _trained(role: RoleName, chosen: Layer) -> Layer:
+def _trained(schema: type[Settings], role: RoleName, chosen: Layer) -> Layer:
     """Return the revision and settings that come with a model folder from `flora train`."""
     model = chosen["models"][role]
     if not (path := _trained_settings(model, Path())):
         return {}
-    settings = read_document(path, settings_type())
+    settings = read_document(path, schema)
     layer = _layer(settings, path.parent)
     if role in settings.models.model_fields_set:
         return layer

@@ -1,7 +1,6 @@
 """flora.toml as types. docs/settings.md is generated from the descriptions here."""
 
 import json
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 from urllib.parse import urlsplit
@@ -10,29 +9,17 @@ from pydantic import (
     AfterValidator,
     Field,
     JsonValue,
-    create_model,
     field_validator,
     model_validator,
 )
 
-from flora_assets.config.checks import COMMON_CHECKS, CheckSettings
+from flora_assets.config.checks import CheckSettings
 from flora_assets.config.gripper import Gripper
 from flora_assets.config.questions import UserQuestion
-from flora_assets.config.section import (
-    ANY_CASE,
-    ONE_OR_MANY,
-    Frames,
-    Pixels,
-    Section,
-    registered_in,
-)
+from flora_assets.config.section import ANY_CASE, ONE_OR_MANY, Frames, Pixels, Section
 from flora_assets.config.training import Grpo, Sft
 from flora_assets.core.limits import MAX_QUESTIONS, MAX_TASK_CHARACTERS
 from flora_assets.core.notices import TINY_MODEL
-from flora_assets.errors import FloraError
-from flora_assets.inference.registry import PROVIDERS
-from flora_assets.labels.registry import LABELS
-from flora_assets.sources.registry import FORMATS
 
 RoleName: TypeAlias = Literal["segmenter", "captioner", "rewarder"]
 CameraRole: TypeAlias = Literal["main", "left_wrist", "right_wrist", "wrist", "side", "ignore"]
@@ -58,7 +45,6 @@ UNHASHED_MODEL_SETTINGS: dict[str, Any] = {
 
 Never change a value here. They are apart from the defaults so that a default can change.
 """
-_OTHER_STEPS = ("episodes", "windows", "skills", "clips", "near_duplicates")
 _SHAPING = set(UNHASHED_MODEL_SETTINGS)
 
 
@@ -90,7 +76,7 @@ class Model(Section):
     """`auto` is `server` with a URL, else `vllm` with a GPU and vLLM, else `local`."""
     api_key_env: str = Field("FLORA_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds the server's key."""
-    api: Annotated[str, registered_in(PROVIDERS), ANY_CASE] = "vllm"
+    api: Annotated[str, ANY_CASE] = "vllm"
     """The [kind of server](models.md). If it is not set, Flora finds it out."""
     omit: Annotated[tuple[Annotated[OptionalField, ANY_CASE], ...], ONE_OR_MANY] = ()
     """Fields never to send: `temperature`, `seed`, `n` or `logprobs`."""
@@ -147,11 +133,6 @@ class Model(Section):
         return self.backend == "local" or (self.backend == "auto" and not self.url)
 
     @property
-    def takes_video(self) -> bool:
-        """Whether frames are sent to it as video, not as images."""
-        return self.transport == "video" and PROVIDERS[self.api].takes_video
-
-    @property
     def is_tiny(self) -> bool:
         """Whether it is the tiny model, whose labels only prove the installation."""
         return self.name == TINY_MODEL
@@ -167,18 +148,6 @@ class Model(Section):
         return {
             key: value for key, value in values.items() if value != UNHASHED_MODEL_SETTINGS[key]
         }
-
-    def can_reuse(self, earlier: "Model") -> bool:
-        """Return whether a request that was answered with earlier settings need not be asked again.
-
-        The limits on frames do not matter, because a request's key holds the frames themselves.
-        """
-        ignored = {"omit", "max_frames", "max_pixels"}
-        if earlier.api in PROVIDERS and not (self.takes_video or earlier.takes_video):
-            ignored |= {"api", "transport"}
-        old, new = earlier.identity(), self.identity()
-        is_alike = all(old.get(key) == new.get(key) for key in _SHAPING - ignored)
-        return is_alike and set(earlier.omit) <= set(self.omit)
 
     def reached_as(self, other: "Model") -> Self:
         """Return this model with the other's URL, limits and prices, if both have the same name."""
@@ -210,7 +179,7 @@ class Source(Section):
     """A folder, file or URL."""
     name: str | None = Field(None, pattern=r"^[^/]+$", max_length=200)
     """The dataset's name. By default, the last part of the path."""
-    format: Annotated[str, registered_in(FORMATS, "auto"), ANY_CASE] = "auto"
+    format: Annotated[str, ANY_CASE] = "auto"
     """One of the [formats](sources.md). `auto` takes the first that fits."""
     task: str | None = None
     """The instruction for episodes that have none."""
@@ -303,14 +272,11 @@ class GpuPods(Section):
 
 
 class Settings(Section):
-    """All of flora.toml but the labels' own tables, which `settings_type` adds."""
+    """All of flora.toml but the labels' own tables, which `labels.settings` adds."""
 
     preset: Annotated[Literal["auto", "qwen", "nvidia-flora", "laptop", "tiny"], ANY_CASE] = "auto"
     """`auto` is `qwen` with a server or a named model, and else [suits the machine](models.md)."""
-    labels: Annotated[tuple[Annotated[str, registered_in(LABELS), ANY_CASE], ...], ONE_OR_MANY] = (
-        Field(default_factory=lambda: tuple(LABELS), min_length=1)
-    )
-    """The labels to write. By default, all. The scan's always are."""
+    labels: tuple[str, ...] = ()
     rubrics: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     """Rubric files."""
     questions: tuple[UserQuestion, ...] = Field((), max_length=MAX_QUESTIONS)
@@ -367,30 +333,3 @@ class Settings(Section):
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"questions: two are named {twice[0]}")
         return self
-
-    @model_validator(mode="after")
-    def _checks_exist(self) -> Self:
-        known = [*COMMON_CHECKS, *(c.name for label in LABELS.values() for c in label.checks)]
-        for key in ("warn", "skip"):
-            if unknown := [name for name in getattr(self.checks, key) if name not in known]:
-                raise ValueError(f"checks.{key}: there is no {unknown[0]}, only {', '.join(known)}")
-        return self
-
-
-def settings_type() -> type[Settings]:
-    """Return the schema of flora.toml, with a table for each registered label."""
-    options: Any = tuple(
-        (n, label.options_type) for n, label in LABELS.items() if not label.is_scan
-    )
-    return _settings_with(options)
-
-
-@cache
-def _settings_with(options: tuple[tuple[str, type[Section]], ...]) -> type[Settings]:
-    for name, _ in options:
-        if name in Settings.model_fields or hasattr(Settings, name) or name in _OTHER_STEPS:
-            raise FloraError(f"A label cannot be named {name}: Flora uses that name itself.")
-        if not (name.isidentifier() and name.islower()):
-            raise FloraError(f"A label's name is lowercase letters, digits and _, not {name!r}.")
-    fields: dict[str, Any] = {name: (kind, Field(default_factory=kind)) for name, kind in options}
-    return create_model("Settings", __base__=Settings, **fields)

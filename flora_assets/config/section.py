@@ -1,17 +1,8 @@
 """The base class and field types that all settings sections share."""
 
-from collections.abc import Collection
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -24,17 +15,6 @@ Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 
 STORED = {"is_stored": True}
 """The validation context for settings that are read from a lake."""
-
-
-def registered_in(registry: Collection[str], *also: str) -> AfterValidator:
-    """Validate a name against a registry. A lake may name a plugin that has been uninstalled."""
-
-    def validate(name: str, info: ValidationInfo) -> str:
-        if name not in (*also, *registry) and info.context != STORED:
-            raise ValueError(f"expected one of {', '.join([*also, *registry])}")
-        return name
-
-    return AfterValidator(validate)
 
 
 class Section(BaseModel):

@@ -10,8 +10,9 @@ from queue import SimpleQueue
 import polars as pl
 from pydantic import TypeAdapter
 
-from flora_assets.config.schema import Model
+from flora_assets.config.schema import UNHASHED_MODEL_SETTINGS, Model
 from flora_assets.inference.daily_cap import Lease
+from flora_assets.inference.registry import PROVIDERS, takes_video
 from flora_assets.inference.request import Answer, Request, Sample
 from flora_assets.lake.spool import Spool
 from flora_assets.lake.store import Lake
@@ -70,10 +71,23 @@ def stored_answers(
         .sort("called_at")
         .select("request_key", "attempt", "samples")
     )
-    answers = StoredAnswers(model, [each for each in earlier_models if model.can_reuse(each)])
+    answers = StoredAnswers(model, [each for each in earlier_models if _can_reuse(model, each)])
     for key, attempt, samples in calls.iter_rows():
         answers[key].setdefault(attempt, Answer(SAMPLES.validate_json(samples)))
     return answers
+
+
+def _can_reuse(model: Model, earlier: Model) -> bool:
+    """Return whether a request that was answered with earlier settings need not be asked again.
+
+    The limits on frames do not matter, because a request's key holds the frames themselves.
+    """
+    ignored = {"omit", "max_frames", "max_pixels"}
+    if earlier.api in PROVIDERS and not (takes_video(model) or takes_video(earlier)):
+        ignored |= {"api", "transport"}
+    old, new = earlier.identity(), model.identity()
+    is_alike = all(old.get(key) == new.get(key) for key in UNHASHED_MODEL_SETTINGS.keys() - ignored)
+    return is_alike and set(earlier.omit) <= set(model.omit)
 
 
 class CallLog:

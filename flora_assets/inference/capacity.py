@@ -6,7 +6,7 @@ from typing import Any
 from flora_assets.config.schema import Model
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.providers.base import recognized_provider
-from flora_assets.inference.registry import PROVIDERS
+from flora_assets.inference.registry import PROVIDERS, takes_video
 from flora_assets.inference.request import Request
 
 LARGER_BODY = (
@@ -66,7 +66,7 @@ def suited_model(model: Model, profile: ServerProfile) -> Model:
 
 def capacity_problem(model: Model, profile: ServerProfile, *, is_given: bool) -> str | None:
     """Return why a suited model's requests do not fit its server, and the remedy, or None."""
-    if model.takes_video or not profile.has_limits:
+    if takes_video(model) or not profile.has_limits:
         return None
     fitting = images_that_fit(profile, model.max_pixels)
     if fitting >= ((model.max_frames or USUAL_FRAMES) if is_given else _FEWEST_FRAMES):

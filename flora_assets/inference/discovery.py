@@ -18,7 +18,7 @@ from flora_assets.inference.providers.base import (
     recognized_provider,
 )
 from flora_assets.inference.reasoning import learn_reasoning
-from flora_assets.inference.registry import PROVIDERS
+from flora_assets.inference.registry import PROVIDERS, takes_video
 from flora_assets.inference.request import GREETING, Answer, RefusedError, Request
 from flora_assets.inference.server import Caller, Server, connect_server
 
@@ -38,7 +38,7 @@ async def discover(model: Model, caller: Caller) -> None:
     profile.server = provider.name
     is_api_given = "api" in model.model_fields_set
     may_be_vllm = provider.name == "compatible" and model.api == "vllm"
-    if may_be_vllm and not has_list_price(model) and await _takes_video(model, caller):
+    if may_be_vllm and not has_list_price(model) and await _answers_about_video(model, caller):
         profile.server = "vllm"
     if not is_api_given:
         model = model.model_copy(update={"api": profile.server})
@@ -94,7 +94,7 @@ async def _ollama_context(server: Server, url: str) -> int | None:
     return None
 
 
-async def _takes_video(model: Model, caller: Caller) -> bool:
+async def _answers_about_video(model: Model, caller: Caller) -> bool:
     """Return whether it takes vLLM's requests with all of their frames, as behind a gateway."""
     as_vllm = model.model_copy(
         update={"transport": "video", "patience_s": min(2, model.patience_s)}
@@ -225,7 +225,7 @@ async def _images_kept(
 def describe_profile(model: Model, profile: ServerProfile) -> str:
     """Return one line about what was chosen for a model. `model` has the adapted settings."""
     provider = provider_for(model, profile)
-    chosen = ["frames as video" if model.takes_video else "frames as images"]
+    chosen = ["frames as video" if takes_video(model) else "frames as images"]
     if model.max_frames:
         chosen.append(f"at most {model.max_frames} a request")
     if model.max_pixels:

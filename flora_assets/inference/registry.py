@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from flora_assets.config.schema import Model
 from flora_assets.core.registry import Registry
 
 if TYPE_CHECKING:
@@ -23,3 +24,8 @@ PROVIDERS: "Registry[type[Provider]]" = Registry(
         "compatible": "flora_assets.inference.providers.hosted:Compatible",
     },
 )
+
+
+def takes_video(model: Model) -> bool:
+    """Return whether frames are sent to a model as video, not as images."""
+    return model.transport == "video" and PROVIDERS[model.api].takes_video

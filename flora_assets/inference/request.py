@@ -17,6 +17,7 @@ from flora_assets.inference.markup import (
     pieces_without_markup,
     without_markup,
 )
+from flora_assets.inference.registry import takes_video
 from flora_assets.video.clock import SECOND
 from flora_assets.video.frame_plan import FramePlan, Jpegs
 
@@ -63,7 +64,7 @@ class Request:
 
     def is_sent_as_video(self, model: Model) -> bool:
         """Return whether this model gets its frames as video. Contact sheets are always images."""
-        return model.takes_video and {clip.sheet for clip in self.frame_plans} == {0}
+        return takes_video(model) and {clip.sheet for clip in self.frame_plans} == {0}
 
     def prompt_tokens(self, model: Model) -> int:
         """Estimate as Qwen3.5 counts: a token per 32x32 pixels of an image or a frame pair."""

@@ -29,6 +29,7 @@ from flora_assets.inference.providers.base import (
     recognized_provider,
 )
 from flora_assets.inference.refusals import Refusal, RefusalError, TransientError
+from flora_assets.inference.registry import takes_video
 from flora_assets.inference.request import GREETING, Answer, RefusedError, Request, Sample
 from flora_assets.video.frame_plan import Jpegs
 
@@ -164,7 +165,7 @@ class Server:
         """Plan for half of a refused request's pixels, since such a refusal states no limit."""
         message = f"a request of {size:,} bytes is too large: {error.refusal}"
         pixels, known = fewer_pixels(request), self.profile.body_limit
-        can_be_suited = self.profile.server and not self.model.takes_video
+        can_be_suited = self.profile.server and not takes_video(self.model)
         if can_be_suited and request.frame_plans and (not known or pixels < known.pixels):
             self.profile.body_limit = BodyLimit(refused_bytes=size, pixels=pixels)
             return ServerLimitError(f"{error.url}: {message}\n{LARGER_BODY}")
@@ -199,7 +200,7 @@ class Server:
         if refusal.kind == "request":
             return RefusedError(str(refusal))
         advice = f" {provider.larger_context}" if refusal.kind == "context" else ""
-        if not self.model.takes_video and _learn_limit(self.profile, refusal, request):
+        if not takes_video(self.model) and _learn_limit(self.profile, refusal, request):
             return ServerLimitError(f"{error}{advice}")
         return RefusedError(f"{refusal}{advice} A lower max_frames under [models] may help.")
 

@@ -5,7 +5,6 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_serializer, field_validator
 
 from flora_assets.config.schema import UNHASHED_MODEL_SETTINGS, Model, RoleName
-from flora_assets.config.section import STORED
 from flora_assets.core.identity import digest
 from flora_assets.labels.registry import LABELS
 
@@ -73,9 +72,7 @@ class LabelSpec(BaseModel):
     @classmethod
     def from_identity(cls, label: str, identity: dict[str, Any]) -> "LabelSpec":
         """Rebuild the spec that a completion records, without its server's address and prices."""
-        return cls.model_validate(
-            identity | {"label": label, "options": identity["settings"]}, context=STORED
-        )
+        return cls.model_validate(identity | {"label": label, "options": identity["settings"]})
 
     def with_variant(self, variant: dict[str, Any]) -> "LabelSpec":
         """Return this spec for one variant of its label."""

@@ -9,6 +9,7 @@ from flora_assets.inference.capacity import capacity_problem, suited_model
 from flora_assets.inference.context import RunContext
 from flora_assets.inference.discovery import describe_profile, discover
 from flora_assets.inference.profile import ServerProfile, load_profile, save_profile
+from flora_assets.inference.registry import takes_video
 from flora_assets.labels.registry import LABELS
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.inference import calling
@@ -20,7 +21,7 @@ def suited_settings(lake: Lake, settings: Settings) -> Settings:
     for role in ROLES:
         profile = load_profile(lake, settings.model(role), at_any_url=True)
         models[role] = model = suited_model(settings.model(role), profile)
-        if model.takes_video or not model.max_frames or not profile.server:
+        if takes_video(model) or not model.max_frames or not profile.server:
             continue
         for name, label in LABELS.items():
             if (

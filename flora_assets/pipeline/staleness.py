@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from flora_assets.catalog.datasets import Dataset
-from flora_assets.config.load import preset_settings
+from flora_assets.config.load import read_preset
 from flora_assets.config.schema import Settings, Source
 from flora_assets.config.taxonomy import read_taxonomy
 from flora_assets.core.notices import TINY_MODEL
@@ -50,7 +50,7 @@ def wanted_specs(
         return specs
     default = "the tiny one" if settings.preset == "tiny" else "this machine's default"
     note(f"keeping the models it was labeled with, not {default}")
-    preset = label_specs(preset_settings(settings.preset))
+    preset = label_specs(read_preset(type(settings), settings.preset))
     models = {spec.role: spec.model for spec in dataset.specs.values() if spec.label in LABELS}
 
     def with_earlier_model(spec: LabelSpec) -> LabelSpec:

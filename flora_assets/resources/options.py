@@ -7,10 +7,10 @@ from pathlib import Path
 
 import dagster as dg
 
-from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Settings
 from flora_assets.inference.budget import Budget
 from flora_assets.inference.context import Coordinator
+from flora_assets.labels.settings import load_settings
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.video.frame_cache import FrameCache
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from flora_assets.config.load import TRAINED_SETTINGS
 from flora_assets.config.schema import RoleName
 from flora_assets.core.identity import digest
+from flora_assets.inference.registry import takes_video
 from flora_assets.labels.catalog import make_label
 from flora_assets.training.checkpoint_selection import CheckpointScores
 from flora_assets.training.samples import DatasetCard
@@ -58,8 +59,8 @@ def publish(
 def _settings(data_card: DatasetCard, card: ModelCard, out: Path) -> dict[str, Any]:
     model = data_card.model
     frames = model.model_dump(include={"transport", "max_frames", "max_pixels"})
-    frames["transport"] = "video" if model.takes_video else "images"
-    is_small = model.max_frames and model.max_pixels and not model.takes_video
+    frames["transport"] = "video" if takes_video(model) else "images"
+    is_small = model.max_frames and model.max_pixels and not takes_video(model)
     settings: dict[str, Any] = {
         "preset": "tiny" if is_small else "qwen",
         "models": {data_card.role: frames | {"revision": card.model_id}},

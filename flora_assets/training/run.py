@@ -12,6 +12,7 @@ from flora_assets.core.progress import Progress
 from flora_assets.errors import UsageError, require_extra
 from flora_assets.inference.context import RunContext
 from flora_assets.inference.profile import load_profile
+from flora_assets.inference.registry import takes_video
 from flora_assets.lake.store import Lake
 from flora_assets.training.checkpoint_selection import CheckpointScores, choose
 from flora_assets.training.folder import MODEL_CARD, ModelCard, publish
@@ -77,7 +78,7 @@ def train(
     )
     from flora_assets.training import freezing, trainers, validation
 
-    encoder = load_input_encoder(model, as_video=model.takes_video)
+    encoder = load_input_encoder(model, as_video=takes_video(model))
     set_seed(options.seed)  # A new adapter's weights are random.
     hf_model = freezing.trainable_hf_model(
         model, data.card.role, config.method, settings.sft.lora_rank

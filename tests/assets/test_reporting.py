@@ -6,8 +6,8 @@ import dagster as dg
 import pytest
 
 from flora_assets import Flora
-from flora_assets.config.load import load_settings
 from flora_assets.definitions import defs
+from flora_assets.labels.settings import load_settings
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.freshness import freshness_problems
 from flora_assets.resources.instance import open_instance

@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 from flora_assets.config import machine
-from flora_assets.config.load import load_settings
 from flora_assets.config.rubric import read_rubrics
 from flora_assets.core.notices import TINY_MODEL
 from flora_assets.errors import UsageError
+from flora_assets.labels.settings import load_settings
 from tests.support.builders import RUBRIC
 
 URL = "http://127.0.0.1:9/v1"
@@ -25,6 +25,9 @@ def load(text, **flags):
         ("[models.rewarder]\nin_flight = 0", "models.rewarder.in_flight: Input should be greater"),
         ("[[sources]]\npath = 'a'\n[[sources]]\ntask = 'b'", "sources[2].path: Field required"),
         ("[models]\nurl = 'localhost:8000'", "models.url[1]: expected a base URL"),
+        ("[models.judge]\napi = 'x'", "models.judge.api: there is no x, only vllm"),
+        ("[[sources]]\npath = 'a'\nformat = 'x'", "sources[1].format: there is no x, only auto"),
+        ("labels = 'poems'", "labels: there is no poems, only segments"),
         ("models = 3", "models: expected a table"),
         ("[dense]\nhz = nan", "dense.hz"),
         ("preset = 'Hosted'", "preset: hosted was removed. Leave it out"),

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from flora_assets.config.load import load_settings
 from flora_assets.config.machine import gpu_memory_gib
 from flora_assets.config.schema import Model
 from flora_assets.inference.vllm import serve_arguments
+from flora_assets.labels.settings import load_settings
 from tests.support.painted import write_episode
 from tests.support.processes import start, wait_until
 from tests.support.vllm_like import install_command, install_vllm, starts

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from pydantic import create_model
 
-from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Model
 from flora_assets.evaluation import judge
 from flora_assets.inference.answer_format import AnswerFormat, unchanged_since_format_1
 from flora_assets.labels import outcome
 from flora_assets.labels.catalog import example_requests, label_specs, make_label
+from flora_assets.labels.settings import load_settings
 from flora_assets.labels.spec import LabelSpec
 from tests.support.builders import OPENAI_WITH_SHEETS, recording, spec
 

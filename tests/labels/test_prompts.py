@@ -1,10 +1,10 @@
 import pytest
 
-from flora_assets.config.load import load_settings
 from flora_assets.errors import UsageError
 from flora_assets.labels.captions import Captions
 from flora_assets.labels.catalog import label_specs, make_label
 from flora_assets.labels.prompt import render_prompt
+from flora_assets.labels.settings import load_settings
 from tests.support.builders import recording
 
 

@@ -56,8 +56,8 @@ from flora_assets.export.torch_data import ClipDataset
 LIST_INTERFACE = """
 import json, typer.main
 from flora_assets.cli.app import app
-from flora_assets.config.load import load_settings
 from flora_assets.definitions import defs
+from flora_assets.resources.options import current_settings
 
 def flags(command, path):
     yield from (f"{path} {flag}" for each in command.params for flag in each.opts if flag[0] == "-")
@@ -71,7 +71,7 @@ def keys(table, path):
 repository = defs.get_repository_def()
 print(json.dumps([
     *flags(typer.main.get_command(app), "flora"),
-    *keys(load_settings().model_dump(), "settings"),
+    *keys(current_settings().model_dump(), "settings"),
     *(each.name for each in (*repository.get_all_jobs(), *repository.sensor_defs)),
     *(each.name for each in repository.schedule_defs),
     *(key.to_user_string() for key in repository.asset_graph.get_all_asset_keys()),

@@ -9,8 +9,8 @@ import pytest
 
 from flora_assets import Flora, FloraError
 from flora_assets.api.notes import plan_notes
-from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Source
+from flora_assets.labels.settings import load_settings
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import EPISODES
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling

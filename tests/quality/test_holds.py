@@ -11,9 +11,9 @@ import pytest
 
 from flora_assets.assets.reporting import add_batches
 from flora_assets.catalog.batch import Batch
-from flora_assets.config.load import load_settings
 from flora_assets.definitions import defs
 from flora_assets.labels.registry import LABELS
+from flora_assets.labels.settings import load_settings
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.checks import check_batch
 from flora_assets.resources.instance import open_instance

@@ -14,7 +14,6 @@ import pytest
 import yaml
 from PIL import Image
 
-from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Model
 from flora_assets.inference.answer_format import AnswerFormat
 from flora_assets.inference.hf_model import load_hf_model, load_input_encoder
@@ -22,6 +21,7 @@ from flora_assets.inference.providers.base import provider_for
 from flora_assets.inference.request import Request
 from flora_assets.inference.vllm import serve_arguments
 from flora_assets.labels.catalog import example_requests, label_specs
+from flora_assets.labels.settings import load_settings
 from flora_assets.video.canvas import Canvas
 from flora_assets.video.frame_plan import FramePlan
 from tests.support.builders import RUBRIC

@@ -5,10 +5,10 @@ from fractions import Fraction
 
 from PIL import Image
 
-from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Source
 from flora_assets.inference.request import Answer, Sample
 from flora_assets.labels.catalog import label_specs
+from flora_assets.labels.settings import load_settings
 from flora_assets.sources.discovery import list_datasets, list_episodes
 from flora_assets.sources.frames import decode, read_recording
 from flora_assets.video.canvas import single

@@ -8,9 +8,10 @@ from typing import get_args
 from flora_assets.catalog.tables import all_tables
 from flora_assets.catalog.views import query_descriptions, view_descriptions
 from flora_assets.config.recipe import Recipe
-from flora_assets.config.schema import Model, Models, settings_type
+from flora_assets.config.schema import Model, Models
 from flora_assets.config.section import Section
 from flora_assets.labels.registry import LABELS
+from flora_assets.labels.settings import settings_type
 from flora_assets.quality.catalog import all_checks
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -10,11 +10,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from flora_assets.config.load import load_settings
 from flora_assets.config.schema import Model
 from flora_assets.definitions import defs
 from flora_assets.inference.hf_model import load_hf_model, load_input_encoder
 from flora_assets.inference.vllm import serve_arguments
+from flora_assets.labels.settings import load_settings
 from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import open_instance
 from flora_assets.training.freezing import part_of
