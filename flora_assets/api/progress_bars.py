@@ -5,7 +5,7 @@ from contextvars import ContextVar
 
 from rich import progress as rich
 
-from flora_assets.cli.output import say, stderr
+from flora_assets.core.console import say, stderr
 from flora_assets.core.progress import Progress
 from flora_assets.core.text import count
 

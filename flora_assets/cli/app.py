@@ -310,7 +310,7 @@ def main() -> None:
     try:
         app(prog_name="flora")
     except (FloraError, OSError) as error:
-        from flora_assets.cli.output import say
+        from flora_assets.core.console import say
 
         say(f"Error: {error}", "red")
         sys.exit(2 if isinstance(error, UsageError) else 1)

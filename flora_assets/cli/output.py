@@ -1,7 +1,6 @@
 """Printing. Results go to stdout, and everything else to stderr."""
 
 import json
-import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -11,18 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from flora_assets.core.console import plain, say
+
 stdout = Console(highlight=False, markup=False, emoji=False)
-stderr = Console(highlight=False, markup=False, emoji=False, stderr=True)
-
-
-def plain(text: str) -> str:
-    """Replace the control characters with which a model's text could drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
-
-
-def say(message: str, style: str = "") -> None:
-    """Print a message to stderr."""
-    stderr.print(Text(plain(message), style), soft_wrap=True)
 
 
 def show(message: str, style: str = "") -> None:

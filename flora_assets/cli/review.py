@@ -6,7 +6,7 @@ import socket
 
 from aiohttp import web
 
-from flora_assets.cli.output import say
+from flora_assets.core.console import say
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.lake.store import Lake
 from flora_assets.review.access import LOOPBACK, Access

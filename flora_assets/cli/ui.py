@@ -11,8 +11,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
-from flora_assets.cli.output import say
 from flora_assets.config.load import find_config
+from flora_assets.core.console import say
 from flora_assets.core.text import count
 from flora_assets.definitions.runner import restore_instance
 from flora_assets.errors import FloraError

@@ -38,7 +38,7 @@ async def discover(model: Model, caller: Caller) -> None:
     profile.server = provider.name
     is_api_given = "api" in model.model_fields_set
     may_be_vllm = provider.name == "compatible" and model.api == "vllm"
-    if may_be_vllm and not has_list_price(model) and await _answers_about_video(model, caller):
+    if may_be_vllm and not has_list_price(model) and await _takes_vllm_requests(model, caller):
         profile.server = "vllm"
     if not is_api_given:
         model = model.model_copy(update={"api": profile.server})
@@ -94,7 +94,7 @@ async def _ollama_context(server: Server, url: str) -> int | None:
     return None
 
 
-async def _answers_about_video(model: Model, caller: Caller) -> bool:
+async def _takes_vllm_requests(model: Model, caller: Caller) -> bool:
     """Return whether it takes vLLM's requests with all of their frames, as behind a gateway."""
     as_vllm = model.model_copy(
         update={"transport": "video", "patience_s": min(2, model.patience_s)}

@@ -8,7 +8,7 @@ from flora_assets.core.identity import digest
 from flora_assets.errors import EpisodeError
 from flora_assets.inference.question import Failure
 from flora_assets.labels.base import ComputedLabel, failed
-from flora_assets.labels.segments import SEGMENTS, SegmentOptions
+from flora_assets.labels.segment_schema import SEGMENTS, SegmentOptions
 from flora_assets.lake.table import Row
 from flora_assets.signals import motion
 from flora_assets.signals.columns import runs

@@ -2,7 +2,6 @@
 
 import json
 from functools import partial
-from typing import TYPE_CHECKING
 
 from flora_assets.inference.answer_format import (
     AnswerFormat,
@@ -11,20 +10,18 @@ from flora_assets.inference.answer_format import (
 )
 from flora_assets.inference.question import Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request
+from flora_assets.labels.segment_schema import Segmenter
 from flora_assets.labels.stitching import Action, View, Window
 from flora_assets.video.canvas import thumbnail
 from flora_assets.video.clock import SECOND, micros
 from flora_assets.video.frame_plan import FramePlan
 from flora_assets.video.recording import Recording
 
-if TYPE_CHECKING:
-    from flora_assets.labels.segments import Segments
-
 _GUARD = 4 * SECOND
 _TOKENS_PER_ROW = 24
 
 
-def core_and_guard(label: "Segments", duration: int) -> tuple[int, int]:
+def core_and_guard(label: Segmenter, duration: int) -> tuple[int, int]:
     """Return one core for the whole episode if its sheets fit in a request, else shorter ones."""
     options = label.options
     sheets = min(options.max_sheets, label.spec.model.max_frames or options.max_sheets)
@@ -33,7 +30,7 @@ def core_and_guard(label: "Segments", duration: int) -> tuple[int, int]:
     return duration if duration <= span else span - 2 * guard, guard
 
 
-def question(label: "Segments", kind: str, recording: Recording, window: Window) -> Question[View]:
+def question(label: Segmenter, kind: str, recording: Recording, window: Window) -> Question[View]:
     """Ask for the actions on one window's contact sheets, in seconds."""
     options, (start, end) = label.options, window.visible
     canvas = thumbnail(recording.cameras, options.thumbnail_width)
@@ -50,7 +47,7 @@ def question(label: "Segments", kind: str, recording: Recording, window: Window)
     return Question(kind, start, end, request, partial(parse, window, _period(label)))
 
 
-def _period(label: "Segments") -> int:
+def _period(label: Segmenter) -> int:
     return round(SECOND / label.options.sheet_hz)
 
 

@@ -2,7 +2,7 @@
 
 import json
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flora_assets.inference.answer_format import (
     AnswerFormat,
@@ -11,24 +11,22 @@ from flora_assets.inference.answer_format import (
 )
 from flora_assets.inference.question import Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request
+from flora_assets.labels.segment_schema import Segmenter
 from flora_assets.labels.stitching import Action, View, Window
 from flora_assets.video.clock import SECOND, micros
 from flora_assets.video.frame_plan import even_count
 from flora_assets.video.recording import Recording
 
-if TYPE_CHECKING:
-    from flora_assets.labels.segments import Segments
-
 _TOKENS_PER_ROW = 26
 
 
-def core_and_guard(label: "Segments", duration: int) -> tuple[int, int]:
+def core_and_guard(label: Segmenter, duration: int) -> tuple[int, int]:
     """Return the profile's core and guard, whatever the episode's length."""
     core_s, guard_s = label.options.core_and_guard_s
     return core_s * SECOND, guard_s * SECOND
 
 
-def question(label: "Segments", kind: str, recording: Recording, window: Window) -> Question[View]:
+def question(label: Segmenter, kind: str, recording: Recording, window: Window) -> Question[View]:
     """Ask for the actions in one window of video, in ticks from the window's start."""
     options, tick = label.options, micros(label.options.tick_s)
     count = even_count(window.span / SECOND * options.hz, 2, 2048)

@@ -3,17 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Protocol, Self
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
-from pydantic import Field, model_validator
 
 from flora_assets.config.checks import CheckSettings
 from flora_assets.config.files import read_small_text
-from flora_assets.config.gripper import Gripper
 from flora_assets.config.schema import Model, Source
-from flora_assets.config.section import ANY_CASE, Hertz, Pixels
 from flora_assets.core.identity import digest
 from flora_assets.core.text import count
 from flora_assets.inference.capacity import USUAL_FRAMES, images_that_fit
@@ -34,11 +31,12 @@ from flora_assets.labels.checks import (
     unique,
 )
 from flora_assets.labels.matching import f1
-from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions
+from flora_assets.labels.model_label import PROMPTS, ModelLabel
 from flora_assets.labels.robot_checks import ACTIONS_AGREE
+from flora_assets.labels.segment_grips import GripSegments
+from flora_assets.labels.segment_schema import SEGMENTS, Segmenter, SegmentOptions
 from flora_assets.labels.stitching import View, Window, is_uncertain, plan_windows, stitch
-from flora_assets.lake.table import BOOLEAN, REAL, TEXT, Row
-from flora_assets.lake.tables import INTERVAL, label_table
+from flora_assets.lake.table import Row
 from flora_assets.signals.robot import Robot
 from flora_assets.video.clock import SECOND, micros
 from flora_assets.video.recording import Recording
@@ -48,86 +46,15 @@ _MIN_EPISODE_S = 10
 _IDLE_MARGIN_S = 1
 _LENGTHS = ("under 1 s", "1 to 2 s", "2 to 4 s", "4 to 8 s", "8 to 16 s", "over 16 s")
 
-SEGMENTS = label_table(
-    "segments",
-    "An action; actions may overlap. A failed window is a row with no interval.",
-    {
-        "segment_id": (TEXT, "Derived from the episode's revision and the interval."),
-        **INTERVAL,
-        "open_start": (BOOLEAN, "No window saw it begin: start_s is where the view began."),
-        "open_end": (BOOLEAN, "No window saw it end: end_s is where the view ended."),
-        "unresolved_seam": (BOOLEAN, "It meets a seam where the windows disagree."),
-        "unknown_start_s": (REAL, "For a failed window, the start of the time left unlabeled."),
-        "unknown_end_s": (REAL, "The end of that time."),
-    },
-    added={
-        "hand": (TEXT, "For an action cut from grips: `left` or `right`, if there are two."),
-        "event": (TEXT, "For such an action: what its gripper does, such as `gripper_close`."),
-        "description": (TEXT, "For such an action: that in a sentence."),
-    },
-)
-
-
-class SegmentOptions(PromptOptions):
-    """The `[segments]` table of flora.toml."""
-
-    max_tokens: int = Field(1024, ge=64, le=65536)
-    """The longest answer, in tokens."""
-    strategy: Annotated[Literal["windows", "sheets", "grips"], ANY_CASE] = "windows"
-    """`windows` of video, contact `sheets`, or [`grips`](scan.md), which needs no model."""
-    sheet_hz: Hertz = 2
-    """Thumbnails per second."""
-    thumbnail_width: int = Field(224, ge=64, le=1024)
-    """A thumbnail's width in pixels."""
-    sheet_thumbnails: int = Field(20, ge=4, le=100)
-    """Thumbnails per sheet."""
-    max_sheets: int = Field(12, ge=1, le=200)
-    """The most sheets in one request. A longer episode is cut into overlapping spans."""
-    profile: Annotated[Literal["standard", "long"], ANY_CASE] = "standard"
-    """`standard` is a 12 s core between 2 s guards; `long` is 24 s between 4 s."""
-    core_s: int | None = Field(None, ge=2, le=120)
-    """Overrides the profile's core."""
-    guard_s: int | None = Field(None, ge=1, le=60)
-    """Overrides the profile's guard."""
-    tick_s: float = Field(0.05, ge=0.01, le=1)
-    """The unit of the model's answers."""
-    hz: Hertz = 4
-    """Frames per second."""
-    pixels: Pixels = 40_000
-    """Pixels per frame, with one camera."""
-    mosaic_pixels: Pixels = 160_000
-    """Pixels per frame, with several cameras."""
-    refine: bool = True
-    """Ask one more window at each uncertain seam."""
-    seam_tolerance_s: float = Field(0.5, gt=0)
-    """Two windows agree on an endpoint within this."""
-    skip_idle: bool = False
-    """Leave out an episode's [idle start and end](scan.md#skipping-idle-time)."""
-    grippers: tuple[Gripper, ...] = ()
-    """For `grips`. Flora fills it in for each dataset."""
-
-    @property
-    def core_and_guard_s(self) -> tuple[int, int]:
-        """A window's core and guard, in seconds."""
-        core, guard = (24, 4) if self.profile == "long" else (12, 2)
-        return self.core_s or core, self.guard_s or guard
-
-    @model_validator(mode="after")
-    def _only_neighbors_overlap(self) -> Self:
-        core, guard = self.core_and_guard_s
-        if 2 * guard > core:
-            raise ValueError("guard_s may be at most half of core_s")
-        return self
-
 
 class Strategy(Protocol):
     """A way to show the model one window of an episode."""
 
-    def core_and_guard(self, label: "Segments", duration: int) -> tuple[int, int]:
+    def core_and_guard(self, label: Segmenter, duration: int) -> tuple[int, int]:
         """Return the lengths of a window's core and of each guard, in microseconds."""
 
     def question(
-        self, label: "Segments", kind: str, recording: Recording, window: Window
+        self, label: Segmenter, kind: str, recording: Recording, window: Window
     ) -> Question[View]:
         """Return the question about one window."""
 
@@ -216,8 +143,6 @@ class Segments(ModelLabel[SegmentOptions, View]):
 
     @classmethod
     def made_by(cls, options: Mapping[str, Any]) -> type[Label[Any]]:
-        from flora_assets.labels.segment_grips import GripSegments  # It imports this module.
-
         return GripSegments if options.get("strategy") == "grips" else cls
 
     @classmethod

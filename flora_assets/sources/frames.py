@@ -13,9 +13,9 @@ from flora_assets.errors import EpisodeError
 from flora_assets.signals.pixels import Thumbnails
 from flora_assets.sources.base import format_of
 from flora_assets.sources.listing import fingerprint_now, has_changed, reading
+from flora_assets.video.canvas import Moment
 from flora_assets.video.clock import micros
 from flora_assets.video.corrections import CorrectedReader
-from flora_assets.video.frame_cache import Moment
 from flora_assets.video.frame_plan import FramePlan, Jpegs
 from flora_assets.video.open_files import keep_files_open
 from flora_assets.video.recording import Camera, FrameReader, Recording, Track

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from flora_assets.video.recording import Camera
 
@@ -205,3 +206,7 @@ def _letterbox(cell: Panel, x: int, y: int, width: int, height: int) -> Panel:
 def _round_to_even(value: float) -> int:
     # Chroma has half the resolution, so panels sit on even pixels.
     return 2 * round(value / 2)
+
+
+Moment: TypeAlias = tuple[Canvas, int]
+"""A canvas and a time. A canvas holds its cameras' content hashes, so this names one picture."""

@@ -4,13 +4,7 @@ import os
 import shutil
 import tempfile
 import threading
-from typing import TYPE_CHECKING, TypeAlias
-
-if TYPE_CHECKING:
-    from flora_assets.video.canvas import Canvas
-
-Moment: TypeAlias = "tuple[Canvas, int]"
-"""A canvas and a time. A canvas holds its cameras' content hashes, so this names one picture."""
+from collections.abc import Hashable
 
 _MAX_BYTES, _SHARE_OF_FREE_SPACE = 2**32, 1 / 8
 
@@ -25,7 +19,7 @@ class FrameCache:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         free = shutil.disk_usage(tempfile.gettempdir()).free
         self._limit = min(_MAX_BYTES, free * _SHARE_OF_FREE_SPACE)
-        self._places: dict[Moment, tuple[int, int]] = {}
+        self._places: dict[Hashable, tuple[int, int]] = {}
         """Each picture's size and offset in the file."""
         self._size, self._writing = 0, threading.Lock()
 
@@ -34,13 +28,13 @@ class FrameCache:
         """Whether it has reached its limit, or a write has failed."""
         return self._size >= self._limit
 
-    def __contains__(self, moment: Moment) -> bool:
+    def __contains__(self, moment: Hashable) -> bool:
         return moment in self._places
 
-    def __getitem__(self, moment: Moment) -> bytes:
+    def __getitem__(self, moment: Hashable) -> bytes:
         return os.pread(self._file.fileno(), *self._places[moment])
 
-    def add(self, moment: Moment, picture: bytes) -> None:
+    def add(self, moment: Hashable, picture: bytes) -> None:
         """Keep a picture, if there is room."""
         with self._writing:
             try:

@@ -6,8 +6,8 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
 from av import VideoFrame
 
-from flora_assets.video.canvas import Canvas, GrayCanvas
-from flora_assets.video.frame_cache import FrameCache, Moment
+from flora_assets.video.canvas import Canvas, GrayCanvas, Moment
+from flora_assets.video.frame_cache import FrameCache
 from flora_assets.video.frame_plan import FramePlan, Jpegs
 from flora_assets.video.painter import GrayPainter, Painter
 from flora_assets.video.recording import Camera, FrameReader

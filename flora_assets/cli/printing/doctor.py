@@ -3,7 +3,8 @@
 from itertools import groupby
 
 from flora_assets.api.doctor import DoctorReport
-from flora_assets.cli.output import say, show, show_json, show_notices
+from flora_assets.cli.output import show, show_json, show_notices
+from flora_assets.core.console import say
 
 _STYLES = {"ok": "green", "failed": "red", "unknown": "yellow"}
 

@@ -8,7 +8,8 @@ from itertools import islice
 import duckdb
 
 from flora_assets.api.sql import query_errors
-from flora_assets.cli.output import say, show, show_json, show_table
+from flora_assets.cli.output import show, show_json, show_table
+from flora_assets.core.console import say
 
 _TABLE_ROWS = 1000
 

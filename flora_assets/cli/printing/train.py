@@ -3,7 +3,8 @@
 import shlex
 from pathlib import Path
 
-from flora_assets.cli.output import say, show, show_json, show_table
+from flora_assets.cli.output import show, show_json, show_table
+from flora_assets.core.console import say
 from flora_assets.core.text import number
 from flora_assets.training.folder import ModelCard
 from flora_assets.training.samples import DatasetCard
