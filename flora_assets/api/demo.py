@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from flora_assets.api.arguments import choose_sources
 from flora_assets.api.label import LabelResult, label
 from flora_assets.api.mix import ManifestSummary, mix
 from flora_assets.api.scan import ScanResult, scan
+from flora_assets.api.settings import choose_sources
 from flora_assets.catalog.views import connect
 from flora_assets.config.schema import Settings
 from flora_assets.core.progress import Progress

@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from flora_assets.api.arguments import labels_without_variants
 from flora_assets.api.notes import plan_notes, unmeasured_notes
 from flora_assets.api.ownership import finish_edit, follow_renamed_folders
 from flora_assets.api.postprocess import postprocess_and_curate
+from flora_assets.api.settings import labels_without_variants
 from flora_assets.api.status import LakeSummary, preview_single_episode, summarize
 from flora_assets.catalog.batch import Batch
 from flora_assets.catalog.datasets import save_dataset
