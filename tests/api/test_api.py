@@ -32,6 +32,7 @@ def test_every_command_is_a_documented_method_with_its_flags_as_keywords(name, c
     flags = {p.opts[0][2:].replace("-", "_") for p in command.params if p.opts[0][:2] == "--"}
     assert flags - ONLY_FOR_COMMANDS <= set(inspect.signature(method).parameters)
     assert method.__doc__
+    assert name == "review" or all(p.help for p in command.params if p.name in flags)
 
 
 @pytest.mark.quick

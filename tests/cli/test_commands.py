@@ -72,6 +72,11 @@ def test_json_is_alone_on_stdout(server, flora):
         (["status", "--lake", "nowhere"], 1, "There is no lake"),
         (["sql", "SELEC 1"], 1, "syntax error"),
         (["sql", "timeline", "--format", "xml"], 2, "xml"),
+        (["demo", "--episodes", "0"], 2, "--episodes must be from 1 to 1,000"),
+        (["export", "poems", "--out", "out"], 2, "FORMAT takes one of trainset"),
+        (["export", "parquet"], 2, "--out"),
+        (["accept"], 2, "Name the datasets"),
+        (["lake", "use"], 2, "Name the trial"),
         (["demo", "--folder", "data"], 2, "holds other files"),
     ],
 )
@@ -79,6 +84,11 @@ def test_a_wrong_call_is_a_message_and_a_status(flora, arguments, status, messag
     write_episode("data", 0, 1)
     Lake.create("flora-lake")
     assert message in flora(*arguments, status=status).err
+
+
+def test_a_flags_help_comes_from_the_method_that_describes_it(flora):
+    text = " ".join(flora("train", "grpo", "--help").out.split())
+    assert "--judge NAME The model that grades captions. By default, the captioner. --" in text
 
 
 def test_two_sources_of_one_name_are_refused_with_the_remedy(server, flora, label):

@@ -41,7 +41,7 @@ P = ParamSpec("P")
 
 class _LabelMethod(Protocol[P]):
     @overload
-    def __call__(self, *sources: Paths, dry_run: Literal[True], **keywords: Any) -> Estimate: ...
+    def __call__(self, *sources: Paths, dry_run: Literal[True], **keywords: Any) -> Estimate: ...  # type: ignore[overload-overlap]
 
     @overload
     def __call__(self, *sources: P.args, **keywords: P.kwargs) -> LabelResult: ...
