@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from flora_assets import Flora, FloraError, extend, registry
+from flora_assets import Flora, FloraError, extend
+from flora_assets.core import registry
 from flora_assets.definitions import definitions
 from flora_assets.labels.registry import LABELS
 from tests.plugin.flora_example.brightness import Brightness
