@@ -4,7 +4,6 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage
 
 from flora_assets.catalog.views import connect
 from flora_assets.config.load import load_settings
@@ -82,5 +81,4 @@ def test_public_methods_say_what_they_do():
         if isinstance(method, ast.FunctionDef | ast.AsyncFunctionDef) and method.name[0] != "_"
     ]
     documented = {method.name for *_, method in methods if ast.get_docstring(method)}
-    documented |= set(dir(ConsolidatedSqliteEventLogStorage))
     assert [(file, owner, m.name) for file, owner, m in methods if m.name not in documented] == []

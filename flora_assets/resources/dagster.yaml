@@ -14,17 +14,13 @@ concurrency:
   runs:
     max_concurrent_runs: 2
 
+# Dagster's default creates a database for each run, which makes a small batch a quarter slower.
+# The folder is not spelled out, so that the lake can move.
 event_log_storage:
-  module: flora_assets.resources.event_log
-  class: EventLog
-
-run_storage:
-  module: flora_assets.resources.event_log
-  class: RunStorage
-
-schedule_storage:
-  module: flora_assets.resources.event_log
-  class: ScheduleStorage
+  module: dagster._core.storage.event_log
+  class: ConsolidatedSqliteEventLogStorage
+  config:
+    base_dir: {env: DAGSTER_HOME}
 
 code_servers:
   local_startup_timeout: 900

@@ -5,10 +5,12 @@ import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 import yaml
 
+from flora_assets.catalog.migrations.dagster_home import migrate_dagster_home
 from flora_assets.core.identity import digest
 from flora_assets.core.notices import REVIEW_PORT
 from flora_assets.core.storage import is_remote
@@ -17,6 +19,7 @@ from flora_assets.lake.store import Lake
 UI_LOG = "ui.log"
 """The file in the Dagster home to which `flora ui` logs."""
 _SETTINGS = Path(__file__).with_name("dagster.yaml")
+_SHIPPED = yaml.safe_load(_SETTINGS.read_bytes())
 
 
 def dagster_home(lake: Lake, *, create: bool = True) -> Path:
@@ -49,14 +52,22 @@ def save_review_port(home: Path, port: int) -> None:
 
 def open_instance(lake: Lake) -> dg.DagsterInstance:
     """Open the lake's Dagster instance."""
-    return dg.DagsterInstance.from_config(str(dagster_home(lake)))
+    return _open(dagster_home(lake))
 
 
 def open_without_log_capture(lake: Lake) -> dg.DagsterInstance:
     """Open the instance for runs in threads, where log capture would redirect the whole process."""
-    shipped = yaml.safe_load(_SETTINGS.read_text())
-    overrides = {"compute_logs": shipped["compute_logs"]}
-    return dg.DagsterInstance.local_temp(str(dagster_home(lake)), overrides)
+    return _open(dagster_home(lake), compute_logs=_SHIPPED["compute_logs"])
+
+
+def _open(home: Path, **overrides: Any) -> dg.DagsterInstance:
+    """Open a home without setting $DAGSTER_HOME, since one process may use several lakes."""
+    events, path = _SHIPPED["event_log_storage"], home / "dagster.yaml"
+    migrate_dagster_home(home, events)
+    settings = yaml.safe_load(path.read_bytes()) if path.exists() else None
+    if settings and settings.get("event_log_storage") == events:
+        overrides["event_log_storage"] = events | {"config": {"base_dir": str(home)}}
+    return dg.DagsterInstance.local_temp(str(home), overrides)
 
 
 def _create(home: Path) -> None:
@@ -69,7 +80,7 @@ def _create(home: Path) -> None:
         draft = Path(scratch, "home")
         draft.mkdir()
         shutil.copyfile(_SETTINGS, draft / "dagster.yaml")
-        with dg.DagsterInstance.from_config(str(draft)) as instance:
+        with _open(draft) as instance:
             instance.get_runs(limit=1)
             instance.all_asset_keys()
             instance.all_instigator_state()

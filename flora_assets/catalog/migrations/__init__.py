@@ -1,0 +1,1 @@
+"""Upgrading what earlier releases wrote."""
