@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import dagster as dg
-from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
 from flora_assets.assets.freshness import freshness
 from flora_assets.labels.registry import LABELS
@@ -22,7 +22,7 @@ _PREPARING, _POSTPROCESSING = (
 )
 
 
-def asset_jobs() -> list[UnresolvedAssetJobDefinition]:
+def asset_jobs() -> list[Any]:  # Dagster does not export the type of an asset job.
     """Return the three jobs. Postprocessing is a separate run, so that no server waits for it."""
     labels = [label.table.name for label in LABELS.values()]
     return [

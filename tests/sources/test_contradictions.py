@@ -186,14 +186,14 @@ def test_listing_a_remote_v2_dataset_opens_only_a_few_of_its_files(monkeypatch):
     memory, opened = fsspec.filesystem("memory"), []
     memory.put("data", "/remote/data", recursive=True)
     shutil.rmtree("data")
-    open_file = type(memory)._open
+    open_file = type(memory).open
     monkeypatch.setattr(
-        type(memory), "_open", lambda *a, **k: opened.append(a[1]) or open_file(*a, **k)
+        type(memory), "open", lambda *a, **k: opened.append(a[1]) or open_file(*a, **k)
     )
     episodes, _ = discover("memory://remote/data")
     memory.rm("/remote", recursive=True)
     assert [episode.task for episode in episodes.values()] == [f"Task {n}" for n in range(40)]
-    assert len([path for path in opened if "/meta/" not in path]) <= 4
+    assert 0 < len([path for path in opened if "/meta/" not in path]) <= 4
 
 
 @pytest.mark.parametrize(

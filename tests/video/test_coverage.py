@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from mcap_ros2.writer import Writer
 
-from flora_assets.labels.motion import _lost_end_share
+from flora_assets.labels.motion import _lost_end_share  # noqa: PLC2701
 from flora_assets.sources.signals import read_columns
 from flora_assets.video.coverage import main_camera_gaps
 from tests.sources.test_containers import EPOCH, IMAGE_MESSAGE, encode, frames
