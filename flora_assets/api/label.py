@@ -33,6 +33,7 @@ from flora_assets.pipeline.preflight import ready_plans
 from flora_assets.pipeline.servers import given_models, prepare_servers
 from flora_assets.pipeline.staleness import stale_steps
 from flora_assets.pipeline.tidying import tidy_if_due
+from flora_assets.quality.preload import preload_validation
 
 _MAX_REPLANS = 5
 
@@ -101,7 +102,7 @@ def label(
         run.budget.require_prices(model, load_profile(lake, model))
     recover_calls(Lake.create(location))
     try:
-        plans = _run_suited_plans(lake, plans, settings, options, run)
+        plans = _run_suited_plans(lake, plans, settings, options, run, postprocess)
     except SpendingCapError as error:
         cap = error
     except FloraError as error:
@@ -164,7 +165,9 @@ def dry_run(
     )
 
 
-def run_plans(lake: Lake, plans: Sequence[LabelPlan], settings: Settings, run: RunContext) -> None:
+def run_plans(
+    lake: Lake, plans: Sequence[LabelPlan], settings: Settings, run: RunContext, postprocess: bool
+) -> None:
     """Ingest the plans' new episodes, and run every step that is pending."""
     pending: Backlog = {}
     for plan in plans:
@@ -182,6 +185,8 @@ def run_plans(lake: Lake, plans: Sequence[LabelPlan], settings: Settings, run: R
         return
     from flora_assets.definitions.runner import run_backlog  # Dagster imports slowly.
 
+    if postprocess:
+        preload_validation()
     calls_before = run.budget.calls
     try:
         run_backlog(lake, pending, plans, settings, run)
@@ -194,7 +199,12 @@ def run_plans(lake: Lake, plans: Sequence[LabelPlan], settings: Settings, run: R
 
 
 def _run_suited_plans(
-    lake: Lake, plans: list[LabelPlan], settings: Settings, options: LabelOptions, run: RunContext
+    lake: Lake,
+    plans: list[LabelPlan],
+    settings: Settings,
+    options: LabelOptions,
+    run: RunContext,
+    postprocess: bool,
 ) -> list[LabelPlan]:
     """Run the plans, and start again with smaller requests when a server shows a limit."""
     replans_left = _MAX_REPLANS
@@ -204,7 +214,7 @@ def _run_suited_plans(
             # Under a run's cap, ingest one dataset at a time. Otherwise the daemon would backfill
             # a dataset that the cap never let start.
             for group in [[p] for p in plans] if settings.spending.max_cost else [plans]:
-                run_plans(lake, group, settings, run)
+                run_plans(lake, group, settings, run, postprocess)
         except ServerLimitError as error:
             before, plans = plans, [replan(plan, settings, options) for plan in plans]
             prepare_servers(lake, given_models(settings, _models(plans)), run)

@@ -21,7 +21,6 @@ from flora_assets.pipeline.current_labels import current_labels, label_sequences
 from flora_assets.quality.baseline import drift, pinned
 from flora_assets.quality.catalog import CheckResult, all_checks
 from flora_assets.quality.drift import Profile, profile
-from flora_assets.quality.passing import passing_result
 
 
 def checks_version(lake: Lake, dataset: Dataset) -> str:
@@ -114,8 +113,6 @@ def run_suite(check: Check, labels: BatchLabels, limits: CheckSettings) -> Check
     suite = check.suite(labels, limits)
     if isinstance(suite, str):
         return CheckResult("not_applicable", suite)
-    if result := passing_result(suite):
-        return result
     from flora_assets.quality.validation import validate  # Great Expectations imports slowly.
 
     return validate(suite)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from threading import Lock
 from typing import Any
 
 import great_expectations as gx
@@ -13,6 +14,9 @@ from great_expectations.data_context.types import base as gx_settings
 
 from flora_assets.labels.checks import Suite
 from flora_assets.quality.catalog import CheckResult
+
+# All suites share one data source, which holds one frame at a time.
+_DATA_SOURCE_LOCK = Lock()
 
 
 def validate(suite: Suite) -> CheckResult:
@@ -30,10 +34,13 @@ def validate(suite: Suite) -> CheckResult:
             for each in suite.expectations
         ),
     ]
-    rows = _batch_definition().get_batch({"dataframe": frame.select(columns).to_pandas()})
-    results = rows.validate(
-        gx.ExpectationSuite("checks", expectations), result_format="COMPLETE"
-    ).results
+    with _DATA_SOURCE_LOCK:
+        rows = _batch_definition().get_batch({"dataframe": frame.select(columns).to_pandas()})
+        rules = gx.ExpectationSuite("checks", expectations)
+        results = rows.validate(rules, result_format="BASIC").results
+        # Only the complete format says which rows are at fault, and it takes a third longer.
+        if any(each.result.get("unexpected_count") for each in results):
+            results = rows.validate(rules, result_format="COMPLETE").results
     result = _summarize(frame, results)
     is_summarized = suite.summary and result.status == "passed"
     return replace(result, message=str(suite.summary)) if is_summarized else result

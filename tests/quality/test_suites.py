@@ -1,22 +1,19 @@
 """Each suite passes a sound batch, and fails a broken one, an empty one and an all-null one."""
 
-import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from flora_assets.config.checks import CheckSettings
 from flora_assets.config.rubric import Rubric
 from flora_assets.labels.batch_labels import BatchLabels
-from flora_assets.labels.checks import Suite, between, one_of, unique
+from flora_assets.labels.checks import Suite, between
 from flora_assets.labels.registry import LABELS
 from flora_assets.lake.tables import EPISODES
 from flora_assets.pipeline.checks import nothing_to_check, run_suite
 from flora_assets.quality.catalog import all_checks
-from flora_assets.quality.passing import passing_result
 from flora_assets.quality.validation import validate
 from tests.support.builders import spec
 
@@ -189,12 +186,10 @@ def test_no_suite_passes_on_an_empty_or_all_null_table(check, spoil):
     assert run_suite(check, labels, CheckSettings()).status == expected
 
 
-@given(
-    st.lists(st.sampled_from([0.0, 0.5, 1.0, 2.0, None, math.nan]), min_size=1, max_size=3),
-    st.sampled_from([between("x", 0, 1, "out"), one_of("x", [0.5, 1.0], "other"), unique("x")]),
-)
-def test_the_shortcut_passes_only_what_great_expectations_passes(values, expectation):
-    ids = [f"data/{number}" for number in range(len(values))]
-    frame = pl.DataFrame({"episode_id": ids, "x": pl.Series(values, dtype=pl.Float64)})
-    if result := passing_result(suite := Suite(frame, [expectation])):
-        assert result == validate(suite)
+def test_suites_in_several_threads_each_judge_their_own_rows():
+    def at_fault(number):
+        frame = pl.DataFrame({"episode_id": IDS, "x": [int(id_ == IDS[number]) for id_ in IDS]})
+        return validate(Suite(frame, [between("x", 0, 0, "out")])).episode_ids
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(at_fault, range(4))) == [[id_] for id_ in IDS]
