@@ -13,6 +13,7 @@ from benchmarks.measure import flora, measure, report
 from benchmarks.server import model_server
 from flora_assets import Flora
 from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.opening import create_lake
 from flora_assets.core.progress import Progress
 from flora_assets.core.storage import filesystem
 from flora_assets.inference.answers import CallLog
@@ -112,7 +113,7 @@ def _write_together(port):
     keys = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "dummy")
     os.environ |= keys | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_REGION": "us-east-1"}
     filesystem("s3://bucket").mkdir("bucket")
-    lake = Lake.create("s3://bucket/lake")
+    lake = create_lake("s3://bucket/lake")
     with ThreadPoolExecutor(WRITERS) as threads:
         first_commit_at = min(threads.map(_write_calls, range(WRITERS)))
     rate = lake.delta(MODEL_CALLS).version() / (time.perf_counter() - first_commit_at)

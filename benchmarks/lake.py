@@ -11,6 +11,7 @@ import polars as pl
 
 from benchmarks.measure import measure, report
 from flora_assets.catalog.datasets import save_dataset
+from flora_assets.catalog.opening import create_lake
 from flora_assets.catalog.tables import all_tables
 from flora_assets.config.schema import Source
 from flora_assets.labels.settings import load_settings
@@ -31,7 +32,7 @@ def build(location, episodes):
 
 def _find(location, source, times, folder="", since=None):
     """What a sensor's tick does, with 10 more episodes in the source each time."""
-    lake, settings = Lake.create(location), load_settings(flags={"preset": "qwen"})
+    lake, settings = create_lake(location), load_settings(flags={"preset": "qwen"})
     for _ in range(times):
         for staged in sorted(Path(f"{source}-staged").iterdir())[:10]:
             staged.rename(Path(source, folder, staged.name))

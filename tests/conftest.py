@@ -11,9 +11,9 @@ import pytest
 import sqlalchemy
 from hypothesis import HealthCheck, settings
 
+from flora_assets.catalog.opening import create_lake
 from flora_assets.catalog.views import connect
 from flora_assets.cli.app import main
-from flora_assets.lake.store import Lake
 from flora_assets.resources import instance
 from tests.support.builders import RUBRIC
 from tests.support.server import ScriptedServer
@@ -83,7 +83,7 @@ def _copied_dagster_home(tmp_path_factory, monkeypatch, create=instance._create)
 @pytest.fixture(scope="session")
 def empty_lake(tmp_path_factory):
     """For tests that write nothing to it."""
-    return Lake.create(tmp_path_factory.mktemp("empty") / "lake").uri
+    return create_lake(tmp_path_factory.mktemp("empty") / "lake").uri
 
 
 @pytest.fixture

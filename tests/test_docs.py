@@ -4,13 +4,12 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage
 
+from flora_assets.catalog.opening import create_lake
 from flora_assets.catalog.views import connect
 from flora_assets.config.recipe import Recipe
 from flora_assets.curation.conditions import conditions
 from flora_assets.labels.settings import load_settings
-from flora_assets.lake.store import Lake
 from tests.support.painted import write_episode
 from tests.support.reference import DOCS, pages
 
@@ -45,11 +44,11 @@ def test_the_settings_shown_are_valid():
 def test_the_recipe_shown_is_valid():
     (text,) = examples(r"```toml\n# a recipe\n(.*?)```")
     recipe = Recipe.model_validate(tomllib.loads(text))
-    assert conditions(connect(Lake.create("lake")), recipe.name, recipe.where)
+    assert conditions(connect(create_lake("lake")), recipe.name, recipe.where)
 
 
 def test_the_queries_shown_run():
-    views, shown = connect(Lake.create("lake")), examples(r"```sql\n(.*?)```")
+    views, shown = connect(create_lake("lake")), examples(r"```sql\n(.*?)```")
     assert shown
     for sql in shown:
         views.execute(sql)
@@ -82,5 +81,4 @@ def test_public_methods_say_what_they_do():
         if isinstance(method, ast.FunctionDef | ast.AsyncFunctionDef) and method.name[0] != "_"
     ]
     documented = {method.name for *_, method in methods if ast.get_docstring(method)}
-    documented |= set(dir(ConsolidatedSqliteEventLogStorage))
     assert [(file, owner, m.name) for file, owner, m in methods if m.name not in documented] == []

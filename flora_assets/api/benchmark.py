@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flora_assets.api.label import LabelResult, label
+from flora_assets.catalog.opening import open_lake
 from flora_assets.config.schema import Settings, Source
 from flora_assets.core.progress import Progress
 from flora_assets.evaluation.benchmarks import BENCHMARKS, unpack
 from flora_assets.evaluation.evaluate import EvalConfig, Evaluation, evaluate
 from flora_assets.inference.context import RunContext
-from flora_assets.lake.store import Lake
 from flora_assets.pipeline.plan import LabelOptions
 
 
@@ -41,7 +41,7 @@ def benchmark(
     if "captions" in labels:
         on_references = EvalConfig("captions", str(references), "wgo", on_reference_intervals=True)
         configs["captions_on_reference_intervals"] = on_references
-    lake = Lake.open(location, to_write=True)
+    lake = open_lake(location, to_write=True)
     evaluations = {
         title: evaluate(lake, settings, config, RunContext.of(settings, progress))
         for title, config in configs.items()

@@ -92,7 +92,7 @@ def baseline(lake: Lake, dataset: str, batches: list[str], *, rolling: bool) -> 
         raise UsageError(f"The lake has no dataset {dataset}, only {', '.join(known)}.")
     if rolling and batches:
         raise UsageError("--rolling takes no batches.")
-    return Baseline(dataset, pin(lake, dataset, None if rolling else batches))
+    return Baseline(dataset, pin(lake, known[dataset], None if rolling else batches))
 
 
 def _held_episodes(lake: Lake) -> int:

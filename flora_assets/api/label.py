@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from flora_assets.api.notes import plan_notes, unmeasured_notes
-from flora_assets.api.ownership import finish_edit, follow_renamed_folders
+from flora_assets.api.ownership import finish_forgetting, follow_renamed_folders
 from flora_assets.api.postprocess import postprocess_and_curate
 from flora_assets.api.settings import labels_without_variants
 from flora_assets.api.status import LakeSummary, preview_single_episode, summarize
-from flora_assets.catalog.batch import Batch
 from flora_assets.catalog.datasets import save_dataset
+from flora_assets.catalog.opening import create_lake, find_lake
 from flora_assets.config.recipe import read_recipes
 from flora_assets.config.schema import ROLES, Model, Settings, Source
 from flora_assets.core.progress import Progress
@@ -23,16 +23,15 @@ from flora_assets.labels.registry import LABELS
 from flora_assets.lake.spool import recover_calls
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import TRIALS
 from flora_assets.pipeline.alerts import announce
 from flora_assets.pipeline.backlog import Backlog
 from flora_assets.pipeline.estimate import estimate
-from flora_assets.pipeline.label import run_batch
 from flora_assets.pipeline.plan import LabelOptions, LabelPlan, plan_labeling, replan
 from flora_assets.pipeline.preflight import ready_plans
 from flora_assets.pipeline.servers import given_models, prepare_servers
 from flora_assets.pipeline.staleness import stale_steps
 from flora_assets.pipeline.tidying import tidy_if_due
+from flora_assets.quality.preload import preload_validation
 
 _MAX_REPLANS = 5
 
@@ -90,18 +89,18 @@ def label(
     """Ingest and label the sources. A `SpendingCapError` carries the result so far."""
     started = time.monotonic()
     read_recipes(settings.recipes)  # Report a mistake in a recipe now, not after labeling.
-    lake, cap = Lake(location).trial(options.trial), None
+    lake, cap = find_lake(location).trial(options.trial), None
     lake.require_writable()
-    finish_edit(lake.trial(None), progress)
+    finish_forgetting(lake.trial(None), progress)
     plans, source_errors = _plan(lake, sources, settings, options, progress)
     if follow_renamed_folders(lake, plans, progress):
         plans, source_errors = _plan(lake, sources, settings, options, progress)
     run = RunContext.of(settings, progress, retry_failed=options.retry_failed)
     for model in _models(plans):
         run.budget.require_prices(model, load_profile(lake, model))
-    recover_calls(Lake.create(location))
+    recover_calls(create_lake(location))
     try:
-        plans = _run_suited_plans(lake, plans, settings, options, run)
+        plans = _run_suited_plans(lake, plans, settings, options, run, postprocess)
     except SpendingCapError as error:
         cap = error
     except FloraError as error:
@@ -112,7 +111,7 @@ def label(
         postprocess_and_curate(lake, [plan.dataset for plan in plans], settings, progress)
     tidy_if_due(lake.trial(None))
     steps = {plan.dataset.name: plan.steps for plan in plans}
-    summary = summarize(lake, steps, save=True)
+    summary = summarize(lake, steps)
     skipped = labels_without_variants(settings)
     result = LabelResult(
         **vars(summary),
@@ -146,7 +145,7 @@ def dry_run(
     progress: Progress,
 ) -> Estimate:
     """Estimate what `label` would do, without calling a model or writing anything."""
-    lake = Lake(location).trial(options.trial)
+    lake = find_lake(location).trial(options.trial)
     plans, source_errors = _plan(lake, sources, settings, options, progress)
     by_dataset = [rows for plan in plans if (rows := estimate(lake, plan))]
     steps = [row for rows in by_dataset for row in rows]
@@ -164,7 +163,9 @@ def dry_run(
     )
 
 
-def run_plans(lake: Lake, plans: Sequence[LabelPlan], settings: Settings, run: RunContext) -> None:
+def run_plans(
+    lake: Lake, plans: Sequence[LabelPlan], settings: Settings, run: RunContext, postprocess: bool
+) -> None:
     """Ingest the plans' new episodes, and run every step that is pending."""
     pending: Backlog = {}
     for plan in plans:
@@ -174,14 +175,10 @@ def run_plans(lake: Lake, plans: Sequence[LabelPlan], settings: Settings, run: R
             pending |= batches
     if not pending:
         return
-    if lake.trial_name:
-        if lake.trial_name not in lake.trials():
-            lake.append(TRIALS, [{"name": lake.trial_name}])
-        for batch_id, steps in pending.items():
-            run_batch(Batch.load(lake, batch_id), steps, run)
-        return
     from flora_assets.definitions.runner import run_backlog  # Dagster imports slowly.
 
+    if postprocess:
+        preload_validation()
     calls_before = run.budget.calls
     try:
         run_backlog(lake, pending, plans, settings, run)
@@ -194,7 +191,12 @@ def run_plans(lake: Lake, plans: Sequence[LabelPlan], settings: Settings, run: R
 
 
 def _run_suited_plans(
-    lake: Lake, plans: list[LabelPlan], settings: Settings, options: LabelOptions, run: RunContext
+    lake: Lake,
+    plans: list[LabelPlan],
+    settings: Settings,
+    options: LabelOptions,
+    run: RunContext,
+    postprocess: bool,
 ) -> list[LabelPlan]:
     """Run the plans, and start again with smaller requests when a server shows a limit."""
     replans_left = _MAX_REPLANS
@@ -204,7 +206,7 @@ def _run_suited_plans(
             # Under a run's cap, ingest one dataset at a time. Otherwise the daemon would backfill
             # a dataset that the cap never let start.
             for group in [[p] for p in plans] if settings.spending.max_cost else [plans]:
-                run_plans(lake, group, settings, run)
+                run_plans(lake, group, settings, run, postprocess)
         except ServerLimitError as error:
             before, plans = plans, [replan(plan, settings, options) for plan in plans]
             prepare_servers(lake, given_models(settings, _models(plans)), run)

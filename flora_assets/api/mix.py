@@ -7,6 +7,7 @@ from typing import Any
 
 from flora_assets.api.postprocess import postprocess
 from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.opening import open_lake
 from flora_assets.config.recipe import Recipe, read_recipes
 from flora_assets.config.schema import Settings
 from flora_assets.core.notices import TINY_MODEL, model_notices
@@ -61,7 +62,7 @@ def mix(
     """Run each of the settings' recipes, and publish its manifest unless this is a dry run."""
     if not (recipes := read_recipes(settings.recipes)):
         raise UsageError("Name a RECIPE, such as pretraining, or list recipes in flora.toml.")
-    lake = Lake.open(location, to_write=not dry_run)
+    lake = open_lake(location, to_write=not dry_run)
     versions = find_manifest(lake, as_of).versions if as_of else None
     rows = []
     if dry_run:
@@ -89,7 +90,9 @@ def mix(
     if not as_of:
         _warn_of_missing_labels(lake, set(rows[0]["unseen_batches"] or ()), progress)
     if any(recipe.allow_tiny for recipe in recipes):
-        for notice in model_notices(lake.read(COMPLETIONS, model=TINY_MODEL)["model"]):
+        for notice in model_notices(
+            lake.read(COMPLETIONS, ref=lake.ref, model=TINY_MODEL)["model"]
+        ):
             progress.warn(notice)
     return [
         ManifestSummary(**row | {key: json.loads(row[key]) for key in _JSON_COLUMNS})

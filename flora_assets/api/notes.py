@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from flora_assets.catalog.changes import SourceChanges
 from flora_assets.catalog.datasets import load_datasets
-from flora_assets.catalog.names import datasets_with_files
+from flora_assets.catalog.naming import datasets_with_files
+from flora_assets.catalog.renaming import find_renaming, vanished_originals
 from flora_assets.config.schema import Model
 from flora_assets.core.text import count, ranges
 from flora_assets.inference.profile import load_profile
@@ -12,7 +13,6 @@ from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.plan import LabelPlan
-from flora_assets.pipeline.renaming import find_renaming, vanished_originals
 
 
 def unmeasured_notes(lake: Lake, models: Iterable[Model]) -> list[str]:
@@ -74,11 +74,12 @@ def _doubled_episode_notes(changes: SourceChanges) -> list[str]:
     originals = list(vanished_originals(changes))
     if originals and not find_renaming(changes):
         notes += [
-            f"it has only some of the episodes of {name}, so the lake keeps both datasets, though "
-            f"{path} is gone. `flora lake forget {name}` removes the old one and its imports. "
+            f"it has only some of the episodes of {old.name}, so the lake keeps both datasets, "
+            f"though {old.source.path} is gone. `flora lake forget {old.name}` "
+            "removes the old one and its imports. "
             "After that, this lake can never label the videos that are missing now, so first add "
             "any that you want."
-            for name, path in originals
+            for old in originals
         ]
     return notes
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from PIL import Image, ImageDraw, ImageFont
 
-from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.arrivals import find_recordings
 from flora_assets.catalog.views import connect
 from flora_assets.errors import EpisodeError
 from flora_assets.lake.store import Lake

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from flora_assets.api.label import label
 from flora_assets.api.pictures import write_picture
+from flora_assets.catalog.opening import find_lake
 from flora_assets.catalog.views import connect
 from flora_assets.config.schema import Settings, Source
 from flora_assets.core.progress import Progress
 from flora_assets.labels.catalog import label_specs
-from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.pipeline.plan import LabelOptions
 
@@ -73,7 +73,7 @@ def scan(
     views.execute(_SCAN_HOLDS)
     names = {"datasets": [row["dataset"] for row in result.datasets] or [""]}
     drawn = [
-        write_picture(Lake(location), row["dataset"], pictures)
+        write_picture(find_lake(location), row["dataset"], pictures)
         for row in result.datasets
         if pictures
     ]

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+
+import duckdb
 
 from flora_assets.catalog.datasets import load_datasets
 from flora_assets.catalog.views import connect, named_queries
@@ -11,7 +12,6 @@ from flora_assets.core.notices import model_notices
 from flora_assets.errors import FloraError
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
-from flora_assets.lake.saved_summary import Results, saved_or_computed
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.pipeline.backlog import backlog
@@ -22,8 +22,8 @@ _KEEP_DATASETS = """
     CREATE TEMP TABLE own_episodes AS SELECT * EXCLUDE (tracks, metadata) FROM episodes
     WHERE list_contains(getvariable('datasets'), dataset);
     CREATE OR REPLACE TEMP VIEW episodes AS FROM own_episodes;
-    CREATE TEMP TABLE own_versions AS FROM active_versions;
-    CREATE OR REPLACE TEMP VIEW active_versions AS FROM own_versions;
+    CREATE TEMP TABLE own_steps AS FROM current_steps;
+    CREATE OR REPLACE TEMP VIEW current_steps AS FROM own_steps;
     CREATE TEMP TABLE own_rows AS SELECT * REPLACE (NULL::TEXT AS raw_answer) FROM label_rows;
     CREATE OR REPLACE TEMP VIEW label_rows AS FROM own_rows;
 """
@@ -72,7 +72,7 @@ def status(lake: Lake, settings: Settings) -> Status:
     steps = {name: dataset.with_pilot_steps().steps for name, dataset in datasets.items()}
     summary = summarize(lake, steps)
     pending = [
-        {"dataset": name, "batch_id": batch, "steps": steps, "paused": dataset.paused}
+        {"dataset": name, "batch_id": batch, "steps": list(steps), "paused": dataset.paused}
         for name, dataset in datasets.items()
         for batch, steps in backlog(lake, dataset).items()
     ]
@@ -84,11 +84,8 @@ def status(lake: Lake, settings: Settings) -> Status:
     return Status(**vars(summary), backlog=pending, stale=stale)
 
 
-def summarize(lake: Lake, steps: Mapping[str, Sequence[str]], *, save: bool = False) -> LakeSummary:
-    """Summarize these steps, given by dataset.
-
-    With `save`, keep the results in a file, and reuse that file's if the lake has not changed.
-    """
+def summarize(lake: Lake, steps: Mapping[str, Sequence[str]]) -> LakeSummary:
+    """Summarize these steps, given by dataset."""
     named = named_queries()
     queries = {"datasets": _EPISODES, "labels": _LABELS, "failures": named["failure_reasons"]}
     queries |= {"failed_checks": named["failed_checks"], "usage": named["cost"]}
@@ -98,23 +95,15 @@ def summarize(lake: Lake, steps: Mapping[str, Sequence[str]], *, save: bool = Fa
         wanted_steps = "episodes", *steps.get(row["dataset"], ())
         return is_of_dataset and row.get("step", "episodes") in wanted_steps
 
-    compute = partial(_run_queries, lake, list(steps), queries)
-    inputs = list(steps), _KEEP_DATASETS, queries
-    results = saved_or_computed(lake, inputs, compute) if save else compute()
-    wanted = {name: list(filter(is_wanted, rows)) for name, rows in results.items()}
-    return LakeSummary(**wanted, notices=model_notices(row["model"] for row in wanted["labels"]))
-
-
-def _run_queries(lake: Lake, datasets: list[str], queries: Mapping[str, str]) -> Results:
-    import duckdb  # A saved summary does not need it.
-
     try:
-        views = connect(lake, only_for=[_KEEP_DATASETS, *queries.values()])
-        views.execute("SET VARIABLE datasets = ?::TEXT[]", [datasets]).execute(_KEEP_DATASETS)
-        return {name: views.sql(query).pl().to_dicts() for name, query in queries.items()}
+        views = connect(lake).execute("SET VARIABLE datasets = ?::TEXT[]", [list(steps)])
+        views.execute(_KEEP_DATASETS)
+        results = {name: views.sql(query).pl().to_dicts() for name, query in queries.items()}
     except duckdb.Error as error:
         reason = str(error).partition("\n")[0]
         raise FloraError(f"Cannot read the lake at {lake.uri}: {reason}") from error
+    wanted = {name: list(filter(is_wanted, rows)) for name, rows in results.items()}
+    return LakeSummary(**wanted, notices=model_notices(row["model"] for row in wanted["labels"]))
 
 
 def preview_single_episode(

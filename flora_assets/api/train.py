@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from flora_assets.catalog.opening import find_lake
 from flora_assets.config.schema import Settings
 from flora_assets.core.progress import Progress
-from flora_assets.lake.store import Lake
 from flora_assets.training import run
 from flora_assets.training.data import TrainingSetConfig, write_training_set
 from flora_assets.training.folder import ModelCard
@@ -16,7 +16,7 @@ def train_data(
 ) -> DatasetCard:
     """Write a training set."""
     card = write_training_set(location, settings, config, progress)
-    if (lake := Lake(location)).exists():
+    if (lake := find_lake(location)).exists():
         from flora_assets.assets.training import describe_set  # Dagster imports slowly.
         from flora_assets.definitions.runner import record_asset
 
@@ -28,7 +28,7 @@ def train(
     location: str, settings: Settings, config: run.TrainConfig, progress: Progress
 ) -> ModelCard | None:
     """Train a model. Returns None in all but the first of accelerate's processes."""
-    lake = Lake(location)
+    lake = find_lake(location)
     card = run.train(config, settings, partial(progress.training_step, config.method), location)
     if card and card.model_id and lake.exists():
         from flora_assets.assets.training import describe_model  # Dagster imports slowly.

@@ -1,7 +1,6 @@
 """Listing a lake's label versions, and choosing which of them are current."""
 
 import json
-import secrets
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,41 +8,39 @@ from dataclasses import dataclass
 import polars as pl
 
 from flora_assets.api.postprocess import postprocess_and_curate
+from flora_assets.catalog.completions import CHANGE_LEASE, Change, changes
 from flora_assets.catalog.datasets import load_datasets
 from flora_assets.catalog.views import connect
 from flora_assets.config.schema import Settings
 from flora_assets.core.progress import Progress
 from flora_assets.core.text import count
 from flora_assets.errors import UsageError
+from flora_assets.lake.leases import lease
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import COMPLETIONS
 from flora_assets.pipeline.backlog import backlog
-from flora_assets.pipeline.versions import Switch, undo_change, use_trial, use_versions
+from flora_assets.pipeline.versions import Switch, can_undo, undo_change, use_trial, use_versions
 
 _VERSIONS = """
-    WITH made AS (
-        SELECT dataset, step, label_version, model, prompt_version, batch_id,
-               any_value(settings) AS settings, min(written_at) AS made_at
-        FROM stored_completions
-        WHERE settings IS NOT NULL AND empty_status(step) NOT NULL GROUP BY ALL
-    )
-    SELECT made.dataset, step, label_version AS version, made.model, made.prompt_version,
-           count(episodes.episode_id) AS episodes, count(active.episode_id) AS current_episodes,
-           any_value(settings) AS settings, min(made_at) AS made_at
+    WITH made AS (FROM completions WHERE settings NOT NULL AND empty_status(step) NOT NULL),
+    covered AS (
+        SELECT made.dataset, step, label_version, count(DISTINCT recording_id) AS episodes
+        FROM made JOIN episodes USING (batch_id)
+        WHERE status = 'ok' AND coalesce(list_contains(recordings, recording_id), true) GROUP BY ALL
+    ),
+    active AS (SELECT dataset, step, label_version, count(*) AS shown FROM current_steps GROUP BY ALL)
+    SELECT dataset, step, label_version AS version, model, prompt_version,
+           coalesce(episodes, 0) AS episodes, coalesce(shown, 0) AS current_episodes,
+           any_value(settings) AS settings, min(written_at) AS made_at
     FROM made
-    LEFT JOIN episodes ON episodes.batch_id = made.batch_id AND episodes.status = 'ok'
-    LEFT JOIN active_versions AS active USING (episode_id, step, label_version)
-    GROUP BY ALL ORDER BY made.dataset, step, min(made_at)
+    LEFT JOIN covered USING (dataset, step, label_version)
+    LEFT JOIN active USING (dataset, step, label_version)
+    GROUP BY ALL ORDER BY dataset, step, made_at
 """
 _STILL_CURRENT = """
-    WITH last AS (
-        FROM stored_completions
-        QUALIFY row_number() OVER (PARTITION BY batch_id, step ORDER BY sequence DESC) = 1
-    )
-    SELECT dataset, step, model, count(*) FROM active_versions
-    SEMI JOIN (FROM last WHERE change_id = ?) USING (batch_id, step)
-    WHERE empty_status(step) NOT NULL GROUP BY ALL ORDER BY ALL
+    SELECT dataset, step, model, count(*) FROM current_steps
+    WHERE change_id = ? AND empty_status(step) NOT NULL GROUP BY ALL ORDER BY ALL
 """
 _SHORTEST_PREFIX = 6
 _BEFORE = "before:"
@@ -83,21 +80,26 @@ def list_versions(lake: Lake) -> list[Row]:
 
 def use(lake: Lake, targets: Sequence[str], settings: Settings, progress: Progress) -> UseResult:
     """Make a trial's labels, or these versions, current. Then rebuild clips and checks."""
-    failed_before, change_id, notes = _failed_labels(lake), secrets.token_hex(4), []
-    if len(targets) == 1 and targets[0].lower() in lake.trials():
-        switches = use_trial(lake, lake.trial(targets[0]), change_id)
-    elif len(targets) == 1 and targets[0].startswith(_BEFORE):
-        switches = undo_change(lake, undone_id := _find_change(lake, targets[0]), change_id)
-        notes += _not_undone(lake, undone_id)
-    else:
-        switches = use_versions(lake, [_find_version(lake, each) for each in targets], change_id)
+    failed_before, notes = _failed_labels(lake), []
+    change = Change.new(" ".join(targets).lower())
+    with lease(lake, CHANGE_LEASE):
+        lake.require_not_forgetting()
+        if len(targets) == 1 and targets[0].lower() in lake.trials():
+            switches = use_trial(lake, lake.trial(targets[0]), change)
+        elif len(targets) == 1 and targets[0].startswith(_BEFORE):
+            switches = undo_change(lake, undone_id := _find_change(lake, targets[0]), change)
+            notes += _not_undone(lake, undone_id)
+        else:
+            switches = use_versions(lake, [_find_version(lake, each) for each in targets], change)
+    # With no switch, an earlier attempt may have been killed after its commit.
+    made = [each.id for each in changes(lake) if each.target == change.target]
     datasets = load_datasets(lake)
     changed = [datasets[name] for name in sorted({switch.dataset for switch in switches})]
-    if changed:
+    if made:
         from flora_assets.definitions.runner import restore_instance  # Dagster imports slowly.
 
         restore_instance(lake)
-        postprocess_and_curate(lake, changed, settings, progress)
+        postprocess_and_curate(lake, datasets.values(), settings, progress)
     if failed := _failed_labels(lake) - failed_before:
         notes.append(
             f"Among the labels now in use, {len(failed):,} failed that had not before, such as "
@@ -113,8 +115,8 @@ def use(lake: Lake, targets: Sequence[str], settings: Settings, progress: Progre
             steps = ", ".join(dict.fromkeys(step for each in left.values() for step in each))
             batches = count(len(left), "batch")
             notes.append(f"{dataset.name}: {steps} are still to be labeled in {batches}.")
-    has_replaced = any(each.previous_version not in (None, each.version) for each in switches)
-    return UseResult(_totals(switches), notes, f"{_BEFORE}{change_id}" if has_replaced else None)
+    undo = f"{_BEFORE}{made[-1]}" if made and can_undo(lake, made[-1]) else None
+    return UseResult(_totals(switches), notes, undo)
 
 
 def _failed_labels(lake: Lake) -> set[tuple[str, str]]:
@@ -131,7 +133,7 @@ def _not_undone(lake: Lake, change_id: str) -> list[str]:
 
 
 def _find_change(lake: Lake, target: str) -> str:
-    if lake.read(COMPLETIONS, change_id=(change_id := target.removeprefix(_BEFORE))).is_empty():
+    if (change_id := target.removeprefix(_BEFORE)) not in (each.id for each in changes(lake)):
         raise UsageError(
             f"The lake has no change {change_id}. `flora lake versions` lists the versions to use."
         )
@@ -139,7 +141,9 @@ def _find_change(lake: Lake, target: str) -> str:
 
 
 def _find_version(lake: Lake, target: str) -> str:
-    labeled = lake.read(COMPLETIONS, pl.col("settings").is_not_null())["label_version"].unique()
+    labeled = lake.read(COMPLETIONS, pl.col("settings").is_not_null(), ref=lake.ref)[
+        "label_version"
+    ].unique()
     found = [version for version in labeled if version.startswith(target.lower())]
     if len(found) != 1 or len(target) < _SHORTEST_PREFIX:
         raise UsageError(

@@ -5,8 +5,8 @@ from urllib.parse import quote, urlencode
 
 import dagster as dg
 
+from flora_assets.catalog.opening import open_lake
 from flora_assets.errors import UsageError
-from flora_assets.lake.store import Lake
 from flora_assets.quality import holds
 from flora_assets.resources.lake import LakeResource, explained
 
@@ -27,7 +27,7 @@ def accept(context: dg.OpExecutionContext, config: AcceptConfig, lake: LakeResou
     with explained():
         if not (config.reason.strip() and config.accepted_by.strip()):
             raise UsageError("Fill in reason and accepted_by, your name, and launch it again.")
-        tables = Lake.open(lake.location, to_write=True)
+        tables = open_lake(lake.location, to_write=True)
         accepted = holds.accept(
             tables, config.targets, config.check, config.reason, config.accepted_by
         )

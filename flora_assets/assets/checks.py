@@ -18,7 +18,6 @@ from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.table import Row
 from flora_assets.pipeline.alerts import announce
 from flora_assets.pipeline.checks import check_batch, current_results
-from flora_assets.pipeline.postprocess import require_labeled
 from flora_assets.quality.catalog import all_checks
 from flora_assets.quality.holds import with_acceptances
 from flora_assets.resources.lake import LakeResource
@@ -39,8 +38,7 @@ def check_results_asset() -> dg.AssetsDefinition:
         progress: dg.ResourceParam[Progress],
     ) -> dg.MaterializeResult[None]:
         with lake.open_batch(context) as batch:
-            require_labeled(batch)
-            rows = with_acceptances(batch.lake, batch.batch_id, check_batch(batch))
+            rows = with_acceptances(batch, check_batch(batch))
             metadata = _summary(batch, rows)
         if failed := [
             {key: r[key] for key in _SHOWN_COLUMNS}
@@ -76,17 +74,19 @@ def asset_checks() -> dg.AssetsDefinition:
         context: dg.AssetCheckExecutionContext, lake: LakeResource
     ) -> Iterator[dg.AssetCheckResult]:
         with lake.open_batch(context) as batch:
-            require_labeled(batch)
             stored = current_results(batch)
-            rows = with_acceptances(batch.lake, batch.batch_id, stored or check_batch(batch))
+            rows = with_acceptances(batch, stored or check_batch(batch))
             summary = None if stored else _summary(batch, rows)
         if summary:  # A threshold has changed since `check_results` ran, so its counts have too.
             event = dg.AssetMaterialization(CHECK_RESULTS.name, None, summary, batch.batch_id)
             context.op_execution_context.log_event(event)
-        for row in rows:
+        # A batch may have several results of one check, after a pilot. The worst is shown.
+        ran = (row for row in rows if row["status"] in ("passed", "failed"))
+        ordered = sorted(ran, key=lambda row: (row["is_open"], row["status"] == "failed"))
+        for row in {(row["asset"], row["check_name"]): row for row in ordered}.values():
             key = dg.AssetCheckKey(dg.AssetKey(row["asset"]), row["check_name"])
             # Dagster shows a check without a result as skipped.
-            if key in context.selected_asset_check_keys and row["status"] in ("passed", "failed"):
+            if key in context.selected_asset_check_keys:
                 yield _result(row)
 
     return checks

@@ -13,6 +13,8 @@ from flora_assets.assets.reporting import (
     table_spec,
     text_table,
 )
+from flora_assets.catalog.opening import open_lake
+from flora_assets.catalog.views import connect
 from flora_assets.config.recipe import read_recipes
 from flora_assets.config.schema import Settings
 from flora_assets.curation.coverage import chart, refresh_coverage, thinnest
@@ -20,6 +22,7 @@ from flora_assets.curation.manifests import Manifest, find_manifest, publish
 from flora_assets.curation.mixture import describe_unseen
 from flora_assets.errors import FloraError, InfeasibleError, UsageError
 from flora_assets.export.delta import export_delta
+from flora_assets.labels.clip_columns import clips_table
 from flora_assets.labels.registry import LABELS
 from flora_assets.lake.curation_tables import (
     FAILURE_MODES,
@@ -28,13 +31,10 @@ from flora_assets.lake.curation_tables import (
     SKILL_COVERAGE,
     SKILLS,
     TRAINING_MANIFESTS,
-    clips_table,
 )
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
-from flora_assets.lake.store import Lake
 from flora_assets.pipeline.postprocess import (
-    require_labeled,
     write_near_duplicates,
     write_skills_and_clips,
 )
@@ -44,7 +44,10 @@ from flora_assets.resources.options import RunOptions
 Materializations = Iterator[dg.MaterializeResult[None]]
 _CHECKED_CLIPS = ("clips", CHECK_RESULTS.name)
 _PREVIEW_COLUMNS = ("episode_id", "start_s", "end_s", "caption", "skill", "weight", "split")
-_REVIEW_COLUMNS = ("episode_id", "change", "label", "caption", "score", "reviewer", "reviewed_at")
+_LATEST_REVIEWS = """
+    SELECT episode_id, change, label, caption, score, reviewer, reviewed_at FROM reviews
+    ORDER BY reviewed_at DESC LIMIT 10
+"""
 _NO_RECIPE = 'No manifest was made. List recipes in flora.toml, as in recipes = ["pretraining"].'
 
 reviews = table_spec(REVIEWS, "curation", [])
@@ -63,11 +66,8 @@ def skills_and_clips_asset() -> dg.AssetsDefinition:
     @dg.multi_asset(specs=specs)
     def skills_and_clips(context: dg.AssetExecutionContext, lake: LakeResource) -> Materializations:
         with lake.open_batch(context) as batch:
-            require_labeled(batch)
-            outputs = zip(
-                (SKILLS, FAILURE_MODES, clips), write_skills_and_clips(batch), strict=True
-            )
-            results = [materialization(batch, table, [output]) for table, output in outputs]
+            written = write_skills_and_clips(batch)
+            results = [materialization(batch, table, rows) for table, rows in written.items()]
         yield from results
 
     return skills_and_clips
@@ -79,7 +79,7 @@ def near_duplicates(
 ) -> dg.MaterializeResult[None]:
     """Find the recordings in the lake that are copies of the batch's."""
     with lake.open_batch(context) as batch:
-        return materialization(batch, NEAR_DUPLICATES, [write_near_duplicates(batch)])
+        return materialization(batch, NEAR_DUPLICATES, write_near_duplicates(batch))
 
 
 @dg.multi_asset(specs=[table_spec(SKILL_COVERAGE, "curation", _CHECKED_CLIPS)])
@@ -88,10 +88,10 @@ def skill_coverage(
 ) -> dg.MaterializeResult[None]:
     """Count the clips and hours of each skill, embodiment and quality."""
     with explained():
-        cells = refresh_coverage(tables := Lake.open(lake.location, to_write=True))
-        edits = tables.read(REVIEWS).sort("reviewed_at", descending=True)
+        cells = refresh_coverage(tables := open_lake(lake.location, to_write=True))
+        edits = tables.collect(tables.scan(REVIEWS).select("sequence"))
     if edits.height:  # No run writes them.
-        latest = text_table(edits.select(_REVIEW_COLUMNS).head(10).to_dicts())
+        latest = text_table(connect(tables).sql(_LATEST_REVIEWS).pl().to_dicts())
         counts: dict[str, Any] = {"dagster/row_count": edits.height, "preview": latest}
         context.log_event(dg.AssetObservation(REVIEWS.name, metadata=counts))
     metadata: dict[str, Any] = {"dagster/row_count": cells.height}
@@ -119,7 +119,7 @@ def manifests(
     """Publish a training manifest for each recipe in the settings."""
     published, errors = [], list[FloraError]()
     with explained():
-        tables = Lake.open(lake.location, to_write=True)
+        tables = open_lake(lake.location, to_write=True)
         versions = find_manifest(tables, options.as_of).versions if options.as_of else None
         for recipe in read_recipes(settings.recipes):
             try:
@@ -144,7 +144,7 @@ def delta_export(
     with explained():
         if not settings.delta_export:
             return dg.MaterializeResult(metadata={"message": "flora.toml has no delta_export."})
-        tables = export_delta(Lake.open(lake.location), settings.delta_export)
+        tables = export_delta(open_lake(lake.location), settings.delta_export)
     return dg.MaterializeResult(metadata={"tables": text_table(tables)})
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import dagster as dg
 
 from flora_assets.assets.reporting import as_markdown
+from flora_assets.catalog.opening import find_lake
 from flora_assets.config.schema import Settings
-from flora_assets.lake.store import Lake
 from flora_assets.pipeline.freshness import freshness_problems
 from flora_assets.resources.lake import LakeResource
 
@@ -14,7 +14,7 @@ from flora_assets.resources.lake import LakeResource
 @dg.asset_check(asset="episodes")
 def freshness(lake: LakeResource, settings: dg.ResourceParam[Settings]) -> dg.AssetCheckResult:
     """The watched sources deliver episodes, and labeling keeps up with them."""
-    problems = freshness_problems(Lake(lake.location), settings)
+    problems = freshness_problems(find_lake(lake.location), settings)
     return dg.AssetCheckResult(passed=not problems, description=describe(problems))
 
 

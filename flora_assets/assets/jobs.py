@@ -1,15 +1,16 @@
 """The jobs, and the run requests for a lake's pending work."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
+from typing import Any
 
 import dagster as dg
-from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
 from flora_assets.assets.freshness import freshness
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.curation_tables import DERIVED_STEPS
+from flora_assets.pipeline.backlog import Steps
 from flora_assets.pipeline.postprocess import PostprocessJob
 from flora_assets.quality.catalog import all_checks
 
@@ -22,7 +23,7 @@ _PREPARING, _POSTPROCESSING = (
 )
 
 
-def asset_jobs() -> list[UnresolvedAssetJobDefinition]:
+def asset_jobs() -> list[Any]:  # Dagster does not export the type of an asset job.
     """Return the three jobs. Postprocessing is a separate run, so that no server waits for it."""
     labels = [label.table.name for label in LABELS.values()]
     return [
@@ -47,7 +48,7 @@ def asset_jobs() -> list[UnresolvedAssetJobDefinition]:
     ]
 
 
-def assets_of(steps: Sequence[str]) -> list[dg.AssetKey]:
+def assets_of(steps: Iterable[str]) -> list[dg.AssetKey]:
     """Return the assets that these steps write, leaving out labels that are not installed."""
     tables = {name: name for name in (*_PREPARING, *_POSTPROCESSING)}
     tables |= {name: label.table.name for name, label in LABELS.items()}
@@ -56,10 +57,11 @@ def assets_of(steps: Sequence[str]) -> list[dg.AssetKey]:
 
 
 def request_steps(
-    batch_id: str, steps: Sequence[str], run_key: str | None = None, *, retry_failed: bool = False
+    batch_id: str, steps: Steps, run_key: str | None = None, *, retry_failed: bool = False
 ) -> dg.RunRequest:
     """Return the request that runs these steps on a batch."""
-    options = {"retry_failed": retry_failed, "steps": list(steps)}
+    recordings = {step: sorted(ids) for step, ids in steps.items() if ids is not None}
+    options = {"retry_failed": retry_failed, "steps": list(steps), "recordings": recordings}
     return dg.RunRequest(
         run_key,
         {"resources": {"options": {"config": options}}},

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Set
 
 import dagster as dg
 
-from flora_assets.assets.reporting import batch_spec, materialization
+from flora_assets.assets.reporting import batch_spec, materialization, step_rows
 from flora_assets.config.schema import Settings
 from flora_assets.core.progress import Progress
 from flora_assets.inference.budget import Budget
@@ -74,18 +74,22 @@ def _op(op_name: str, labels: list[str]) -> dg.AssetsDefinition:
         headers = headers_by_url(settings)
         run = RunContext(progress, budget, options.retry_failed, coordinator, headers, frame_cache)
         with lake.open_batch(context) as batch:
-            specs = [
-                s for s in batch.dataset.specs.values() if s.is_runnable and options.includes(s)
-            ]
-            steps = [spec.step for spec in specs if spec.label in selected]
-            later_steps = [s.step for s in specs if s.label in in_run and s.label not in selected]
-            outputs = list(run_steps(batch, steps, run, later_steps))
+            specs = {s.step: s for group in batch.groups() for s in group.dataset.specs.values()}
+            wanted = {
+                step: set(options.recordings[step]) if step in options.recordings else None
+                for step, spec in specs.items()
+                if spec.is_runnable and spec.label in in_run and options.includes(spec)
+            }
+            steps = {step: ids for step, ids in wanted.items() if label_of(step) in selected}
+            later_steps = {step: ids for step, ids in wanted.items() if step not in steps}
+            made = run_steps(batch, steps, run, later_steps)
             results = [
                 materialization(
                     batch,
                     LABELS[name].table,
-                    [each for each in outputs if label_of(each.step) == name],
+                    step_rows(batch, LABELS[name].table, made),
                     name,
+                    has_run=name in map(label_of, steps),
                 )
                 for name in labels
                 if name in selected

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import dagster as dg
 
-from flora_assets.lake.store import Lake
+from flora_assets.catalog.opening import find_lake
 from flora_assets.pipeline import tidying
 from flora_assets.resources.lake import LakeResource, explained
 
@@ -13,7 +13,7 @@ from flora_assets.resources.lake import LakeResource, explained
 def tidy_tables(context: dg.OpExecutionContext, lake: LakeResource) -> None:
     """Compact and vacuum every table."""
     with explained():
-        context.add_output_metadata(asdict(tidying.tidy_lake(Lake(lake.location))))
+        context.add_output_metadata(asdict(tidying.tidy_lake(find_lake(lake.location))))
 
 
 @dg.job(

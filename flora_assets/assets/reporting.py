@@ -3,7 +3,7 @@
 import os
 import re
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
@@ -12,14 +12,16 @@ import polars as pl
 from sqlalchemy.exc import IntegrityError
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
-from flora_assets.catalog.batch import Batch, StepOutput
+from flora_assets.catalog.arrivals import present
+from flora_assets.catalog.batch import Batch, StepResult
+from flora_assets.catalog.completions import completions
 from flora_assets.core.identity import digest
 from flora_assets.core.notices import model_notices
 from flora_assets.labels.registry import LABELS
 from flora_assets.lake.curation_tables import WHOLE_EPISODE
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row, Table
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, NOT_FAILURES
+from flora_assets.lake.tables import NOT_FAILURES
 from flora_assets.pipeline.label_summary import label_cost, label_picture
 from flora_assets.resources.instance import dagster_home, review_port
 
@@ -30,6 +32,9 @@ _NOT_PREVIEWED = (
     "clock",
     "revision",
     "batch_id",
+    "recording_id",
+    "result_id",
+    "sample_seed",
     "label_version",
     "prompt_version",
     "raw_answer",
@@ -71,12 +76,18 @@ def table_spec(table: Table, group: str, deps: Sequence[str], **options: Any) ->
 
 
 def materialization(
-    batch: Batch, table: Table, outputs: Sequence[StepOutput], label: str | None = None
+    batch: Batch,
+    table: Table,
+    rows: pl.DataFrame,
+    label: str | None = None,
+    *,
+    has_run: bool = True,
 ) -> dg.MaterializeResult[None]:
-    """Return the result to report for these outputs. Dagster plots each number over time."""
-    rows = pl.concat([table.frame([]), *(each.rows for each in outputs)])
+    """Return the result to report for these rows. Dagster plots each number over time."""
     metadata: dict[str, Any] = {"dagster/partition_row_count": rows.height}
-    if (total := _current_rows(batch.lake, table)) is not None:
+    if trial := batch.lake.trial_name:
+        metadata["trial"] = trial
+    elif (total := _current_rows(batch.lake, table)) is not None:
         metadata["dagster/row_count"] = total
     if "status" in rows.columns and rows.height:
         failed = rows.filter(~pl.col("status").is_in(NOT_FAILURES))
@@ -87,7 +98,7 @@ def materialization(
         metadata["model"] = ", ".join(models)
         if notices := model_notices(models):
             metadata["notice"] = " ".join(notices)
-    if label and not outputs:
+    if label and not has_run:
         metadata["message"] = f"Nothing was labeled: {label} {LABELS[label].variants_hint}."
     if label and rows.height and not LABELS[label].is_scan:
         if (cost := label_cost(batch, label)) is not None:
@@ -100,25 +111,29 @@ def materialization(
         metadata |= _review_link(
             review_port(dagster_home(batch.lake, create=False)), batch=batch.batch_id
         )
-    versions = [each.version for each in outputs]
-    data_version = dg.DataVersion(digest(versions, repr(rows.rows()), length=16))
+    data_version = dg.DataVersion(digest(repr(rows.rows()), length=16))
     return dg.MaterializeResult(asset_key=table.name, metadata=metadata, data_version=data_version)
 
 
+def step_rows(batch: Batch, table: Table, results: Iterable[StepResult]) -> pl.DataFrame:
+    """Return the rows that these steps made for a table."""
+    own = (each for each in results if each.table is table)
+    return batch.frame(table, (r | {"label_version": e.version} for e in own for r in e.rows))
+
+
 def _current_rows(lake: Lake, table: Table) -> int | None:
-    """Count a table's current rows in all batches, unless that would open too many files."""
-    if "episode_id" not in table.columns:
+    """Count a table's current rows in all batches, unless that would take too long."""
+    if "recording_id" not in table.columns:
         return None
-    present = latest(
-        lake.scan(ARRIVALS).select("episode_id", "batch_id", "removed", "sequence", "written_at"),
-        "episode_id",
-    )
-    done = lake.collect(latest(lake.scan(COMPLETIONS).drop("settings"), "batch_id", "step"))
-    if done["batch_id"].n_unique() > _MAX_COUNTED_BATCHES:
+    recordings = lake.collect(present(lake).select("recording_id", "batch_id"))
+    if recordings["batch_id"].n_unique() > _MAX_COUNTED_BATCHES:
         return None
-    rows = lake.scan(table).join(present.filter(removed=False), ["episode_id", "batch_id"], "semi")
+    keys, current = ["recording_id"], recordings.lazy()
     if "label_version" in table.columns:
-        rows = rows.join(done.lazy(), ["batch_id", "label_version"], "semi")
+        covers = pl.col("recordings").list.contains(pl.col("recording_id")).fill_null(True)
+        done = current.join(completions(lake).drop("settings"), "batch_id").filter(covers)
+        keys, current = [*keys, "result_id"], latest(done, "recording_id", "step")
+    rows = lake.scan(table).join(current, keys, "semi")
     if table.name == "clips":
         rows = rows.filter(pl.col("status") != WHOLE_EPISODE)
     return int(lake.collect(rows.select(pl.len())).item())

@@ -1,219 +1,259 @@
-"""One sealed batch: its episodes, and the steps it has finished."""
+"""One sealed batch: its recordings, and the steps it has finished."""
 
 import json
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+import secrets
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Self
 
 import polars as pl
 
-from flora_assets.catalog.datasets import Dataset, load_datasets
+from flora_assets.catalog.arrivals import stored_recording
+from flora_assets.catalog.completions import (
+    Completions,
+    Group,
+    commit,
+    completions,
+    groups,
+    has_newer_inputs,
+)
+from flora_assets.catalog.datasets import Dataset, load_dataset
+from flora_assets.catalog.names import Names
 from flora_assets.core.storage import is_reachable
 from flora_assets.errors import FloraError, SourceError
-from flora_assets.labels.registry import LABELS
-from flora_assets.labels.spec import LabelSpec, label_of
-from flora_assets.lake.leases import lease
+from flora_assets.labels.spec import LabelSpec
+from flora_assets.lake.curation_tables import DERIVED_STEPS
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row, Table
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES, NOT_FAILURES, SOURCE_FAILURES
-from flora_assets.video.clock import SECOND, Clock
-from flora_assets.video.recording import Camera, Recording, Track
+from flora_assets.lake.tables import ARRIVALS, EPISODES, NOT_FAILURES, SOURCE_FAILURES
+from flora_assets.video.recording import Recording
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """The rows that a step has made, before they are written."""
+    """The rows that a step has made for some of a batch's recordings."""
 
     table: Table
     step: str
     version: str
     rows: list[Row]
+    recordings: frozenset[str]
     spec: LabelSpec | None = None
-    imported_episodes: Collection[str] = ()
-    change_id: str | None = None
-
-
-@dataclass(frozen=True)
-class StepOutput:
-    """The rows that a step left in its table."""
-
-    step: str
-    version: str
-    rows: pl.DataFrame
+    imported: frozenset[str] = frozenset()
+    """As in `completions`."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """A fixed group of one dataset's episodes, which is labeled as one Dagster partition."""
+    """A fixed group of one dataset's recordings, which is labeled as one Dagster partition.
+
+    Its state is read once, when it is loaded. `only` and `groups` narrow it, and share that state.
+    """
 
     lake: Lake
     batch_id: str
     dataset: Dataset
     members: list[Row]
-    """The `arrivals` rows of its episodes, except those since changed or removed."""
+    """The `arrivals` rows of its recordings that are in their source, in order of episode id."""
+    sealed: frozenset[str]
+    """Every recording that it has ever had, under any ref."""
+    history: list[Row]
+    """Its completions, in order."""
+    episodes: dict[str, Row]
+    """The `episodes` row of each recording that has been read."""
+    _results: dict[str, pl.DataFrame] = field(default_factory=dict)
 
     @classmethod
     def load(cls, lake: Lake, batch_id: str) -> Self:
         """Load a batch from the lake."""
-        lake.require_no_edit()
-        sealed = lake.read(ARRIVALS, batch_id=batch_id)
-        if sealed.is_empty():
+        lake.require_not_forgetting()
+        # Pointers are read first, so that all that they point to is there.
+        history = lake.collect(completions(lake).filter(batch_id=batch_id).sort("sequence"))
+        arrivals = lake.read(ARRIVALS, batch_id=batch_id)
+        dataset = load_dataset(lake, arrivals["dataset_id"][0]) if arrivals.height else None
+        if dataset is None:
             raise FloraError(f"The lake at {lake.uri} has no batch {batch_id}.")
-        name = sealed["dataset"][0]
-        in_batch = pl.col("episode_id").is_in(sealed["episode_id"].to_list())
-        arrivals = latest(lake.scan(ARRIVALS).filter(in_batch, dataset=name), "episode_id")
-        members = lake.collect(arrivals.filter(batch_id=batch_id, removed=False).sort("episode_id"))
-        return cls(
-            lake, batch_id, load_datasets(lake)[name].for_batch(batch_id), members.to_dicts()
-        )
+        last = latest(arrivals.lazy().filter(ref=lake.ref), "recording_id").filter(removed=False)
+        names = Names({dataset.id: dataset.name}, {dataset.id: dataset.source.path})
+        members = names.joined(last).sort("episode_id").collect().to_dicts()
+        read = lake.read(EPISODES, batch_id=batch_id).to_dicts()
+        episodes = {row["recording_id"]: row for row in read}
+        sealed = frozenset(arrivals["recording_id"])
+        return cls(lake, batch_id, dataset, members, sealed, history.to_dicts(), episodes)
+
+    @cached_property
+    def episode_ids(self) -> dict[str, str]:
+        """Each member's episode id, by its recording id."""
+        return {member["recording_id"]: member["episode_id"] for member in self.members}
+
+    @property
+    def ids(self) -> frozenset[str]:
+        """The members' recording ids."""
+        return frozenset(self.episode_ids)
 
     @cached_property
     def recordings(self) -> list[Recording]:
-        """The batch's readable episodes."""
-        self.require("episodes")
-        rows = self.lake.read(EPISODES, batch_id=self.batch_id, status="ok").to_dicts()
-        episode_rows = {row["episode_id"]: row for row in rows}
+        """The members that are readable."""
+        if not self.ids <= self.episodes.keys():
+            raise self.not_yet("episodes")
+        found = (stored_recording(m, self.episodes[m["recording_id"]]) for m in self.members)
+        return list(filter(None, found))
+
+    def only(self, recordings: Collection[str] | None) -> Self:
+        """Return it with only these members, or for None with all."""
+        if recordings is None:
+            return self
+        wanted = set(recordings)
+        return replace(self, members=[m for m in self.members if m["recording_id"] in wanted])
+
+    def groups(self) -> list[Self]:
+        """Return it in parts whose members have the same labels and settings, pilots' included."""
         return [
-            stored_recording(member, episode_rows[member["episode_id"]])
-            for member in self.members
-            if member["episode_id"] in episode_rows
+            replace(
+                self.only(group.recordings),
+                dataset=self.dataset.for_group(self.batch_id, group.recordings),
+            )
+            for group in self._groups(self.ids)
         ]
 
-    def require(self, step: str) -> str:
-        """Return the current version of a step, or raise if the step has not run."""
-        done = latest(self.lake.scan(COMPLETIONS).filter(batch_id=self.batch_id, step=step), "step")
-        for version in self.lake.collect(done)["label_version"]:
-            return str(version)
-        raise FloraError(f"Batch {self.batch_id} has no {step} yet: materialize them first.")
+    @property
+    def group(self) -> Group:
+        """For one of its `groups`: the completions that cover it."""
+        (group,) = self._groups(self.ids)
+        return group
+
+    @property
+    def done(self) -> Completions:
+        """For one of its `groups`: the current completion of each labeling step."""
+        return self.group.done
+
+    @property
+    def labels_sequence(self) -> int:
+        """Its last labeling step. Clips and checks that record an earlier one are out of date."""
+        made = (row["sequence"] for row in self.history if row["step"] not in DERIVED_STEPS)
+        return max(made, default=0)
+
+    def not_yet(self, step: str) -> FloraError:
+        """Return the error for a step that is needed, and has not run."""
+        return FloraError(f"Batch {self.batch_id} has no {step} yet: materialize them first.")
 
     def require_source(self) -> None:
         """Raise if the whole source is unreachable, so that no episode is marked as missing."""
         if not is_reachable(self.dataset.source.path):
             raise SourceError(f"{self.dataset.source.path} cannot be reached.")
 
-    def write(
-        self,
-        table: Table,
-        step: str,
-        version: str,
-        rows: list[Row],
-        spec: LabelSpec | None = None,
-        imported_episodes: Collection[str] = (),
-        change_id: str | None = None,
-    ) -> StepOutput:
-        """Replace this version's rows, then mark the step finished, which makes them current."""
-        result = StepResult(table, step, version, rows, spec, imported_episodes, change_id)
-        return self.write_all([result])[0]
+    def rows(self, table: Table, pointers: Iterable[Row]) -> pl.DataFrame:
+        """Return the members' rows that these completions point to."""
+        rows = self._stored_rows(table, pointers, self.ids)
+        ids = pl.col("recording_id").replace_strict(self.episode_ids, return_dtype=pl.String)
+        return rows.with_columns(episode_id=ids).select(*table.columns)
 
-    def write_all(self, results: Sequence[StepResult]) -> list[StepOutput]:
-        """Like `write`, with one commit to `completions` for all these steps.
+    def frame(self, table: Table, rows: Iterable[Row]) -> pl.DataFrame:
+        """Return rows as a data frame, with the ids of their batch and their recordings."""
+        recordings = {episode: recording for recording, episode in self.episode_ids.items()}
+        own = ({"recording_id": recordings.get(row.get("episode_id", ""))} | row for row in rows)
+        return table.frame(row | {"batch_id": self.batch_id} for row in own)
 
-        A step that changes nothing writes nothing, since a completion outdates the batch's clips.
-        """
-        outputs, added = [], list[Row]()
-        with lease(self.lake, f"{self.batch_id}.write"):
-            earlier = (
-                self.lake.read(COMPLETIONS, batch_id=self.batch_id).sort("sequence").to_dicts()
-            )
-            for result in results:
-                frame, has_changed = self._replace_rows(result)
-                completion = self._completion(result, earlier + added)
-                if has_changed or not _is_repeated(completion, earlier + added, result.spec):
-                    added.append(completion)
-                outputs.append(StepOutput(result.step, result.version, frame))
-            self.lake.append(COMPLETIONS, added)
-        return outputs
+    def write(self, results: Sequence[StepResult]) -> None:
+        """Write these steps' rows, and make them current in one commit."""
+        merged: dict[tuple[str, str], StepResult] = {}
+        for each in results:
+            if other := merged.get((each.step, each.version)):
+                ids, imported = other.recordings | each.recordings, other.imported | each.imported
+                each = replace(each, rows=other.rows + each.rows, recordings=ids, imported=imported)
+            merged[each.step, each.version] = each
+        self.complete(list(filter(None, map(self.stage, merged.values()))))
 
-    def _replace_rows(self, result: StepResult) -> tuple[pl.DataFrame, bool]:
-        """Return the rows as a data frame, and whether they differ from those stored before."""
-        table = result.table
-        of_version = {"label_version": result.version} if "label_version" in table.columns else {}
-        frame = table.frame(row | of_version | {"batch_id": self.batch_id} for row in result.rows)
-        is_member = pl.col("episode_id").is_in([member["episode_id"] for member in self.members])
-        stored = self.lake.read(table, batch_id=self.batch_id, **of_version)
-        if sorted(map(repr, stored.filter(is_member).rows())) == sorted(map(repr, frame.rows())):
-            return frame, False
-        whole = pl.concat([frame, stored.filter(~is_member)])
-        self.lake.replace(table, whole, self.batch_id, **of_version)
-        return frame, True
+    def complete(self, rows: list[Row]) -> None:
+        """Commit completions of this batch."""
+        self.history.extend(commit(self.lake, rows))
 
-    def _completion(self, result: StepResult, earlier: list[Row]) -> Row:
-        rows = result.rows
-        completion = {
+    def completion(self, step: str, version: str, recordings: Collection[str]) -> Row:
+        """Return a completion of a step for these recordings, yet to be committed."""
+        return {
             "batch_id": self.batch_id,
-            "dataset": self.dataset.name,
-            "step": result.step,
-            "sequence": earlier[-1]["sequence"] + 1 if earlier else 1,
-            "label_version": result.version,
-            "failures": sum(row.get("status", "ok") not in NOT_FAILURES for row in rows),
-            "written_at": datetime.now(UTC),
-            "signals_changed_at": max(
-                filter(None, (m["signals_changed_at"] for m in self.members)), default=None
-            ),
-            "source_failures": sum(row.get("status") in SOURCE_FAILURES for row in rows),
-            "held_episodes": sorted({r["episode_id"] for r in rows if r.get("status") == "held"}),
-            "imported_episodes": sorted(result.imported_episodes),
-            "change_id": result.change_id,
+            "dataset_id": self.dataset.id,
+            "recordings": None if self.sealed.issubset(recordings) else sorted(recordings),
+            "step": step,
+            "label_version": version,
+        }
+
+    def stage(self, result: StepResult) -> Row | None:
+        """Write a step's rows, which nothing shows yet, and return the completion that will.
+
+        Return None if the step changes nothing, since a completion outdates the batch's clips.
+        """
+        frame = self.frame(result.table, result.rows)
+        frame = frame.with_columns(label_version=pl.lit(result.version))
+        completion = self._describe(result, frame)
+        earlier = [
+            (group, group.done.get(result.step)) for group in self._groups(result.recordings)
+        ]
+        is_same = all(
+            row
+            and row["label_version"] == result.version
+            and self.has_rows(result.table, row, frame, group.recordings)
+            for group, row in earlier
+        )
+        if is_same and all(_is_repeated(completion, group, result.spec) for group, _ in earlier):
+            return None
+        if is_same and len(ids := {row["result_id"] for _, row in earlier if row}) == 1:
+            return completion | {"result_id": ids.pop()}
+        result_id = secrets.token_hex(8)
+        self.lake.append(result.table, frame.with_columns(result_id=pl.lit(result_id)))
+        return completion | {"result_id": result_id}
+
+    def has_rows(
+        self, table: Table, pointer: Row, rows: pl.DataFrame, recordings: Collection[str]
+    ) -> bool:
+        """Return whether a completion already gives these recordings the same values as `rows`."""
+        columns = [c for c in table.stored_schema if c not in ("result_id", "label_version")]
+        new = rows.filter(pl.col("recording_id").is_in(list(recordings)))
+        old = self._stored_rows(table, [pointer], recordings)
+        return sorted(map(repr, old[columns].rows())) == sorted(map(repr, new[columns].rows()))
+
+    def _groups(self, recordings: Iterable[str]) -> list[Group]:
+        return groups(recordings, self.history, self.dataset.piloted_recordings)
+
+    def _stored_rows(
+        self, table: Table, pointers: Iterable[Row], recordings: Collection[str]
+    ) -> pl.DataFrame:
+        ids = [row["result_id"] for row in pointers]
+        if unread := set(ids) - self._results.keys():
+            is_wanted = pl.col("result_id").is_in(unread)
+            rows = self.lake.read(table, is_wanted, batch_id=self.batch_id)
+            self._results.update({id_: rows.filter(result_id=id_) for id_ in unread})
+        frames = [pl.DataFrame(schema=table.stored_schema), *(self._results[id_] for id_ in ids)]
+        return pl.concat(frames).filter(pl.col("recording_id").is_in(list(recordings)))
+
+    def _describe(self, result: StepResult, rows: pl.DataFrame) -> Row:
+        statuses = [row.get("status", "ok") for row in result.rows]
+        pairs = zip(rows["recording_id"], statuses, strict=True)
+        changes = (member["signals_changed_at"] for member in self.only(result.recordings).members)
+        completion = self.completion(result.step, result.version, result.recordings) | {
+            "failures": sum(status not in NOT_FAILURES for status in statuses),
+            "source_failures": sum(status in SOURCE_FAILURES for status in statuses),
+            "held": sorted({id_ for id_, status in pairs if status == "held"}),
+            "imported": sorted(result.imported),
+            "signals_changed_at": max(filter(None, changes), default=None),
         }
         if spec := result.spec:
             completion |= spec.provenance() | {"settings": json.dumps(spec.identity())}
         return completion
 
 
-def _is_repeated(completion: Row, earlier: list[Row], spec: LabelSpec | None) -> bool:
-    """Return whether the step's last completion says the same, and no input has changed since."""
-    label = label_of(completion["step"])
-    reads = LABELS[label].reads if label in LABELS else ()
-    reads += ("motion",) if spec and spec.skips_idle else ()
-    for row in reversed(earlier):
-        if row["step"] == completion["step"]:
-            keys = set(completion) - {"sequence", "written_at", "change_id"}
-            return all((row[key] or None) == (completion[key] or None) for key in keys)
-        if label_of(row["step"]) in reads:
-            break
-    return False
-
-
-def find_recordings(lake: Lake, episode_ids: Collection[str]) -> list[tuple[str, Recording]]:
-    """Return the batch id and recording of each of these episodes that is present and readable."""
-    is_wanted = pl.col("episode_id").is_in(list(episode_ids))
-    present = latest(lake.scan(ARRIVALS).filter(is_wanted), "episode_id").filter(removed=False)
-    arrivals = lake.collect(present.sort("episode_id"))
-    in_batches = pl.col("batch_id").is_in(arrivals["batch_id"].unique().to_list())
-    rows = lake.read(EPISODES, in_batches, is_wanted, status="ok").to_dicts()
-    episode_rows = {(row["batch_id"], row["episode_id"]): row for row in rows}
-    return [
-        (arrival["batch_id"], stored_recording(arrival, row))
-        for arrival in arrivals.to_dicts()
-        if (row := episode_rows.get((arrival["batch_id"], arrival["episode_id"])))
-    ]
-
-
-def stored_tracks(arrival: Row) -> tuple[Track, ...]:
-    """Return the tracks in an `arrivals` row."""
-    return tuple(map(Track.from_row, arrival["tracks"]))
-
-
-def stored_recording(arrival: Row, episode: Row) -> Recording:
-    """Rebuild a recording from its `arrivals` row and its `episodes` row."""
-    cameras = tuple(Camera(**camera) for camera in episode["cameras"])
-    clock = Clock.unpack(episode["clock"])
-    signals = arrival["signals"] and Track.from_row(arrival["signals"])
-    tracks, ends = stored_tracks(arrival), tuple(episode["last_frames_us"] or ())
-    return Recording(arrival["episode_id"], arrival["task"], clock, cameras, tracks, signals, ends)
-
-
-def episode_row(recording: Recording) -> Row:
-    """Return a recording's row for the `episodes` table."""
-    return {
-        "episode_id": recording.episode_id,
-        "revision": recording.revision,
-        "duration_s": recording.clock.duration / SECOND,
-        "fps": round(recording.clock.fps, 4),
-        "cameras": [asdict(camera) for camera in recording.cameras],
-        "clock": recording.clock.pack(),
-        "last_frames_us": list(recording.last_frames_us),
-        "status": "ok",
-    }
+def _is_repeated(new: Row, group: Group, spec: LabelSpec | None) -> bool:
+    """Return whether a group's current completion says the same, and no input has run since."""
+    done = group.done
+    old = done[new["step"]]
+    seen = new["signals_changed_at"]
+    is_rescanned = done.get("motion", old)["sequence"] > old["sequence"]
+    return (
+        not has_newer_inputs(new["step"], done)
+        and not (spec and spec.skips_idle and is_rescanned)
+        and not (seen and seen > (old["signals_changed_at"] or datetime.min.replace(tzinfo=UTC)))
+        and all(bool(old[key]) == bool(new[key]) for key in ("failures", "source_failures"))
+        and group.recordings.isdisjoint(set(old["imported"] or ()) ^ set(new["imported"]))
+    )

@@ -1,15 +1,19 @@
 """A dataset's stored settings, so that every later run labels it as the first did."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from datetime import UTC, datetime
+from itertools import count
 from typing import Self
 
 import polars as pl
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from flora_assets.catalog.arrivals import slug
+from flora_assets.catalog.completions import Change, committed
+from flora_assets.catalog.forgotten import forgotten
+from flora_assets.catalog.names import Names
 from flora_assets.config.checks import CheckSettings
 from flora_assets.config.schema import Model, Source
-from flora_assets.config.section import STORED
 from flora_assets.config.taxonomy import Taxonomy
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake, latest
@@ -21,11 +25,13 @@ _REMEMBERED_SETTINGS = 500
 
 
 class Pilot(BaseModel):
-    """Steps that were requested for some of a dataset's batches only."""
+    """Steps that were requested for some of a dataset's recordings only."""
 
     model_config = ConfigDict(frozen=True)
 
-    batches: tuple[str, ...]
+    batches: tuple[str, ...] = ()
+    """The batches that it covers whole."""
+    recordings: tuple[str, ...] = ()
     specs: dict[str, LabelSpec]
 
 
@@ -34,13 +40,14 @@ class Dataset(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
+    id: str = Field("", exclude=True)
     source: Source
     specs: dict[str, LabelSpec]
     """The spec of every step, requested or not, since the UI can materialize any asset."""
     steps: tuple[str, ...]
     """The steps that have been requested for all episodes, which backfills keep complete."""
     pilots: tuple[Pilot, ...] = ()
-    """For their batches, later ones override earlier ones and `specs`."""
+    """For their recordings, later ones override earlier ones and `specs`."""
     steps_from_file: tuple[str, ...] = ()
     """The questions and rubrics that the settings file listed."""
     label_imported: bool = False
@@ -67,9 +74,18 @@ class Dataset(BaseModel):
         ordered = (self.specs[step] for step in self.steps)
         return bool(self.pilots) and not any(spec.is_runnable and spec.role for spec in ordered)
 
-    def for_batch(self, batch_id: str) -> Self:
-        """Return the settings of one batch, with those of its pilots."""
-        pilots = (pilot for pilot in self.pilots if batch_id in pilot.batches)
+    @property
+    def piloted_recordings(self) -> list[tuple[str, ...]]:
+        """The recordings of each pilot that covers only a part of some batch."""
+        return [pilot.recordings for pilot in self.pilots if pilot.recordings]
+
+    def for_group(self, batch_id: str, recordings: Set[str]) -> Self:
+        """Return the settings of a batch's recordings that have had the same pilots."""
+        pilots = (
+            pilot
+            for pilot in self.pilots
+            if batch_id in pilot.batches or not recordings.isdisjoint(pilot.recordings)
+        )
         specs = {step: spec for pilot in pilots for step, spec in pilot.specs.items()}
         return self.with_steps(specs) if specs else self
 
@@ -91,58 +107,72 @@ class Dataset(BaseModel):
         pilots = self.pilots_without(steps)
         return self.model_copy(update={"steps": kept, "specs": specs, "pilots": pilots})
 
-    def with_pilot(self, batches: Collection[str], specs: Mapping[str, LabelSpec]) -> Self:
-        """Return it with these steps requested for these batches."""
-        pilot = Pilot(batches=tuple(batches), specs=dict(specs))
+    def with_pilot(self, pilot: Pilot) -> Self:
+        """Return it with this pilot requested too."""
         earlier = (each for each in self.pilots if each != pilot)
         return self.model_copy(update={"pilots": (*earlier, pilot)})
 
     def pilots_without(self, steps: Collection[str]) -> tuple[Pilot, ...]:
         """Return its pilots, leaving these steps out of them."""
         return tuple(
-            Pilot(batches=pilot.batches, specs=specs)
+            pilot.model_copy(update={"specs": specs})
             for pilot in self.pilots
             if (specs := {step: spec for step, spec in pilot.specs.items() if step not in steps})
         )
 
-    def after_split(self, batch_id: str, new_batch_id: str) -> Self:
-        """Return it with a batch's pilots also covering the batch that was split off it."""
-        pilots = tuple(
-            Pilot(batches=(*pilot.batches, new_batch_id), specs=pilot.specs)
-            if batch_id in pilot.batches
-            else pilot
-            for pilot in self.pilots
+
+def load_datasets(lake: Lake, *predicates: pl.Expr) -> dict[str, Dataset]:
+    """Return the latest settings of each dataset of the lake's ref, by name."""
+    rows = committed(lake, lake.read(DATASETS, *predicates, ref=lake.ref))
+    names, datasets = Names.load(lake), []
+    for id_, text in latest(rows.lazy(), "dataset_id").collect()["dataset_id", "settings"].rows():
+        stored = Dataset.model_validate_json(text)
+        source = stored.source.model_copy(
+            update={"name": names.names[id_], "path": names.paths[id_]}
         )
-        return self.model_copy(update={"pilots": pilots})
+        datasets.append(stored.model_copy(update={"id": id_, "source": source}))
+    return {each.name: each for each in sorted(datasets, key=lambda dataset: dataset.name)}
 
 
-def load_datasets(lake: Lake) -> dict[str, Dataset]:
-    """Return each dataset's latest settings, by name."""
-    rows = lake.collect(latest(lake.scan(DATASETS), "dataset").sort("dataset"))
-    return {
-        row["dataset"]: Dataset.model_validate_json(row["settings"], context=STORED)
-        for row in rows.to_dicts()
-    }
+def load_dataset(lake: Lake, dataset_id: str) -> Dataset | None:
+    """Return one dataset's latest settings, if the lake's ref has it."""
+    return next(iter(load_datasets(lake, pl.col("dataset_id") == dataset_id).values()), None)
+
+
+def dataset_id(lake: Lake, name: str) -> str:
+    """Return the id of the dataset of this name, or the one that a new dataset gets."""
+    names = Names.load(lake)
+    ids = (slug(name) if n == 1 else f"{slug(name)}_{n}" for n in count(1))
+    free = (i for i in ids if i not in names.names and not forgotten(lake, "dataset_id", [i]))
+    return names.id_of(name) or next(free)
 
 
 def earlier_models(lake: Lake) -> list[Model]:
     """Return the different models that datasets have had, the latest first."""
     rows = lake.scan(DATASETS).sort("written_at", descending=True).select("settings")
     history = lake.collect(rows.unique(maintain_order=True).head(_REMEMBERED_SETTINGS))
-    datasets = [Dataset.model_validate_json(text, context=STORED) for text in history["settings"]]
+    datasets = [Dataset.model_validate_json(text) for text in history["settings"]]
     specs = [d.specs for d in datasets] + [pilot.specs for d in datasets for pilot in d.pilots]
     return list(dict.fromkeys(spec.model for each in specs for spec in each.values()))
 
 
-def save_dataset(lake: Lake, dataset: Dataset) -> None:
-    """Store a dataset's settings, unless they equal the latest stored ones."""
-    settings = dataset.model_dump_json(exclude_defaults=True)
+def save_dataset(
+    lake: Lake, dataset: Dataset, change: Change | None = None, *, rename: bool = False
+) -> None:
+    """Store a dataset's settings, unless they equal the latest stored ones.
+
+    With a change, they count once that is committed. Only with `rename` is the name taken from
+    them, so that a run that began before a renaming does not undo it.
+    """
 
     def rows_if_changed(rows: pl.LazyFrame) -> list[Row]:
-        known = latest(rows.filter(dataset=dataset.name), "dataset").collect()
-        if settings in known["settings"]:
+        history = rows.filter(dataset_id=dataset.id).sort("sequence").collect()
+        name = dataset.name if rename or history.is_empty() else history["name"][-1]
+        row: Row = {"dataset_id": dataset.id, "ref": lake.ref, "name": name}
+        row |= {"source_uri": dataset.source.path, "change_id": change and change.id}
+        row["settings"] = dataset.model_dump_json(exclude_defaults=True)
+        if any(row.items() <= last.items() for last in history.tail(1).to_dicts()):
             return []
-        row = {"dataset": dataset.name, "source_uri": dataset.source.path, "settings": settings}
-        return [row | {"sequence": known["sequence"].sum() + 1, "written_at": datetime.now(UTC)}]
+        return [row | {"sequence": history.height + 1, "written_at": datetime.now(UTC)}]
 
     lake.append_if_unchanged(DATASETS, rows_if_changed)

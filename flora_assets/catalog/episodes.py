@@ -1,12 +1,14 @@
 """Reading a batch's episodes: hashing their video, and finding their clocks and cameras."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
-from flora_assets.catalog.batch import Batch, StepOutput, episode_row, stored_tracks
-from flora_assets.catalog.forgotten import forgotten_revisions
-from flora_assets.catalog.imports import apply_imports
-from flora_assets.catalog.moved_imports import follow_moved_videos
-from flora_assets.core.text import count
+import polars as pl
+
+from flora_assets.catalog.arrivals import stored_tracks
+from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.forgotten import forgotten
+from flora_assets.catalog.imports import stage_imports
 from flora_assets.errors import EpisodeError
 from flora_assets.inference.context import RunContext
 from flora_assets.lake.table import Row
@@ -19,36 +21,37 @@ from flora_assets.video.recording import Recording
 EPISODES_VERSION = "1"
 
 
-def read_episodes(batch: Batch, run: RunContext) -> StepOutput:
-    """Read the batch's episodes that are not read yet, and write the `episodes` table."""
-    progress, coordinator = run.progress, run.coordinator
-    # An episode keeps the revision that its labels were made from; a change is a new arrival.
-    stored = batch.lake.read(EPISODES, batch_id=batch.batch_id).to_dicts()
-    by_id = {row["episode_id"]: row for row in stored}
-    unread = [member for member in batch.members if member["episode_id"] not in by_id]
+def read_episodes(batch: Batch, run: RunContext) -> pl.DataFrame:
+    """Read the batch's recordings that are not read yet, and return its rows of `episodes`."""
+    progress, coordinator, rows = run.progress, run.coordinator, []
+    # A recording keeps the revision that its labels were made from. A change makes a new one.
+    unread = [member for member in batch.members if member["recording_id"] not in batch.episodes]
     progress.begin("episodes", len(unread))
     # One batch at a time, with every core, so that the first reaches its model soon.
     with coordinator.lock({"episodes"}), decoder_threads() as threads:
         for member, (row, warnings) in zip(unread, threads.map(_read, unread), strict=True):
             coordinator.raise_if_cancelled()
-            by_id[member["episode_id"]] = row
+            rows.append(row)
             if row["status"] == "missing":
                 batch.require_source()
             for warning in warnings:
                 progress.warn(f"{member['episode_id']}: {warning}")
             progress.episode_done()
-    rows = [by_id[member["episode_id"]] for member in batch.members]
-    forgotten = forgotten_revisions(batch.lake, filter(None, (r.get("revision") for r in rows)))
-    rows = [_refused(r["episode_id"]) if r.get("revision") in forgotten else r for r in rows]
-    revisions = {row["episode_id"]: row["revision"] for row in rows if row.get("revision")}
-    if ids := follow_moved_videos(batch, revisions):
-        progress.warn(
-            f"The metadata imported for {count(len(ids), 'episode id')}, such as {ids[0]}, no "
-            "longer applies: the id has another video now."
-        )
-    output = batch.write(EPISODES, "episodes", EPISODES_VERSION, rows)
-    apply_imports(batch)  # An episode that joins a new batch with the same video keeps its imports.
-    return output
+    revisions = filter(None, (row.get("revision") for row in rows))
+    barred = forgotten(batch.lake, "video", revisions, batch.dataset.id)
+    rows = [_refused(row["episode_id"]) if row.get("revision") in barred else row for row in rows]
+    batch.lake.append(EPISODES, read := batch.frame(EPISODES, rows))
+    batch.episodes.update((row["recording_id"], row) for row in read.to_dicts())
+    is_new = any("episodes" not in group.done for group in batch.groups())
+    done = [batch.completion("episodes", EPISODES_VERSION, batch.ids)] if is_new else []
+    batch.complete(done + stage_imports(batch))
+    return episode_frame(batch)
+
+
+def episode_frame(batch: Batch) -> pl.DataFrame:
+    """Return the `episodes` rows of the batch's members. One that is not read has only its ids."""
+    ids = batch.episode_ids.items()
+    return batch.frame(EPISODES, (batch.episodes.get(i, {}) | {"episode_id": e} for i, e in ids))
 
 
 def _read(arrival: Row) -> tuple[Row, list[str]]:
@@ -60,7 +63,20 @@ def _read(arrival: Row) -> tuple[Row, list[str]]:
         recording = read_recording(episode_id, arrival["task"], stored_tracks(arrival))
     except EpisodeError as error:
         return {"episode_id": episode_id, "status": error.status, "error": str(error)}, []
-    return episode_row(recording), list(_warnings(recording))
+    return _episode_row(recording), list(_warnings(recording))
+
+
+def _episode_row(recording: Recording) -> Row:
+    return {
+        "episode_id": recording.episode_id,
+        "revision": recording.revision,
+        "duration_s": recording.clock.duration / SECOND,
+        "fps": round(recording.clock.fps, 4),
+        "cameras": [asdict(camera) for camera in recording.cameras],
+        "clock": recording.clock.pack(),
+        "last_frames_us": list(recording.last_frames_us),
+        "status": "ok",
+    }
 
 
 def _refused(episode_id: str) -> Row:

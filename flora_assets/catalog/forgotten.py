@@ -1,38 +1,44 @@
-"""Recognizing the datasets and episodes that were forgotten, so that none is taken in again."""
+"""Recognizing what was forgotten, by hashes, so that none of it is taken in again."""
 
+import json
 import re
 from collections.abc import Collection, Iterable
+from typing import Literal
 
 import polars as pl
 
 from flora_assets.core.identity import digest
 from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
 from flora_assets.lake.tables import FORGOTTEN
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.listing import SourceListing
+from flora_assets.video.recording import Track
+
+Kind = Literal["video", "files", "key", "import", "name", "path", "dataset_id"]
+"""An episode is kept out by its `video`, or by its `files` as they were.
+
+Its `key` keeps nothing out: it says which episode to hash before the lake stores anything of it.
+"""
 
 
-def is_forgotten(lake: Lake, dataset: str) -> bool:
-    """Return whether a whole dataset was forgotten."""
-    return bool(lake.read(FORGOTTEN, dataset_hash=digest(dataset))["key_hash"].null_count())
+def forgotten_rows(kind: Kind, values: Iterable[str], dataset_id: str | None = None) -> list[Row]:
+    """Return the rows of `forgotten` for these values, in one dataset or in the whole lake."""
+    return [{"kind": kind, "hash": digest(value), "dataset_id": dataset_id} for value in values]
 
 
-def is_forgotten_path(lake: Lake, path: str) -> bool:
-    """Return whether a dataset that was read from here was forgotten, under whatever name."""
-    return not lake.read(FORGOTTEN, path_hash=digest(path)).is_empty()
+def forgotten(
+    lake: Lake, kind: Kind, values: Iterable[str], dataset_id: str | None = None
+) -> set[str]:
+    """Return those of the values that were forgotten, in this dataset or in the whole lake."""
+    in_scope = pl.col("dataset_id").is_null() | pl.col("dataset_id").eq_missing(dataset_id)
+    hashes = set(lake.read(FORGOTTEN, in_scope, kind=kind)["hash"])
+    return {value for value in values if digest(value) in hashes} if hashes else set()
 
 
-def forgotten_keys(lake: Lake, dataset: str, keys: Iterable[str]) -> set[str]:
-    """Return those of a dataset's episodes that were forgotten."""
-    hashes = set(lake.read(FORGOTTEN, dataset_hash=digest(dataset))["key_hash"])
-    return {key for key in keys if None in hashes or digest(key) in hashes} if hashes else set()
-
-
-def forgotten_revisions(lake: Lake, revisions: Iterable[str]) -> set[str]:
-    """Return those of these videos that were forgotten, under whatever name."""
-    by_hash = {digest(revision): revision for revision in revisions}
-    found = lake.read(FORGOTTEN, pl.col("revision_hash").is_in(list(by_hash)))
-    return {by_hash[each] for each in found["revision_hash"]}
+def file_identity(key: str, tracks: Iterable[Track]) -> str:
+    """Return what tells an episode's files from any others, without opening them."""
+    return json.dumps([key, *((t.fingerprint, t.start_s, t.end_s, t.selector) for t in tracks)])
 
 
 def files_of(episodes: Collection[SourceEpisode], listing: SourceListing) -> set[str]:

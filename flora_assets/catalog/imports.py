@@ -1,71 +1,101 @@
-"""Writing imported labels into the labels' own tables, where they come before a model's."""
+"""Imported labels as rows of the labels' own tables, where they come before a model's."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 
 import polars as pl
 
-from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.arrivals import present
+from flora_assets.catalog.batch import Batch, StepResult
+from flora_assets.catalog.completions import committed
 from flora_assets.core.identity import digest
 from flora_assets.labels.dense import with_progress
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.import_tables import IMPORT, IMPORT_SUFFIX, IMPORTED_LABELS
-from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import COMPLETIONS, NOT_IMPORTED, RETIRED
-from flora_assets.video.clock import SECOND
-from flora_assets.video.recording import Recording
+from flora_assets.lake.tables import ARRIVALS, NOT_IMPORTED, RETIRED
 
 
-def current_imports(lake: Lake, episode_ids: Iterable[str]) -> pl.DataFrame:
-    """Return these episodes' rows of `imported_labels` that nothing has replaced or removed."""
-    imports = lake.read(IMPORTED_LABELS, pl.col("episode_id").is_in(list(episode_ids)))
-    last = imports.sort("imported_at").unique(["episode_id", "revision", "label"], keep="last")
-    return last.drop_nulls("rows")
+def current_imports(
+    lake: Lake,
+    dataset_id: str,
+    revisions: Mapping[str, str],
+    added: Sequence[Row] = (),
+    tasks: Mapping[str, str | None] | None = None,
+) -> dict[str, dict[str, Row]]:
+    """Return the rows of `imported_labels` that count, by recording and then by step.
 
+    `revisions` is by recording, as are the `tasks` of any that the lake does not have yet. `added`
+    are imports that are not stored yet.
 
-def imported_rows(
-    lake: Lake, recordings: Iterable[Recording]
-) -> dict[tuple[str, str], dict[str, list[Row]]]:
-    """Return the imported rows of these recordings: by episode id and revision, then by step."""
-    by_key = {(each.episode_id, each.revision): each for each in recordings}
-    current = current_imports(lake, (id_ for id_, _ in by_key))
-    found: dict[tuple[str, str], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for each in current.sort("episode_id", "label").to_dicts():
-        if recording := by_key.get(key := (each["episode_id"], each["revision"])):
-            shared = {"episode_id": key[0], "revision": key[1], "status": "ok", "origin": IMPORT}
-            for step, row in _label_rows(each["label"], json.loads(each["rows"]), recording):
-                found[key][step].append(shared | row)
+    A recording without an import of its own takes one of the same video in its dataset, unless that is about
+    a copy which is still there with another task.
+    """
+    has_video = pl.col("revision").is_in(set(revisions.values()))
+    stored = committed(lake, lake.read(IMPORTED_LABELS, has_video, dataset_id=dataset_id))
+    by_revision = defaultdict(list)
+    for row in (*stored.sort("imported_at").to_dicts(), *added):
+        by_revision[row["revision"]].append(row)
+    if not by_revision or lake.trial_name:
+        return {}
+    ids = {*revisions, *(row["recording_id"] for rows in by_revision.values() for row in rows)}
+    is_involved, columns = pl.col("recording_id").is_in(ids), ("recording_id", "task")
+    arrivals = lake.collect(lake.scan(ARRIVALS).filter(is_involved).select(columns))
+    tasks = {**(tasks or {}), **dict(arrivals.rows())}
+    here = set(lake.collect(present(lake, is_involved))[columns[0]])
+    found = {}
+    for id_, revision in revisions.items():
+        own = [row for row in by_revision[revision] if row["recording_id"] == id_]
+        shared = [
+            row
+            for row in by_revision[revision]
+            if (other := row["recording_id"]) not in here or tasks.get(other) == tasks.get(id_)
+        ]
+        last = {row["label"]: row for row in (*shared, *own)}
+        found[id_] = {step: last[step] for step in sorted(last) if last[step]["rows"]}
     return found
 
 
-def apply_imports(batch: Batch) -> None:
-    """Bring the batch's imported rows up to date with the table `imported_labels`."""
-    lake, rows = batch.lake, defaultdict[str, list[Row]](list)
-    if lake.collect(lake.scan(IMPORTED_LABELS).select("label").head(1)).is_empty():
-        return
-    done = latest(lake.scan(COMPLETIONS).filter(batch_id=batch.batch_id), "step")
-    versions = dict(lake.collect(done.select("step", "label_version")).rows())
-    for by_step in imported_rows(lake, batch.recordings).values():
-        for step, own in by_step.items():
-            if versions.get(step) != RETIRED or step in batch.dataset.steps:
-                rows[label_of(step)] += own
+def imported_rows(imports: Iterable[Row], duration_s: float) -> dict[str, list[Row]]:
+    """Return the labels' rows, by step, for one recording's rows of `imported_labels`."""
+    found = defaultdict(list)
+    for each in imports:
+        shared = {"revision": each["revision"], "status": "ok", "origin": IMPORT}
+        for step, row in _label_rows(each, duration_s):
+            found[step].append(shared | row)
+    return found
+
+
+def stage_imports(batch: Batch, added: Sequence[Row] = ()) -> list[Row]:
+    """Write those of the batch's imported labels that have changed, and return completions."""
+    read = {id_: row["revision"] for id_, row in batch.episodes.items() if row["revision"]}
+    last, rows = {row["step"]: row for row in batch.history}, defaultdict[str, list[Row]](list)
+    for id_, imports in sorted(current_imports(batch.lake, batch.dataset.id, read, added).items()):
+        for step, own in imported_rows(imports.values(), batch.episodes[id_]["duration_s"]).items():
+            if last.get(step, {}).get("label_version") != RETIRED or step in batch.dataset.steps:
+                rows[label_of(step)] += [row | {"recording_id": id_} for row in own]
+    staged = []
     for name, label in LABELS.items():
-        own = rows[name]
-        step, version = name + IMPORT_SUFFIX, digest(IMPORT, own, length=16)
-        if (own or step in versions) and versions.get(step) != version:
-            imported = sorted({row["episode_id"] for row in own})
-            batch.write(label.table, step, version, own, imported_episodes=imported)
+        own, step, table = rows[name], name + IMPORT_SUFFIX, label.table
+        if step in last and batch.has_rows(table, last[step], batch.frame(table, own), read):
+            continue
+        if own or step in last:
+            version, ids = digest(IMPORT, own, length=16), frozenset(r["recording_id"] for r in own)
+            staged.append(
+                batch.stage(StepResult(table, step, version, own, batch.sealed, None, ids))
+            )
+    return list(filter(None, staged))
 
 
-def _label_rows(step: str, rows: list[Row], recording: Recording) -> Iterator[tuple[str, Row]]:
-    duration_s = recording.clock.duration / SECOND
+def _label_rows(imported: Row, duration_s: float) -> Iterator[tuple[str, Row]]:
+    step, rows = imported["label"], json.loads(imported["rows"])
     match label_of(step):
         case "segments":
-            yield from _actions(rows, recording.revision)
+            yield from _actions(rows, imported["revision"])
         case "dense":
             yield from (
                 ("dense", run) for run in with_progress(_tiled(rows, duration_s), duration_s)

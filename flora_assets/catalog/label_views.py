@@ -5,26 +5,34 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from flora_assets.labels.registry import LABELS
+from flora_assets.lake.table import Table
 
 LABEL_ROWS_DESCRIPTION = "A row of any label but the scan's, reduced to its status."
 
 
-def outdated_labels_sql() -> str:
-    """Define `outdated_labels`: per batch, the labels whose inputs were rewritten after them.
+def current_steps_sql() -> str:
+    """Define `current_steps`: `completed_steps` without the labels whose inputs ran after them.
 
     Per-action labels are never outdated: they keep their rows for the actions that still exist.
     """
-    parts = ["SELECT NULL::VARCHAR AS batch_id, NULL::VARCHAR AS label WHERE false"]
-    parts += [
+    outdated = "".join(
         f"""
-        SELECT batch_id, '{name}' FROM stored_completions GROUP BY batch_id
-        HAVING max(sequence) FILTER (split_part(step, ':', 1) IN {list(label.reads)})
-             > max(sequence) FILTER (split_part(step, ':', 1) = '{name}')
+        ANTI JOIN (FROM completed_steps WHERE split_part(step, ':', 1) IN {list(label.reads)})
+            AS input_{n} ON input_{n}.recording_id = own.recording_id
+            AND input_{n}.sequence > own.sequence AND split_part(own.step, ':', 1) = '{name}'
         """
-        for name, label in LABELS.items()
+        for n, (name, label) in enumerate(LABELS.items())
         if label.reads and label.per != "action"
-    ]
-    return f"CREATE TEMP VIEW outdated_labels AS {' UNION ALL '.join(parts)}"
+    )
+    return f"CREATE TEMP VIEW current_steps AS FROM completed_steps AS own {outdated}"
+
+
+def stored_view_sql(table: Table) -> str:
+    """Define `stored_<table>`: all of a table's rows, with any `episode_id` joined in."""
+    rows = f"FROM raw_{table.name}"
+    if "recording_id" in table.columns and "key" not in table.columns.keys() - table.own_columns:
+        rows = f"SELECT ids.episode_id, own.* {rows} AS own LEFT JOIN recordings AS ids USING (recording_id)"
+    return f"CREATE TEMP VIEW stored_{table.name} AS {rows}"
 
 
 def label_views_sql(*, with_imports: bool, has_imports: bool) -> str:
@@ -45,8 +53,9 @@ def label_views_sql(*, with_imports: bool, has_imports: bool) -> str:
         statements += [
             f"""
             CREATE TEMP VIEW active_{table} AS
-            SELECT * REPLACE (coalesce(origin, 'model') AS origin) FROM stored_{table}
-            SEMI JOIN active_versions USING (episode_id, batch_id, label_version)
+            SELECT steps.episode_id, own.* EXCLUDE (result_id) FROM raw_{table} AS own
+            JOIN (FROM current_steps WHERE split_part(step, ':', 1) = '{name}') AS steps
+                USING (recording_id, result_id)
             """,
             f"""
             CREATE TEMP VIEW current_{table} AS SELECT * FROM active_{table}

@@ -1,107 +1,74 @@
-"""Naming the datasets that are found in a source."""
+"""Datasets' names and paths, which are stored once and joined in wherever rows are read."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Self
 
 import polars as pl
 
-from flora_assets.catalog.datasets import Dataset, load_datasets
-from flora_assets.config.schema import Source
-from flora_assets.core.storage import describe_files, is_reachable, is_within
-from flora_assets.errors import SourceError
-from flora_assets.lake.store import Lake, latest
-from flora_assets.lake.tables import ARRIVALS
-from flora_assets.sources.discovery import is_dataset
+from flora_assets.lake.store import MAIN, Lake
+from flora_assets.lake.tables import DATASETS
 
-_SAMPLED_EPISODES = 100
+_SCHEME = "dataset://"
+"""A file within a source is stored as `dataset://<dataset_id>/<path>`, so that it moves with it."""
+_ROOT = f"^{_SCHEME}([^/]+)"
 
 
-def named_datasets(
-    source: Source, found: Sequence[Source], known: Mapping[str, Dataset]
-) -> list[Source]:
-    """Return the datasets found in a source, each under the name that it has in the lake.
+@dataclass(frozen=True)
+class Names:
+    """Each dataset's name and source, by the dataset's id."""
 
-    A dataset is named after its folder, unless the source gives a name or it has been renamed.
-    If another folder in the source has the same name, it is named after its path instead, as in
-    `2025-03-14-kitchen`.
-    """
-    if source.name:
-        return list(found)
-    name_counts = Counter(each.name for each in found)
-    paths = {name: dataset.source.path for name, dataset in known.items()}
-    kept_names = {
-        dataset.source.path: name
-        for name, dataset in known.items()
-        if dataset.is_renamed or _is_named_by_path(name, dataset.source.path)
+    names: Mapping[str, str]
+    paths: Mapping[str, str]
+
+    @classmethod
+    def load(cls, lake: Lake) -> Self:
+        """Read them from the lake."""
+        rows = (lake.later or lake).scan(DATASETS).drop("settings").sort("sequence")
+        history = lake.collect(rows)
+        # A trial may read a dataset from another place, which does not move the dataset.
+        by_path = history.sort(pl.col("ref").is_in([MAIN, lake.ref]), "sequence")
+        names, paths = history["dataset_id", "name"], by_path["dataset_id", "source_uri"]
+        return cls(dict(names.rows()), dict(paths.rows()))
+
+    def id_of(self, name: str) -> str | None:
+        """Return the id of the dataset that has this name."""
+        return next((id_ for id_, each in self.names.items() if each == name), None)
+
+    def joined(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """Give stored rows their `dataset`, any `episode_id`, and whole paths."""
+        name = pl.col("dataset_id").replace_strict(self.names, default=None, return_dtype=pl.String)
+        rows = rows.with_columns(dataset=name)
+        if "key" in rows.collect_schema():
+            rows = rows.with_columns(episode_id=pl.format("{}/{}", "dataset", "key"))
+        return _with_paths(rows, self._whole_path)
+
+    def stored(self, rows: pl.DataFrame, dataset_id: str) -> pl.DataFrame:
+        """Undo `joined` for rows of one dataset."""
+        within = f"(?s)^{pl.escape_regex(self.paths[dataset_id])}(/.*)?$"
+        root = f"{_SCHEME}{dataset_id}"
+        own = rows.lazy().with_columns(dataset_id=pl.lit(dataset_id))
+        if "episode_id" in rows:
+            own = own.with_columns(key=pl.col("episode_id").str.splitn("/", 2).struct[1])
+        return _with_paths(own, lambda uri: uri.str.replace(within, root + "${1}")).collect()
+
+    def _whole_path(self, uri: pl.Expr) -> pl.Expr:
+        id_ = uri.str.extract(_ROOT)
+        root = id_.replace_strict(self.paths, default=None, return_dtype=pl.String)
+        return pl.coalesce(root + uri.str.replace(_ROOT, ""), uri)
+
+
+def _with_paths(rows: pl.LazyFrame, change: Callable[[pl.Expr], pl.Expr]) -> pl.LazyFrame:
+    def of_track(track: pl.Expr) -> pl.Expr:
+        changed = track.struct.with_fields(uri=change(pl.field("uri")))
+        return pl.when(track.is_not_null()).then(changed)
+
+    columns = {
+        "uri": change(pl.col("uri")),
+        "signals": of_track(pl.col("signals")),
+        "tracks": pl.col("tracks").list.eval(of_track(pl.element())),
     }
-
-    def name_of(dataset: Source) -> str | None:
-        known_path = paths.get(str(dataset.name), "")
-        if known_path == dataset.path:
-            return dataset.name
-        if dataset.path in kept_names:
-            return kept_names[dataset.path]
-        # If the folder that had the name is gone, this may be the same dataset after a move.
-        is_taken = known_path.startswith(f"{source.path}/") and is_reachable(known_path)
-        if dataset.path != source.path and (is_taken or name_counts[dataset.name] > 1):
-            return _dashed(dataset.path.removeprefix(f"{source.path}/"))
-        return dataset.name
-
-    return [each.model_copy(update={"name": name_of(each)}) for each in found]
-
-
-def require_no_nested_dataset(
-    lake: Lake, source: Source, found: Sequence[Source], known: Mapping[str, Dataset]
-) -> None:
-    """Raise if a known dataset has become a folder of datasets, and still has its episodes.
-
-    They would be left out, or else come in a second time under their folders' names.
-    """
-    name = next((name for name, each in known.items() if each.source.path == source.path), None)
-    if name is None or all(each.path == source.path for each in found):
-        return
-    paths = (dataset.source.path for dataset in known.values())
-    known_folders = tuple(f"{path}/" for path in paths if path.startswith(f"{source.path}/"))
-    if has_files(lake, name, outside=known_folders):
-        nested = ", ".join(each.path for each in found if is_dataset(each.path))
-        raise SourceError(
-            f"{source.path} is the dataset {name}, and now has a LeRobot dataset inside it. "
-            f"Move {nested} out of it, and label that separately."
-        )
-
-
-def has_files(lake: Lake, dataset: str, outside: tuple[str, ...] = ()) -> bool:
-    """Return whether any of a sample of a dataset's videos is still there, outside some folders."""
-    sample = _video_files(lake, dataset).head(_SAMPLED_EPISODES)
-    uris = [each for each in lake.collect(sample)["uri"] if not each.startswith(outside)]
-    return bool(describe_files(uris))
-
-
-def datasets_with_files(lake: Lake, source: Source, uris: Sequence[str]) -> list[str]:
-    """Return the other datasets that have any of these video files of a source."""
-    return [
-        name
-        for name, dataset in load_datasets(lake).items()
-        if name != source.name
-        and _overlap(dataset.source.path, source.path)
-        and lake.collect(_video_files(lake, name).filter(pl.col("uri").is_in(uris)).head(1)).height
-    ]
-
-
-def _video_files(lake: Lake, dataset: str) -> pl.LazyFrame:
-    arrivals = latest(lake.scan(ARRIVALS).filter(dataset=dataset), "episode_id")
-    uri = pl.col("tracks").list.first().struct.field("uri")
-    return arrivals.filter(removed=False).select(uri).drop_nulls()
-
-
-def _overlap(path: str, other: str) -> bool:
-    return is_within(path, other) or is_within(other, path)
-
-
-def _is_named_by_path(name: str, path: str) -> bool:
-    folder = path.rpartition("/")[2]
-    return name.endswith(f"-{folder}") and _dashed(path).endswith(f"-{name}")
-
-
-def _dashed(path: str) -> str:
-    return path.replace("/", "-")
+    present = rows.collect_schema()
+    if "tracks" in present:  # Elsewhere, `source_uri` is a file that was imported.
+        columns["source_uri"] = change(pl.col("source_uri"))
+    return rows.with_columns(**{name: each for name, each in columns.items() if name in present})

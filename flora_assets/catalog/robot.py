@@ -25,8 +25,11 @@ def current_robot(changes: SourceChanges, known: Robot | None) -> Robot | None:
     if changes.listing.is_partial:
         return known
     source = changes.listing.source
+    # By hash, so that the stored sample names no episode.
     episodes = {
-        id_: e for id_, e in changes.episodes.items() if e.signals and e.tracks and not e.error
+        digest(e.key, length=12): e
+        for e in changes.episodes.values()
+        if e.signals and e.tracks and not e.error
     }
     if not episodes:
         return None

@@ -1,7 +1,7 @@
 """DuckDB views over a lake."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,13 +9,17 @@ import polars as pl
 
 from flora_assets.catalog.label_views import (
     LABEL_ROWS_DESCRIPTION,
+    current_steps_sql,
     label_views_sql,
-    outdated_labels_sql,
+    stored_view_sql,
     with_variant_columns,
 )
+from flora_assets.catalog.names import Names
+from flora_assets.catalog.opening import open_lake
 from flora_assets.catalog.tables import all_tables
 from flora_assets.labels.registry import LABELS
 from flora_assets.lake.import_tables import IMPORTED_LABELS
+from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.spool import all_calls
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.tables import DATASETS, MODEL_CALLS
@@ -24,8 +28,6 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _SQL = Path(__file__).parent.parent / "sql"
-_COMMENT_LINE = re.compile(r"^ *-- .*", re.MULTILINE)
-_DEFINITION = re.compile(r'(CREATE TEMP (?:VIEW|MACRO) "?(\w+).*?)(?=CREATE TEMP |\Z)', re.DOTALL)
 _CREATE_VIEW = re.compile(r"CREATE TEMP VIEW \S+")
 
 
@@ -34,57 +36,41 @@ def connect(
     *,
     with_imports: bool = True,
     batches: Sequence[str] | None = None,
-    only_for: Sequence[str] | None = None,
 ) -> "DuckDBPyConnection":
     """Open the lake's views as of now. `stored_<table>` has each table's whole history.
 
     Without imports, the labels' views show what the models said, even where an import comes first.
-    With `batches`, the tables that are partitioned by batch show only those. With `only_for`,
-    just what those queries read is opened, which is quicker.
+    With `batches`, the views show only those.
     """
     import duckdb  # Some commands import this module and run no query.
 
-    lake = lake if isinstance(lake, Lake) else Lake.open(lake)
-    lake.require_no_edit()
+    lake = lake if isinstance(lake, Lake) else open_lake(lake)
+    lake.require_not_forgetting()
     # No extension is fetched, so that SQL works offline.
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "python_enable_replacements": False}
     )
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    statements = view_definitions(lake, with_imports=with_imports)
-    tables = {f"stored_{table.name}": table for table in all_tables()}
-    names = {*statements, *tables} if only_for is None else _names_read_by(only_for, statements)
-    for name, table in tables.items():
-        if name in names:
-            rows = all_calls(lake) if table is MODEL_CALLS else lake.scan(table)
-            if batches is not None and table.partition == "batch_id":
-                rows = rows.filter(pl.col("batch_id").is_in(batches))
-            connection.register(name, rows)
-    sql = "".join(statement for name, statement in statements.items() if name in names)
+    scans = {t: all_calls(lake) if t is MODEL_CALLS else lake.scan(t) for t in all_tables()}
+    names = Names.load(lake)
+    for table, rows in scans.items():
+        if batches is not None and "batch_id" in table.columns and table is not REVIEWS:
+            rows = rows.filter(pl.col("batch_id").is_in(batches))
+        if "dataset_id" in table.columns and "dataset" in table.columns:
+            rows = names.joined(rows).select(*table.columns)
+        connection.register(f"raw_{table.name}", rows)
+    has_imports = not lake.collect(scans[IMPORTED_LABELS].select("label").head(1)).is_empty()
+    settings = lake.collect(latest(scans[DATASETS].filter(ref=lake.ref), "dataset_id"))["settings"]
+    statements = (
+        f"CREATE TEMP MACRO current_ref() AS '{lake.ref}'",
+        current_steps_sql(),
+        label_views_sql(with_imports=with_imports, has_imports=has_imports),
+        with_variant_columns("".join(_view_files()), settings),
+        *map(stored_view_sql, scans),
+    )
     # Planning a view when it is first used, instead of now, saves most of a small query's time.
-    connection.execute(_CREATE_VIEW.sub(r"\g<0> WITH (defer_binding)", sql))
+    connection.execute(_CREATE_VIEW.sub(r"\g<0> WITH (defer_binding)", ";".join(statements)))
     return connection
-
-
-def view_definitions(lake: Lake, *, with_imports: bool = True) -> dict[str, str]:
-    """Return the statement that creates each view and macro, by name."""
-    episodes, *later = _view_files()
-    has_imports = not lake.collect(lake.scan(IMPORTED_LABELS).select("label").head(1)).is_empty()
-    labels = label_views_sql(with_imports=with_imports, has_imports=has_imports)
-    settings = lake.collect(latest(lake.scan(DATASETS), "dataset"))["settings"]
-    parts = outdated_labels_sql(), episodes, labels, with_variant_columns("".join(later), settings)
-    sql = _COMMENT_LINE.sub("", ";".join(parts))
-    return {name: statement for statement, name in _DEFINITION.findall(sql)}
-
-
-def _names_read_by(queries: Sequence[str], statements: Mapping[str, str]) -> set[str]:
-    """Return the words in the queries, and in each view that they read at any depth."""
-    names, unread = set[str](), list(queries)
-    while unread:
-        found = set(re.findall(r"\w+", unread.pop())) - names
-        names |= found
-        unread += [statements[name] for name in found if name in statements]
-    return names
 
 
 def view_descriptions() -> dict[str, str]:

@@ -6,9 +6,9 @@ import socket
 
 from aiohttp import web
 
+from flora_assets.catalog.opening import create_lake
 from flora_assets.core.console import say
 from flora_assets.errors import FloraError, UsageError
-from flora_assets.lake.store import Lake
 from flora_assets.review.access import LOOPBACK, Access
 from flora_assets.review.refresher import Refresher
 from flora_assets.review.server import application
@@ -32,7 +32,7 @@ def serve_review(
             raise FloraError(f"Port {port} is not free: pass another --port.") from error
         raise FloraError(f"Cannot listen on {host}:{port}: {error.strerror}.") from error
     lake, reviewer = (
-        Lake.create(location),
+        create_lake(location),
         reviewer or ("" if access.requires_sign_in else getpass.getuser()),
     )
     refresher = Refresher(lake, lambda m: say(m, "yellow"))

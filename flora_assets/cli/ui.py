@@ -11,13 +11,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
+from flora_assets.catalog.opening import create_lake
 from flora_assets.config.load import find_config
 from flora_assets.core.console import say
 from flora_assets.core.text import count
 from flora_assets.definitions.runner import restore_instance
 from flora_assets.errors import FloraError
 from flora_assets.labels.settings import load_settings
-from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import UI_LOG, dagster_home, review_port, save_review_port
 
 _HOST = "127.0.0.1"
@@ -36,7 +36,7 @@ def serve_ui(location: str, config: Path | None, port: int) -> int:
     settings = load_settings(config)
     if not _is_free(port):
         raise FloraError(f"Port {port} is not free: pass another --port.")
-    lake = Lake.create(location)
+    lake = create_lake(location)
     restore_instance(lake)
     home = dagster_home(lake)
     # Keep to the port that earlier runs have put in their links, if possible.

@@ -13,10 +13,6 @@ Hertz: TypeAlias = Annotated[float, Field(ge=0.1, le=60)]
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 
 
-STORED = {"is_stored": True}
-"""The validation context for settings that are read from a lake."""
-
-
 class Section(BaseModel):
     """A frozen group of settings. Keys may be in any letter case, and unknown keys are errors."""
 

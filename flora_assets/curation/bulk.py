@@ -8,9 +8,10 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 
+from flora_assets.catalog.tables import all_tables
 from flora_assets.catalog.views import connect
 from flora_assets.errors import FloraError
-from flora_assets.lake.curation_tables import clips_table
+from flora_assets.labels.clip_columns import clips_table
 from flora_assets.lake.store import Lake
 
 # DuckDB estimates every scan at one row, so it would build its join hash tables from the clips.
@@ -26,7 +27,7 @@ _READ_ONCE = """
     CREATE OR REPLACE TEMP VIEW episodes AS FROM episodes_read;
     CREATE TEMP TABLE scans_read AS FROM scans;
     CREATE OR REPLACE TEMP VIEW scans AS FROM scans_read;
-    CREATE TEMP VIEW stored_clips AS FROM streamed_clips
+    CREATE TEMP VIEW raw_clips AS FROM streamed_clips
 """
 
 
@@ -61,11 +62,11 @@ class _ClipStream:
 @contextmanager
 def connect_for_all_clips(lake: Lake) -> Iterator[duckdb.DuckDBPyConnection]:
     """Connect to the lake's views, with the clips streamed and DuckDB's memory limited."""
-    lake = lake.at(lake.versions())  # Count and stream the same table version.
+    lake = lake.at(lake.versions(all_tables()))  # Count and stream the same table version.
     with TemporaryDirectory(prefix="flora-") as spill_folder, connect(lake) as views:
         views.execute(_SETTINGS)
         views.execute("SET temp_directory = ?", [spill_folder])
-        views.unregister("stored_clips")
+        views.unregister("raw_clips")
         views.register("streamed_clips", stream := _ClipStream(lake))
         views.execute(_READ_ONCE)
         try:

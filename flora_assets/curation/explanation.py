@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from flora_assets.catalog.names import Names
 from flora_assets.catalog.views import connect
 from flora_assets.curation.manifests import Manifest
 from flora_assets.curation.mixture import OVER_QUOTA
@@ -28,10 +29,13 @@ def explain(manifest: Manifest, episode_id: str) -> list[Row]:
 
     For an episode that had no clips, return a single row without times.
     """
-    views = connect(manifest.lake_as_read)
+    # The recipe's conditions may name the dataset as it was called then.
+    then, (name, _, key) = manifest.lake.at(manifest.versions), episode_id.partition("/")
+    name_then = Names.load(then).names.get(Names.load(manifest.lake).id_of(name) or "", name)
+    views, id_then = connect(then), f"{name_then}/{key}"
 
     def rows(query: str, **values: str) -> list[Row]:
-        return list(views.sql(query, params={"id": episode_id, **values}).pl().to_dicts())
+        return list(views.sql(query, params={"id": id_then, **values}).pl().to_dicts())
 
     episodes = rows("SELECT status, error, revision FROM episodes WHERE episode_id = $id")
     if not episodes:

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from flora_assets.catalog.tables import NOT_READ_BY_MANIFESTS
+from flora_assets.catalog.names import Names
+from flora_assets.catalog.tables import NOT_READ_BY_MANIFESTS, all_tables
 from flora_assets.config.recipe import Recipe
 from flora_assets.core.identity import digest
 from flora_assets.curation.mixture import Mixture, mix
@@ -45,8 +46,8 @@ class Manifest:
 
     @property
     def lake_as_read(self) -> Lake:
-        """The lake at the table versions that the manifest was built from."""
-        return self.lake.at(self.versions)
+        """The lake as the manifest read it, with its datasets under today's names and paths."""
+        return self.lake.at(self.versions, later=self.lake)
 
     def splits(self) -> set[str]:
         """Return the splits that have any clip."""
@@ -56,12 +57,13 @@ class Manifest:
     def rows(self) -> pl.LazyFrame:
         """Return its clips, sorted by episode and time."""
         rows = self.lake.scan(TRAINING_MANIFESTS).filter(manifest_id=self.summary["manifest_id"])
-        return rows.sort("episode_id", "start_s", "end_s", "segment_id")
+        shown = Names.load(self.lake).joined(rows).select(*TRAINING_MANIFESTS.columns)
+        return shown.drop("dataset_id", "key").sort("episode_id", "start_s", "end_s", "segment_id")
 
 
 def versions_to_read(lake: Lake) -> dict[str, int]:
     """Return the current version of each table that a manifest and its exports read."""
-    return _only_read(lake.versions())
+    return _only_read(lake.versions(all_tables()))
 
 
 def _only_read(versions: dict[str, int]) -> dict[str, int]:
@@ -123,7 +125,7 @@ def _publish(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Manifest:
         if lake.read(MIXTURES, manifest_id=manifest_id).is_empty() or _lacks_cells(
             lake, manifest_id
         ):
-            lake.replace(TRAINING_MANIFESTS, mixture.rows, manifest_id)
+            lake.replace(TRAINING_MANIFESTS, mixture.rows, manifest_id=manifest_id)
 
     def next_version(table: pl.LazyFrame) -> list[Row]:
         earlier = table.filter(manifest=recipe.name).sort("version").collect()

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import duckdb
-import pyarrow as pa
+import polars as pl
 
+from flora_assets.catalog.names import Names
 from flora_assets.config.recipe import Recipe
 from flora_assets.core.identity import digest
 from flora_assets.curation.bulk import connect_for_all_clips
@@ -15,7 +16,6 @@ from flora_assets.curation.screening import RANDOM_KEY, screen
 from flora_assets.curation.selection import select
 from flora_assets.curation.splitting import create_splits
 from flora_assets.errors import InfeasibleError
-from flora_assets.lake.curation_tables import TRAINING_MANIFESTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 
@@ -34,8 +34,10 @@ _KEEP_ONLY_CHOSEN = """
     FROM screened JOIN chosen USING (random_key) WHERE stopped_by = -1;
     DROP TABLE screened;
     DROP TABLE chosen;
-    CREATE OR REPLACE TEMP VIEW stored_clips AS
-    FROM streamed_clips SEMI JOIN chosen_clips USING (episode_id, start_s)
+    CREATE OR REPLACE TEMP VIEW raw_clips AS
+    FROM streamed_clips SEMI JOIN (
+        SELECT recording_id, start_s FROM chosen_clips JOIN episodes USING (episode_id)
+    ) USING (recording_id, start_s)
 """
 # Identical recordings have the same random keys, so the join must also match the episode.
 _CREATE_MANIFEST = """
@@ -48,10 +50,11 @@ _CREATE_MANIFEST = """
     JOIN (SELECT episode_id, split FROM splits) USING (episode_id)
 """
 _WITH_SOURCE_LOCATION = """
-    SELECT manifest.*, source_uri, tracks, $manifest_id AS manifest_id,
+    SELECT manifest.*, recording_id, source_uri, tracks, $manifest_id AS manifest_id,
            coalesce(tracks[1].start_s, 0) + start_s AS source_start_s,
            coalesce(tracks[1].start_s, 0) + end_s AS source_end_s
-    FROM (SELECT episode_id, source_uri, tracks FROM episodes) JOIN manifest USING (episode_id)
+    FROM (SELECT episode_id, recording_id, source_uri, tracks FROM episodes)
+    JOIN manifest USING (episode_id)
 """
 _CHECKSUM = """
     SELECT bit_xor(md5_number(concat_ws('|', episode_id, segment_id, caption, skill, object, hand,
@@ -68,12 +71,14 @@ class Mixture:
     summary: Row
     """Its row of `mixtures`, without the version and the creation time."""
     _views: duckdb.DuckDBPyConnection
+    _names: Names
 
-    def rows(self) -> pa.RecordBatchReader:
+    def rows(self) -> Iterator[pl.DataFrame]:
         """Stream the chosen clips as rows of `training_manifests`."""
-        query = f"SELECT {', '.join(TRAINING_MANIFESTS.columns)} FROM ({_WITH_SOURCE_LOCATION})"
-        result = self._views.sql(query, params={"manifest_id": self.summary["manifest_id"]})
-        return result.to_arrow_reader(50_000)
+        values = {"manifest_id": self.summary["manifest_id"]}
+        for batch in self._views.sql(_WITH_SOURCE_LOCATION, params=values).to_arrow_reader(50_000):
+            for (name,), rows in pl.DataFrame(batch).group_by("dataset"):
+                yield self._names.stored(rows, str(self._names.id_of(name)))
 
     def splits(self) -> set[str]:
         """Return the splits that have any clip."""
@@ -115,7 +120,7 @@ def mix(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Iterator[Mixtur
             "shares": json.dumps({by: _shares(totals, by) for by in ("skill", "cell")}),
             **_total(taken),
         }
-        yield Mixture(summary, views)
+        yield Mixture(summary, views, Names.load(lake))
 
 
 def describe_unseen(batches: list[str]) -> str:

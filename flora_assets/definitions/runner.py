@@ -21,6 +21,8 @@ from flora_assets.assets.jobs import (
     request_steps,
 )
 from flora_assets.assets.reporting import add_batches
+from flora_assets.catalog.arrivals import present
+from flora_assets.catalog.completions import completions
 from flora_assets.config.schema import Settings
 from flora_assets.definitions import definitions
 from flora_assets.definitions.overlap import (
@@ -31,14 +33,14 @@ from flora_assets.definitions.overlap import (
 )
 from flora_assets.errors import FloraError
 from flora_assets.inference.context import RunContext
-from flora_assets.lake.store import Lake, latest
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS
+from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import Backlog
 from flora_assets.pipeline.plan import LabelPlan
 from flora_assets.pipeline.postprocess import PostprocessJob
 from flora_assets.resources.instance import open_instance, open_without_log_capture
 from flora_assets.resources.liveness import alive, live_runs
 
+TRIAL_TAG = "flora/trial"
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -76,9 +78,9 @@ def record_asset(lake: Lake, name: str, metadata: dict[str, Any]) -> None:
 
 def restore_instance(lake: Lake) -> None:
     """Tell Dagster about the batches and finished steps that only the lake knows of."""
-    batches = lake.collect(lake.scan(ARRIVALS).select("batch_id").unique().sort("batch_id"))
+    batches = lake.collect(present(lake).select("batch_id").unique().sort("batch_id"))
     done = lake.collect(
-        latest(lake.scan(COMPLETIONS), "batch_id", "step").select("batch_id", "step")
+        completions(lake).select("batch_id", "step").unique().join(batches.lazy(), "batch_id")
     )
     with _instance(lake) as instance:
         add_batches(instance, batches["batch_id"].to_list())
@@ -102,7 +104,7 @@ def _execute(
     # Dagster leaves this coroutine unused in a thread whose own event loop runs, as in Jupyter.
     warnings.filterwarnings("ignore", "coroutine 'BaseEventLoop.shutdown_asyncgens' was never")
     job = definitions(
-        lake=SharedLakeResource(uri=lake.uri),
+        lake=SharedLakeResource(uri=lake.uri, trial=lake.trial_name),
         settings=settings,
         progress=run.progress,
         budget=run.budget,
@@ -116,6 +118,7 @@ def _execute(
                 instance=instance,
                 partition_key=request.partition_key,
                 run_id=run_id,
+                tags={TRIAL_TAG: lake.trial_name} if lake.trial_name else None,
             )
 
     runs = [partial(execute, request) for request in requests]

@@ -25,7 +25,7 @@ _COST = """
     SELECT count(*), sum(cost) FROM model_calls
     WHERE episode_id IN (SELECT unnest($ids)) AND model IN (SELECT unnest($models))
       AND if(kind = 'seam', 'segments', kind) = $label
-      AND if($prefix = '', batch_id NOT LIKE '%.%', starts_with(batch_id, $prefix))
+      AND ref = current_ref()
 """
 _USABLE = ("ok", "no_actions")
 
@@ -48,7 +48,6 @@ class _Side:
     """The labels of the lake, or of one trial."""
 
     def __init__(self, lake: Lake) -> None:
-        self._prefix = lake.batch_prefix
         self.views: DuckDBPyConnection = connect(lake)
         self.status: dict[str, dict[str, Row]] = defaultdict(dict)
 
@@ -79,7 +78,7 @@ class _Side:
         status = [self.status[step][id_] for id_ in ids]
         models = sorted({row["model"] for row in status} - {None})
         values = {"ids": ids, "models": models or [""], "label": label_of(step)}
-        ((calls, cost),) = self.views.execute(_COST, values | {"prefix": self._prefix}).fetchall()
+        ((calls, cost),) = self.views.execute(_COST, values).fetchall()
         failed = sum(
             row["status"] not in (*_USABLE, *NOT_FAILURES, "not_applicable") for row in status
         )

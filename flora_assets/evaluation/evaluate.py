@@ -143,13 +143,9 @@ def evaluate(lake: Lake, settings: Settings, config: EvalConfig, run: RunContext
 
 # Without the imports, and without the episodes that the model was not asked about because of them.
 _ASKED = """(
-    FROM active_versions ANTI JOIN (
-        SELECT batch_id, step, unnest(imported_episodes) AS episode_id FROM (
-            FROM stored_completions
-            QUALIFY sequence = max(sequence) OVER (PARTITION BY batch_id, step)
-        )
-        EXCEPT SELECT batch_id, step, episode_id FROM label_rows JOIN episodes USING (episode_id)
-    ) USING (batch_id, step, episode_id)
+    FROM current_steps AS steps WHERE NOT is_imported OR EXISTS (
+        FROM label_rows WHERE (episode_id, step) = (steps.episode_id, steps.step)
+    )
 )"""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.arrivals import find_recordings
 from flora_assets.catalog.datasets import load_datasets
 from flora_assets.config.schema import Model, Settings
 from flora_assets.evaluation import captions

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
-from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.arrivals import find_recordings
 from flora_assets.catalog.datasets import load_datasets
 from flora_assets.catalog.views import connect
 from flora_assets.config.schema import ROLES, Settings
@@ -33,8 +33,8 @@ _BLIND_BELOW = 2 / 3
 _SAMPLE = """
     SELECT episode_id FROM episodes
     WHERE status = 'ok' AND dataset IN (SELECT unnest($datasets))
-    ORDER BY row_number() OVER (PARTITION BY dataset ORDER BY md5($seed || episode_id)),
-             md5($seed || episode_id)
+    ORDER BY row_number() OVER (PARTITION BY dataset ORDER BY md5($seed || revision)),
+             md5($seed || revision), recording_id
     LIMIT $episodes
 """
 _GRIPS = """

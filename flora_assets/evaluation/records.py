@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from flora_assets.catalog.arrivals import find_arrivals
 from flora_assets.errors import UsageError
 from flora_assets.evaluation.statistics import Figure, Metric, Scored, differences
 from flora_assets.lake.quality_tables import EVALUATED_EPISODES, EVALUATIONS
@@ -21,8 +22,10 @@ def save_evaluation(
     """Store an evaluation unless it is already stored. `about` holds its rows' shared columns."""
     identity = {"evaluation_id": about["evaluation_id"]}
     if lake.read(EVALUATIONS, **identity).is_empty():
+        ids = _recording_ids(lake, episodes)
         tallies = [
-            identity | {"episode_id": e.episode_id, "tally": json.dumps(e.tally)} for e in episodes
+            identity | {"recording_id": ids.get(each.episode_id), "tally": json.dumps(each.tally)}
+            for each in episodes
         ]
         lake.append(EVALUATED_EPISODES, tallies)
         now = {"evaluated_at": datetime.now(UTC)}
@@ -50,7 +53,8 @@ def compare(
         others = others.filter(is_other, references_version=about["references_version"])
     for other in others.tail(1).to_dicts():
         stored = lake.read(EVALUATED_EPISODES, evaluation_id=other["evaluation_id"])
-        theirs = dict(stored.select("episode_id", "tally").rows())
+        tallies, ids = dict(stored["recording_id", "tally"].rows()), _recording_ids(lake, episodes)
+        theirs = {episode_id: tallies[id_] for episode_id, id_ in ids.items() if id_ in tallies}
         if shared := [each for each in episodes if each.episode_id in theirs]:
             gains = differences(
                 metrics,
@@ -62,3 +66,8 @@ def compare(
                 "differences": {g.metric: [g.value, g.low, g.high] for g in gains},
             }
     return None
+
+
+def _recording_ids(lake: Lake, episodes: Sequence[Scored]) -> dict[str, str]:
+    arrivals = find_arrivals(lake, [each.episode_id for each in episodes])
+    return {row["episode_id"]: row["recording_id"] for row in arrivals}

@@ -1,7 +1,8 @@
 """Reviews as references. Labels that no person has reviewed are left out."""
 
-from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.arrivals import find_recordings
 from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.views import connect
 from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.evaluation.references import References
 from flora_assets.labels.spec import LabelSpec, with_parts
@@ -10,14 +11,18 @@ from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.video.clock import SECOND
 
+_REVIEWED = "SELECT DISTINCT episode_id FROM reviews WHERE episode_id NOT NULL"
+
 
 def read_reviews(lake: Lake, label: str) -> References:
     """Return a label's references from the lake's reviews."""
     reviews = lake.read(REVIEWS)
     corrections, references, datasets = by_revision(reviews), {}, load_datasets(lake)
-    for batch_id, recording in find_recordings(lake, set(reviews["episode_id"])):
+    ids = [id_ for (id_,) in connect(lake.trial(None)).sql(_REVIEWED).fetchall()]
+    for batch_id, recording in find_recordings(lake, ids):
         edits = corrections.pop(recording.revision, Corrections())
-        dataset = datasets[recording.episode_id.partition("/")[0]].for_batch(batch_id)
+        dataset = datasets[recording.episode_id.partition("/")[0]]
+        dataset = dataset.for_group(batch_id, {str(recording.recording_id)})
         specs = [dataset.specs[step] for step in dataset.steps]
         rows = _rows(edits, label, recording.clock.duration / SECOND, specs)
         if rows or (edits.is_complete and label == "segments"):

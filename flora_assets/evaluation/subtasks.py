@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 from pathlib import PurePosixPath
 
-from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.arrivals import find_recordings
 from flora_assets.catalog.datasets import load_datasets
 from flora_assets.core.storage import File, list_files, read_text
 from flora_assets.errors import EpisodeError, UsageError

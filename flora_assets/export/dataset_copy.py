@@ -2,22 +2,20 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from flora_assets.catalog.changes import look_at_source
 from flora_assets.catalog.datasets import load_datasets
-from flora_assets.catalog.forgotten import forgotten_keys
 from flora_assets.catalog.views import connect
 from flora_assets.core.storage import File, is_remote, list_files, open_file, read_text
-from flora_assets.errors import FloraError, UsageError
+from flora_assets.errors import FloraError, SourceError, UsageError
 from flora_assets.export.job import ExportJob, recordings
 from flora_assets.export.subtasks import Span, spans_of
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.sources.discovery import list_datasets, list_episodes
-from flora_assets.sources.frames import has_same_video
 from flora_assets.video.recording import Recording
 
 _FORGOTTEN_VIDEOS = "SELECT episode_id FROM episodes WHERE dataset = ? AND status = 'forgotten'"
@@ -57,7 +55,7 @@ class SourceDataset:
             raise UsageError(
                 f"This format holds one dataset: pass --dataset {name} or {others[0]}."
             )
-        files = list_files(load_datasets(job.lake)[name].source.path)
+        files = list_files((dataset := load_datasets(job.lake)[name]).source.path)
         if "meta/info.json" not in files:
             raise UsageError(
                 f"{name} is no LeRobot dataset: export it as trainset, parquet, jsonl or webvtt."
@@ -65,12 +63,16 @@ class SourceDataset:
         info = json.loads(read_text(files["meta/info.json"].uri))
         if not str(info["codebase_version"]).startswith(version):
             raise UsageError(f"{name} is not LeRobot {version}: {_WRONG_VERSION_HINTS[version]}.")
-        _require_none_forgotten(job.lake, name, int(info.get("total_episodes", 0)))
+        if (source := look_at_source(job.lake, dataset)) is None:
+            raise SourceError(f"The episodes of {dataset.source.path} cannot be listed.")
+        _require_none_forgotten(job.lake, name, source.left_out)
         clips = dict(job.by_episode())
         found = recordings(job.lake, job.labels, list(clips))
-        fingerprints = {file.uri: file.fingerprint for file in files.values()}
-        for recording in found.values():
-            _require_unchanged(recording, fingerprints)
+        if changed := source.without_video({id_: each.revision for id_, each in found.items()}):
+            raise FloraError(
+                f"{changed[0]} has changed or left since it was labeled. "
+                "Run `flora label`, and `flora mix` for a manifest."
+            )
         episodes = {
             int(id_.partition("/")[2]): ExportedEpisode(found[id_], clips[id_]) for id_ in clips
         }
@@ -89,33 +91,13 @@ class SourceDataset:
                 shutil.copyfileobj(source, copy)
 
 
-def _require_none_forgotten(lake: Lake, name: str, total_episodes: int) -> None:
+def _require_none_forgotten(lake: Lake, name: str, left_out: list[str]) -> None:
     """Raise if the source has an episode that was forgotten, under this name or another."""
-
-    def keys() -> Iterator[str]:
-        """The source is listed only if something of it was forgotten."""
-        yield from map(str, range(total_episodes))
-        listing = list_datasets(load_datasets(lake)[name].source)[0]
-        yield from (episode.key for episode in list_episodes(listing))
-
     known_videos = connect(lake).execute(_FORGOTTEN_VIDEOS, [name]).fetchall()
-    forgotten = forgotten_keys(lake, name, keys())
-    forgotten |= {episode_id.partition("/")[2] for (episode_id,) in known_videos}
+    forgotten = {*left_out, *(episode_id.partition("/")[2] for (episode_id,) in known_videos)}
     if forgotten:
         raise FloraError(
             f"This format copies all of {name}'s source, including the episodes that the lake has "
             f"forgotten: {', '.join(sorted(forgotten, key=int))}. `flora export trainset` leaves "
             "those out."
         )
-
-
-def _require_unchanged(recording: Recording, fingerprints: dict[str, str]) -> None:
-    """Raise if the video changed since labeling, because the labels would not match its frames."""
-    if all(fingerprints.get(track.uri) == track.fingerprint for track in recording.tracks):
-        return
-    if all(track.uri in fingerprints for track in recording.tracks) and has_same_video(recording):
-        return
-    raise FloraError(
-        f"{recording.episode_id} has changed or left since it was labeled. "
-        "Run `flora label`, and `flora mix` for a manifest."
-    )

@@ -1,12 +1,14 @@
 """The clips to export, and the state of the lake that they come from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import polars as pl
 
-from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.arrivals import find_recordings, present
+from flora_assets.catalog.names import Names
+from flora_assets.catalog.opening import open_lake
 from flora_assets.catalog.views import connect
 from flora_assets.core.notices import model_notices
 from flora_assets.core.progress import Progress
@@ -35,9 +37,11 @@ _MODELS = """
     SELECT dataset, step, model, source_uri AS imported_from, count(*) AS episodes
     FROM (FROM label_status SEMI JOIN exported USING (episode_id)) AS status
     LEFT JOIN (
-        SELECT episode_id, label, if(arg_max_null(rows, imported_at) IS NULL, NULL,
-               parse_filename(arg_max(source_uri, imported_at))) AS source_uri
-        FROM stored_imported_labels GROUP BY ALL
+        SELECT episodes.episode_id, label, if(arg_max_null(rows, imported_at) IS NULL, NULL,
+               parse_filename(arg_max(imports.source_uri, imported_at))) AS source_uri
+        FROM raw_imported_labels AS imports JOIN episodes USING (dataset, revision)
+        WHERE change_id IS NULL OR change_id IN (SELECT change_id FROM raw_completions)
+        GROUP BY ALL
     ) AS imports ON imports.episode_id = status.episode_id AND model IS NULL
         AND label = if(step = 'captions', 'segments', step)
     GROUP BY ALL ORDER BY ALL
@@ -98,7 +102,7 @@ class ExportJob:
 
 def gather(location: str, title: str | None, dataset: str | None) -> ExportJob:
     """Build an export job from a manifest, or else from all captioned clips that passed checks."""
-    lake = Lake.open(location)
+    lake = open_lake(location)
     manifest = find_manifest(lake, title) if title else None
     views, notices = connect(manifest.lake_as_read if manifest else lake), []
     names = [name for (name,) in views.sql("SELECT DISTINCT dataset FROM batches").fetchall()]
@@ -125,8 +129,8 @@ def gather(location: str, title: str | None, dataset: str | None) -> ExportJob:
 
 def _describe_outdated(lake: Lake, manifest: Manifest, clips: pl.DataFrame) -> str | None:
     query = "SELECT episode_id, revision FROM episodes"
-    present = connect(lake, only_for=[query]).sql(query).pl()
-    if not (ids := sorted(set(clips.join(present, present.columns, "anti")["episode_id"]))):
+    now = connect(lake).sql(query).pl()
+    if not (ids := sorted(set(clips.join(now, now.columns, "anti")["episode_id"]))):
         return None
     return (
         f"Since {manifest.title} was made, {count(len(ids), 'episode')} of it changed, moved or "
@@ -139,9 +143,10 @@ def recordings(lake: Lake, labels: Lake, episode_ids: list[str]) -> dict[str, Re
     labeled = {
         recording.episode_id: recording for _, recording in find_recordings(labels, episode_ids)
     }
-    current = [
-        each
-        for _, each in find_recordings(lake, labeled)
-        if each.revision == labeled[each.episode_id].revision
-    ]
-    return labeled | {each.episode_id: each for each in current}
+    ids = {each.recording_id: id_ for id_, each in labeled.items()}
+    now = Names.load(lake).joined(present(lake, pl.col("recording_id").is_in(list(ids))))
+    current = find_recordings(lake, lake.collect(now.select("episode_id"))["episode_id"].to_list())
+    return labeled | {
+        ids[each.recording_id]: replace(each, episode_id=ids[each.recording_id])
+        for _, each in current
+    }

@@ -5,6 +5,10 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
+import polars as pl
+
+from flora_assets.catalog.changes import SourceChanges, look_at_source
+from flora_assets.catalog.datasets import load_datasets
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.export.job import ExportJob
 
@@ -46,8 +50,12 @@ def episode_lists(job: ExportJob, out: Path) -> list[str]:
         raise UsageError("Episode lists are of a manifest: pass --manifest NAME.")
     if job.outdated:
         raise FloraError(f"{job.outdated} The lists would name the wrong episodes: mix again.")
-    notes = []
+    notes, datasets = [], load_datasets(job.lake)
     for (name,), clips in job.clips.group_by("dataset", maintain_order=True):
+        if source := look_at_source(job.lake, datasets[name]):
+            _require_same_videos(source, clips)
+        else:
+            notes.append(f"The source of {name} cannot be reached, so its ids were not checked.")
         (folder := out / _file_name(name)).mkdir(parents=True)
         for split in ("train", "validation"):
             keys = {id_.partition("/")[2] for id_ in clips.filter(split=split)["episode_id"]}
@@ -58,6 +66,14 @@ def episode_lists(job: ExportJob, out: Path) -> list[str]:
     if job.manifest.recipe.unit == "clips":
         notes.append('The trainer also sees their clips that are out, unless unit = "episodes".')
     return notes
+
+
+def _require_same_videos(source: SourceChanges, clips: pl.DataFrame) -> None:
+    if ids := source.without_video(dict(clips["episode_id", "revision"].rows())):
+        raise FloraError(
+            f"The source no longer has the video that was labeled as {ids[0]} under that id, so "
+            "the lists would name the wrong episodes. Run `flora label` on it, and mix again."
+        )
 
 
 def _file_name(text: str) -> str:

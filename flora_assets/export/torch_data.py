@@ -12,6 +12,7 @@ import torch
 from PIL import Image, ImageOps
 from torch.utils.data import Dataset, WeightedRandomSampler
 
+from flora_assets.catalog.opening import open_lake
 from flora_assets.curation.manifests import find_manifest
 from flora_assets.errors import EpisodeError
 from flora_assets.export.job import recordings
@@ -20,7 +21,6 @@ from flora_assets.export.sources import CheckedSources, naming
 from flora_assets.export.subtasks import frames_of
 from flora_assets.export.trainset.rows import ACTION, STATE, read_rows
 from flora_assets.export.trainset.videos import Cut
-from flora_assets.lake.store import Lake
 from flora_assets.sources.frames import open_cameras, open_track
 from flora_assets.sources.listing import has_changed
 from flora_assets.video.clock import SECOND, micros
@@ -54,7 +54,7 @@ class ClipDataset(Dataset[dict[str, Any]]):
         """
         if split not in ("train", "validation"):
             raise ValueError(f"split is 'train' or 'validation', not {split!r}")
-        found = find_manifest(Lake.open(lake), manifest)
+        found = find_manifest(open_lake(lake), manifest)
         rows = found.lake.collect(
             found.rows().select(
                 *("episode_id", "start_s", "end_s", "weight", "split"),

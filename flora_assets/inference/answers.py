@@ -17,7 +17,7 @@ from flora_assets.inference.request import Answer, Request, Sample
 from flora_assets.lake.spool import Spool
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import EPISODES, MODEL_CALLS
+from flora_assets.lake.tables import MODEL_CALLS
 
 SAMPLES = TypeAdapter(tuple[Sample, ...])
 _SAVE_EVERY_S, _COMMIT_EVERY_S = 3, 120
@@ -61,12 +61,9 @@ def stored_answers(
 ) -> StoredAnswers:
     """Return this model's stored answers about these recordings, from any batch or dataset."""
     is_wanted = pl.col("revision").is_in(list(revisions))
-    batches = lake.collect(lake.scan(EPISODES).filter(is_wanted).select("batch_id").unique())
     calls = lake.collect(
         lake.scan(MODEL_CALLS)
-        .filter(
-            pl.col("batch_id").is_in(batches["batch_id"].to_list()), is_wanted, model=model.name
-        )
+        .filter(is_wanted, model=model.name)
         .drop_nulls("samples")
         .sort("called_at")
         .select("request_key", "attempt", "samples")
@@ -102,7 +99,9 @@ class CallLog:
 
     def add(self, call: Row) -> None:
         """Queue a call to be saved. Raises if saving has failed, so that no more is paid for."""
-        self._unsaved.put(call | {"lease_id": self._lease and self._lease.id})
+        self._unsaved.put(
+            call | {"lease_id": self._lease and self._lease.id, "ref": self._lake.ref}
+        )
         if self._error:
             raise self._error
 

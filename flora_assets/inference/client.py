@@ -240,7 +240,7 @@ class InferenceClient:
 
     def _describe(self, recording: Recording, question: Question[Any], result: object) -> Row:
         call: Row = {
-            "episode_id": recording.episode_id,
+            "recording_id": recording.recording_id,
             "revision": recording.revision,
             "kind": question.kind,
             "start_s": question.start / SECOND,

@@ -18,8 +18,8 @@ from flora_assets.inference.request import Request
 from flora_assets.labels import answer_parsing
 from flora_assets.labels.base import Agreement
 from flora_assets.labels.batch_labels import BatchLabels
+from flora_assets.labels.clip_columns import clip_column_names
 from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions
-from flora_assets.lake.curation_tables import clip_column_names
 from flora_assets.lake.table import REAL, TEXT, Row, Table
 from flora_assets.lake.tables import label_table
 from flora_assets.video.clock import SECOND, micros

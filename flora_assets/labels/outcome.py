@@ -51,13 +51,11 @@ OUTCOME_REWARDS = label_table(
             REAL,
             "From 0 to 1: see reward_source. Not a calibrated probability of success.",
         ),
-        "rationale": (TEXT, "The model's reason, if asked for."),
-    },
-    added={
         "reward_source": (
             TEXT,
             "`logprobs` for (expected_score - 1) / 4. Without them, `score` for (score - 1) / 4.",
         ),
+        "rationale": (TEXT, "The model's reason, if asked for."),
     },
 )
 
@@ -196,8 +194,7 @@ class Outcome(ModelLabel[OutcomeOptions, Verdict]):
         adds_up = is_close(pl.col("probabilities").list.sum(), pl.lit(1))
         adds_up &= is_close(pl.col("reward"), (pl.col("expected_score") - 1) / 4)
         from_score = (pl.col("score") - 1) / 4
-        # Lake format 1 left the reward null where there were no probabilities.
-        is_from_score = is_close(pl.col("reward").fill_null(from_score), from_score)
+        is_from_score = is_close(pl.col("reward"), from_score)
         has_none = pl.col("probabilities").is_null() & is_from_score
         return Suite(
             labels.values(cls.name).with_columns(adds_up=has_none | adds_up),

@@ -22,8 +22,6 @@ SEGMENTS = label_table(
         "unresolved_seam": (BOOLEAN, "It meets a seam where the windows disagree."),
         "unknown_start_s": (REAL, "For a failed window, the start of the time left unlabeled."),
         "unknown_end_s": (REAL, "The end of that time."),
-    },
-    added={
         "hand": (TEXT, "For an action cut from grips: `left` or `right`, if there are two."),
         "event": (TEXT, "For such an action: what its gripper does, such as `gripper_close`."),
         "description": (TEXT, "For such an action: that in a sentence."),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_serializer, field_validator
+from pydantic import BaseModel, ConfigDict, field_serializer, field_validator
 
 from flora_assets.config.schema import UNHASHED_MODEL_SETTINGS, Model, RoleName
 from flora_assets.core.identity import digest
@@ -20,8 +20,7 @@ class LabelSpec(BaseModel):
     options: dict[str, Any]
     """Those that differ from the label's `unhashed_options`."""
     prompt: str
-    # Lake format 1 stored it as `rubric`.
-    variant: dict[str, Any] | None = Field(None, validation_alias=AliasChoices("variant", "rubric"))
+    variant: dict[str, Any] | None = None
     """For a label that runs several times, such as once for each rubric: this run's definition."""
 
     @property
@@ -72,7 +71,10 @@ class LabelSpec(BaseModel):
     @classmethod
     def from_identity(cls, label: str, identity: dict[str, Any]) -> "LabelSpec":
         """Rebuild the spec that a completion records, without its server's address and prices."""
-        return cls.model_validate(identity | {"label": label, "options": identity["settings"]})
+        return cls.model_validate(
+            identity
+            | {"label": label, "options": identity["settings"], "variant": identity["rubric"]}
+        )
 
     def with_variant(self, variant: dict[str, Any]) -> "LabelSpec":
         """Return this spec for one variant of its label."""

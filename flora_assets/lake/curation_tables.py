@@ -2,10 +2,8 @@
 
 import polars as pl
 
-from flora_assets.errors import FloraError
-from flora_assets.labels.registry import LABELS
 from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, TIMESTAMP, Table
-from flora_assets.lake.tables import INTERVAL, TRACK
+from flora_assets.lake.tables import DATASET, EPISODE, INTERVAL, TRACK
 
 DERIVED_STEPS = ("skills", "clips")
 """Steps that only rearrange a batch's labels."""
@@ -13,7 +11,7 @@ WHOLE_EPISODE = "whole_episode"
 """The status of the one row that stands for an episode without actions."""
 
 _ACTION = {
-    "episode_id": (TEXT, "`<dataset>/<key>`."),
+    **EPISODE,
     "segment_id": (TEXT, "The action's id."),
 }
 _SKILL = {
@@ -45,7 +43,7 @@ FAILURE_MODES = Table(
     "failure_modes",
     "A way in which an episode went wrong: a rationale, sorted by the taxonomy.",
     {
-        "episode_id": _ACTION["episode_id"],
+        **EPISODE,
         "start_s": (REAL, "Null if it comes from the rationale of a failed outcome."),
         "end_s": INTERVAL["end_s"],
         "quality": (INTEGER, "1 failure or 2 suboptimal."),
@@ -75,7 +73,6 @@ SKILL_COVERAGE = Table(
         "hours": (REAL, "The total length of the clips."),
         "held_hours": (REAL, "The part of `hours` that has not passed its checks."),
     },
-    partition=None,
 )
 MIXTURES = Table(
     "mixtures",
@@ -95,7 +92,6 @@ MIXTURES = Table(
         "unseen_batches": (pl.List(TEXT), "Batches that were not finished, and so are not in it."),
         "forgotten_clips": (INTEGER, "The clips that `flora lake forget` has taken out since."),
     },
-    partition=None,
 )
 TRAINING_MANIFESTS = Table(
     "training_manifests",
@@ -107,7 +103,8 @@ TRAINING_MANIFESTS = Table(
         **_SKILL,
         "weight": (REAL, "How often to show it in an epoch."),
         "split": (TEXT, "`train` or `validation`."),
-        "dataset": (TEXT, "The dataset's name."),
+        **DATASET,
+        "key": (TEXT, "The episode's name or number in its source, when the manifest was made."),
         "embodiment": (TEXT, "The robot, or kind of demonstrator."),
         "task": (TEXT, "The episode's instruction."),
         "source_uri": (TEXT, "The main camera's file."),
@@ -128,7 +125,9 @@ TRAINING_MANIFESTS = Table(
     partition="manifest_id",
 )
 
-_CLIP_FLAGS = {
+CLIP_ACTION = {**_ACTION, **INTERVAL, **_CAPTION, **_SKILL}
+"""The first columns of `clips`. Those of the labels follow, and then `CLIP_FLAGS`."""
+CLIP_FLAGS = {
     "is_uncertain": (BOOLEAN, "An end is open, or it meets an unresolved seam."),
     "is_reviewed": (BOOLEAN, "A person has accepted or corrected its interval and caption."),
     "by_tiny_model": (
@@ -136,46 +135,11 @@ _CLIP_FLAGS = {
         "A label came from the tiny model, which only tests the installation.",
     ),
     "status": (TEXT, "The caption's status, `no_caption`, or in `candidates` `whole_episode`."),
-    **_DERIVED,
     "origin": (TEXT, "What cut the action: `model`, `signals`, `import` or `review`."),
     "caption_origin": (TEXT, "The same, for its caption."),
     "outcome_origin": (TEXT, "The same, for its episode's outcome."),
     "quality_origin": (TEXT, "The same, for its quality. `review` if any of it was reviewed."),
     "rationales": (pl.List(TEXT), "The reasons given for its poor quality, in order of time."),
     "failure_modes": (pl.List(TEXT), "The taxonomy's names for those reasons."),
+    **_DERIVED,
 }
-# The `clips` view adds these from `episodes` and `scans`.
-_CLIP_VIEW_COLUMNS = {
-    *("duration_s", "dataset", "embodiment", "task", "metadata", "recorded_at", "revision"),
-    *("passed_checks", "active_start_s", "active_end_s", "longest_pause_s", "idle_share", "jerk"),
-    *("grips", "dead_channels", "saturated_channels", "nan_share", "extra_rows", "black_share"),
-    *("frozen_share", "unusualness", "duplicate_of", "original_revision", "source_success"),
-}
-# Programs may read columns by position, so these labels' columns keep their place.
-_LEADING_LABELS = ("outcome", "rubric", "dense")
-
-
-def clip_column_names() -> set[str]:
-    """Return the names that a question cannot take, since `clips` or `outcomes` has them."""
-    in_outcomes = {"model", "model_score", "imported_score", "reviewed_score", "outcome_status"}
-    in_episodes = {"fps", "cameras", "source_uri", "error"}
-    while_mixing = {"random_key", "weight", "split", "cell", "day", "week", "month"}
-    return {*clips_table().columns, *_CLIP_VIEW_COLUMNS, *in_outcomes, *in_episodes, *while_mixing}
-
-
-def clips_table() -> Table:
-    """Return the table of clips, with the columns that each registered label gives it."""
-    columns = {**_ACTION, **INTERVAL, **_CAPTION, **_SKILL}
-    for name in _LEADING_LABELS:
-        columns |= LABELS[name].clip_columns
-    columns |= _CLIP_FLAGS
-    for name in (name for name in LABELS if name not in _LEADING_LABELS):
-        if taken := sorted(set(LABELS[name].clip_columns) & {*columns, *_CLIP_VIEW_COLUMNS}):
-            raise FloraError(
-                f"The label {name} cannot add {taken[0]} to clips, which has it. "
-                "Give the column another name."
-            )
-        columns |= LABELS[name].clip_columns
-    return Table(
-        "clips", "An action with all of its labels, and people's corrections applied.", columns
-    )

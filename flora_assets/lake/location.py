@@ -18,7 +18,7 @@ from flora_assets.core.storage import (
 )
 from flora_assets.errors import FloraError, UsageError
 
-_EDIT_FILE = "unfinished_edit.json"
+FORGETTING_FILE = "unfinished_forgetting.json"
 _REFUSED_WRITE = re.compile(r"Read-only file system|Permission denied|AccessDenied|Access Denied")
 
 
@@ -37,6 +37,20 @@ class LakeFolder:
     def location(self, folder: str) -> str:
         """Return the URL of a table's folder."""
         return f"{self.uri}/{folder}" if is_remote(self.uri) else Path(self.uri, folder).as_uri()
+
+    def lacks_folder(self, folder: str) -> bool:
+        """Return whether a local lake has no such folder. A bucket has no folders to look for."""
+        return not is_remote(self.uri) and not Path(self.uri, folder).is_dir()
+
+    def folders(self, within: str = "") -> list[str]:
+        """Return the paths of the folders directly in the lake, or in one of its folders."""
+        files = filesystem(self.uri)
+        with self.storage_errors(), suppress(FileNotFoundError):
+            files.invalidate_cache()
+            entries = files.ls(f"{self.uri}/{within}", detail=True)
+            names = (Path(each["name"]).name for each in entries if each["type"] == "directory")
+            return sorted(f"{within}/{name}".lstrip("/") for name in names)
+        return []
 
     def files(self, folder: str) -> dict[str, File]:
         """Return the files below one of its folders, by URI."""
@@ -57,27 +71,23 @@ class LakeFolder:
                 "this needs to write to it."
             )
 
-    def unfinished_edit(self) -> bytes | None:
-        """Return the description of a forgetting or renaming that has begun, if there is one."""
+    def read_file(self, name: str) -> bytes | None:
+        """Return the content of one of the lake's plain files, or None if it is not there."""
         with self.storage_errors(), suppress(FileNotFoundError):
-            return bytes(filesystem(self.uri).cat_file(f"{self.uri}/{_EDIT_FILE}"))
+            return bytes(filesystem(self.uri).cat_file(f"{self.uri}/{name}"))
         return None
 
-    def begin_edit(self, description: bytes) -> None:
-        """Record an edit, so that it can be finished after a kill."""
+    def write_file(self, name: str, content: bytes) -> None:
+        """Write a plain file into the lake, all at once."""
         with self.storage_errors():
-            write_file(f"{self.uri}/{_EDIT_FILE}", description)
+            write_file(f"{self.uri}/{name}", content)
 
-    def end_edit(self) -> None:
-        """Record that the edit is finished."""
-        self.delete_files([f"{self.uri}/{_EDIT_FILE}"])
-
-    def require_no_edit(self) -> None:
-        """Raise while an edit is under way, since the tables then disagree with each other."""
-        if self.unfinished_edit():
+    def require_not_forgetting(self) -> None:
+        """Raise while something is being forgotten, since the tables then disagree."""
+        if self.read_file(FORGETTING_FILE):
             raise FloraError(
-                f"The lake at {self.uri} is forgetting or renaming something. Try again when that "
-                "is done. If it was interrupted, `flora lake tidy` finishes it."
+                f"The lake at {self.uri} is forgetting something. Try again when that is done. "
+                "If it was interrupted, `flora lake tidy` finishes it."
             )
 
     @contextmanager

@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 
 from deltalake.exceptions import CommitFailedError
 
-from flora_assets.catalog.tables import NOT_READ_BY_MANIFESTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Table
 from flora_assets.lake.tables import KEPT_VERSIONS, PINS
@@ -17,9 +16,7 @@ _CHECKPOINT = re.compile(r"/(\d{20})\.checkpoint\.parquet$")
 _LOADING_TIME = timedelta(seconds=20)
 
 
-def tidy(
-    lake: Lake, table: Table, retention_hours: int = RETENTION_HOURS, file_bytes: int | None = None
-) -> dict[str, int]:
+def tidy(lake: Lake, table: Table, retention_hours: int, file_bytes: int) -> dict[str, int]:
     """Merge a table's small files, and delete those that no reader or pinned version needs.
 
     `file_bytes` is the size to merge up to.
@@ -44,8 +41,6 @@ def tidy(
 
 def pinned_versions(lake: Lake, table: Table) -> list[int]:
     """Return the versions that manifests read from a table's own history."""
-    if table in NOT_READ_BY_MANIFESTS:
-        return []
     pinned, moved = (lake.read(t, table_name=table.name)["version"] for t in (PINS, KEPT_VERSIONS))
     return sorted(set(pinned) - set(moved))
 
@@ -56,7 +51,7 @@ def _thin_checkpoints(lake: Lake, table: Table) -> int:
     Each checkpoint lists the whole table, so all of them together would grow with its square. Every
     commit stays, so any version can still be rebuilt from the checkpoint before it.
     """
-    files = lake.files(f"{lake.folder(table)}/_delta_log")
+    files = lake.files(f"{table.name}/_delta_log")
     found = sorted((int(m[1]), uri) for uri in files if (m := _CHECKPOINT.search(uri)))
     old_before = datetime.now(UTC) - _LOADING_TIME
     spare = [

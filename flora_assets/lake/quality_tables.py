@@ -3,6 +3,7 @@
 import polars as pl
 
 from flora_assets.lake.table import INTEGER, REAL, TEXT, TIMESTAMP, Table
+from flora_assets.lake.tables import DATASET, EPISODE
 
 _CHECK = {
     "batch_id": (TEXT, "The batch."),
@@ -13,17 +14,17 @@ _CHECK = {
 
 CHECK_RESULTS = Table(
     "check_results",
-    "A check's result on a batch. All of a batch's checks are written at once.",
+    "A check's result on a batch. All of a batch's results are written at once.",
     {
-        "dataset": (TEXT, "The dataset's name."),
+        **DATASET,
         **_CHECK,
         "status": (TEXT, "`passed`, `failed`, `too_little_data` or `not_applicable`."),
         "level": (TEXT, "`error`, which holds data out of manifests, or `warn`."),
         "message": (TEXT, "What the check found."),
-        "episode_ids": (pl.List(TEXT), "The episodes at fault. Null if the whole batch is."),
+        "scope": (TEXT, "`episode` if `check_faults` lists what is at fault, or else `batch`."),
         "details": (TEXT, "JSON: one row per expectation, or for drift one per category."),
         "profile": (TEXT, "JSON: for drift, each episode's shares, for later baselines."),
-        "episodes": (INTEGER, "The number of episodes in the batch."),
+        "episodes": (INTEGER, "The number of episodes that were checked."),
         "labels_sequence": (
             INTEGER,
             "The `sequence` of the batch's latest label completion when checked.",
@@ -31,32 +32,39 @@ CHECK_RESULTS = Table(
         "checks_version": (TEXT, "A hash of the thresholds and the pinned baseline."),
         "result_id": (TEXT, "The row's unique id."),
         "checked_at": (TIMESTAMP, "When the check ran."),
-        "episode_messages": (pl.List(TEXT), "What is wrong with each of `episode_ids`."),
     },
-    partition=None,
+)
+CHECK_FAULTS = Table(
+    "check_faults",
+    "An episode that failed a check.",
+    {
+        **EPISODE,
+        "message": (TEXT, "What is wrong with it."),
+        "result_id": (TEXT, "The check's result."),
+        "batch_id": _CHECK["batch_id"],
+    },
 )
 ACCEPTANCES = Table(
     "acceptances",
-    "Someone's decision to release what a failed check holds. Relabeling voids it.",
+    "Someone's decision to release what a failed check holds: an episode, or with none a "
+    "batch. Relabeling voids it.",
     {
         **_CHECK,
-        "episode_id": (TEXT, "The episode at fault. Null if the whole batch is."),
+        **EPISODE,
         "reason": (TEXT, "Why the data was released."),
         "accepted_by": (TEXT, "The user's login name."),
         "accepted_at": (TIMESTAMP, "When the data was released."),
     },
-    partition=None,
 )
 BASELINES = Table(
     "baselines",
     "A dataset's pinned drift baseline. The row with the highest sequence is current.",
     {
-        "dataset": (TEXT, "The dataset's name."),
+        **DATASET,
         "sequence": (INTEGER, "The row's number, counted per dataset."),
         "result_ids": (pl.List(TEXT), "The pinned drift results. Empty for a rolling baseline."),
         "written_at": (TIMESTAMP, "When the row was written."),
     },
-    partition=None,
 )
 EVALUATIONS = Table(
     "evaluations",
@@ -78,15 +86,13 @@ EVALUATIONS = Table(
         "references_version": (TEXT, "A hash of the references, and of how they were used."),
         "evaluated_at": (TIMESTAMP, "When the evaluation ran."),
     },
-    partition=None,
 )
 EVALUATED_EPISODES = Table(
     "evaluated_episodes",
     "An episode's counts in an evaluation, used to compare two evaluations on the same episodes.",
     {
         "evaluation_id": (TEXT, "The evaluation."),
-        "episode_id": (TEXT, "`<dataset>/<key>`."),
+        **EPISODE,
         "tally": (TEXT, "JSON: the counts whose sums give the metrics."),
     },
-    partition=None,
 )

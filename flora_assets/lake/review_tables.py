@@ -3,6 +3,7 @@
 import polars as pl
 
 from flora_assets.lake.table import INTEGER, REAL, TEXT, TIMESTAMP, Table
+from flora_assets.lake.tables import EPISODE
 
 ACTION = pl.Struct({"segment_id": TEXT, "start_s": REAL, "end_s": REAL, "caption": TEXT})
 
@@ -10,7 +11,7 @@ REVIEWS = Table(
     "reviews",
     "A person's review of an interval of an episode. The table is append-only.",
     {
-        "episode_id": (TEXT, "`<dataset>/<key>`."),
+        **EPISODE,
         "revision": (TEXT, "A hash of the episode's video. The review applies to that video."),
         "sequence": (INTEGER, "The edit's number, counted per revision. Its rows share it."),
         "change": (
@@ -30,18 +31,17 @@ REVIEWS = Table(
         "quality": (INTEGER, "1 failure, 2 suboptimal, 3 normal."),
         "score": (INTEGER, "The outcome, from 1 to 5."),
         "rationale": (TEXT, "The model's rationale, if its quality was accepted."),
-        "replaced": (pl.List(ACTION), "The actions that this row replaces."),
-        "spared": (pl.List(ACTION), "The model's overlapping actions, which are kept."),
-        "undoes": (INTEGER, "For an undo, the edit's sequence."),
-        "reviewer": (TEXT, "Who made the edit."),
-        "reviewed_at": (TIMESTAMP, "When the edit was made."),
-        "batch_id": (TEXT, "The episode's batch at the time."),
-        "edit_id": (TEXT, "The page's id for the edit, so that sending it twice saves it once."),
-        "queue": (TEXT, "The queue in which the reviewer was working."),
         "name": (TEXT, "The rubric or the question."),
         "definition": (TEXT, "JSON: that rubric or question. If it changes, the review lapses."),
         "step_scores": (pl.List(REAL), "The points of each step. Null where it was not graded."),
         "value": (TEXT, "The answer."),
+        "replaced": (pl.List(ACTION), "The actions that this row replaces."),
+        "spared": (pl.List(ACTION), "The model's overlapping actions, which are kept."),
+        "undoes": (INTEGER, "For an undo, the edit's sequence."),
+        "edit_id": (TEXT, "The page's id for the edit, so that sending it twice saves it once."),
+        "queue": (TEXT, "The queue in which the reviewer was working."),
+        "reviewer": (TEXT, "Who made the edit."),
+        "reviewed_at": (TIMESTAMP, "When the edit was made."),
+        "batch_id": (TEXT, "The recording's batch."),
     },
-    partition=None,
 )

@@ -14,19 +14,21 @@ from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import MODEL_CALLS
 
-_FOLDER = "uncommitted_calls"
-_IDENTITY = ["batch_id", "episode_id", "request_key", "attempt", "called_at"]
+SPOOL_FOLDER = "uncommitted_calls"
+_IDENTITY = ["batch_id", "recording_id", "request_key", "attempt", "called_at"]
 
 
 class Spool:
     """The file of one writer, which must hold the lease of the same name."""
 
     def __init__(self, lake: Lake, name: str) -> None:
-        self._lake, self._uri = lake, f"{lake.uri}/{_FOLDER}/{name}"
+        self._lake, self._uri = lake, f"{lake.uri}/{SPOOL_FOLDER}/{name}"
 
     def save(self, calls: list[Row]) -> None:
         """Replace the file with these calls, all at once."""
-        MODEL_CALLS.frame(calls).write_parquet(content := io.BytesIO())
+        MODEL_CALLS.frame(calls).select(*MODEL_CALLS.stored_schema).write_parquet(
+            content := io.BytesIO()
+        )
         with self._lake.storage_errors():
             write_file(self._uri, content.getvalue())
 
@@ -39,21 +41,16 @@ class Spool:
         with self._lake.storage_errors():
             calls = _uncommitted([self._uri], self._lake.scan(MODEL_CALLS))
         if calls is not None:
-            self._lake.append(MODEL_CALLS, calls.to_dicts())
+            self._lake.append(MODEL_CALLS, calls)
             self.clear()
 
 
 def recover_calls(lake: Lake) -> None:
     """Commit what any killed writer has left."""
-    for name in (uri.rpartition("/")[2] for uri in lake.files(_FOLDER)):
+    for name in (uri.rpartition("/")[2] for uri in lake.files(SPOOL_FOLDER)):
         with lease_if_free(lake, name) as is_held:
             if is_held:
                 Spool(lake, name).recover()
-
-
-def has_uncommitted_calls(lake: Lake) -> bool:
-    """Return whether any writer has calls in its file."""
-    return bool(lake.files(_FOLDER))
 
 
 def all_calls(lake: Lake) -> pl.LazyFrame:
@@ -61,10 +58,10 @@ def all_calls(lake: Lake) -> pl.LazyFrame:
     committed = lake.scan(MODEL_CALLS)
 
     def read() -> pl.DataFrame:
-        calls = _uncommitted(list(lake.files(_FOLDER)), committed)
-        return MODEL_CALLS.frame([]) if calls is None else calls
+        calls = _uncommitted(list(lake.files(SPOOL_FOLDER)), committed)
+        return pl.DataFrame(schema=MODEL_CALLS.stored_schema) if calls is None else calls
 
-    return pl.concat([committed, pl.defer(read, schema=MODEL_CALLS.schema)])
+    return pl.concat([committed, pl.defer(read, schema=MODEL_CALLS.stored_schema)])
 
 
 def _uncommitted(uris: list[str], committed: pl.LazyFrame) -> pl.DataFrame | None:

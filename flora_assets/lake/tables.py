@@ -13,10 +13,20 @@ NOT_FAILURES = ("ok", "no_task", "held", NOT_IMPORTED)
 SOURCE_FAILURES = ("missing", "source_changed")
 """The statuses for a file that was away or changing. The next run tries again by itself."""
 
-_EPISODE = {"episode_id": (TEXT, "`<dataset>/<key>`.")}
-_DATASET = {"dataset": (TEXT, "The dataset's name.")}
+DATASET = {
+    "dataset": (TEXT, "The dataset's name."),
+    "dataset_id": (TEXT, "The dataset's id, which renaming does not change."),
+}
+EPISODE = {
+    "episode_id": (TEXT, "`<dataset>/<key>`."),
+    "recording_id": (TEXT, "The recording's id, which a move or a renumbering does not change."),
+}
+_DATASET_ID = {"dataset_id": DATASET["dataset_id"]}
 _BATCH = {"batch_id": (TEXT, "The batch, which is also the Dagster partition.")}
 _REVISION = {"revision": (TEXT, "A hash of the episode's video.")}
+_REF = {"ref": (TEXT, "`main`, or `trial:<name>`.")}
+_RESULT = {"result_id": (TEXT, "The id of a step's rows, by which completions point to them.")}
+CHANGE = {"change_id": (TEXT, "The import or `flora lake use` that wrote it, if one did.")}
 INTERVAL = {
     "start_s": (REAL, "Seconds on the episode's clock."),
     "end_s": (REAL, "The end of the interval, exclusive."),
@@ -30,14 +40,15 @@ _MODEL = {
     "model": (TEXT, "The model that answered."),
     "prompt_version": (TEXT, "A hash of the prompt template."),
 }
-_ORIGIN = {"origin": (TEXT, "What made it: `model`, `signals`, `computed` or `import`.")}
 _PROVENANCE = {
+    "origin": (TEXT, "What made it: `model`, `signals`, `computed` or `import`."),
     **_STATUS,
     "raw_answer": (TEXT, "The last answer, where none could be parsed."),
     **_MODEL,
     **_VERSION,
     **_REVISION,
     **_BATCH,
+    **_RESULT,
 }
 TRACK = pl.Struct(
     dict.fromkeys(("camera", "role", "uri", "reader", "selector", "stamp"), TEXT)
@@ -51,36 +62,39 @@ _CAMERA = pl.Struct(
 
 DATASETS = Table(
     "datasets",
-    "A dataset's source and resolved settings. The row with the highest sequence is current.",
+    "A dataset's name, source and settings. A ref's row with the highest sequence is current.",
     {
-        **_DATASET,
+        **_DATASET_ID,
+        **_REF,
         "sequence": (INTEGER, "The row's number, counted per dataset."),
+        "name": DATASET["dataset"],
         "source_uri": (TEXT, "Where the dataset is read from."),
         "settings": (TEXT, "JSON: the source, and each label's model, prompt and options."),
+        **CHANGE,
         "written_at": (TIMESTAMP, "When the row was written."),
     },
-    partition=None,
 )
 FILES = Table(
     "files",
     "What a source's file was found to hold, so that it is not opened again until it changes.",
     {
-        **_DATASET,
+        **DATASET,
         "uri": (TEXT, "The file."),
         "stamp": (TEXT, "The file's size, and its modification time or ETag."),
         "reader": (TEXT, "The reader that inspected the file."),
         "contents": (TEXT, "JSON: what the reader found, in its own format."),
         "error": (TEXT, "Why the file cannot be read."),
     },
-    partition=None,
 )
 ARRIVALS = Table(
     "arrivals",
-    "An episode that appeared, changed, moved or left. Its highest sequence is current.",
+    "Where a recording appeared or moved to, or that it left. Its highest sequence is current.",
     {
-        **_EPISODE,
-        **_DATASET,
-        "sequence": (INTEGER, "The row's number, counted per episode."),
+        **EPISODE,
+        **DATASET,
+        "key": (TEXT, "The episode's name or number in its source."),
+        **_REF,
+        "sequence": (INTEGER, "The row's number, counted per recording and ref."),
         **_BATCH,
         "removed": (BOOLEAN, "The episode has left its source."),
         "task": (TEXT, "The instruction, if it has one."),
@@ -89,62 +103,62 @@ ARRIVALS = Table(
         "metadata": (TEXT, "JSON: whatever else the source says, such as policy or operator."),
         "tracks": (pl.List(TRACK), "Where each camera's frames are, the main camera first."),
         "error": (TEXT, "Why the source's metadata about it cannot be read."),
-        "written_at": (TIMESTAMP, "When the row was written."),
         "signals": (TRACK, "Where its state and action are."),
         "signals_changed_at": (TIMESTAMP, "When that file was last seen to have changed."),
+        "written_at": (TIMESTAMP, "When the row was written."),
     },
-    partition=None,
 )
 COMPLETIONS = Table(
     "completions",
-    "A finished step of a batch, written after its rows. A step's highest sequence is current.",
+    "A pointer to a finished step's rows. For a recording, a step's highest sequence is current.",
     {
+        **_REF,
         **_BATCH,
-        **_DATASET,
+        **DATASET,
+        "recordings": (pl.List(TEXT), "The recordings that it covers. Null for the whole batch."),
         "step": (
             TEXT,
-            "`episodes`, `windows`, `skills`, `clips`, a label, or `<label>:<variant>`.",
+            "`episodes`, `windows`, `skills`, `clips`, a label, or `<label>:<variant>`. A row "
+            "with the step `change` and no ref records that a change was made.",
         ),
         "sequence": (INTEGER, "The row's number, counted per batch."),
+        **_RESULT,
         **_VERSION,
         **_MODEL,
-        "failures": (INTEGER, "Rows that `--retry-failed` would try again."),
         "settings": (TEXT, "JSON: the model, prompt and options behind the version."),
-        "written_at": (TIMESTAMP, "When the row was written."),
-        "signals_changed_at": (TIMESTAMP, "The latest change of signals that the step saw."),
+        "failures": (INTEGER, "Rows that `--retry-failed` would try again."),
         "source_failures": (INTEGER, "Rows that failed because a file was away or changing."),
-        "held_episodes": (
+        "held": (pl.List(TEXT), "The recordings that it left out, since the scan held them."),
+        "imported": (
             pl.List(TEXT),
-            "The episodes that it left out, since the scan held them.",
+            "For imported rows, their recordings. For a model's, those left out as imported.",
         ),
-        "imported_episodes": (
-            pl.List(TEXT),
-            "For imported rows, their episodes. For a model's, those left out as imported.",
-        ),
-        "change_id": (TEXT, "The `flora lake use` that made it current, if one did."),
+        "signals_changed_at": (TIMESTAMP, "The latest change of signals that the step saw."),
+        **CHANGE,
+        "written_at": (TIMESTAMP, "When the row was written."),
     },
-    partition=None,
 )
 EPISODES = Table(
     "episodes",
-    "An episode's video as read from its files: its content hash, clock and cameras.",
+    "A recording's video as read from its files: its content hash, clock and cameras.",
     {
-        **_EPISODE,
+        **EPISODE,
         **_REVISION,
         "duration_s": (REAL, "From the first frame to one frame period past the last."),
         "fps": (REAL, "The main camera's frame count divided by the duration."),
         "cameras": (pl.List(_CAMERA), "Each camera's role, hash and upright size."),
         "clock": (pl.Binary(), "The main camera's frame periods: zlib over int64 microseconds."),
-        **_STATUS,
-        **_BATCH,
         "last_frames_us": (pl.List(INTEGER), "The time of each camera's last frame."),
+        **_STATUS,
+        "sample_seed": (TEXT, "In a migrated lake, what keeps the review sample as it was drawn."),
+        **_BATCH,
     },
 )
 WINDOWS = Table(
     "windows",
     "A planned model window, before any idle time is skipped.",
     {
-        **_EPISODE,
+        **EPISODE,
         "kind": (TEXT, "The label that planned it."),
         **INTERVAL,
         "origin_s": (REAL, "Where the window begins, which may be before the episode does."),
@@ -153,13 +167,14 @@ WINDOWS = Table(
         **_VERSION,
         **_REVISION,
         **_BATCH,
+        **_RESULT,
     },
 )
 MODEL_CALLS = Table(
     "model_calls",
     "A request and its answer. Labels are rebuilt from these, and the table is append-only.",
     {
-        **_EPISODE,
+        **EPISODE,
         "role": (TEXT, "`segmenter`, `captioner` or `rewarder`."),
         "kind": (TEXT, "The label, `seam` for a window that refines one, or `preflight`."),
         **INTERVAL,
@@ -179,6 +194,7 @@ MODEL_CALLS = Table(
         "called_at": (TIMESTAMP, "When the answer came."),
         **_REVISION,
         **_BATCH,
+        **_REF,
         "lease_id": (TEXT, "Under a daily cap, the lease that paid for it."),
     },
 )
@@ -193,7 +209,6 @@ SPENDING_LEASES = Table(
         "refused": (REAL, "The cost of a call that the cap did not allow."),
         "written_at": (TIMESTAMP, "When the row was written."),
     },
-    partition=None,
 )
 SERVERS = Table(
     "servers",
@@ -204,13 +219,6 @@ SERVERS = Table(
         "profile": (TEXT, "JSON: its kind, limits, refused fields and tokens per image."),
         "written_at": (TIMESTAMP, "When the row was written."),
     },
-    partition=None,
-)
-TRIALS = Table(
-    "trials",
-    "A trial. Its own datasets, arrivals, completions and labels are in `trial_tables/<name>`.",
-    {"name": (TEXT, "The trial's name.")},
-    partition=None,
 )
 PINS = Table(
     "pins",
@@ -220,40 +228,25 @@ PINS = Table(
         "table_name": (TEXT, "The table."),
         "version": (INTEGER, "The table's Delta version."),
     },
-    partition=None,
 )
 KEPT_VERSIONS = Table(
     "kept_versions",
-    "A pinned version that forgetting or renaming has moved to `kept_rows/<table>`.",
+    "A pinned version that forgetting or a migration has moved to `kept_rows/<table>`.",
     {name: PINS.columns[name] for name in ("table_name", "version")},
-    partition=None,
 )
 FORGOTTEN = Table(
     "forgotten",
-    "A dataset or an episode that was forgotten, and is not taken in again.",
+    "A hash of something that was forgotten, by which later runs recognize it.",
     {
-        "dataset_hash": (TEXT, "A hash of the dataset's name."),
-        "key_hash": (TEXT, "A hash of the episode's key. Null for a whole dataset."),
-        "revision_hash": (TEXT, "In a row of its own: a hash of a forgotten video's revision."),
-        "path_hash": (TEXT, "For a whole dataset: a hash of its source's path."),
+        "kind": (TEXT, "`video`, `files`, `key`, `import`, `name`, `path` or `dataset_id`."),
+        "hash": (TEXT, "The hash."),
+        "dataset_id": (TEXT, "The dataset in which it counts. Null for the whole lake."),
     },
-    partition=None,
 )
 
 
-def label_table(
-    name: str, description: str, columns: Columns, added: Columns | None = None
-) -> Table:
-    """Declare a label's table: these columns, with the episode's id, status and provenance.
-
-    `added` columns go last, so that those of an earlier release keep their positions.
-    """
-    added = added or {}
-    if shared := sorted({*columns, *added} & {*_EPISODE, *_PROVENANCE, *_ORIGIN}):
-        raise ValueError(f"every label's table already has the column {shared[0]}")
-    return Table(
-        name,
-        description,
-        {**_EPISODE, **columns, **_PROVENANCE, **added, **_ORIGIN},
-        own_columns=(*columns, *added),
-    )
+def label_table(name: str, description: str, columns: Columns) -> Table:
+    """Declare a label's table: these columns, with the episode's id, status and provenance."""
+    if shared := sorted({*columns} & {*EPISODE, *_DATASET_ID, *_PROVENANCE}):
+        raise ValueError(f"Flora itself uses the column name {shared[0]}")
+    return Table(name, description, {**EPISODE, **columns, **_PROVENANCE}, None, tuple(columns))

@@ -1,8 +1,10 @@
 """Running the checks on a batch's labels, and finding the batches that need checking."""
 
 import json
-from dataclasses import asdict
+import re
+from collections import defaultdict
 from datetime import UTC, datetime
+from functools import cache
 
 import polars as pl
 
@@ -14,26 +16,30 @@ from flora_assets.core.notices import TINY_MODEL
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check
 from flora_assets.labels.registry import LABELS
-from flora_assets.lake.quality_tables import ACCEPTANCES, CHECK_RESULTS
+from flora_assets.lake.quality_tables import ACCEPTANCES, CHECK_FAULTS, CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.pipeline.current_labels import current_labels, label_sequences
+from flora_assets.pipeline.current_labels import (
+    current_completions,
+    current_labels,
+    label_sequences,
+    ready_groups,
+)
 from flora_assets.quality.baseline import drift, pinned
 from flora_assets.quality.catalog import CheckResult, all_checks
 from flora_assets.quality.drift import Profile, profile
-from flora_assets.quality.passing import passing_result
 
 
 def checks_version(lake: Lake, dataset: Dataset) -> str:
     """Return a hash of a dataset's check thresholds and pinned baseline."""
     thresholds = dataset.checks.model_dump(mode="json", exclude_defaults=True)
-    return digest(thresholds, pinned(lake, dataset.name), length=16)
+    return digest(thresholds, pinned(lake, dataset), length=16)
 
 
 def unchecked(lake: Lake, dataset: Dataset) -> dict[str, str]:
     """Return the batches whose labels, thresholds or acceptances changed, each with a key."""
     version = checks_version(lake, dataset)
-    results = lake.scan(CHECK_RESULTS).filter(dataset=dataset.name).sort("checked_at")
+    results = lake.scan(CHECK_RESULTS).filter(dataset_id=dataset.id).sort("checked_at")
     accepted = lake.scan(ACCEPTANCES).group_by("batch_id").agg(pl.max("accepted_at"))
     last = results.unique("batch_id", keep="last").join(accepted, "batch_id", "left")
     # A result that was accepted later is reported again, with who accepted it.
@@ -41,49 +47,99 @@ def unchecked(lake: Lake, dataset: Dataset) -> dict[str, str]:
     checked = set(lake.collect(last.select("batch_id", "labels_sequence", "checks_version")).rows())
     return {
         batch: digest(sequence, version, length=8)
-        for batch, sequence in label_sequences(lake, dataset.name).items()
+        for batch, sequence in label_sequences(lake, dataset).items()
         if (batch, sequence, version) not in checked
     }
 
 
 def current_results(batch: Batch) -> list[Row] | None:
     """Return the stored check results, or None if those are out of date."""
-    if batch.batch_id in unchecked(batch.lake, batch.dataset):
+    results = last_results(batch)
+    now = batch.labels_sequence, checks_version(batch.lake, batch.dataset)
+    if {(row["labels_sequence"], row["checks_version"]) for row in results} != {now}:
         return None
+    is_later = pl.col("accepted_at") >= results[0]["checked_at"]
+    return (
+        None if batch.lake.read(ACCEPTANCES, is_later, batch_id=batch.batch_id).height else results
+    )
+
+
+def last_results(batch: Batch) -> list[Row]:
+    """Return a batch's latest results, with the `episode_ids` at fault and their messages."""
     results = batch.lake.read(CHECK_RESULTS, batch_id=batch.batch_id)
-    return results.filter(pl.col("checked_at") == pl.max("checked_at")).to_dicts()
+    rows = results.filter(pl.col("checked_at") == pl.max("checked_at")).to_dicts()
+    faults: dict[str, dict[str, str]] = defaultdict(dict)
+    if any(row["scope"] == "episode" for row in rows):
+        for each in batch.lake.read(CHECK_FAULTS, batch_id=batch.batch_id).to_dicts():
+            if episode_id := batch.episode_ids.get(each["recording_id"]):
+                faults[each["result_id"]][episode_id] = each["message"]
+    return [_with_faults(row, faults[row["result_id"]]) for row in rows]
+
+
+def _with_faults(result: Row, faults: dict[str, str]) -> Row:
+    ids = sorted(faults)
+    result = result | {
+        "episode_ids": ids or None,
+        "episode_messages": [faults[i] for i in ids] or None,
+    }
+    if result["scope"] == "episode" and not ids:  # Those at fault have left.
+        return result | {"status": "passed"}
+    if not ids:
+        return result
+    # As in the view `check_results`. The stored message names no episode.
+    fault = re.sub(r" in \d+ of \d+ episodes$", "", result["message"])
+    example = f": {faults[ids[0]] or fault}".removeprefix(f": {fault}")
+    return result | {"message": f"{result['message']} ({ids[0]}{example})"}
 
 
 def check_batch(batch: Batch) -> list[Row]:
-    """Run every check, and store the results."""
-    lake, now = batch.lake, datetime.now(UTC)
-    current = current_labels(batch)
-    labels, completions = current.labels, current.completions
+    """Run every check, and store the results.
+
+    After a pilot a batch has several versions of a label, and each is checked by itself.
+    """
+    lake, now, groups = batch.lake, datetime.now(UTC), ready_groups(batch)
     shared = {
-        "dataset": batch.dataset.name,
+        "dataset_id": batch.dataset.id,
         "batch_id": batch.batch_id,
-        "episodes": labels.episodes.height,
-        "labels_sequence": current.sequence,
+        "labels_sequence": batch.labels_sequence,
         "checks_version": checks_version(lake, batch.dataset),
         "checked_at": now,
     }
-    rows = []
+    done = [current_completions(group) for group in groups]
+    labels_of = cache(lambda *numbers: current_labels([groups[n] for n in numbers]))
+    results, fault_rows = [], list[Row]()
     for check in all_checks():
-        steps_read = [step for label in check.reads for step in completions[label]]
-        subject = digest([step["label_version"] for step in steps_read], length=16)
-        result, shares = _run(batch, check, labels, subject, {step["model"] for step in steps_read})
-        row = {"asset": check.asset, "check_name": check.name, "subject": subject}
-        row |= {
-            "level": "warn"
-            if check.is_warning or check.name in batch.dataset.checks.warn
-            else "error",
-            "details": json.dumps(result.details, default=float),
-            "profile": json.dumps(shares),
-            "result_id": digest(batch.batch_id, row, now.isoformat(), length=16),
-        }
-        rows.append(asdict(result) | shared | row)
-    lake.append(CHECK_RESULTS, rows)
-    return rows
+        by_subject: dict[str, list[int]] = defaultdict(list)
+        for number, own in enumerate(done):
+            versions = [step["label_version"] for label in check.reads for step in own[label]]
+            by_subject[digest(versions, length=16)].append(number)
+        for subject, numbers in by_subject.items():
+            labels = labels_of(*numbers)
+            models = {step["model"] for label in check.reads for step in done[numbers[0]][label]}
+            result, shares = _run(batch, check, labels, subject, models)
+            faults = dict(zip(result.episode_ids or (), result.episode_messages or (), strict=True))
+            if result.status == "failed" and not faults and len(by_subject) > 1:
+                faults = dict.fromkeys(labels.episodes["episode_id"], result.message)
+            is_warning = check.is_warning or check.name in batch.dataset.checks.warn
+            row = {"asset": check.asset, "check_name": check.name, "subject": subject}
+            row["result_id"] = digest(batch.batch_id, row, now.isoformat(), length=16)
+            described = {
+                "status": result.status,
+                "level": "warn" if is_warning else "error",
+                "message": result.message,
+                "scope": "episode" if faults else "batch",
+                "details": json.dumps(result.details, default=float),
+                "profile": json.dumps(shares),
+                "episodes": labels.episodes.height,
+            }
+            results.append((shared | row | described, faults))
+            fault_rows += [
+                {"episode_id": id_, "message": message, "result_id": row["result_id"]}
+                for id_, message in faults.items()
+            ]
+    lake.append(CHECK_FAULTS, batch.frame(CHECK_FAULTS, fault_rows))
+    lake.append(CHECK_RESULTS, [row for row, _ in results])
+    return [_with_faults(*result) for result in results]
 
 
 def _run(
@@ -114,8 +170,6 @@ def run_suite(check: Check, labels: BatchLabels, limits: CheckSettings) -> Check
     suite = check.suite(labels, limits)
     if isinstance(suite, str):
         return CheckResult("not_applicable", suite)
-    if result := passing_result(suite):
-        return result
     from flora_assets.quality.validation import validate  # Great Expectations imports slowly.
 
     return validate(suite)

@@ -2,52 +2,55 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import polars as pl
 
 from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.completions import Group, completions, has_newer_inputs
+from flora_assets.catalog.datasets import Dataset
+from flora_assets.catalog.episodes import episode_frame
 from flora_assets.labels.batch_labels import NOT_FAILED, BatchLabels
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec, label_of
 from flora_assets.lake.curation_tables import DERIVED_STEPS
-from flora_assets.lake.import_tables import IMPORT
-from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.import_tables import IMPORT, IMPORT_SUFFIX
+from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES, RETIRED
-from flora_assets.pipeline.backlog import has_newer_inputs
-
-_IS_LABELING = ~pl.col("step").is_in(DERIVED_STEPS)
+from flora_assets.lake.tables import ARRIVALS
 
 
-@dataclass(frozen=True)
-class CurrentLabels:
-    """The version of each label that was completed last on a batch."""
-
-    labels: BatchLabels
-    completions: dict[str, list[Row]]
-    """By label."""
-    sequence: int
-    """The batch's last completion. Clips and checks that record a lower one are out of date."""
-
-
-def label_sequences(lake: Lake, dataset: str) -> dict[str, int]:
+def label_sequences(lake: Lake, dataset: Dataset) -> dict[str, int]:
     """Return the sequence number of each batch's last labeling step."""
-    done = lake.scan(COMPLETIONS).filter(_IS_LABELING, dataset=dataset).group_by("batch_id")
-    return dict(sorted(lake.collect(done.agg(pl.max("sequence"))).rows()))
+    done = completions(lake).filter(~pl.col("step").is_in(DERIVED_STEPS), dataset_id=dataset.id)
+    return dict(sorted(lake.collect(done.group_by("batch_id").agg(pl.max("sequence"))).rows()))
 
 
-def last_completions(batch: Batch) -> dict[str, Row]:
-    """Return the last completion of each of a batch's labeling steps."""
-    own = batch.lake.scan(COMPLETIONS).filter(_IS_LABELING, batch_id=batch.batch_id)
-    rows = batch.lake.collect(latest(own, "step").sort("step")).to_dicts()
-    return {row["step"]: row for row in rows if row["label_version"] != RETIRED}
+def missing_steps(dataset: Dataset, group: Group) -> list[str]:
+    """Return the requested steps that have never run on a group."""
+    requested = (step for step in dataset.steps if dataset.specs[step].is_runnable)
+    ran = {row["step"] for row in group.history}
+    return [step for step in ("episodes", *requested) if step not in ran]
 
 
-def completed_rows(batch: Batch, label: str, completions: list[Row]) -> pl.DataFrame:
-    """Read the rows that these completions of one label wrote. Imported ones replace others."""
-    is_wanted = pl.col("label_version").is_in([row["label_version"] for row in completions])
-    rows = batch.lake.read(LABELS[label].table, is_wanted, batch_id=batch.batch_id)
+def is_ready(dataset: Dataset, group: Group) -> bool:
+    """Return whether a group gets clips and checks. Half labeled, it must not look finished."""
+    steps = (row["step"] for row in group.history)
+    has_clips_or_imports = any(step == "clips" or step.endswith(IMPORT_SUFFIX) for step in steps)
+    return not missing_steps(dataset, group) or ("episodes" in group.done and has_clips_or_imports)
+
+
+def ready_groups(batch: Batch) -> list[Batch]:
+    """Return the batch's groups that get clips and checks. Raise if it has members, and none do."""
+    groups = batch.groups()
+    if groups and not any(is_ready(each.dataset, each.group) for each in groups):
+        raise batch.not_yet(missing_steps(groups[0].dataset, groups[0].group)[0])
+    return [each for each in groups if is_ready(each.dataset, each.group)]
+
+
+def completed_rows(group: Batch, label: str, pointers: list[Row]) -> pl.DataFrame:
+    """Read the rows that these completions of one label point to. Imported ones replace others."""
+    rows = group.rows(LABELS[label].table, pointers)
     keys = filter(None, ["episode_id", LABELS[label].variant_column])
     is_imported = pl.col("origin").eq_missing(IMPORT)
     return rows.filter(is_imported | ~is_imported.any().over(keys))
@@ -58,26 +61,34 @@ def completed_spec(completion: Row) -> LabelSpec:
     return LabelSpec.from_identity(label_of(completion["step"]), json.loads(completion["settings"]))
 
 
-def current_labels(batch: Batch) -> CurrentLabels:
-    """Load a batch's labels as the views show them."""
-    batch.require("episodes")
-    # Read first, so that it is too low, and never too high, if a step finishes meanwhile.
-    sequence = label_sequences(batch.lake, batch.dataset.name)[batch.batch_id]
-    last = last_completions(batch)
-    done: dict[str, list[Row]] = defaultdict(list)
-    for step, completion in last.items():
+def current_completions(group: Batch) -> dict[str, list[Row]]:
+    """Return, by label, the completions whose rows the views show for a group."""
+    by_label, done = defaultdict(list), group.done
+    for step, completion in done.items():
         name = label_of(step)
         # A label of actions stays valid for the actions that are still there.
-        if name in LABELS and (LABELS[name].per == "action" or not has_newer_inputs(step, last)):
-            done[name].append(completion)
-    members = ARRIVALS.frame(batch.members).select("episode_id", "task", "embodiment", "metadata")
-    episodes = members.join(
-        batch.lake.read(EPISODES, batch_id=batch.batch_id), "episode_id", "left"
-    )
-    labels = BatchLabels(
+        if name in LABELS and (LABELS[name].per == "action" or not has_newer_inputs(step, done)):
+            by_label[name].append(completion)
+    return by_label
+
+
+def current_labels(groups: Sequence[Batch]) -> BatchLabels:
+    """Load the labels of some of a batch's groups, as the views show them."""
+    frames, tables, specs = [], defaultdict(list), {}
+    for group in groups:
+        members = ARRIVALS.frame(group.members).select(
+            "episode_id", "task", "embodiment", "metadata"
+        )
+        frames.append(members.join(episode_frame(group), "episode_id", "left"))
+        for name, pointers in current_completions(group).items():
+            tables[name].append(completed_rows(group, name, pointers))
+            specs |= {
+                row["label_version"]: completed_spec(row) for row in pointers if row["settings"]
+            }
+    episodes = pl.concat(frames)
+    return BatchLabels(
         episodes.filter(NOT_FAILED),
-        {name: completed_rows(batch, name, rows) for name, rows in done.items()},
-        [completed_spec(row) for rows in done.values() for row in rows if row["settings"]],
+        {name: pl.concat(rows) for name, rows in tables.items()},
+        list(specs.values()),
         dict(episodes.filter(~NOT_FAILED).remove(status="forgotten")["episode_id", "error"].rows()),
     )
-    return CurrentLabels(labels, done, sequence)

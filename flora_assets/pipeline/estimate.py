@@ -8,10 +8,10 @@ from typing import Any
 
 import polars as pl
 
+from flora_assets.catalog.batch import Batch
 from flora_assets.catalog.copies import one_of_each_copy
 from flora_assets.catalog.datasets import earlier_models
-from flora_assets.catalog.imports import imported_rows
-from flora_assets.catalog.splitting import batch_members
+from flora_assets.catalog.imports import current_imports, imported_rows
 from flora_assets.config.schema import Model
 from flora_assets.core.event_loop import run_coroutine
 from flora_assets.inference.answers import stored_answers
@@ -24,13 +24,14 @@ from flora_assets.labels.catalog import AnyModelLabel, make_label, with_inputs
 from flora_assets.labels.model_label import ModelLabel, example_input
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
-from flora_assets.lake.store import Lake, latest
+from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import ARRIVALS, MODEL_CALLS
-from flora_assets.pipeline.backlog import backlog
+from flora_assets.lake.tables import MODEL_CALLS
+from flora_assets.pipeline.backlog import Backlog, backlog
 from flora_assets.pipeline.label import label_episode
 from flora_assets.pipeline.plan import LabelPlan
 from flora_assets.quality.gate import held_episodes, scan_faults
+from flora_assets.video.clock import SECOND
 from flora_assets.video.frame_plan import evenly_spaced
 from flora_assets.video.recording import Recording
 
@@ -43,7 +44,7 @@ _COUNTS = ("episodes", "calls", "prompt_tokens", "completion_tokens")
 
 def estimate(lake: Lake, plan: LabelPlan, sample_size: int = SAMPLE) -> list[Row]:
     """Return the episodes, hours, calls, tokens and cost that each step has left."""
-    pending = _pending_episodes(lake, plan)
+    pending = _pending_episodes(plan)
     if len(pending) > SAMPLE == sample_size:  # A copy costs nothing, and a sample would miss that.
         pending = one_of_each_copy(plan.changes, pending)
     sample = evenly_spaced(pending, min(sample_size, len(pending)))
@@ -74,28 +75,30 @@ def called_models(lake: Lake, plan: LabelPlan) -> set[Model]:
     return models
 
 
-def _pending_episodes(lake: Lake, plan: LabelPlan) -> list[str]:
-    batches = plan.pending(plan.dataset)
-    present = latest(lake.scan(ARRIVALS).filter(dataset=plan.dataset.name), "episode_id")
-    batch_of = dict(lake.collect(present.select("episode_id", "batch_id")).iter_rows())
-    changes = plan.changes.by_episode()
+def _pending_episodes(plan: LabelPlan) -> list[str]:
+    due, changes = _due(plan, plan.pending(plan.dataset)), plan.changes.by_episode()
     return [
         id_
         for id_, episode in plan.changes.episodes.items()
-        if episode.tracks
-        and (plan.changes.only is None or id_ in plan.changes.only)
-        and (changes.get(id_) == "new" or batch_of.get(id_) in batches)
+        if episode.tracks and (id_ in due or changes.get(id_) in ("new", "moved"))
+        if plan.changes.only is None or id_ in plan.changes.only
     ]
 
 
 def _scanned_episodes(lake: Lake, plan: LabelPlan) -> dict[str, str]:
     """Return the batch of each episode whose scan is up to date."""
-    unscanned, changes = backlog(lake, plan.dataset, ["motion"]), plan.changes.by_episode()
+    outdated = _due(plan, backlog(lake, plan.dataset, ["motion"]), "motion")
+    outdated |= plan.changes.by_episode().keys()
+    return {id_: row["batch_id"] for id_, row in plan.changes.known.items() if id_ not in outdated}
+
+
+def _due(plan: LabelPlan, pending: Backlog, step: str | None = None) -> set[str]:
+    """Return the episodes that a backlog has this step for, or any."""
     return {
-        id_: batch_id
-        for batch_id, members in batch_members(lake, plan.dataset.name).items()
-        if "motion" not in unscanned.get(batch_id, ())
-        for id_ in members - set(changes)
+        id_
+        for id_, row in plan.changes.known.items()
+        for each, recordings in pending.get(row["batch_id"], {}).items()
+        if step in (None, each) and (recordings is None or row["recording_id"] in recordings)
     }
 
 
@@ -118,8 +121,10 @@ class _Estimator:
         )
         self._retry_failed = plan.changes.retry_failed
         self._plan, self._scanned_in = plan, _scanned_episodes(lake, plan)
-        self._held_in = cache(partial(held_episodes, lake, limits=plan.dataset.checks))
-        self._imports = imported_rows(lake, recordings)
+        self._held_in = cache(lambda id_: held_episodes(Batch.load(lake, id_), plan.dataset.checks))
+        videos = {each.recording_id or each.episode_id: each.revision for each in recordings}
+        tasks = {each.recording_id or each.episode_id: each.task for each in recordings}
+        self._imports = current_imports(lake, plan.dataset.id, videos, tasks=tasks)
         self._counted: set[str] = set()
         self.totals: dict[str, Counter[str]] = defaultdict(Counter)
         self.costs: dict[str, float] = defaultdict(float)
@@ -131,8 +136,14 @@ class _Estimator:
         if not self._specs or self._is_held(recording):
             return
         known: dict[str, list[Row]] = defaultdict(list)
+        imports = self._imports.get(recording.recording_id or recording.episode_id, {})
+        own = {
+            step: [row | {"episode_id": recording.episode_id} for row in rows]
+            for step, rows in imported_rows(
+                imports.values(), recording.clock.duration / SECOND
+            ).items()
+        }
         for spec in self._specs:
-            own = self._imports.get((recording.episode_id, recording.revision), {})
             inputs = Inputs.of(known)
             if spec.step in own and not self._plan.dataset.label_imported:
                 inputs = replace(inputs, imported=frozenset([recording.episode_id]))

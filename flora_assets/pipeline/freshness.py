@@ -16,12 +16,13 @@ from flora_assets.pipeline.backlog import backlog
 def freshness_problems(lake: Lake, settings: Settings) -> dict[str, str]:
     """Describe each watched source that has gone quiet or fallen behind, under a key that stays."""
     watch, datasets, problems = settings.watch, load_datasets(lake).values(), {}
-    first_seen = lake.scan(ARRIVALS).group_by("dataset", "batch_id").agg(pl.min("written_at"))
+    arrivals = lake.scan(ARRIVALS).filter(ref=lake.ref)
+    first_seen = arrivals.group_by("dataset_id", "batch_id").agg(pl.min("written_at"))
     batches = lake.collect(first_seen.with_columns(age=datetime.now(UTC) - pl.col("written_at")))
     ages_s = batches.with_columns(pl.col("age").dt.total_seconds(fractional=True))
     for source in settings.sources:
         own = [d for d in datasets if is_within(d.source.path, source.path)]
-        sealed = ages_s.filter(pl.col("dataset").is_in([dataset.name for dataset in own]))
+        sealed = ages_s.filter(pl.col("dataset_id").is_in([dataset.id for dataset in own]))
         if (quiet_s := min(sealed["age"], default=0)) > watch.max_quiet_s:
             problems[f"quiet {source.path}"] = (
                 f"{source.path} has had no new episode for {length(quiet_s / 3600)}."

@@ -52,12 +52,12 @@ def run_inference(
 ) -> list[Result]:
     """Call `process` on all episodes concurrently, and return its results in their order."""
     model, progress, coordinator = run.with_headers(job.model), run.progress, run.coordinator
-    batch_of = {recording.episode_id: batch_id for batch_id, recording in episodes}
+    batch_of = {recording.recording_id: batch_id for batch_id, recording in episodes}
     revisions = {recording.revision for _, recording in episodes}
     profile = coordinator.profiles.setdefault((model.url, model.name), load_profile(lake, model))
 
     def log(call: Row) -> None:
-        calls.add(call | {"batch_id": batch_of[call["episode_id"]], "role": job.role})
+        calls.add(call | {"batch_id": batch_of[call["recording_id"]], "role": job.role})
         run.budget.calls += 1
         progress.call_done()
 
@@ -92,7 +92,7 @@ def run_inference(
         coordinator.lock({(job.role, revision) for revision in revisions}),
         lease(lake, name, coordinator.raise_if_cancelled),
     ):
-        lake.require_no_edit()
+        lake.require_not_forgetting()
         (spool := Spool(lake, name)).recover()
         stored = stored_answers(lake, revisions, model, earlier_models(lake))
         progress.begin(job.title, len(episodes))

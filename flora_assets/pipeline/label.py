@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from flora_assets.catalog.batch import Batch, StepOutput, StepResult
-from flora_assets.catalog.datasets import load_datasets, save_dataset
-from flora_assets.catalog.episodes import read_episodes
-from flora_assets.catalog.imports import apply_imports
+from flora_assets.catalog.batch import Batch, StepResult
+from flora_assets.catalog.completions import input_steps
+from flora_assets.catalog.datasets import load_dataset, save_dataset
+from flora_assets.catalog.imports import stage_imports
 from flora_assets.config.schema import Model
 from flora_assets.core.interrupts import deferred_signals
 from flora_assets.errors import SpendingCapError
@@ -23,79 +23,86 @@ from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec, label_of
 from flora_assets.lake.import_tables import IMPORT_SUFFIX
 from flora_assets.lake.table import Row
-from flora_assets.pipeline.backlog import input_steps
-from flora_assets.pipeline.current_labels import completed_rows, last_completions
+from flora_assets.pipeline.backlog import Steps
+from flora_assets.pipeline.current_labels import completed_rows
 from flora_assets.pipeline.inference import Ask, InferenceJob, run_inference
 from flora_assets.pipeline.lookahead import Lookahead
-from flora_assets.pipeline.windows import write_windows
 from flora_assets.quality.gate import held_episodes
 from flora_assets.sources.frames import decoder_threads
 from flora_assets.video.recording import Recording
 
 
+@dataclass(frozen=True)
+class _Task:
+    """One step on one group of a batch."""
+
+    group: Batch
+    label: AnyLabel
+
+    def result(self, rows: list[Row]) -> StepResult:
+        label, ids = self.label, self.group.episode_ids
+        imported = frozenset(id_ for id_ in ids if ids[id_] in label.inputs.imported)
+        step, spec = label.spec.step, label.spec
+        return StepResult(label.table, step, label.version, rows, self.group.ids, spec, imported)
+
+
 def run_steps(
-    batch: Batch, steps: Sequence[str], run: RunContext, later_steps: Sequence[str] = ()
-) -> Iterator[StepOutput]:
+    batch: Batch, steps: Steps, run: RunContext, later_steps: Steps | None = None
+) -> list[StepResult]:
     """Run steps that do not read each other. Those with the same model share one decode.
 
     The scan also decodes for `later_steps`, if the run has a frame cache.
     """
-    by_model: dict[Model, list[AnyModelLabel]] = defaultdict(list)
-    computed: list[tuple[AnyLabel, list[Row]]] = []
-    apply_imports(batch)  # A rubric may have come back, or a kill may have left them unwritten.
-    for step in steps:
-        label = load_label(batch, batch.dataset.specs[step])
-        if isinstance(label, ModelLabel):
-            by_model[label.spec.model].append(label)
+    if any(step != label_of(step) for step in steps):  # A variant that was retired may be back.
+        batch.complete(stage_imports(batch))
+    by_model: dict[Model, list[_Task]] = defaultdict(list)
+    results = []
+    for task in _tasks(batch, steps):
+        if isinstance(task.label, ModelLabel):
+            by_model[task.label.spec.model].append(task)
         else:
-            assert isinstance(label, ComputedLabel)
-            computed.append((label, _compute(batch, label, run, later_steps)))
-    yield from _write(batch, computed)
-    for labels in by_model.values():
+            results.append(task.result(_compute(task, run, later_steps or {})))
+    _write(batch, results)
+    for tasks in by_model.values():
         try:
-            results = _ask(batch, labels, run)
+            answered = _ask(batch, tasks, run)
         except SpendingCapError as stop:
             if not stop.is_daily:  # Otherwise the next backfill would spend what the cap forbade.
-                dataset = load_datasets(batch.lake)[batch.dataset.name]
+                dataset = load_dataset(batch.lake, batch.dataset.id) or batch.dataset
                 save_dataset(batch.lake, dataset.model_copy(update={"paused": True}))
             raise
-        yield from _write(batch, list(zip(labels, results, strict=True)))
+        _write(batch, answered)
+        results += answered
+    return results
 
 
-def run_batch(batch: Batch, steps: Sequence[str], run: RunContext) -> None:
-    """Run a batch's pending steps in order, without Dagster. Trials are labeled this way."""
-    if "episodes" in steps:
-        read_episodes(batch, run)
-    if "windows" in steps:
-        write_windows(batch)
-    left = [step for step in steps if label_of(step) in LABELS]
-    while left:
-        scan = [step for step in left if LABELS[label_of(step)].is_scan]
-        ready = scan or [step for step in left if not input_steps(step, left)]
-        list(run_steps(batch, ready, run))
-        left = [step for step in left if step not in ready]
-
-
-def load_label(batch: Batch, spec: LabelSpec) -> AnyLabel:
-    """Return a spec's label, with the batch's current rows of the labels that it reads."""
-    done = last_completions(batch)
+def load_label(group: Batch, spec: LabelSpec) -> AnyLabel:
+    """Return a spec's label, with a group's current rows of the labels that it reads."""
+    done = group.done
     inputs = [done[step] for step in input_steps(spec.step, done)]
     rows = {}
     for name in LABELS[spec.label].reads:
         own = [completion for completion in inputs if label_of(completion["step"]) == name]
         if not own and not LABELS[name].variant_column:
-            batch.require(name)
-        rows[name] = completed_rows(batch, name, own).to_dicts() if own else []
+            raise group.not_yet(name)
+        rows[name] = completed_rows(group, name, own).to_dicts()
     if spec.skips_idle and "motion" in done:
-        rows["motion"] = completed_rows(batch, "motion", [done["motion"]]).to_dicts()
+        rows["motion"] = completed_rows(group, "motion", [done["motion"]]).to_dicts()
     given = Inputs.of(rows, (row["label_version"] for row in inputs))
-    return make_label(spec, replace(given, imported=_imported(batch, spec, done)))
+    return make_label(spec, replace(given, imported=_imported(group, spec, done)))
 
 
-def _imported(batch: Batch, spec: LabelSpec, done: Mapping[str, Row]) -> frozenset[str]:
-    if batch.dataset.label_imported or spec.label + IMPORT_SUFFIX not in done:
+def _tasks(batch: Batch, steps: Steps) -> Iterator[_Task]:
+    for step, recordings in steps.items():
+        for group in batch.only(recordings).groups():
+            if spec := group.dataset.specs.get(step):
+                yield _Task(group, load_label(group, spec))
+
+
+def _imported(group: Batch, spec: LabelSpec, done: Mapping[str, Row]) -> frozenset[str]:
+    if group.dataset.label_imported or spec.label + IMPORT_SUFFIX not in done:
         return frozenset()
-    rows = completed_rows(batch, spec.label, [done[spec.label + IMPORT_SUFFIX]])
+    rows = completed_rows(group, spec.label, [done[spec.label + IMPORT_SUFFIX]])
     if column := LABELS[spec.label].variant_column:
         rows = rows.filter(rows[column] == spec.variant_name)
     return frozenset(rows["episode_id"])
@@ -128,51 +135,57 @@ async def label_episode(
     ]
 
 
-def _ask(batch: Batch, labels: list[AnyModelLabel], run: RunContext) -> list[list[Row]]:
-    title = ", ".join(dict.fromkeys(label.name for label in labels))
-    faults = held_episodes(batch.lake, batch.batch_id, batch.dataset.checks)
+def _ask(batch: Batch, tasks: list[_Task], run: RunContext) -> list[StepResult]:
+    """Ask one model about all of its tasks' episodes at once."""
+    labels: dict[str, list[AnyModelLabel]] = defaultdict(list)
+    for task in tasks:
+        assert isinstance(task.label, ModelLabel)
+        for episode_id in task.group.episode_ids.values():
+            labels[episode_id].append(task.label)
+    asked = batch.only({id_ for task in tasks for id_ in task.group.ids})
+    title, first = ", ".join(dict.fromkeys(task.label.name for task in tasks)), tasks[0].label
+    faults = held_episodes(asked, batch.dataset.checks)
     held = {id_: Failure(HELD, f"the scan holds it: {reason}") for id_, reason in faults.items()}
     episodes = run_inference(
         batch.lake,
-        [(batch.batch_id, replace(r, frame_cache=run.frame_cache)) for r in batch.recordings],
-        InferenceJob(title, labels[0].role, labels[0].spec.model, held),
+        [(batch.batch_id, replace(r, frame_cache=run.frame_cache)) for r in asked.recordings],
+        InferenceJob(title, str(first.role), first.spec.model, held),
         run,
-        lambda ask, recording: label_episode(ask, labels, recording),
+        lambda ask, recording: label_episode(ask, labels[recording.episode_id], recording),
     )
-    return [[row for rows in episodes for row in rows[i]] for i in range(len(labels))]
+    rows: dict[AnyLabel, list[Row]] = defaultdict(list)
+    for recording, by_label in zip(asked.recordings, episodes, strict=True):
+        for label, own in zip(labels[recording.episode_id], by_label, strict=True):
+            rows[label] += own
+    return [task.result(rows[task.label]) for task in tasks]
 
 
-def _compute(
-    batch: Batch, label: ComputedLabel[Any], run: RunContext, later_steps: Sequence[str]
-) -> list[Row]:
+def _compute(task: _Task, run: RunContext, later_steps: Steps) -> list[Row]:
+    group, label = task.group, task.label
+    assert isinstance(label, ComputedLabel)
     compute = label.rows
-    if isinstance(label, Motion) and run.frame_cache and (later := _plannable(batch, later_steps)):
-        compute = Lookahead(batch, label, later, run).rows
-    run.progress.begin(label.name, len(batch.recordings))
+    if isinstance(label, Motion) and run.frame_cache and (later := _plannable(group, later_steps)):
+        compute = Lookahead(group, label, later, run).rows
+    run.progress.begin(label.name, len(group.recordings))
     rows = []
     with deferred_signals(run.coordinator.cancel), decoder_threads() as threads:
-        for episode_rows in threads.map(compute, batch.recordings):
+        for episode_rows in threads.map(compute, group.recordings):
             run.coordinator.raise_if_cancelled()
             rows += episode_rows
             run.progress.episode_done()
     return rows
 
 
-def _plannable(batch: Batch, steps: Sequence[str]) -> list[AnyModelLabel]:
+def _plannable(group: Batch, steps: Steps) -> list[AnyModelLabel]:
     """Return the model labels of these steps whose requests depend on no other label."""
-    specs = (batch.dataset.specs[step] for step in steps)
+    own = (step for step, ids in steps.items() if ids is None or group.ids <= ids)
+    specs = filter(None, map(group.dataset.specs.get, own))
     early = (spec for spec in specs if not (LABELS[spec.label].reads or spec.skips_idle))
-    labels = (load_label(batch, spec) for spec in early)
+    labels = (load_label(group, spec) for spec in early)
     return [label for label in labels if isinstance(label, ModelLabel)]
 
 
-def _write(batch: Batch, labeled: Sequence[tuple[AnyLabel, list[Row]]]) -> list[StepOutput]:
-    if any(row["status"] == "missing" for _, rows in labeled for row in rows):
+def _write(batch: Batch, results: list[StepResult]) -> None:
+    if any(row["status"] == "missing" for each in results for row in each.rows):
         batch.require_source()
-    results = [
-        StepResult(
-            label.table, label.spec.step, label.version, rows, label.spec, label.inputs.imported
-        )
-        for label, rows in labeled
-    ]
-    return batch.write_all(results) if results else []
+    batch.write(results)

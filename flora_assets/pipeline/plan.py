@@ -4,15 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from flora_assets.catalog.batch import Batch
 from flora_assets.catalog.changes import SourceChanges
-from flora_assets.catalog.datasets import Dataset, load_datasets, save_dataset
-from flora_assets.catalog.forgotten import is_forgotten, is_forgotten_path
-from flora_assets.catalog.imports import apply_imports
-from flora_assets.catalog.names import named_datasets, require_no_nested_dataset
+from flora_assets.catalog.datasets import (
+    Dataset,
+    Pilot,
+    dataset_id,
+    load_dataset,
+    load_datasets,
+    save_dataset,
+)
+from flora_assets.catalog.forgotten import forgotten
+from flora_assets.catalog.ingest import ingest
+from flora_assets.catalog.naming import named_datasets, require_no_nested_dataset
+from flora_assets.catalog.retiring import leaving_steps, retire, variant_steps
 from flora_assets.catalog.robot import current_robot
 from flora_assets.catalog.sample import choose_episodes
-from flora_assets.catalog.splitting import batch_members, isolate
 from flora_assets.config.schema import Model, Settings, Source
 from flora_assets.errors import SourceError, UsageError
 from flora_assets.labels.catalog import (
@@ -24,7 +30,6 @@ from flora_assets.labels.catalog import (
 )
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import Backlog, backlog
-from flora_assets.pipeline.retiring import leaving_steps, retire, variant_steps
 from flora_assets.pipeline.staleness import curation_settings, keep_as_labeled, wanted_specs
 from flora_assets.sources.discovery import detected_format, list_datasets
 from flora_assets.sources.listing import SourceListing
@@ -73,33 +78,29 @@ class LabelPlan:
 
     def ingest(self, settings: Settings, max_wait_s: float = 0) -> None:
         """Store the dataset's settings, and seal its new episodes into batches."""
-        lake, name, pilot = self.changes.lake, self.dataset.name, self.changes.only
+        lake, pilot = self.changes.lake, self.changes.only
         dataset = self.dataset if pilot is None else self._without_new_steps()
-        retired = retire(lake, name, self.leaving) if self.leaving else []
+        if self.leaving:
+            retire(lake, dataset, self.leaving)
         # Saving unchanged settings would undo a pause that a run has stored since the plan.
         if dataset != self.previous:
             save_dataset(lake, dataset)
-        for batch_id in retired:
-            apply_imports(Batch.load(lake, batch_id))
-        self.changes.ingest(settings.batches, max_wait_s)
-        if pilot is None:
-            return
-        members, pending = batch_members(lake, name), self.pending(self.dataset)
-        if batches := isolate(lake, name, {id_ for b in pending for id_ in members[b] & pilot}):
+        ingest(self.changes, settings.batches, max_wait_s)
+        if pilot is not None and self.pending(self.dataset):
+            recordings = tuple(sorted(self.changes.recording_ids(pilot)))
             specs = {step: self.dataset.specs[step] for step in self.steps}
-            save_dataset(lake, load_datasets(lake)[name].with_pilot(batches, specs))
+            save_dataset(lake, self._stored.with_pilot(Pilot(recordings=recordings, specs=specs)))
 
     def pending(self, dataset: Dataset | None = None) -> Backlog:
         """Return the plan's unfinished steps, under these settings or else the stored ones."""
-        lake, name, pilot = self.changes.lake, self.dataset.name, self.changes.only
-        settings = dataset or load_datasets(lake)[name]
-        pending = backlog(lake, settings, self.steps, retry_failed=self.changes.retry_failed)
-        if pilot is None:
-            return pending
-        members = batch_members(lake, name)
-        if dataset:
-            return {batch: steps for batch, steps in pending.items() if members[batch] & pilot}
-        return {batch: steps for batch, steps in pending.items() if members[batch] <= pilot}
+        changes = self.changes
+        only = None if changes.only is None else changes.recording_ids(changes.only)
+        dataset, again = dataset or self._stored, changes.retry_failed
+        return backlog(changes.lake, dataset, self.steps, retry_failed=again, only=only)
+
+    @property
+    def _stored(self) -> Dataset:
+        return load_dataset(self.changes.lake, self.dataset.id) or self.dataset
 
     def _without_new_steps(self) -> Dataset:
         """A pilot requests nothing for the dataset as a whole."""
@@ -119,7 +120,7 @@ def plan_labeling(
     lake: Lake, sources: Sequence[Source], settings: Settings, options: LabelOptions
 ) -> tuple[list[LabelPlan], list[SourceError]]:
     """Return a plan for each readable dataset, and the other sources' errors. Writes nothing."""
-    lake.require_no_edit()
+    lake.require_not_forgetting()
     for spec in label_specs(settings).values():
         example_requests(spec)  # Report a mistake in a template before anything runs.
     listings: dict[str | None, SourceListing] = {}
@@ -173,7 +174,9 @@ def _plan(
             given |= {key: getattr(listing.source, key) for key in _REMOVABLE_SETTINGS}
         listing.source = earlier.source.model_copy(update=given)
     source = listing.source
-    changes = SourceChanges(lake, listing, options.retry_failed, options.settle_s)
+    changes = SourceChanges(
+        lake, dataset_id(lake, str(source.name)), listing, options.retry_failed, options.settle_s
+    )
     if previous and previous.source.path != source.path and changes.is_another_dataset():
         raise UsageError(
             f"The lake's {source.name} is {previous.source.path}, and {source.path} holds "
@@ -210,6 +213,7 @@ def _plan_steps(
     if settings.as_in_file and changes.only is None:
         from_file = tuple(variant_steps(settings.as_in_file))
     dataset = Dataset(
+        id=changes.dataset_id,
         source=source,
         format=changes.listing.format,
         specs=specs,
@@ -226,9 +230,9 @@ def _plan_steps(
 
 def _require_not_forgotten(lake: Lake, source: Source, *, has_automatic_name: bool) -> None:
     """A name that Flora picks by itself must not bring a forgotten folder back."""
-    if is_forgotten(lake, str(source.name)):
+    if forgotten(lake, "name", [str(source.name)]):
         what = source.name
-    elif has_automatic_name and is_forgotten_path(lake, source.path):
+    elif has_automatic_name and forgotten(lake, "path", [source.path]):
         what = f"the dataset at {source.path}"
     else:
         return

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from flora_assets.catalog.completions import input_steps
 from flora_assets.catalog.datasets import Dataset
 from flora_assets.config.load import read_preset
 from flora_assets.config.schema import Settings, Source
@@ -13,9 +14,8 @@ from flora_assets.core.notices import TINY_MODEL
 from flora_assets.labels.catalog import label_specs
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec, label_of
-from flora_assets.lake.store import Lake
+from flora_assets.lake.store import MAIN, Lake
 from flora_assets.lake.tables import COMPLETIONS
-from flora_assets.pipeline.backlog import input_steps
 from flora_assets.pipeline.servers import suited_settings
 from flora_assets.signals.robot import Robot
 
@@ -46,7 +46,7 @@ def wanted_specs(
     if dataset is None or not any(map(is_fallback, specs.values())):
         return specs
     by_others = ~pl.col("model").is_in([TINY_MODEL, *(s.model.name for s in specs.values())])
-    if lake.trial(None).read(COMPLETIONS, by_others, dataset=dataset.name).is_empty():
+    if lake.read(COMPLETIONS, by_others, ref=MAIN, dataset_id=dataset.id).is_empty():
         return specs
     default = "the tiny one" if settings.preset == "tiny" else "this machine's default"
     note(f"keeping the models it was labeled with, not {default}")

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flora_assets.catalog.tables import SHARED_WITH_TRIALS, all_tables
+from flora_assets.catalog.completions import CHANGE_LEASE, completions, groups, histories
+from flora_assets.catalog.tables import all_tables
 from flora_assets.labels.registry import LABELS
-from flora_assets.labels.spec import label_of
-from flora_assets.lake.curation_tables import DERIVED_STEPS
 from flora_assets.lake.leases import lease, lease_if_free
 from flora_assets.lake.maintenance import RETENTION_HOURS, tidy
 from flora_assets.lake.spool import recover_calls
-from flora_assets.lake.store import Lake, latest, where_equal
-from flora_assets.lake.tables import COMPLETIONS, WINDOWS
+from flora_assets.lake.store import Lake, sql_in
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, WINDOWS
 
 _LEASE = "tidy"
 _UNTIDY_FILES = 100
+_FILE_BYTES = 2**23
+"""Reading or replacing one batch's rows takes a whole file, so files are kept small."""
 _SMALL_FILE_BYTES = 2**18
 """A frequent tidy merges only up to this size, or it would write whole tables again each time."""
 
@@ -38,7 +39,7 @@ def tidy_lake(
     with lease(lake, _LEASE):
         before = lake.files("")
         dropped = _drop_superseded(lake) if drop_superseded else 0
-        counts = _tidy_tables(lake, keep_hours, None)
+        counts = _tidy_tables(lake, keep_hours, _FILE_BYTES)
         gone = [before[uri].size for uri in before.keys() - lake.files("").keys()]
     return TidyResult(sum(c.get("files merged", 0) for c in counts), len(gone), sum(gone), dropped)
 
@@ -59,37 +60,32 @@ def tidy_if_due(lake: Lake) -> bool:
         return is_held
 
 
-def _tidy_tables(lake: Lake, keep_hours: int, file_bytes: int | None) -> list[dict[str, int]]:
-    lake.require_no_edit()
+def _tidy_tables(lake: Lake, keep_hours: int, file_bytes: int) -> list[dict[str, int]]:
+    lake.require_not_forgetting()
     recover_calls(lake)
-    return [
-        tidy(each, table, keep_hours, file_bytes)
-        for each in (lake, *map(lake.trial, lake.trials()))
-        for table in all_tables()
-        if not (each.trial_name and table in SHARED_WITH_TRIALS)
-    ]
+    return [tidy(lake, table, keep_hours, file_bytes) for table in all_tables()]
 
 
 def _drop_superseded(lake: Lake) -> int:
-    """Delete the rows of label versions that others have replaced. Their answers stay."""
-    lake.require_no_edit()
-    keys = ["batch_id", "label_version"]
-
-    def superseded(completions: pl.LazyFrame) -> pl.DataFrame:
-        made = completions.filter(~pl.col("step").is_in(DERIVED_STEPS))
-        old = made.join(latest(made, "batch_id", "step"), keys, "anti")
-        return lake.collect(old.select(*keys, "step").unique())
-
-    tables, dropped = {"windows": WINDOWS} | {n: label.table for n, label in LABELS.items()}, 0
-    for batch_id in sorted(set(superseded(lake.scan(COMPLETIONS))["batch_id"])):
-        with lease(lake, f"{batch_id}.write"):
-            for _, version, step in superseded(
-                lake.scan(COMPLETIONS).filter(batch_id=batch_id)
-            ).rows():
-                of_version = where_equal(batch_id=batch_id, label_version=version)
-                # First, so that nobody can go back to a version whose rows are gone.
-                lake.delete(COMPLETIONS, of_version)
-                if table := tables.get(label_of(step)):
-                    dropped += lake.read(table, batch_id=batch_id, label_version=version).height
-                    lake.delete(table, of_version)
-    return dropped
+    """Delete the rows that are current for no recording under any ref. Their answers stay."""
+    lake.require_not_forgetting()
+    with lease(lake, CHANGE_LEASE):
+        used, current = set[str](), set[str]()
+        for ref in (lake, *map(lake.trial, lake.trials())):
+            by_batch = histories(lake, completions(ref).drop("settings"))
+            ever = lake.scan(ARRIVALS).filter(ref=ref.ref).group_by("batch_id").agg("recording_id")
+            for batch_id, recordings in lake.collect(ever).iter_rows():
+                used |= {row["result_id"] for row in by_batch.get(batch_id, ())}
+                for group in groups(recordings, by_batch.get(batch_id, [])):
+                    current |= {row["result_id"] for row in group.done.values()}
+        if not (superseded := sorted(filter(None, used - current))):
+            return 0
+        # First, so that nobody can go back to a version whose rows are gone.
+        lake.delete(COMPLETIONS, predicate := sql_in("result_id", superseded))
+        dropped = 0
+        for table in (WINDOWS, *(label.table for label in LABELS.values())):
+            rows = lake.scan(table).filter(pl.col("result_id").is_in(superseded))
+            if count := lake.collect(rows.select(pl.len())).item():
+                dropped += count
+                lake.delete(table, predicate)
+        return dropped

@@ -1,32 +1,47 @@
-"""Making other labels the current ones, with no call: a trial's, or those of an earlier version."""
+"""Making other labels the current ones, with no call: a trial's, or those of an earlier version.
+
+Only pointers move, and all of them in one commit.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import polars as pl
 
+from flora_assets.catalog.arrivals import batch_members, present
 from flora_assets.catalog.batch import Batch
-from flora_assets.catalog.datasets import Dataset, earlier_models, load_datasets, save_dataset
-from flora_assets.catalog.splitting import batch_members, copy_batch, isolate
-from flora_assets.catalog.views import connect
+from flora_assets.catalog.completions import (
+    Change,
+    Completions,
+    commit,
+    completions,
+    has_newer_inputs,
+    input_steps,
+)
+from flora_assets.catalog.datasets import (
+    Dataset,
+    Pilot,
+    earlier_models,
+    load_datasets,
+    save_dataset,
+)
 from flora_assets.labels.catalog import with_inputs
 from flora_assets.labels.registry import LABELS
-from flora_assets.labels.spec import LabelSpec, label_of
+from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import COMPLETIONS
-from flora_assets.pipeline.backlog import has_newer_inputs, input_steps
-from flora_assets.pipeline.current_labels import completed_rows, completed_spec, last_completions
+from flora_assets.lake.tables import ARRIVALS
+from flora_assets.pipeline.current_labels import completed_spec
 
-Completions = dict[str, Row]
-"""By step, each after those that it reads."""
+_Choice = tuple[Batch, Completions]
+"""A group of recordings, and the completions that it is to have, each after those that it reads."""
 
 
 @dataclass(frozen=True)
 class Switch:
-    """One batch's step, whose current version has changed."""
+    """A step whose current version has changed, for some episodes of one batch."""
 
     dataset: str
     step: str
@@ -36,57 +51,129 @@ class Switch:
     episodes: int
 
 
-def use_trial(lake: Lake, trial: Lake, change_id: str) -> list[Switch]:
-    """Copy a trial's labels into the lake, for episodes with the same video and task."""
-    query = "SELECT episode_id, (revision, task) FROM episodes"
-    in_lake, in_trial = (dict(connect(each).sql(query).fetchall()) for each in (lake, trial))
-    switches: list[Switch] = []
-    for name, tried in load_datasets(trial).items():
-        if name not in load_datasets(lake):
-            save_dataset(
-                lake, tried.model_copy(update={"steps": (), "pilots": (), "paused": False})
-            )
-        used: dict[str, Completions] = {}
-        for done, members in _alike_batches(trial, name):
-            for batch_id, ids in members.items():
-                if new := ids - set(in_lake):
-                    used[copy_batch(trial, batch_id, new, lake, change_id)] = done
-                    switches += [_switch(row, None, len(new)) for row in done.values()]
-            shared = {
-                id_ for ids in members.values() for id_ in ids if in_lake.get(id_) == in_trial[id_]
-            }
-            for batch_id in isolate(lake, name, shared):
-                used[batch_id] = done
-                switches += _copy_labels(
-                    Batch.load(lake, batch_id), trial, members, done, change_id
-                )
-        _adopt_settings(lake, load_datasets(lake)[name], used, trial, is_ordered=bool(tried.steps))
-    return switches
+def use_trial(lake: Lake, trial: Lake, change: Change) -> list[Switch]:
+    """Make a trial's labels current, for the recordings that are still in their source."""
+    choices: list[_Choice] = []
+    tried = load_datasets(trial).values()
+    for dataset in tried:
+        _take_in(lake, trial, dataset)
+        for batch_id in batch_members(trial, dataset.id):
+            batch = Batch.load(lake, batch_id)
+            for theirs in Batch.load(trial, batch_id).groups():
+                done = theirs.done
+                labels = _in_order({s: r for s, r in done.items() if not has_newer_inputs(s, done)})
+                for group in batch.only(theirs.ids).groups() if labels else ():
+                    first = (
+                        s for s in ("episodes", "windows") if s in done and s not in group.done
+                    )
+                    choices.append((group, {step: done[step] for step in first} | labels))
+    return _switch(lake, choices, change, {dataset.id for dataset in tried if dataset.steps})
 
 
-def use_versions(lake: Lake, versions: Collection[str], change_id: str) -> list[Switch]:
-    """Make these label versions current in every batch that has them.
+def use_versions(lake: Lake, versions: Collection[str], change: Change) -> list[Switch]:
+    """Make these label versions current for every recording that has them.
 
     The labels that they were made from, and those that were made from them, go back with them.
     """
-    having = lake.read(COMPLETIONS, pl.col("label_version").is_in(list(versions)))["batch_id"]
-    return _use_by_batch(lake, dict.fromkeys(having, versions), change_id)
+    having = pl.col("label_version").is_in(list(versions))
+    return _go_back(lake, having, lambda history: versions, change)
 
 
-def undo_change(lake: Lake, undone_id: str, change_id: str) -> list[Switch]:
+def undo_change(lake: Lake, undone_id: str, change: Change) -> list[Switch]:
     """Bring back what one change replaced, wherever its labels are still current."""
-    changed = lake.read(COMPLETIONS, change_id=undone_id)["batch_id"].unique().to_list()
-    histories = lake.read(COMPLETIONS, pl.col("batch_id").is_in(changed)).sort("sequence")
-    replaced = {
-        batch_id: versions
-        for (batch_id,), history in histories.group_by("batch_id")
-        if (versions := _replaced_by(undone_id, history.to_dicts()))
-    }
-    return _use_by_batch(lake, replaced, change_id)
+    changed = pl.col("change_id") == undone_id
+    return _go_back(lake, changed, lambda history: _replaced_by(undone_id, history), change)
+
+
+def can_undo(lake: Lake, change_id: str) -> bool:
+    """Return whether a change replaced labels that `undo_change` would bring back."""
+    changed = _groups_with(lake, pl.col("change_id") == change_id)
+    return any(_replaced_by(change_id, group.group.history) for group in changed)
+
+
+def _groups_with(lake: Lake, completion: pl.Expr) -> Iterator[Batch]:
+    batches = lake.collect(completions(lake).filter(completion).select("batch_id").unique())
+    for batch_id in sorted(batches["batch_id"]):
+        yield from Batch.load(lake, batch_id).groups()
+
+
+def _take_in(lake: Lake, trial: Lake, dataset: Dataset) -> None:
+    """Add the episodes that only the trial has. Like a scan, that changes no label."""
+    if dataset.name not in load_datasets(lake):
+        save_dataset(lake, dataset.model_copy(update={"steps": (), "pilots": (), "paused": False}))
+    tried = present(trial, dataset_id=dataset.id)
+
+    def arrivals(table: pl.LazyFrame) -> list[Row]:
+        own = table.filter(ref=lake.ref, dataset_id=dataset.id)
+        new = tried.join(own, "recording_id", "anti").join(own, "key", "anti").collect()
+        now = {"ref": lake.ref, "sequence": 1, "written_at": datetime.now(UTC)}
+        return [row | now for row in new.to_dicts()]
+
+    lake.append_if_unchanged(ARRIVALS, arrivals)
+
+
+def _go_back(
+    lake: Lake, where: pl.Expr, versions_for: Callable[[list[Row]], Collection[str]], change: Change
+) -> list[Switch]:
+    histories = ((group, group.group.history) for group in _groups_with(lake, where))
+    choices = [(group, _going_back(rows, versions_for(rows))) for group, rows in histories]
+    return _switch(lake, choices, change, ())
+
+
+def _switch(
+    lake: Lake, choices: list[_Choice], change: Change, requested_for_all: Collection[str]
+) -> list[Switch]:
+    """Store the settings that go with the labels, and then commit the change."""
+    pointers, switches = [], []
+    for group, wanted in choices:
+        for row, previous in _changed(wanted, group.done):
+            pointers.append(row | group.completion(row["step"], row["label_version"], group.ids))
+            if row["settings"]:
+                made = row["step"], row["model"], row["label_version"]
+                switches.append(Switch(group.dataset.name, *made, previous, len(group.ids)))
+    for dataset in load_datasets(lake).values():
+        own = [choice for choice in choices if choice[0].dataset.id == dataset.id]
+        adopted = _with_settings_of(lake, dataset, own, dataset.id in requested_for_all)
+        if adopted != dataset:
+            save_dataset(lake, adopted, change if pointers else None)
+    if pointers:
+        commit(lake, pointers, change)
+    return switches
+
+
+def _with_settings_of(
+    lake: Lake, dataset: Dataset, choices: list[_Choice], is_requested_for_all: bool
+) -> Dataset:
+    """Return a dataset with the settings of these labels, so that no backfill undoes them.
+
+    Where they cover only some recordings they become a pilot, so that none pays for the rest.
+    """
+    models, members = earlier_models(lake), batch_members(lake, dataset.id)
+    covered: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    examples: dict[str, Row] = {}
+    for group, wanted in choices:
+        for row in (row for row in wanted.values() if row["settings"]):
+            covered[row["label_version"]][group.batch_id] |= group.ids
+            examples[row["label_version"]] = row
+    for version, by_batch in covered.items():
+        spec = completed_spec(examples[version])
+        # A completion does not record where its model was served.
+        served = (model for model in models if model.identity() == spec.model.identity())
+        specs = {spec.step: spec.model_copy(update={"model": next(served, spec.model)})}
+        if by_batch == members and (is_requested_for_all or spec.step in dataset.steps):
+            dataset = dataset.with_steps(specs)
+            continue
+        sealed = {group.batch_id: group.sealed for group, _ in choices}
+        whole = [batch for batch, ids in by_batch.items() if ids == sealed[batch]]
+        rest = sorted(id_ for batch, ids in by_batch.items() if batch not in whole for id_ in ids)
+        dataset = dataset.with_pilot(
+            Pilot(batches=tuple(whole), recordings=tuple(rest), specs=specs)
+        )
+    return dataset
 
 
 def _replaced_by(change_id: str, history: list[Row]) -> set[str]:
-    """Return the versions that a change replaced in a batch, of steps that are as it left them."""
+    """Return the versions that a change replaced in a group, of steps that are as it left them."""
     current, earlier, replaced = {row["step"]: row for row in history}, dict[str, str](), set()
     for row in history:
         step, version = row["step"], row["label_version"]
@@ -101,60 +188,8 @@ def _replaced_by(change_id: str, history: list[Row]) -> set[str]:
     return replaced
 
 
-def _use_by_batch(
-    lake: Lake, versions: Mapping[str, Collection[str]], change_id: str
-) -> list[Switch]:
-    switches: list[Switch] = []
-    for name, dataset in load_datasets(lake).items():
-        used: dict[str, Completions] = {}
-        for batch_id in sorted(versions.keys() & batch_members(lake, name).keys()):
-            batch = Batch.load(lake, batch_id)
-            history = lake.read(COMPLETIONS, batch_id=batch_id).sort("sequence").to_dicts()
-            used[batch_id] = wanted = _going_back(history, versions[batch_id])
-            sequence, rows = history[-1]["sequence"], []
-            for completion, previous in _changed(wanted, last_completions(batch)):
-                sequence += 1
-                again = {"sequence": sequence, "written_at": datetime.now(UTC)}
-                rows.append(completion | again | {"change_id": change_id})
-                switches.append(_switch(completion, previous, len(batch.members)))
-            lake.append(COMPLETIONS, rows)
-        _adopt_settings(lake, dataset, used, lake, is_ordered=False)
-    return switches
-
-
-def _alike_batches(trial: Lake, dataset: str) -> list[tuple[Completions, dict[str, set[str]]]]:
-    """Group a trial's batches, with their episodes, by the label versions that they have."""
-    groups: dict[tuple[str, ...], tuple[Completions, dict[str, set[str]]]] = {}
-    for batch_id, members in batch_members(trial, dataset).items():
-        last = last_completions(Batch.load(trial, batch_id))
-        done = _in_order({s: row for s, row in last.items() if not has_newer_inputs(s, last)})
-        if done:
-            versions = tuple(row["label_version"] for row in done.values())
-            groups.setdefault(versions, (done, {}))[1][batch_id] = members
-    return list(groups.values())
-
-
-def _copy_labels(
-    batch: Batch,
-    trial: Lake,
-    trial_members: Mapping[str, set[str]],
-    done: Completions,
-    change_id: str,
-) -> Iterator[Switch]:
-    ids = {member["episode_id"] for member in batch.members}
-    for completion, previous in _changed(done, last_completions(batch)):
-        spec, rows = completed_spec(completion), list[Row]()
-        for batch_id, members in trial_members.items():
-            if shared := ids & members:
-                stored = completed_rows(Batch.load(trial, batch_id), spec.label, [completion])
-                rows += stored.filter(pl.col("episode_id").is_in(list(shared))).to_dicts()
-        table, version = LABELS[spec.label].table, completion["label_version"]
-        batch.write(table, spec.step, version, rows, spec, change_id=change_id)
-        yield _switch(completion, previous, len(ids))
-
-
 def _going_back(history: list[Row], versions: Collection[str]) -> Completions:
-    """Return the completions to make current again, from a batch's completions in order."""
+    """Return the completions to make current again, from a group's completions in order."""
     current: Completions = {}
     made_from: dict[int, Completions] = {}
     for row in history:
@@ -192,39 +227,8 @@ def _changed(wanted: Completions, current: Completions) -> Iterator[tuple[Row, s
             yield completion, previous
 
 
-def _adopt_settings(
-    lake: Lake, dataset: Dataset, used: Mapping[str, Completions], origin: Lake, *, is_ordered: bool
-) -> None:
-    """Store the settings of the labels now in use, so that no backfill undoes the change.
-
-    Where they cover only some batches they become a pilot, so that no backfill pays for the rest.
-    """
-    models, every_batch = earlier_models(origin), set(batch_members(lake, dataset.name))
-    batches_of: dict[str, list[str]] = defaultdict(list)
-    specs: dict[str, LabelSpec] = {}
-    for batch_id, completions in used.items():
-        for row in completions.values():
-            batches_of[row["label_version"]].append(batch_id)
-            specs.setdefault(row["label_version"], completed_spec(row))
-    for version, spec in specs.items():
-        # A completion does not record where its model was served.
-        served = (model for model in models if model.identity() == spec.model.identity())
-        steps = {spec.step: spec.model_copy(update={"model": next(served, spec.model)})}
-        if set(batches_of[version]) == every_batch and (is_ordered or spec.step in dataset.steps):
-            dataset = dataset.with_steps(steps)
-        else:
-            dataset = dataset.with_pilot(batches_of[version], steps)
-    save_dataset(lake, dataset)
-
-
 def _in_order(completions: Completions) -> Completions:
     """Keep the steps of registered labels, but imports and retired ones, each after its inputs."""
     labels = with_inputs(LABELS)
     made = {step: row for step, row in completions.items() if row["settings"]}
     return {s: row for name in labels for s, row in made.items() if label_of(s) == name}
-
-
-def _switch(completion: Row, previous: str | None, episodes: int) -> Switch:
-    keys = ("dataset", "step", "model", "label_version")
-    dataset, step, model, version = (completion[key] for key in keys)
-    return Switch(dataset, step, model, version, previous, episodes)

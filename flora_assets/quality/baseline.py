@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.datasets import Dataset
 from flora_assets.config.checks import CheckSettings
 from flora_assets.errors import UsageError
 from flora_assets.labels.checks import Check, DriftMeasure
@@ -31,13 +32,13 @@ class _EarlierResult:
     profile: Profile
 
 
-def pinned(lake: Lake, dataset: str) -> list[str]:
+def pinned(lake: Lake, dataset: Dataset) -> list[str]:
     """Return the ids of the results in a dataset's pinned baseline. Empty means it is rolling."""
-    rows = lake.collect(latest(lake.scan(BASELINES).filter(dataset=dataset), "dataset"))
+    rows = lake.collect(latest(lake.scan(BASELINES).filter(dataset_id=dataset.id), "dataset_id"))
     return [result_id for row in rows.to_dicts() for result_id in row["result_ids"]]
 
 
-def pin(lake: Lake, dataset: str, batches: Sequence[str] | None) -> list[str]:
+def pin(lake: Lake, dataset: Dataset, batches: Sequence[str] | None) -> list[str]:
     """Make these batches' labels, as last checked, the baseline. Return the batches.
 
     An empty list pins every batch; `None` restores the rolling baseline.
@@ -47,13 +48,13 @@ def pin(lake: Lake, dataset: str, batches: Sequence[str] | None) -> list[str]:
     rows = rows.unique(["batch_id", "asset"], keep="last", maintain_order=True)
     chosen = set() if batches is None else set(batches or rows["batch_id"])
     if batches is not None and (not chosen or chosen - set(rows["batch_id"])):
-        name = min(chosen - set(rows["batch_id"]), default=dataset)
-        raise UsageError(f"{name} has no checked labels of {dataset} to pin.")
+        name = min(chosen - set(rows["batch_id"]), default=dataset.name)
+        raise UsageError(f"{name} has no checked labels of {dataset.name} to pin.")
     result_ids = rows.filter(pl.col("batch_id").is_in(chosen))["result_id"].to_list()
 
     def next_row(table: pl.LazyFrame) -> list[Row]:
-        sequence = table.filter(dataset=dataset).collect().height + 1
-        row = {"dataset": dataset, "sequence": sequence, "result_ids": result_ids}
+        sequence = table.filter(dataset_id=dataset.id).collect().height + 1
+        row = {"dataset_id": dataset.id, "sequence": sequence, "result_ids": result_ids}
         return [row | {"written_at": datetime.now(UTC)}]
 
     lake.append_if_unchanged(BASELINES, next_row)
@@ -66,7 +67,7 @@ def drift(
     """Compare each embodiment in the batch with its baseline, and return the worst result."""
     if not batch_profile:
         return CheckResult("failed", "there are no values")
-    limits, pins = batch.dataset.checks, pinned(batch.lake, batch.dataset.name)
+    limits, pins = batch.dataset.checks, pinned(batch.lake, batch.dataset)
     is_earlier = _BATCH_NUMBER.le(int(batch.batch_id.rpartition("-")[2]))
     earlier = _history(batch, check, subject, is_earlier)
     if pins:
@@ -108,9 +109,9 @@ def _gather(
     return episodes, list(used.values())
 
 
-def _drift_results(lake: Lake, dataset: str) -> pl.LazyFrame:
+def _drift_results(lake: Lake, dataset: Dataset) -> pl.LazyFrame:
     return lake.scan(CHECK_RESULTS).filter(
-        pl.col("status") != "not_applicable", dataset=dataset, check_name="drift"
+        pl.col("status") != "not_applicable", dataset_id=dataset.id, check_name="drift"
     )
 
 
@@ -121,7 +122,7 @@ def _history(batch: Batch, check: Check, subject: str, where: pl.Expr) -> list[_
     """
     lake, keys = batch.lake, ["batch_id", "asset", "check_name", "subject"]
     is_this = (pl.col("batch_id") == batch.batch_id) & (pl.col("subject") == subject)
-    results = _drift_results(lake, batch.dataset.name).filter(where, ~is_this, asset=check.asset)
+    results = _drift_results(lake, batch.dataset).filter(where, ~is_this, asset=check.asset)
     accepted = lake.scan(ACCEPTANCES).select(*keys, is_accepted=True).unique()
     is_held = (pl.col("status") == "failed") & (pl.col("level") == "error")
     rows = lake.collect(

@@ -6,15 +6,12 @@ judged directly, since checks run only after labeling.
 
 from collections.abc import Iterator
 
-import polars as pl
-
+from flora_assets.catalog.batch import Batch
 from flora_assets.config.checks import CheckSettings
 from flora_assets.core.identity import digest
 from flora_assets.labels.registry import LABELS
 from flora_assets.lake.quality_tables import ACCEPTANCES
-from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import COMPLETIONS
 
 
 def scan_faults(motion: Row, limits: CheckSettings) -> Iterator[tuple[str, str]]:
@@ -45,24 +42,22 @@ def scan_faults(motion: Row, limits: CheckSettings) -> Iterator[tuple[str, str]]
             yield check, reason
 
 
-def held_episodes(lake: Lake, batch_id: str, limits: CheckSettings) -> dict[str, str]:
+def held_episodes(batch: Batch, limits: CheckSettings) -> dict[str, str]:
     """Return why each of a batch's episodes is held, leaving out faults that were accepted."""
-    done = lake.collect(
-        latest(lake.scan(COMPLETIONS).filter(batch_id=batch_id, step="motion"), "step")
-    )
-    if done.is_empty():
-        return {}
-    version = done["label_version"][0]
-    rows = lake.scan(LABELS["motion"].table).filter(batch_id=batch_id, label_version=version)
-    rows = rows.select("episode_id", "cameras", "lost_end_share", "measured_from", "active_start_s")
     faults = [
-        (row["episode_id"], *fault)
-        for row in lake.collect(rows).to_dicts()
+        (row, *fault)
+        for group in batch.groups()
+        if "motion" in group.done
+        for row in group.rows(LABELS["motion"].table, [group.done["motion"]]).to_dicts()
         for fault in scan_faults(row, limits)
     ]
     if not faults:
         return {}
-    subjects = [digest(versions, length=16) for versions in ([], [version])]
-    accepted = lake.read(ACCEPTANCES, pl.col("subject").is_in(subjects), batch_id=batch_id)
-    released = set(accepted["episode_id", "check_name"].rows())
-    return {id_: reason for id_, check, reason in faults if (id_, check) not in released}
+    accepted = batch.lake.read(ACCEPTANCES, batch_id=batch.batch_id)
+    released = set(accepted["recording_id", "check_name", "subject"].rows())
+
+    def is_accepted(row: Row, check: str) -> bool:
+        subjects = (digest(versions, length=16) for versions in ([], [row["label_version"]]))
+        return any((row["recording_id"], check, subject) in released for subject in subjects)
+
+    return {row["episode_id"]: why for row, check, why in faults if not is_accepted(row, check)}

@@ -4,6 +4,9 @@ import getpass
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+import polars as pl
+
+from flora_assets.catalog.batch import Batch
 from flora_assets.catalog.views import connect
 from flora_assets.errors import UsageError
 from flora_assets.lake.quality_tables import ACCEPTANCES
@@ -12,7 +15,7 @@ from flora_assets.lake.table import Row
 
 _HOLDS = """
     SELECT DISTINCT batch_id, asset, check_name, subject,
-           if(scope = 'episode', episode_id, NULL) AS episode_id
+           if(scope = 'episode', recording_id, NULL) AS recording_id
     FROM holds
     WHERE ($target IN (dataset, batch_id) OR (scope = 'episode' AND episode_id = $target))
       AND coalesce(check_name = $check, true)
@@ -48,14 +51,19 @@ def accept(
     return rows
 
 
-def with_acceptances(lake: Lake, batch_id: str, results: list[Row]) -> list[Row]:
+def with_acceptances(batch: Batch, results: list[Row]) -> list[Row]:
     """Give each result its `acceptances`, and `is_open`: whether it failed and is not accepted."""
-    accepted = lake.read(ACCEPTANCES, batch_id=batch_id).sort("accepted_at")
+    episode_id = pl.col("recording_id").replace_strict(batch.episode_ids, default="")
+    accepted = batch.lake.read(ACCEPTANCES, batch_id=batch.batch_id).sort("accepted_at")
+    accepted = accepted.with_columns(
+        episode_id=pl.when(pl.col("recording_id").is_not_null()).then(episode_id)
+    )
     by_check = accepted.rows_by_key(["asset", "check_name", "subject"], named=True)
     described = []
     for row in results:
         own = by_check.get((row["asset"], row["check_name"], row["subject"]), [])
-        left = set(row["episode_ids"] or [None]) - {each["episode_id"] for each in own}
-        is_open = row["status"] == "failed" and bool(left)
+        released = {each["episode_id"] for each in own}
+        is_released = None in released or released.issuperset(row["episode_ids"] or [None])
+        is_open = row["status"] == "failed" and not is_released
         described.append(row | {"acceptances": own, "is_open": is_open})
     return described

@@ -7,10 +7,10 @@ from contextlib import contextmanager, nullcontext
 import dagster as dg
 
 from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.opening import find_lake, open_lake
 from flora_assets.errors import FloraError
 from flora_assets.inference.context import Coordinator
 from flora_assets.lake.leases import lease
-from flora_assets.lake.store import Lake
 from flora_assets.resources.liveness import alive
 
 LAKE_TAG = "flora/lake"
@@ -22,6 +22,8 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
 
     uri: str | None = None
     """The lake's path or URL. By default $FLORA_LAKE, or ./flora-lake."""
+    trial: str | None = None
+    """Label under this trial's name, and leave the current labels as they are."""
 
     @property
     def location(self) -> str:
@@ -32,7 +34,7 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["LakeResource"]:
         """Tag the run with its lake, and mark it as alive while it uses the resource."""
         instance, run = context.instance, context.run
-        if instance and run and (lake := Lake(self.location)).exists():
+        if instance and run and (lake := find_lake(self.location)).exists():
             instance.add_run_tags(run.run_id, {LAKE_TAG: lake.id})
         with alive(instance, run.run_id) if instance and run else nullcontext():
             yield self
@@ -46,9 +48,9 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
         name = f"{context.partition_key}.{context.op_def.name}"
         with (
             explained(),
-            lease(lake := Lake.open(self.location), name, coordinator.raise_if_cancelled),
+            lease(lake := open_lake(self.location), name, coordinator.raise_if_cancelled),
         ):
-            yield Batch.load(lake, context.partition_key)
+            yield Batch.load(lake.trial(self.trial), context.partition_key)
 
 
 @contextmanager

@@ -22,6 +22,8 @@ class RunOptions(dg.ConfigurableResource[None]):
     """Ask again where every attempt so far gave a bad answer."""
     steps: list[str] | None = None
     """Run only these steps, such as `rubric:cup`. By default, all steps of the selected assets."""
+    recordings: dict[str, list[str]] = {}
+    """By step, the `recording_id`s to run it on. By default, the whole batch."""
     as_of: str | None = None
     """Mix from the table versions that this manifest, `name@version`, was made from."""
 

@@ -34,7 +34,7 @@ def save_all(episode: EpisodeReview, sent: Edits, reviewer: str) -> dict[int, st
     if new and sent.state != episode.state:
         raise ConflictError
     common = {
-        "episode_id": recording.episode_id,
+        "recording_id": recording.recording_id,
         "revision": recording.revision,
         "reviewer": reviewer,
         "reviewed_at": datetime.now(UTC),

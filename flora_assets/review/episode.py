@@ -7,19 +7,21 @@ from typing import Self
 
 import polars as pl
 
-from flora_assets.catalog.batch import Batch, find_recordings
+from flora_assets.catalog.arrivals import find_recordings
+from flora_assets.catalog.batch import Batch
 from flora_assets.core.notices import model_notices
 from flora_assets.curation.clips import clip_rows
 from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.curation.reviewed import Reviewed, variants, with_corrections
 from flora_assets.labels.answer_parsing import Variant
+from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.rubric import Rubrics
-from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.pipeline.current_labels import CurrentLabels, current_labels
+from flora_assets.pipeline.checks import last_results
+from flora_assets.pipeline.current_labels import current_completions, current_labels
 from flora_assets.review.media import stage
 from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
@@ -34,18 +36,17 @@ class EpisodeReview:
     """An episode with its current labels and its reviewers' corrections."""
 
     batch: Batch
+    """Narrowed to this episode."""
     recording: Recording
-    current: CurrentLabels
-    """The batch's current labels, narrowed to this episode."""
+    current: BatchLabels
     corrections: Corrections
 
     @classmethod
     def load(cls, lake: Lake, episode_id: str) -> Self:
         """Load an episode from the lake, or raise `NotFoundError`."""
         for batch_id, recording in find_recordings(lake, [episode_id]):
-            current = current_labels(batch := Batch.load(lake, batch_id))
-            this_episode = current.labels.episodes.filter(episode_id=episode_id)
-            current = replace(current, labels=replace(current.labels, episodes=this_episode))
+            (batch,) = Batch.load(lake, batch_id).only([str(recording.recording_id)]).groups()
+            current = current_labels([batch])
             return cls(batch, recording, current, Corrections()).with_latest_reviews()
         raise NotFoundError(f"The lake has no readable episode {episode_id}.")
 
@@ -63,21 +64,21 @@ class EpisodeReview:
     @property
     def state(self) -> str:
         """A token that changes with anything the page shows, so that a stale edit is refused."""
-        return f"{self.batch.batch_id}.{self.current.sequence}.{self.corrections.sequence}"
+        return f"{self.batch.batch_id}.{self.batch.labels_sequence}.{self.corrections.sequence}"
 
     @cached_property
     def reviewed(self) -> Reviewed:
         """The labels with the corrections applied."""
-        return with_corrections(self.current.labels, {self.recording.revision: self.corrections})
+        return with_corrections(self.current, {self.recording.revision: self.corrections})
 
     @property
     def questions(self) -> dict[str, Variant]:
         """The questions that were asked, by name."""
-        return variants(self.current.labels, "answers", "action_answers")
+        return variants(self.current, "answers", "action_answers")
 
     def labels(self) -> Row:
         """Return the labels and the edit history, as the page's script reads them."""
-        labels = self.current.labels
+        labels = self.current
         motion = labels.stored_rows("motion")
         failed = labels.stored_rows("segments").filter(pl.col("status") != "ok")
         steps = {
@@ -145,17 +146,12 @@ class EpisodeReview:
 
     def failed_checks(self) -> list[str]:
         """Return the checks that it or its whole batch has failed."""
-        results = self.batch.lake.read(CHECK_RESULTS, batch_id=self.batch.batch_id)
-        failed = results.filter(
-            pl.col("checked_at") == pl.max("checked_at"),
-            pl.col("episode_ids").list.contains(self.recording.episode_id).fill_null(True),
-            status="failed",
-        )
-        return sorted(set(failed["check_name"]))
+        failed = (row for row in last_results(self.batch) if row["status"] == "failed")
+        return sorted({row["check_name"] for row in failed})
 
     def models(self) -> list[str]:
         """Return the names of the models behind the labels."""
-        completed = (step for steps in self.current.completions.values() for step in steps)
+        completed = (step for steps in current_completions(self.batch).values() for step in steps)
         return sorted({step["model"] for step in completed if step["model"]})
 
     def notices(self) -> list[str]:

@@ -10,16 +10,18 @@ from typing import Any
 import duckdb
 import polars as pl
 
+from flora_assets.catalog.completions import completions
+from flora_assets.catalog.names import Names
 from flora_assets.catalog.views import connect
 from flora_assets.lake.curation_tables import NEAR_DUPLICATES
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, DATASETS, EPISODES
 
 _SQL = Path(__file__).parent.parent / "sql" / "review" / "index.sql"
 _SCAN_VIEWS = _SQL.parent.parent / "views" / "45_scan.sql"
-_TABLES = ("listing", "actions", "rationales", "candidates", "motion")
+_TABLES = ("listing", "actions", "rationales", "labeled", "candidates", "motion")
 _MEMORY = "400MB"
 EPISODES_AT_ONCE = 10_000
 """A lake with more is indexed in the background, this many at a time."""
@@ -81,7 +83,9 @@ class EpisodeIndex:
         return self._snapshot
 
     def _latest(self) -> list[int]:
-        deltas = map(self._lake.delta, (ARRIVALS, COMPLETIONS, CHECK_RESULTS, NEAR_DUPLICATES))
+        deltas = map(
+            self._lake.delta, (ARRIVALS, COMPLETIONS, CHECK_RESULTS, NEAR_DUPLICATES, DATASETS)
+        )
         return [delta.version() if delta else -1 for delta in deltas]
 
     def _catch_up(self, versions: list[int]) -> Iterator[None]:
@@ -98,8 +102,8 @@ class EpisodeIndex:
             waiting -= int(some["episodes"].sum())
             self._snapshot = IndexSnapshot(self._database, waiting, is_behind=True)
             yield
-        scanned = self._lake.scan(COMPLETIONS).filter(step="motion").select(pl.len())
-        if (stamp := (self._lake.collect(scanned).item(), versions[0], versions[3]))[0] and (
+        scanned = completions(self._lake).filter(step="motion").select(pl.len())
+        if (stamp := (self._lake.collect(scanned).item(), versions[0], *versions[3:]))[0] and (
             stamp != self._scan_stamp
         ):
             self._replace_reasons()
@@ -108,29 +112,23 @@ class EpisodeIndex:
 
     def _batches(self) -> pl.DataFrame:
         """Return a row for each batch, which changes whenever its part of the index does."""
-        arrivals = self._lake.scan(ARRIVALS).group_by("batch_id", "dataset").agg(episodes=pl.len())
-        steps = self._lake.scan(COMPLETIONS).group_by("batch_id").agg(pl.len(), pl.max("sequence"))
+        own = self._lake.scan(ARRIVALS).filter(ref=self._lake.ref)
+        counted = own.group_by("batch_id", "dataset_id").agg(episodes=pl.len())
+        arrivals = Names.load(self._lake).joined(counted)
+        steps = completions(self._lake).group_by("batch_id").agg(pl.len(), pl.max("sequence"))
         checks = self._lake.scan(CHECK_RESULTS).group_by("batch_id").agg(pl.max("checked_at"))
         joined = arrivals.join(steps, "batch_id", "left").join(checks, "batch_id", "left")
         return self._lake.collect(joined.sort("dataset", "batch_id"))
 
     def _replace(self, batches: list[str]) -> None:
         with connect(self._lake, batches=batches) as views, self._database.cursor() as index:
-            # A later arrival in any batch may take an episode out of these.
-            matters = pl.col("batch_id").is_in(batches) | (pl.col("sequence") > 1)
-            arrivals = self._lake.collect(self._lake.scan(ARRIVALS).filter(matters))
-            views.register("stored_arrivals", arrivals)
-            views.execute("SET VARIABLE batches = ?::TEXT[]", [batches]).execute(_SQL.read_text())
-            index.register("moved", arrivals.filter(pl.col("sequence") > 1).select("episode_id"))
+            views.execute(_SQL.read_text())
             index.begin()
             for name in _TABLES:
                 index.register(f"new_{name}", views.sql(f"FROM index_{name}").to_arrow_table())
                 index.execute(f"CREATE TABLE IF NOT EXISTS {name} AS FROM new_{name} LIMIT 0")
-                index.execute(
-                    f"DELETE FROM {name} WHERE batch_id IN (SELECT unnest(?::TEXT[])) OR "
-                    "episode_id IN (FROM moved INTERSECT SELECT episode_id FROM new_listing)",
-                    [batches],
-                )
+                in_batches = "batch_id IN (SELECT unnest(?::TEXT[]))"
+                index.execute(f"DELETE FROM {name} WHERE {in_batches}", [batches])
                 index.execute(f"INSERT INTO {name} FROM new_{name}")
             index.commit()
 
@@ -141,7 +139,7 @@ class EpisodeIndex:
         """
         with self._database.cursor() as index:
             for name, rows in self._copies().items():
-                index.register(f"stored_{name}", rows)
+                index.register(name, rows)
             index.execute(
                 "CREATE TEMP VIEW episodes AS SELECT *, NULL::JSON AS metadata FROM listing"
             )
@@ -152,11 +150,10 @@ class EpisodeIndex:
             )
 
     def _copies(self) -> dict[str, pl.DataFrame]:
-        """Return, by table, the rows that the view `near_duplicates` needs."""
-        lake, keys = self._lake, ["episode_id", "batch_id"]
-        pairs = lake.read(NEAR_DUPLICATES)
+        """Return, by name, the rows that the view `near_duplicates` needs."""
+        lake, pairs = self._lake, self._lake.read(NEAR_DUPLICATES)
         is_paired = pl.col("revision").is_in([*pairs["revision"], *pairs["other_revision"]])
-        episodes = lake.collect(lake.scan(EPISODES).filter(is_paired).select(*keys, "revision"))
-        is_theirs = pl.col("episode_id").is_in(episodes["episode_id"].to_list())
-        arrivals = lake.collect(lake.scan(ARRIVALS).filter(is_theirs).select(*keys, "written_at"))
-        return {NEAR_DUPLICATES.name: pairs, EPISODES.name: episodes, ARRIVALS.name: arrivals}
+        videos = lake.scan(EPISODES).filter(is_paired).select("recording_id", "revision")
+        arrivals = lake.scan(ARRIVALS).filter(ref=lake.ref).join(videos, "recording_id")
+        first = arrivals.group_by("revision").agg(arrived_at=pl.min("written_at"))
+        return {"raw_near_duplicates": pairs, "first_arrivals": lake.collect(first)}

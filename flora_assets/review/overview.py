@@ -40,7 +40,7 @@ _QUERIES = {
                count(*) FILTER (score >= 4) AS success, count(*) FILTER (score = 3) AS partial,
                count(*) FILTER (score <= 2) AS failure, count(*) - count(score) AS unscored
         FROM outcomes
-        JOIN (SELECT batch_id, min(written_at) AS arrived_at FROM stored_arrivals GROUP BY 1)
+        JOIN (SELECT batch_id, min(written_at) AS arrived_at FROM arrivals GROUP BY 1)
             USING (batch_id)
         GROUP BY 1 ORDER BY 1 DESC LIMIT 60
     """,

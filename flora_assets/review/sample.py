@@ -13,14 +13,19 @@ from flora_assets.review.index import IndexSnapshot
 _OTHER_MODEL = "of another model"
 """The verdict of an action whose review was of another model's labels."""
 _DRAWN = """
+    WITH firsts AS (
+        -- Copies of a video share their reviews, so only the first that is labeled is drawn.
+        FROM labeled
+        QUALIFY row_number() OVER (PARTITION BY revision ORDER BY arrived_at, recording_id) = 1
+    )
     SELECT candidates.* EXCLUDE (population), populations.population, revision,
            row_number() OVER (PARTITION BY skill ORDER BY draw) AS turn
     FROM candidates
-    -- Copies of a recording share their reviews, so only one is drawn.
-    JOIN (SELECT min(episode_id) AS episode_id, revision FROM listing GROUP BY 2) USING (episode_id)
+    JOIN firsts USING (episode_id)
     JOIN (
         SELECT skill, sum(population)::BIGINT AS population
-        FROM (SELECT DISTINCT batch_id, skill, population FROM candidates) GROUP BY 1
+        FROM (SELECT DISTINCT batch_id, skill, population FROM candidates)
+        SEMI JOIN firsts USING (batch_id) GROUP BY 1
     ) AS populations USING (skill)
     QUALIFY turn <= 20 ORDER BY turn, populations.population DESC, skill
 """

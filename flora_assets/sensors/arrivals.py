@@ -6,6 +6,8 @@ from datetime import UTC, date, datetime, timedelta
 import dagster as dg
 
 from flora_assets.assets.jobs import LABEL_JOB
+from flora_assets.catalog.opening import create_lake
+from flora_assets.catalog.renaming import find_renaming
 from flora_assets.config.load import require_urls
 from flora_assets.config.schema import Settings
 from flora_assets.core.progress import Progress
@@ -15,7 +17,6 @@ from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.plan import LabelOptions, LabelPlan, plan_labeling
 from flora_assets.pipeline.preflight import ready_plans
-from flora_assets.pipeline.renaming import find_renaming
 from flora_assets.resources.lake import LakeResource
 from flora_assets.sensors.launching import (
     busy_batches,
@@ -43,7 +44,7 @@ def new_episodes(
     listed_at, sweep_at, swept_at = (*map(float, (context.cursor or "").split()), 0, 0, 0)[:3]
     if time.time() - listed_at < settings.watch.every_s:
         return dg.SkipReason(f"The sources are listed every {settings.watch.every_s:g} s.")
-    listed_at, tables = time.time(), Lake.create(lake.location)
+    listed_at, tables = time.time(), create_lake(lake.location)
     if reason := reason_to_skip(tables, settings):
         return dg.SkipReason(reason)
     # A day earlier, since folders may be named in any time zone.

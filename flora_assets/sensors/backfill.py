@@ -4,9 +4,9 @@ import dagster as dg
 
 from flora_assets.assets.jobs import LABEL_JOB
 from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.opening import find_lake
 from flora_assets.config.schema import Settings
 from flora_assets.core.storage import is_reachable
-from flora_assets.lake.store import Lake
 from flora_assets.resources.lake import LakeResource
 from flora_assets.sensors.launching import idle_backlog, reason_to_skip, run_requests
 
@@ -21,7 +21,7 @@ def backfill(
     context: dg.ScheduleEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
 ) -> list[dg.RunRequest] | dg.SkipReason:
     """Request a run for each idle batch that has unfinished steps."""
-    tables = Lake(lake.location)
+    tables = find_lake(lake.location)
     if reason := reason_to_skip(tables, settings):
         return dg.SkipReason(reason)
     datasets = [each for each in load_datasets(tables).values() if is_reachable(each.source.path)]

@@ -3,9 +3,9 @@
 import dagster as dg
 
 from flora_assets.assets.freshness import describe, freshness
+from flora_assets.catalog.opening import find_lake
 from flora_assets.config.schema import Settings
 from flora_assets.core.identity import digest
-from flora_assets.lake.store import Lake
 from flora_assets.pipeline.alerts import announce
 from flora_assets.pipeline.freshness import freshness_problems
 from flora_assets.resources.lake import LakeResource
@@ -22,7 +22,7 @@ def source_freshness(
     """Report a source that has gone quiet or fallen behind, and when it has recovered."""
     if not settings.sources:
         return dg.SkipReason("flora.toml lists no [[sources]].")
-    problems = freshness_problems(Lake(lake.location), settings)
+    problems = freshness_problems(find_lake(lake.location), settings)
     if (state := digest(sorted(problems))) == context.cursor:
         return dg.SkipReason(" ".join(problems.values()) or "Nothing has changed.")
     if problems and (failure := announce(settings.alerts, "stale", " ".join(problems.values()))):

@@ -13,7 +13,7 @@ from flora_assets.catalog.datasets import Dataset
 from flora_assets.config.schema import Settings
 from flora_assets.inference.daily_cap import is_cap_reached
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.backlog import backlog
+from flora_assets.pipeline.backlog import Backlog, backlog
 from flora_assets.resources.liveness import live_runs
 
 MAX_RUNS_PER_TICK = 500
@@ -42,9 +42,7 @@ def busy_batches(instance: dg.DagsterInstance) -> set[str | None]:
     return {run.tags.get("dagster/partition") for run in live_runs(instance)}
 
 
-def idle_backlog(
-    instance: dg.DagsterInstance, lake: Lake, datasets: Iterable[Dataset]
-) -> dict[str, list[str]]:
+def idle_backlog(instance: dg.DagsterInstance, lake: Lake, datasets: Iterable[Dataset]) -> Backlog:
     """Return the pending steps of each batch that is neither running nor in a paused dataset."""
     busy = busy_batches(instance)
     return {
@@ -56,9 +54,7 @@ def idle_backlog(
     }
 
 
-def run_requests(
-    instance: dg.DagsterInstance, pending: dict[str, list[str]]
-) -> list[dg.RunRequest]:
+def run_requests(instance: dg.DagsterInstance, pending: Backlog) -> list[dg.RunRequest]:
     """Register the batches as partitions, and return the run requests for one tick."""
     add_batches(instance, list(pending))
     # The lake records what is done, so a run key only needs to be unique.

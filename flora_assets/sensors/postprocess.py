@@ -7,15 +7,15 @@ import dagster as dg
 
 from flora_assets.assets.jobs import CURATE_JOB, INPUTS_TAG, POSTPROCESS_JOB, request_postprocessing
 from flora_assets.assets.reporting import add_batches
+from flora_assets.catalog.opening import find_lake
 from flora_assets.catalog.views import connect
 from flora_assets.config.recipe import read_recipes
 from flora_assets.config.schema import Settings
 from flora_assets.core.identity import digest
-from flora_assets.lake.curation_tables import clips_table
+from flora_assets.labels.clip_columns import clips_table
 from flora_assets.lake.import_tables import IMPORTED_METADATA
 from flora_assets.lake.quality_tables import ACCEPTANCES, CHECK_RESULTS
-from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import ARRIVALS
+from flora_assets.lake.tables import ARRIVALS, DATASETS
 from flora_assets.pipeline.postprocess import apply_curation_settings, pending_postprocessing
 from flora_assets.resources.lake import LakeResource
 from flora_assets.resources.liveness import live_runs
@@ -35,7 +35,7 @@ def labeled_batches(
     context: dg.SensorEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
 ) -> list[dg.RunRequest] | dg.SkipReason:
     """Request postprocessing for each idle batch that needs it."""
-    tables, busy = Lake(lake.location), busy_batches(context.instance)
+    tables, busy = find_lake(lake.location), busy_batches(context.instance)
     pending = [
         job
         for each in apply_curation_settings(tables, settings)
@@ -65,10 +65,17 @@ def changed_clips(
     seen, refreshed_at, waiting_since, *_ = f"{context.cursor or ''}  ".split(" ")
     if time.time() - float(refreshed_at or 0) < settings.watch.curate_every_s:
         return dg.SkipReason(f"Curation waits {settings.watch.curate_every_s:g} s between runs.")
-    tables = Lake(lake.location)
+    tables = find_lake(lake.location)
     deltas = [
         tables.delta(table)
-        for table in (CHECK_RESULTS, clips_table(), ACCEPTANCES, ARRIVALS, IMPORTED_METADATA)
+        for table in (
+            CHECK_RESULTS,
+            clips_table(),
+            ACCEPTANCES,
+            ARRIVALS,
+            IMPORTED_METADATA,
+            DATASETS,
+        )
     ]
     versions = [delta.version() if delta else 0 for delta in deltas]
     state = digest(versions, [recipe.model_dump() for recipe in read_recipes(settings.recipes)])

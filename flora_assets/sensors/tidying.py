@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from flora_assets.lake.store import Lake
+from flora_assets.catalog.opening import find_lake
 from flora_assets.pipeline.tidying import tidy_if_due
 from flora_assets.resources.lake import LakeResource
 
@@ -14,4 +14,4 @@ from flora_assets.resources.lake import LakeResource
 )
 def small_files(lake: LakeResource) -> dg.SkipReason:
     """Tidy within the tick, which costs less than launching a run."""
-    return dg.SkipReason("Tidied." if tidy_if_due(Lake(lake.location)) else "There are few.")
+    return dg.SkipReason("Tidied." if tidy_if_due(find_lake(lake.location)) else "There are few.")

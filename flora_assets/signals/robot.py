@@ -39,7 +39,7 @@ class Robot(BaseModel):
     """What was taken and why, or what is unclear, for the user."""
     sample: tuple[str, ...] = ()
     basis: str = ""
-    """`sample` is the episodes that it was found from. `basis` hashes them and the settings."""
+    """`sample` is hashes of the keys that it was found from. `basis` hashes their files."""
 
 
 @dataclass(frozen=True)

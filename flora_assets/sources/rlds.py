@@ -49,9 +49,7 @@ class Rlds(SourceFormat):
             if (shard := _SHARD.fullmatch(name)) is None:
                 continue
             prefix = f"{shard['folder'] or ''}{shard['split']}-{shard['shard']}"
-            # Lake format 1 cached these shards without their tasks.
-            cache_name = "rlds with codes" if "language_table" in name else "rlds"
-            for number, record in enumerate(listing.inspect(file, cache_name, _scan_shard)):
+            for number, record in enumerate(listing.inspect(file, "rlds", _scan_shard)):
                 tracks = tuple(
                     Track(
                         camera,

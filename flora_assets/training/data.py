@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from flora_assets.catalog.opening import open_lake
 from flora_assets.config.schema import RoleName, Settings, Source
 from flora_assets.core.identity import digest
 from flora_assets.core.progress import Progress
@@ -15,7 +16,6 @@ from flora_assets.evaluation.references import check_times
 from flora_assets.inference import request
 from flora_assets.inference.question import Failure
 from flora_assets.labels.spec import LabelSpec
-from flora_assets.lake.store import Lake
 from flora_assets.sources.frames import decode
 from flora_assets.training import inputs
 from flora_assets.training.samples import (
@@ -60,7 +60,7 @@ def write_training_set(
     episodes = (
         inputs.in_sources(config.sources, ids)
         if config.sources
-        else inputs.in_lake(Lake.open(location), ids)
+        else inputs.in_lake(open_lake(location), ids)
     )
     config.out.parent.mkdir(parents=True, exist_ok=True)
     progress.begin("samples", len(ids))

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import polars as pl
-
-from flora_assets.catalog.batch import find_recordings
+from flora_assets.catalog.arrivals import find_arrivals, find_recordings
 from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.opening import find_lake, open_lake
 from flora_assets.config.schema import RoleName, Settings, Source
 from flora_assets.errors import EpisodeError, UsageError
 from flora_assets.evaluation.reference_loader import FROM_REVIEWS, is_file, load_references
@@ -14,8 +13,7 @@ from flora_assets.evaluation.references import References, read_references, read
 from flora_assets.labels.catalog import label_specs
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec
-from flora_assets.lake.store import Lake, latest
-from flora_assets.lake.tables import ARRIVALS
+from flora_assets.lake.store import Lake
 from flora_assets.pipeline.staleness import wanted_specs
 from flora_assets.sources.discovery import list_datasets, list_episodes
 from flora_assets.sources.frames import read_recording
@@ -46,7 +44,7 @@ def gather_references(location: str, role: RoleName, uris: Sequence[str]) -> ByL
     found = [read_reward_references(files)] if role == "rewarder" else []
     for uri in uris:
         if uri not in files:
-            lake = Lake.open(location)
+            lake = open_lake(location)
             found.append({k: load_references(lake, uri, k) for k in labels})
         elif role != "rewarder":
             found.append({label: read_references(uri, label) for label in labels})
@@ -65,7 +63,7 @@ def specs_for(
     location: str, references: ByLabel, settings: Settings, *, as_given: bool
 ) -> list[LabelSpec]:
     """Return the specs that `flora label` would use now, with the rubrics stored in the lake."""
-    lake, specs = Lake(location), label_specs(settings)
+    lake, specs = find_lake(location), label_specs(settings)
     names = {id_.partition("/")[0] for each in references.values() for id_ in each}
     datasets = [dataset for name, dataset in load_datasets(lake).items() if name in names]
     if datasets and not as_given:
@@ -89,8 +87,7 @@ def specs_for(
 
 def in_lake(lake: Lake, ids: set[str]) -> Iterator[TrainingEpisode]:
     """Yield these episodes from the lake."""
-    arrivals = latest(lake.scan(ARRIVALS).filter(pl.col("episode_id").is_in(ids)), "episode_id")
-    embodiments = dict(lake.collect(arrivals.select("episode_id", "embodiment")).rows())
+    embodiments = {row["episode_id"]: row["embodiment"] for row in find_arrivals(lake, ids)}
     return (
         TrainingEpisode(each, embodiments[each.episode_id])
         for _, each in find_recordings(lake, ids)

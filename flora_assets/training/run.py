@@ -7,13 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from flora_assets.catalog.opening import create_lake
 from flora_assets.config.schema import Model, Settings, Spending
 from flora_assets.core.progress import Progress
 from flora_assets.errors import UsageError, require_extra
 from flora_assets.inference.context import RunContext
 from flora_assets.inference.profile import load_profile
 from flora_assets.inference.registry import takes_video
-from flora_assets.lake.store import Lake
 from flora_assets.training.checkpoint_selection import CheckpointScores, choose
 from flora_assets.training.folder import MODEL_CARD, ModelCard, publish
 from flora_assets.training.rewards import reward_for
@@ -44,7 +44,7 @@ def train(
     model, judge = _starting_model(config, data), _judge(settings)
     metered = None
     if judge and data.card.role == "captioner" and settings.spending != Spending():
-        metered = Lake.create(lake), RunContext.of(settings, Progress())
+        metered = create_lake(lake), RunContext.of(settings, Progress())
         metered[1].budget.require_prices(judge, load_profile(metered[0], judge))
     options, reward = (
         settings.sft if config.method == "sft" else settings.grpo,

@@ -108,6 +108,8 @@ class Recording:
     """The time of each camera's last frame on the episode's clock."""
     frame_cache: FrameCache | None = field(default=None, compare=False, repr=False)
     """Pictures of it that this run may have painted already."""
+    recording_id: str | None = field(default=None, compare=False)
+    """Its id in the lake, if it is in one."""
 
     @cached_property
     def revision(self) -> str:

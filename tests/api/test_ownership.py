@@ -9,15 +9,16 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from flora_assets.pipeline.shared_answers import give_answers_to_copies
 
 from flora_assets import Flora, FloraError
+from flora_assets.catalog.forgetting import Forgetting
+from flora_assets.catalog.opening import create_lake
+from flora_assets.catalog.renaming import find_renaming
 from flora_assets.config.schema import Settings, Source
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS
-from flora_assets.pipeline.forgetting import Forgetting
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
-from flora_assets.pipeline.renaming import find_renaming
-from flora_assets.pipeline.shared_answers import give_answers_to_copies
 from tests.support.leftovers import files_with
 from tests.support.painted import write_episode
 from tests.support.processes import finish, start
@@ -315,7 +316,7 @@ def test_mixing_as_of_an_earlier_manifest_says_if_that_becomes_the_latest(flora,
 def test_a_delta_export_is_refreshed_only_by_its_own_lake(flora):
     flora("export", "delta", "--out", "current")
     before = pl.read_delta("current/clips").sort("segment_id")
-    Lake.create("other")
+    create_lake("other")
     refused = flora("export", "delta", "--out", "current", "--lake", "other", status=2)
     assert "written from another lake" in " ".join(refused.err.split())
     assert pl.read_delta("current/clips").sort("segment_id").equals(before)

@@ -7,6 +7,7 @@ import dagster as dg
 import pytest
 
 import flora_assets
+from flora_assets.catalog.opening import create_lake
 from flora_assets.catalog.tables import all_tables
 from flora_assets.definitions import defs
 from flora_assets.lake.maintenance import tidy
@@ -139,7 +140,7 @@ def test_the_sensors_finish_a_batch_and_then_refresh_curation(film, label, query
 
     Path("flora.toml").write_text('recipes = "all.toml"\n[watch]\ncurate_every_s = 0')
     cursors = {}
-    with open_instance(Lake.create("flora-lake")) as instance:
+    with open_instance(create_lake("flora-lake")) as instance:
         for number, clips in ((0, 3), (4, 6)):
             label(film(number))
             ticks = [tick(sensor) for sensor in (labeled_batches, changed_clips) for _ in range(2)]

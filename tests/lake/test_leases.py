@@ -3,10 +3,10 @@ import threading
 
 import pytest
 
+from flora_assets.catalog.opening import create_lake
 from flora_assets.lake import leases
 from flora_assets.lake.leases import lease, lease_if_free
 from flora_assets.lake.spool import Spool, all_calls, recover_calls
-from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import MODEL_CALLS
 
 
@@ -14,7 +14,7 @@ from flora_assets.lake.tables import MODEL_CALLS
 def lake(request):
     if request.param == "bucket":
         request.getfixturevalue("s3")
-    return Lake.create("s3://bucket/lake" if request.param == "bucket" else "lake")
+    return create_lake("s3://bucket/lake" if request.param == "bucket" else "lake")
 
 
 def is_free(lake, name):
@@ -41,7 +41,7 @@ def test_a_lease_has_one_holder_at_a_time(lake):
 
 
 def test_the_lease_of_a_lost_machine_expires_and_a_dead_process_s_is_free(s3, monkeypatch):
-    lake = Lake.create("s3://bucket/lake")
+    lake = create_lake("s3://bucket/lake")
     s3.pipe_file("bucket/lake/leases/there", b"another-machine 1")
     s3.pipe_file("bucket/lake/leases/here", f"{socket.gethostname()} {2**30}".encode())
     assert (is_free(lake, "there"), is_free(lake, "here")) == (False, True)

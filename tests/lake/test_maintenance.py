@@ -2,10 +2,10 @@ from pathlib import Path
 
 import polars as pl
 
+from flora_assets.catalog.opening import create_lake
 from flora_assets.definitions import defs
 from flora_assets.labels.captions import CAPTIONS
 from flora_assets.lake.maintenance import tidy
-from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import MODEL_CALLS, PINS
 
 
@@ -14,7 +14,7 @@ def files(table):
 
 
 def test_the_job_merges_small_files_and_keeps_every_row():
-    lake = Lake.create("flora-lake")
+    lake = create_lake("flora-lake")
     for attempt in range(5):
         lake.append(MODEL_CALLS, [{"batch_id": "a", "attempt": attempt}])
     assert defs.resolve_job_def("tidy_lake").execute_in_process().success
@@ -24,7 +24,7 @@ def test_the_job_merges_small_files_and_keeps_every_row():
 
 
 def test_vacuum_keeps_what_a_pinned_version_reads():
-    lake = Lake.create("flora-lake")
+    lake = create_lake("flora-lake")
     for caption in ("first", "pinned", "third", "last"):
         lake.replace(CAPTIONS, CAPTIONS.frame([{"batch_id": "a", "caption": caption}]), "a")
     lake.append(PINS, [{"holder": "manifest", "table_name": "captions", "version": 2}])

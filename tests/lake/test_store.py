@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 from deltalake import DeltaTable
 
+from flora_assets.catalog.opening import create_lake, open_lake
 from flora_assets.catalog.views import connect
 from flora_assets.errors import FloraError
 from flora_assets.labels.captions import CAPTIONS
-from flora_assets.lake.store import FORMAT_VERSION, Lake
+from flora_assets.lake.store import FORMAT_VERSION
 from flora_assets.lake.table import TEXT
 
 PROMISED = {
@@ -27,13 +28,13 @@ PROMISED = {
 
 
 def test_an_empty_lake_has_every_view_with_its_promised_columns():
-    views = connect(Lake.create("lake"))
+    views = connect(create_lake("lake"))
     for view, columns in PROMISED.items():
         assert views.sql(f"SELECT {', '.join(columns.split())} FROM {view}").fetchall() == []
 
 
 def test_a_write_replaces_only_its_own_batch_and_version():
-    lake = Lake.create("lake")
+    lake = create_lake("lake")
 
     def write(caption, batch, version):
         row = {"caption": caption, "batch_id": batch, "label_version": version}
@@ -47,16 +48,16 @@ def test_a_write_replaces_only_its_own_batch_and_version():
 
 
 def test_a_lake_from_a_later_flora_is_refused():
-    Lake.create("lake")
+    create_lake("lake")
     later = {"flora.formatVersion": str(FORMAT_VERSION + 1)}
     DeltaTable(Path("lake", "datasets")).alter.set_table_properties(later, False)
     with pytest.raises(FloraError, match="Upgrade Flora"):
-        Lake.open("lake")
+        open_lake("lake")
 
 
 @pytest.mark.parametrize("how", ["append", "replace", "append_if_unchanged"])
 def test_a_table_gains_a_column_on_its_first_write_and_reads_null_until_then(how):
-    lake = Lake.create("lake")
+    lake = create_lake("lake")
     wider = replace(CAPTIONS, columns={**CAPTIONS.columns, "language": (TEXT, "")})
     lake.append(CAPTIONS, [{"batch_id": "old", "caption": "Old."}])
     before, row = lake.versions(), {"batch_id": "new", "caption": "New.", "language": "en"}
@@ -77,7 +78,7 @@ def test_a_table_gains_a_column_on_its_first_write_and_reads_null_until_then(how
 
 
 def test_writers_that_upgrade_one_table_at_once_lose_no_row():
-    lake = Lake.create("lake")
+    lake = create_lake("lake")
     DeltaTable("lake/captions").alter.set_table_properties({"flora.formatVersion": "1"}, False)
     wider = replace(CAPTIONS, columns={**CAPTIONS.columns, "language": (TEXT, "")})
     with ThreadPoolExecutor(6) as threads:

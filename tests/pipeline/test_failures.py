@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.opening import open_lake
 from flora_assets.inference.context import RunContext
-from flora_assets.lake.store import Lake
 from flora_assets.pipeline.label import run_steps
 from tests.support.painted import write_episode
 from tests.support.server import completion, error
@@ -94,7 +94,7 @@ def test_rewards_need_a_task_and_the_rest_does_not(label, query, rubric):
 def test_a_video_that_changes_after_it_was_read_is_not_labeled_as_the_old_one(server, label):
     label("data", "--only", "segments")
     write_episode("data", 0, 4)
-    batch = Batch.load(Lake.open("flora-lake"), "data-00001")
+    batch = Batch.load(open_lake("flora-lake"), "data-00001")
     (written,) = run_steps(batch, ["outcome"], RunContext())
     assert written.rows["status"].to_list() == ["source_changed", "ok"]
     assert [call.episode for call in server.calls] == [1]

@@ -9,6 +9,7 @@ import pytest
 
 from flora_assets import Flora, FloraError
 from flora_assets.api.notes import plan_notes
+from flora_assets.catalog.opening import create_lake
 from flora_assets.config.schema import Source
 from flora_assets.labels.settings import load_settings
 from flora_assets.lake.store import Lake
@@ -25,7 +26,7 @@ def settings():
 
 def plan(root, since=None, **options):
     source = Source(path=str(Path(root).absolute()), **options)
-    return plan_labeling(Lake.create("lake"), [source], settings(), LabelOptions(since=since))
+    return plan_labeling(create_lake("lake"), [source], settings(), LabelOptions(since=since))
 
 
 def ingest(since=None, root="data"):

@@ -11,6 +11,7 @@ import pytest
 
 from flora_assets.assets.reporting import add_batches
 from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.opening import create_lake
 from flora_assets.definitions import defs
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.settings import load_settings
@@ -156,7 +157,7 @@ def test_a_failed_run_is_announced(server, label, webhook):
 
 
 def test_the_daemon_announces_a_failed_run(webhook):
-    with open_instance(Lake.create("flora-lake")) as instance:
+    with open_instance(create_lake("flora-lake")) as instance:
         add_batches(instance, ["lost-00001"])
         job = defs.resolve_job_def("label_batch")
         run = job.execute_in_process(None, instance, "lost-00001", raise_on_error=False)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from flora_assets.catalog.opening import create_lake
 from flora_assets.catalog.views import connect
 from flora_assets.errors import UsageError
 from flora_assets.lake.store import Lake
@@ -77,7 +78,7 @@ def test_the_scans_reasons_are_indexed_without_querying_the_whole_lake(flora, qu
     write_frames("first/take.mp4", take)
     write_frames("first/black.mp4", [0 * take[0]] * 30)
     write_frames("later/copy.mp4", [frame.repeat(2, 0).repeat(2, 1) for frame in take])
-    index = Pages(Lake.create("flora-lake")).index
+    index = Pages(create_lake("flora-lake")).index
     for source in ("first", "later"):
         flora("scan", source)
         rows = [tuple(row.values()) for row in index.current().rows("FROM reasons ORDER BY 1")]

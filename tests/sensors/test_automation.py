@@ -5,8 +5,8 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
+from flora_assets.catalog.opening import create_lake
 from flora_assets.definitions import defs
-from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import open_instance
 from flora_assets.sensors.arrivals import new_episodes
 from flora_assets.sensors.backfill import backfill
@@ -29,7 +29,7 @@ def configure(server):
 
 @pytest.fixture
 def instance():
-    with open_instance(Lake.create("flora-lake")) as instance:
+    with open_instance(create_lake("flora-lake")) as instance:
         yield instance
 
 

@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 from aiohttp import web
 from playwright.sync_api import expect
 
-from flora_assets.lake.store import Lake
+from flora_assets.catalog.opening import create_lake
 from flora_assets.review.refresher import Refresher
 from flora_assets.review.server import application
 
@@ -70,7 +70,7 @@ def saved(page):
 
 @contextmanager
 def serving(location, access=None):
-    lake, loop, warnings = Lake.create(location), asyncio.new_event_loop(), []
+    lake, loop, warnings = create_lake(location), asyncio.new_event_loop(), []
     refresher = Refresher(lake, warnings.append)
     runner, listener = (
         web.AppRunner(application(lake, "tester", refresher, access)),

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
-from flora_assets.lake.curation_tables import clips_table
+from flora_assets.catalog.opening import create_lake
+from flora_assets.labels.clip_columns import clips_table
 from flora_assets.lake.quality_tables import CHECK_RESULTS
-from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES
 
 CLIPS_AN_EPISODE, EPISODES_A_BATCH = 10, 500
@@ -19,7 +19,7 @@ def long_tail(chance, count, kinds, steepness=1.0):
 
 
 def synthetic_lake(location, clips, first_episode=0, skills=12, objects=400):
-    lake, episodes = Lake.create(location), clips // CLIPS_AN_EPISODE
+    lake, episodes = create_lake(location), clips // CLIPS_AN_EPISODE
     for first in range(first_episode, first_episode + episodes, 100_000):
         count = min(100_000, first_episode + episodes - first)
         for table, frame in _frames(first, count, skills, objects).items():

@@ -46,9 +46,9 @@ class Commands:
         return settings_with(self.config, **overrides)
 
     def _open(self, *, to_write: bool = False) -> Lake:
-        from flora_assets.lake.store import Lake
+        from flora_assets.catalog.opening import open_lake
 
-        return Lake.open(self.lake, to_write=to_write)
+        return open_lake(self.lake, to_write=to_write)
 
     @contextmanager
     def _working(self) -> Iterator[Progress]:

@@ -223,12 +223,12 @@ class LabelingCommands(Commands):
             server, model, preset: As for `label`.
         """
         from flora_assets.api.doctor import doctor
+        from flora_assets.catalog.opening import find_lake
         from flora_assets.inference.context import RunContext
-        from flora_assets.lake.store import Lake
 
         with self._working() as progress:
             settings = self._model_settings(server=server, model=model, preset=preset)
-            return doctor(Lake(self.lake), settings, RunContext.of(settings, progress))
+            return doctor(find_lake(self.lake), settings, RunContext.of(settings, progress))
 
     def demo(
         self,

@@ -18,7 +18,7 @@ from flora_assets.errors import UsageError
 if TYPE_CHECKING:
     from flora_assets.api.ownership import ForgetResult
     from flora_assets.api.versions import UseResult
-    from flora_assets.pipeline.renaming import Renaming
+    from flora_assets.catalog.renaming import Renaming
     from flora_assets.pipeline.tidying import TidyResult
 
 
@@ -73,10 +73,10 @@ class LakeCommands(Commands):
             keep_hours: How long a replaced file stays, for queries that are still reading it.
             drop_superseded: Also delete labels that a later version has replaced.
         """
-        from flora_assets.api.ownership import finish_edit
+        from flora_assets.api.ownership import finish_forgetting
         from flora_assets.pipeline.tidying import tidy_lake
 
         with self._working() as progress:
             require_range("--keep-hours", keep_hours, 0, 100_000)
-            finish_edit(lake := self._open(to_write=True), progress)
+            finish_forgetting(lake := self._open(to_write=True), progress)
             return tidy_lake(lake, keep_hours, drop_superseded=drop_superseded)

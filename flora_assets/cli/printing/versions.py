@@ -42,7 +42,9 @@ def print_use_result(result: UseResult, *, as_json: bool) -> None:
         return
     if not result.changes:
         reasons = "those labels are current or dropped, or their episodes have changed"
-        show("\n".join([f"Nothing changed: {reasons}.", *result.notes]))
+        undo = [f"To go back: flora lake use {result.undo}"] if result.undo else []
+        said = "those labels are in use already" if undo else reasons
+        show("\n".join([f"Nothing changed: {said}.", *result.notes, *undo]))
         return
     totals = Counter[tuple[str, ...]]()
     for row in result.changes:

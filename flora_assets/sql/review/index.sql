@@ -1,8 +1,6 @@
--- What the review page filters by, for the batches in the variable `batches`. Each view whose name
--- starts with `index_` is copied into the page's own database.
-CREATE TEMP TABLE own_episodes AS
-SELECT * EXCLUDE (tracks, cameras, source_uri) FROM episodes
-WHERE list_contains(getvariable('batches'), batch_id);
+-- What the review page filters by, for the batches that the views were opened on. Each view
+-- whose name starts with `index_` is copied into the page's own database.
+CREATE TEMP TABLE own_episodes AS SELECT * EXCLUDE (tracks, cameras, source_uri) FROM episodes;
 CREATE OR REPLACE TEMP VIEW episodes AS FROM own_episodes;
 
 CREATE TEMP VIEW index_listing AS
@@ -37,10 +35,10 @@ LEFT JOIN (
 
 CREATE TEMP VIEW index_actions AS
 WITH finished AS MATERIALIZED (
-    SELECT episode_id, batch_id, start_s, caption, skill FROM stored_clips
+    SELECT episode_id, batch_id, start_s, caption, skill FROM raw_clips
     SEMI JOIN batches USING (batch_id, labels_sequence)
-    SEMI JOIN episodes USING (episode_id, batch_id)
-    WHERE status IS DISTINCT FROM 'whole_episode'
+    JOIN episodes USING (recording_id, batch_id)
+    WHERE raw_clips.status IS DISTINCT FROM 'whole_episode'
 )
 SELECT *, lower(caption) AS searched FROM (
     FROM finished
@@ -60,12 +58,22 @@ FROM (
 )
 JOIN episodes USING (episode_id) WHERE rationale IS NOT NULL;
 
+-- The recordings that the sample can draw from.
+CREATE TEMP VIEW index_labeled AS
+SELECT episode_id, recording_id, batch_id, revision, min(written_at) AS arrived_at
+FROM (SELECT episode_id, recording_id, batch_id, revision FROM episodes SEMI JOIN skills USING (recording_id))
+JOIN (SELECT recording_id, written_at FROM arrivals) USING (recording_id)
+GROUP BY ALL;
+
 -- Each batch's first actions in the random sample's order. They are the model's, so that correcting
--- a caption does not change the sample.
+-- a caption does not change the sample. A `segment_id` derives from the video, and so does the draw.
 CREATE TEMP VIEW index_candidates AS
 SELECT episode_id, batch_id, segment_id, caption, skill,
-       md5_number_lower(segment_id || episode_id) AS draw, count(*) OVER own AS population
-FROM skills WINDOW own AS (PARTITION BY batch_id, skill)
+       md5_number_lower(segment_id || coalesce(sample_seed, '')) AS draw,
+       count(*) OVER own AS population
+FROM skills
+JOIN (SELECT recording_id, sample_seed FROM raw_episodes) USING (recording_id)
+WINDOW own AS (PARTITION BY batch_id, skill)
 QUALIFY row_number() OVER (own ORDER BY draw) <= 20;
 
 -- What the view `scans` reads, without the pictures.

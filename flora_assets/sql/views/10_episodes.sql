@@ -1,55 +1,111 @@
+CREATE TEMP VIEW arrivals AS FROM raw_arrivals WHERE ref = current_ref();
+
+CREATE TEMP VIEW completions AS FROM raw_completions WHERE ref = current_ref();
+
 -- An episode that is in its source now, at its current revision.
 CREATE TEMP VIEW episodes AS
 WITH present AS (
-    SELECT * FROM stored_arrivals
-    QUALIFY row_number() OVER (PARTITION BY episode_id ORDER BY sequence DESC) = 1
+    FROM arrivals QUALIFY row_number() OVER (PARTITION BY recording_id ORDER BY sequence DESC) = 1
+),
+imported AS (
+    SELECT recording_id, dataset_id, revision, imported_at,
+           {metadata: metadata, recorded_at: recorded_at} AS facts
+    FROM raw_imported_metadata
+),
+by_recording AS (SELECT recording_id, arg_max(facts, imported_at) AS own FROM imported GROUP BY ALL),
+by_video AS (
+    SELECT dataset_id, revision, arg_max(facts, imported_at) AS shared FROM imported GROUP BY ALL
 )
 SELECT
     episode_id,
-    present.dataset,
-    present.task,
-    present.embodiment,
-    probed.duration_s,
-    probed.fps,
-    [track.camera FOR track IN present.tracks] AS cameras,
-    present.tracks[1].uri AS source_uri,
-    coalesce(imported.recorded_at, present.recorded_at) AS recorded_at,
+    dataset,
+    task,
+    embodiment,
+    duration_s,
+    fps,
+    [track.camera FOR track IN tracks] AS cameras,
+    tracks[1].uri AS source_uri,
+    coalesce(coalesce(own, shared).recorded_at, recorded_at) AS recorded_at,
     if(
-        imported.metadata IS NULL,
-        present.metadata::JSON,
-        json_merge_patch(present.metadata, imported.metadata)
+        coalesce(own, shared) IS NULL,
+        metadata::JSON,
+        json_merge_patch(metadata, coalesce(own, shared).metadata)
     ) AS metadata,
-    batch_id,
-    coalesce(probed.status, 'pending') AS status,
+    present.batch_id,
+    coalesce(status, 'pending') AS status,
     probed.error,
-    probed.revision,
-    present.tracks
+    revision,
+    recording_id,
+    tracks
 FROM present
-LEFT JOIN stored_episodes AS probed USING (episode_id, batch_id)
-LEFT JOIN (
-    FROM stored_imported_metadata
-    QUALIFY row_number() OVER (PARTITION BY episode_id ORDER BY imported_at DESC) = 1
-) AS imported USING (episode_id)
-WHERE NOT present.removed;
+LEFT JOIN raw_episodes AS probed USING (recording_id)
+LEFT JOIN by_recording USING (recording_id)
+LEFT JOIN by_video USING (dataset_id, revision)
+WHERE NOT removed;
+
+-- A recording that the lake has ever had, with the id under which its rows are shown. One that has
+-- left goes by a copy in its dataset, or else by its last id, with `@<revision>` if another video
+-- has that id now.
+CREATE TEMP VIEW recordings AS
+WITH last AS (
+    SELECT recording_id, dataset, episode_id, revision, ref = current_ref() AND NOT removed AS is_present
+    FROM raw_arrivals LEFT JOIN raw_episodes USING (recording_id)
+    QUALIFY row_number() OVER (
+        PARTITION BY recording_id ORDER BY ref = current_ref() DESC, sequence DESC
+    ) = 1
+)
+SELECT
+    recording_id,
+    CASE
+        WHEN is_present THEN episode_id
+        WHEN revision IS NULL THEN episode_id
+        ELSE coalesce(
+            min(episode_id) FILTER (is_present) OVER (PARTITION BY dataset, revision),
+            episode_id || if(bool_or(is_present) OVER (PARTITION BY episode_id), '@' || revision[:8], '')
+        )
+    END AS episode_id,
+    revision,
+    is_present
+FROM last;
+
+CREATE TEMP VIEW videos AS
+SELECT revision, min(episode_id) AS episode_id FROM recordings WHERE is_present GROUP BY 1;
+
+CREATE TEMP VIEW completed_steps AS
+WITH done AS (FROM completions WHERE step NOT IN ('skills', 'clips')),
+whole AS (
+    FROM done WHERE recordings IS NULL
+    QUALIFY row_number() OVER (PARTITION BY batch_id, step ORDER BY sequence DESC) = 1
+),
+partial AS (
+    FROM (
+        SELECT * EXCLUDE (settings, recordings), unnest(recordings) AS recording_id FROM done
+        ANTI JOIN whole ON (whole.batch_id, whole.step) = (done.batch_id, done.step)
+            AND whole.sequence > done.sequence
+    )
+    QUALIFY row_number() OVER (PARTITION BY recording_id, step ORDER BY sequence DESC) = 1
+),
+readable AS (SELECT episode_id, recording_id, batch_id FROM episodes WHERE status = 'ok')
+SELECT
+    episode_id, recording_id, dataset, batch_id, step, sequence, result_id, label_version, model,
+    prompt_version, change_id, coalesce(list_contains(imported, recording_id), false) AS is_imported
+FROM (
+    FROM readable JOIN whole USING (batch_id) ANTI JOIN partial USING (recording_id, step)
+    UNION ALL BY NAME
+    FROM readable JOIN partial USING (recording_id, batch_id)
+)
+WHERE label_version != 'retired' AND (is_imported OR NOT ends_with(step, ':(imported)'));
 
 -- The version of each step that the views show for an episode.
 CREATE TEMP VIEW active_versions AS
-WITH active AS (
-    SELECT * FROM stored_completions AS done
-    ANTI JOIN outdated_labels AS outdated
-        ON outdated.batch_id = done.batch_id AND outdated.label = split_part(step, ':', 1)
-    QUALIFY row_number() OVER (
-        PARTITION BY batch_id, step ORDER BY sequence DESC, written_at DESC
-    ) = 1
-)
-SELECT episode_id, episodes.dataset, batch_id, step, label_version, model, prompt_version
-FROM episodes
-JOIN active USING (batch_id)
-WHERE episodes.status = 'ok' AND step NOT IN ('skills', 'clips') AND label_version != 'retired'
-  AND (NOT ends_with(step, ':(imported)') OR list_contains(imported_episodes, episode_id));
+SELECT episode_id, dataset, batch_id, step, label_version, model, prompt_version FROM current_steps;
 
 -- A batch and the sequence number of its latest labels. Derived tables record this number.
 CREATE TEMP VIEW batches AS
 SELECT batch_id, dataset, max(sequence) AS labels_sequence
-FROM stored_completions WHERE step NOT IN ('skills', 'clips')
+FROM completions WHERE step NOT IN ('skills', 'clips')
 GROUP BY ALL;
+
+CREATE TEMP VIEW first_arrivals AS
+SELECT revision, min(written_at) AS arrived_at FROM arrivals JOIN raw_episodes USING (recording_id)
+GROUP BY 1;

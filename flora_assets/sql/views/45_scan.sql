@@ -1,27 +1,29 @@
--- An episode whose video is a re-encoded or resized copy of one that arrived before it.
-CREATE TEMP VIEW near_duplicates AS
+CREATE TEMP VIEW originals AS
 WITH pairs AS (
-    SELECT revision, other_revision, difference FROM stored_near_duplicates
+    SELECT revision, other_revision, difference FROM raw_near_duplicates
     UNION
-    SELECT other_revision, revision, difference FROM stored_near_duplicates
+    SELECT other_revision, revision, difference FROM raw_near_duplicates
 ),
-first_seen AS (
-    SELECT revision, min((written_at, episode_id)) AS arrival
-    FROM (FROM stored_episodes SEMI JOIN pairs USING (revision))
-    JOIN stored_arrivals USING (episode_id, batch_id)
-    GROUP BY revision
-),
-originals AS (
-    SELECT pairs.revision, min_by(other_revision, theirs.arrival) AS original_revision,
-           min(theirs.arrival)[2] AS duplicate_of, min_by(difference, theirs.arrival) AS difference
+earlier AS (
+    SELECT pairs.*, episode_id AS other_id, (theirs.arrived_at, other_revision, episode_id) AS arrival
     FROM pairs
-    JOIN first_seen AS own ON own.revision = pairs.revision
-    JOIN first_seen AS theirs ON theirs.revision = other_revision
-    WHERE theirs.arrival < own.arrival
-    GROUP BY ALL
+    JOIN first_arrivals AS own ON own.revision = pairs.revision
+    JOIN first_arrivals AS theirs ON theirs.revision = other_revision
+    LEFT JOIN episodes ON episodes.revision = other_revision
+    WHERE (theirs.arrived_at, other_revision) < (own.arrived_at, pairs.revision)
 )
+SELECT
+    revision,
+    min_by(other_revision, arrival) AS original_revision,
+    min_by(other_id, arrival) FILTER (other_id NOT NULL) AS duplicate_of,
+    min_by(difference, arrival) FILTER (other_id NOT NULL) AS difference
+FROM earlier GROUP BY ALL;
+
+-- An episode whose video is a re-encoded or resized copy of one that arrived before it, and is
+-- still in its source. `original_revision` is the first encoding, even if that has left.
+CREATE TEMP VIEW near_duplicates AS
 SELECT episode_id, duplicate_of, difference, original_revision
-FROM episodes JOIN originals USING (revision);
+FROM episodes JOIN originals USING (revision) WHERE duplicate_of NOT NULL;
 
 -- An episode as the scan found it. `unusualness` is how far its length, idle share, jerk or grips
 -- are from the median of its task, in robust standard deviations. It needs five episodes.
@@ -64,4 +66,4 @@ SELECT
         'a copy of ' || duplicate_of,
         if(oddest[1] >= 3.5, 'its ' || oddest[2] || ' is unusual for its task', NULL)
     ], lambda reason: reason IS NOT NULL) AS reasons
-FROM scored LEFT JOIN near_duplicates USING (episode_id);
+FROM scored LEFT JOIN originals USING (revision);

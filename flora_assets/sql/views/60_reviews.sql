@@ -1,17 +1,19 @@
+CREATE TEMP VIEW video_reviews AS
+SELECT *, list_contains(coalesce(list(undoes) OVER (PARTITION BY revision), []), sequence) AS is_undone
+FROM raw_reviews;
+
 -- A reviewer's correction to part of an episode. `clips` applies the rows that are not undone.
 CREATE TEMP VIEW reviews AS
-SELECT
-    * EXCLUDE (edit_id, queue, name, definition, step_scores, value),
-    list_contains(coalesce(list(undoes) OVER (PARTITION BY revision), []), sequence) AS is_undone,
-    -- Programs may read the columns above by position.
-    edit_id, queue, name, definition, step_scores, value
-FROM stored_reviews;
+SELECT coalesce(recordings.episode_id, videos.episode_id) AS episode_id, video_reviews.*
+FROM video_reviews
+LEFT JOIN recordings USING (recording_id)
+LEFT JOIN videos ON videos.revision = video_reviews.revision;
 
 -- A stretch of one quality, with reviewers' corrections painted over `dense_rewards`.
 CREATE TEMP VIEW corrected_dense_rewards AS
 WITH painted AS (
     SELECT episodes.episode_id, start_s, end_s, quality, rationale, sequence
-    FROM reviews JOIN episodes USING (revision) WHERE label = 'dense' AND NOT is_undone
+    FROM video_reviews JOIN episodes USING (revision) WHERE label = 'dense' AND NOT is_undone
 ),
 labeled AS (SELECT episode_id, start_s, end_s, quality, rationale FROM dense_rewards),
 layers AS (

@@ -20,7 +20,7 @@ LEFT JOIN (
     SELECT episode_id, score AS imported_score FROM outcome_rewards WHERE origin = 'import'
 ) USING (episode_id)
 LEFT JOIN (
-    SELECT revision, arg_max(score, sequence) AS reviewed_score FROM reviews
+    SELECT revision, arg_max(score, sequence) AS reviewed_score FROM video_reviews
     WHERE label = 'outcome' AND NOT is_undone GROUP BY 1
 ) USING (revision)
 LEFT JOIN (
@@ -28,12 +28,12 @@ LEFT JOIN (
     FROM current_answers
     LEFT JOIN (
         SELECT episodes.episode_id, name AS question, arg_max(value, reviews.sequence) AS reviewed_value
-        FROM reviews
+        FROM video_reviews AS reviews
         JOIN episodes USING (revision)
-        JOIN active_versions AS active
+        JOIN current_steps AS active
             ON active.episode_id = episodes.episode_id AND active.step = 'answers:' || name
-        JOIN stored_completions AS done ON done.batch_id = episodes.batch_id
-            AND done.label_version = active.label_version AND (settings -> 'rubric') = json(definition)
+        JOIN completions AS done ON done.batch_id = episodes.batch_id
+            AND done.sequence = active.sequence AND (settings -> 'rubric') = json(definition)
         WHERE NOT is_undone GROUP BY ALL
     ) USING (episode_id, question)
     GROUP BY 1

@@ -1,16 +1,18 @@
 """Retiring the questions and rubrics that have left the settings. Their answers stay stored."""
 
 from collections.abc import Collection
-from datetime import UTC, datetime
 
 import polars as pl
 
+from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.completions import commit, completions
 from flora_assets.catalog.datasets import Dataset
+from flora_assets.catalog.imports import stage_imports
 from flora_assets.config.schema import Settings
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake, latest
-from flora_assets.lake.tables import COMPLETIONS, RETIRED
+from flora_assets.lake.tables import RETIRED
 
 
 def variant_steps(settings: Settings | None) -> list[str]:
@@ -39,24 +41,20 @@ def leaving_steps(dataset: Dataset, settings: Settings) -> list[str]:
     ]
 
 
-def retire(lake: Lake, dataset: str, steps: Collection[str]) -> list[str]:
-    """Take these steps' rows out of the views, and return the batches that had any.
+def retire(lake: Lake, dataset: Dataset, steps: Collection[str]) -> None:
+    """Take these steps' rows out of the views, imported ones too.
 
     Each step is completed with a version that has no rows.
     """
-    done = lake.scan(COMPLETIONS).filter(dataset=dataset)
-    last = latest(done.with_columns(newest=pl.max("sequence").over("batch_id")), "batch_id", "step")
-    current = last.filter(pl.col("step").is_in(list(steps)), pl.col("label_version") != RETIRED)
-    rows = current.select(
-        "batch_id",
-        "dataset",
-        "step",
-        sequence=pl.col("newest") + pl.int_range(1, pl.len() + 1).over("batch_id"),
-        label_version=pl.lit(RETIRED),
-        written_at=datetime.now(UTC),
+    own = completions(lake).filter(pl.col("step").is_in(list(steps)), dataset_id=dataset.id)
+    last = latest(own, "batch_id", "step").filter(pl.col("label_version") != RETIRED)
+    rows = lake.collect(
+        last.select("batch_id", "dataset_id", "step", label_version=pl.lit(RETIRED))
     )
-    lake.append(COMPLETIONS, (retired := lake.collect(rows)).to_dicts())
-    return sorted(set(retired["batch_id"]))
+    commit(lake, rows.to_dicts())
+    for batch_id in sorted(set(rows["batch_id"])):
+        batch = Batch.load(lake, batch_id)
+        batch.complete(stage_imports(batch))
 
 
 def _kind(step: str) -> str:

@@ -1,0 +1,95 @@
+"""Recording a source's changes in the lake, and sealing what is new into batches."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+
+import polars as pl
+
+from flora_assets.catalog.arrivals import new_recording_id
+from flora_assets.catalog.changes import Change, SourceChanges, listed_columns
+from flora_assets.config.schema import Batches
+from flora_assets.lake.table import Row
+from flora_assets.lake.tables import ARRIVALS, FILES
+
+
+def ingest(source: SourceChanges, limits: Batches, max_wait_s: float = 0) -> list[Row]:
+    """Record the changes in one commit. Even with other writers, an episode joins one batch."""
+    lake = source.lake
+    lake.require_not_forgetting()
+    source.leave_out_forgotten()  # Again, since listing may have taken long.
+    found = [
+        dict(zip(("uri", "stamp", "reader", "contents", "error"), (*key, *value), strict=True))
+        for key, value in source.listing.inspections.items()
+        if key not in source.inspected
+    ]
+    lake.append(FILES, source.names.stored(FILES.frame(found), source.dataset_id))
+    changes = source.by_episode()  # Hash up front, to keep the transaction below short.
+
+    def arrivals(table: pl.LazyFrame) -> list[Row]:
+        now = source.by_episode() if source.catch_up(table) else changes
+        new = [id_ for id_, change in now.items() if change == "new"]
+        batches = list(_pack(source, new, limits, max_wait_s))
+        first = _last_number(table, source.dataset_id) + 1 if batches else 0
+        batch_of = {
+            id_: f"{source.dataset_id}-{number:05d}"
+            for number, batch in enumerate(batches, first)
+            for id_ in batch
+        }
+        rows = ARRIVALS.frame(_arrivals(source, now, batch_of))
+        return source.names.stored(rows, source.dataset_id).to_dicts()
+
+    return lake.append_if_unchanged(ARRIVALS, arrivals)
+
+
+def _arrivals(
+    source: SourceChanges, changes: Mapping[str, Change], batch_of: Mapping[str, str]
+) -> list[Row]:
+    """Return one row for each recording that has left, changed, moved or arrived."""
+    ref, now = source.lake.ref, datetime.now(UTC)
+    earlier = [source.known[id_] for id_ in changes if id_ in source.known]
+    rows = {row["recording_id"]: row | {"removed": True} for row in earlier}
+    for id_, change in changes.items():
+        if change == "removed" or (change == "new" and id_ not in batch_of):
+            continue
+        episode = source.episodes[id_]
+        if change == "new":
+            recording_id = new_recording_id(batch_of[id_], episode.key)
+            row: Row = {"recording_id": recording_id, "batch_id": batch_of[id_]}
+        else:
+            row = source.moved[id_] if change == "moved" else source.known[id_]
+        columns = listed_columns(episode) | {"tracks": [t.to_row() for t in episode.tracks]}
+        # One that comes back is scanned again, so that the batch's clips are rebuilt with it.
+        if columns["signals"] != row.get("signals") or row.get("removed"):
+            columns["signals_changed_at"] = now
+        rows[row["recording_id"]] = row | columns | {"episode_id": id_, "removed": False}
+    return [
+        row
+        | {"ref": ref, "sequence": row["sequence"] + 1 if row.get("ref") == ref else 1}
+        | {"written_at": datetime.now(UTC)}
+        for row in rows.values()
+    ]
+
+
+def _pack(
+    source: SourceChanges, episode_ids: list[str], limits: Batches, max_wait_s: float
+) -> Iterator[list[str]]:
+    batch: list[str] = []
+    hours = 0.0
+    for episode_id in episode_ids:
+        length = source.episodes[episode_id].declared_s / 3600
+        if batch and (len(batch) >= limits.max_episodes or hours + length > limits.max_hours):
+            yield batch
+            batch, hours = [], 0
+        batch.append(episode_id)
+        hours += length
+    is_full = len(batch) >= limits.max_episodes or hours >= limits.max_hours
+    if is_full or any(source.seconds_unchanged(e) >= source.settle_s + max_wait_s for e in batch):
+        yield batch
+
+
+def _last_number(arrivals: pl.LazyFrame, dataset_id: str) -> int:
+    """Return the highest number among the dataset's batches, and any others named like them."""
+    is_alike = pl.col("batch_id").str.contains(rf"^{pl.escape_regex(dataset_id)}-\d+$")
+    ids = arrivals.select("dataset_id", "batch_id").unique()
+    taken = ids.filter((pl.col("dataset_id") == dataset_id) | is_alike).collect()["batch_id"]
+    return max((int(id_.rpartition("-")[2]) for id_ in taken), default=0)
