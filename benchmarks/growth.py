@@ -9,6 +9,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from benchmarks.measure import flora, measure, report
 from benchmarks.server import model_server
 from flora_assets import Flora
@@ -23,10 +25,10 @@ from flora_assets.lake.leases import lease
 from flora_assets.lake.spool import Spool
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import MODEL_CALLS
-from flora_assets.pipeline.label import run_batch
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
 from flora_assets.pipeline.tidying import tidy_if_due
-from tests.support.painted import write_episode, write_video
+from tests.support.painted import write_video
+from tests.support.pipeline import bypass_dagster, run_backlog
 from tests.support.processes import free_port, is_listening, running, wait_until
 
 WRITERS, CALLS_EACH = 64, 200
@@ -48,27 +50,50 @@ def _cpu_seconds(*command):
 
 def _trickle(command, numbers):
     for number in numbers:
-        write_episode("trickle", number, 2)
+        _write_growing(number, "trickle")
         flora(*command)
 
 
+def _fill(command, numbers):
+    """Label each as a batch of its own, without Dagster, whose history so stays short."""
+    with pytest.MonkeyPatch.context() as patch:
+        bypass_dagster(patch)
+        for first in range(0, len(numbers), 15):
+            for number in numbers[first : first + 15]:
+                _write_growing(number, "trickle")
+            flora(*command)
+
+
+def _batch_seconds(command, first):
+    """The mean of 20, which covers a tidy and the small files that gather until the next."""
+    numbers = range(first + 1, first + 21)
+    batch_s = measure(_trickle, command, numbers, warm_up=(command, [first])).cpu_s / len(numbers)
+    return batch_s, batch_s / _cpu_seconds("-c", "import dagster")
+
+
 def trickle():
+    Path("trickle.toml").write_text("[batches]\nmax_episodes = 1")
     with model_server() as url:
         command = ["label", "trickle", "--server", url, "--lake", "trickled"]
-        batch_s = measure(_trickle, command, range(1, 6), warm_up=(command, [0])).cpu_s / 5
+        command += ["--config", "trickle.toml"]
+        measure(_trickle, command, range(9))
         before, _ = _size("trickled")
-        measure(_trickle, command, range(6, 11))
+        early_s, early = _batch_seconds(command, 9)
+        added = (_size("trickled")[0] - before) / 21e6
+        what = "A batch of one 2 s episode, in CPU against `import dagster`"
+        report(what, f"{early:.1f} times ({early_s:.1f} s)", "4")
+        report("... such a batch's bytes", f"{added:.2f} MB", "")
         rerun_s = _cpu_seconds("-m", "flora_assets", *command)
-    unit = _cpu_seconds("-c", "import dagster")
-    for what, seconds in (("A batch of one 2 s episode", batch_s), ("A rerun", rerun_s)):
-        value = f"{seconds / unit:.1f} times ({seconds:.1f} s)"
-        report(f"{what}, in CPU against `import dagster`", value, "1.5")
-    report("... such a batch's bytes", f"{(_size('trickled')[0] - before) / 5e6:.2f} MB", "")
+        report("... a rerun with nothing to do, imports included", f"{rerun_s:.1f} s", "")
+        measure(_fill, command, range(30, 999))
+        late_s, late = _batch_seconds(command, 999)
+    report("... after 1,000 batches", f"{late:.1f} times ({late_s:.1f} s)", "4")
+    report("... against after 10", f"{late / early:.2f} times", "1.5")
 
 
-def _write_growing(number):
-    write_video(f"growing/ep{number}.mp4", number % 256, 10, camera=number // 256)
-    Path(f"growing/ep{number}.txt").write_text("Tidy the table.")
+def _write_growing(number, folder="growing"):
+    write_video(f"{folder}/ep{number}.mp4", number % 256, 20, camera=number // 256)
+    Path(f"{folder}/ep{number}.txt").write_text("Tidy the table.")
 
 
 def growth():
@@ -90,7 +115,7 @@ def growth():
             (plan,), _ = plan_labeling(lake, [source], settings, LabelOptions(relabel=False))
             plan.ingest(settings)
             for batch_id, steps in plan.pending().items():
-                run_batch(Batch.load(lake, batch_id), steps, run)
+                run_backlog(lake, {batch_id: steps}, [plan], settings, run)
                 tidy_if_due(lake)
             (size, files), added = _size("grown"), last - first
             value = (

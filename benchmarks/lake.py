@@ -11,11 +11,12 @@ import polars as pl
 
 from benchmarks.measure import measure, report
 from flora_assets.catalog.datasets import save_dataset
+from flora_assets.catalog.ingest import ingest
 from flora_assets.catalog.opening import create_lake
 from flora_assets.catalog.tables import all_tables
 from flora_assets.config.schema import Source
 from flora_assets.labels.settings import load_settings
-from flora_assets.lake.maintenance import tidy
+from flora_assets.lake.maintenance import compact
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS, FILES
 from flora_assets.pipeline.backlog import backlog
@@ -27,7 +28,7 @@ from tests.support.synthetic import CLIPS_AN_EPISODE, synthetic_lake
 def build(location, episodes):
     lake = synthetic_lake(location, episodes * CLIPS_AN_EPISODE)
     for table in all_tables():
-        tidy(lake, table)
+        compact(lake, table, 2**23)
 
 
 def _find(location, source, times, folder="", since=None):
@@ -39,7 +40,7 @@ def _find(location, source, times, folder="", since=None):
         options = LabelOptions(since=since)
         (plan,), _ = plan_labeling(lake, [Source(path=source)], settings, options)
         save_dataset(lake, plan.dataset)
-        assert plan.changes.ingest(settings.batches)
+        assert ingest(plan.changes, settings.batches)
         assert backlog(lake, plan.dataset, plan.steps, among=plan.changes.batches)
 
 
@@ -69,9 +70,11 @@ def _earlier_folders(location, source, count, name):
             copies = []
             for ago in range(first, max(0, first - 100), -1):
                 Path(source, name(ago)).mkdir(exist_ok=True)
-                moved = pl.col("^(episode_id|uri)$").str.replace(name(0), name(ago))
-                copies.append(rows.with_columns(moved, pl.col("^batch_id$") + f"{ago:04d}"))
-            lake.append_stream(table, pl.concat(copies))
+                moved = pl.col("^(key|uri)$").str.replace(name(0), name(ago))
+                copies.append(
+                    rows.with_columns(moved, pl.col("^(batch|recording)_id$") + f"{ago:04d}")
+                )
+            lake.append(table, pl.concat(copies))
 
 
 def watching():

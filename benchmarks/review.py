@@ -23,13 +23,13 @@ def _add_scan(location):
     """Give every episode a row of `motion`, so that the index has the scan's findings to rank."""
     lake, table = Lake(location), LABELS["motion"].table
     scanned = {"step": pl.lit("motion"), "label_version": pl.lit("made-up")}
-    lake.append_stream(COMPLETIONS, lake.read(COMPLETIONS).with_columns(**scanned))
-    chance = pl.col("episode_id").hash() % 1000 / 1000
+    scanned["result_id"] = pl.col("batch_id")
+    lake.append(COMPLETIONS, lake.read(COMPLETIONS).with_columns(**scanned))
+    chance = pl.col("recording_id").hash() % 1000 / 1000
     rows = lake.read(EPISODES).select(
-        "episode_id", "batch_id", "revision", "status", idle_share=chance, jerk=chance, **scanned
+        "recording_id", "batch_id", "revision", "status", idle_share=chance, jerk=chance, **scanned
     )
-    absent = (pl.lit(None).alias(name) for name in table.columns if name not in rows)
-    lake.append_stream(table, rows.with_columns(absent).select(*table.columns).cast(table.schema))
+    lake.append(table, rows)
 
 
 def _browse(location):

@@ -24,10 +24,15 @@ _PROCESSES.set_forkserver_preload(["aiohttp", "alembic", "dagster", "scipy.optim
 
 def _phases(url):
     """Each is the commands that run side by side, and the longest wait before a kill."""
-    label = ["label", "soaked", "--server", url, "--no-postprocess"]
+    label = ["label", "soaked", "second", "--server", url, "--no-postprocess"]
     return {
         "labeling": ([label, label, ["lake", "tidy"]], 0.7),
         "postprocessing": ([["check"], ["mix", "soak-recipe.toml"]], 1.5),
+        "importing": ([["import", "labels", "soak-scores.csv"], ["lake", "tidy"]], 1),
+        "trying": ([[*label, "--only", "outcome", "--model", "b", "--trial", "b"]], 0.7),
+        "promoting": ([["lake", "use", "b"]], 1),
+        "renaming": ([["lake", "rename", "second", "renamed"]], 0.15),
+        "mixing": ([["mix", "soak-recipe.toml"]], 1.5),
         "tidying": ([["lake", "tidy", "--keep-hours", "0"]], 1),
         "forgetting": ([["lake", "forget", "soaked/ep1", "--yes"]], 3),
     }
@@ -42,17 +47,17 @@ def _start(command, lake):
 
 
 def _run(command, lake, ready=None):
-    for module in ("cli.app", "orchestration.runner", "workflows.label"):
+    for module in ("cli.app", "definitions.runner", "api.label"):
         import_module(f"flora_assets.{module}")
     if ready:
         ready.set()
-    if command[1:2] != ["forget"] or "soaked/ep1" in _episodes_or_edit(lake):
+    if command[1:2] != ["forget"] or "soaked/ep1" in _episodes_to_forget(lake):
         flora(*command, "--lake", lake, "--config", "soak.toml")
 
 
-def _episodes_or_edit(lake):
+def _episodes_to_forget(lake):
     """Forgetting what is already forgotten is an error."""
-    if (edit := Path(lake, "unfinished_edit.json")).exists():
+    if (edit := Path(lake, "unfinished_forgetting.json")).exists():
         return ["soaked/ep1"] if edit.read_text() else []
     return [id_ for (id_,) in connect(lake).sql("SELECT episode_id FROM episodes").fetchall()]
 
@@ -64,7 +69,7 @@ def _finish_despite_kills(commands, lake, longest_s, chance):
         for key in left.keys() - processes.keys():
             processes[key] = _start(left[key], lake)
         victim = processes.pop(key := chance.choice(sorted(left)))
-        victim.join(chance.uniform(0.1, longest_s * (1 + kills / 8)))
+        victim.join(chance.uniform(longest_s / 20, longest_s * (1 + kills / 8)))
         if victim.is_alive():
             victim.kill()
             victim.join()
@@ -87,7 +92,8 @@ def soak():
     Path("soak.toml").write_text("[batches]\nmax_episodes = 2")
     Path("soak-recipe.toml").write_text('name = "all"')
     for number in range(4):
-        write_episode("soaked", number, 6)
+        write_episode("soaked" if number < 3 else "second", number, 6)
+    Path("soak-scores.csv").write_text("episode_id,score\nsoaked/ep0,4\nsecond/ep3,4")
     chance, kills, lakes = random.Random(0), Counter(), 0
     with model_server() as url:
         for commands, _ in _phases(url).values():
@@ -96,7 +102,7 @@ def soak():
         expected = _rows("undisturbed")
         assert expected["training_manifests"]
         while kills.total() < KILLS:
-            flora("scan", "soaked", "--lake", "killed", "--config", "soak.toml")
+            flora("scan", "soaked", "second", "--lake", "killed", "--config", "soak.toml")
             for phase, (commands, longest_s) in _phases(url).items():
                 kills[phase] += _finish_despite_kills(commands, "killed", longest_s, chance)
             found = _rows("killed")

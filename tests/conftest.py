@@ -16,6 +16,7 @@ from flora_assets.catalog.views import connect
 from flora_assets.cli.app import main
 from flora_assets.resources import instance
 from tests.support.builders import RUBRIC
+from tests.support.pipeline import bypass_dagster
 from tests.support.server import ScriptedServer
 
 FOOTAGE = Path(__file__).parents[2] / "shared" / "data"
@@ -99,6 +100,13 @@ def server():
     yield server
     server.stop()
     assert server.errors == []
+
+
+@pytest.fixture(autouse=True)
+def _dagster_only_where_it_matters(request, monkeypatch):
+    """Dagster takes most of a small run's time, so scenarios call the pipeline's steps directly."""
+    if not request.node.get_closest_marker("whole_run"):
+        bypass_dagster(monkeypatch)
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from flora_assets.labels.settings import load_settings
 from tests.support.painted import write_episode
 from tests.support.reference import DOCS, pages
 
+pytestmark = pytest.mark.whole_run
+
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 
 

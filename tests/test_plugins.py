@@ -21,6 +21,8 @@ from tests.support.painted import write_episode
 from tests.support.processes import ROOT, finish, start
 from tests.support.truth import Truth
 
+pytestmark = pytest.mark.whole_run
+
 INSPECT = """
 import json, flora_assets
 from flora_assets.definitions import defs

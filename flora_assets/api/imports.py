@@ -260,7 +260,7 @@ def _targets(lake: Lake, names: Iterable[str], dataset: str | None) -> dict[str,
     datasets = load_datasets(lake)
     if dataset and dataset not in datasets:
         raise UsageError(f"There is no dataset {dataset}, only {', '.join(datasets)}.")
-    episodes = connect(lake).execute(_EPISODES, [dataset]).pl().to_dicts()
+    episodes = connect(lake).sql(_EPISODES, params=[dataset]).pl().to_dicts()
     by_id, by_key, found = {}, defaultdict(list), dict[str, _Target]()
     for row in episodes:
         by_id[row["episode_id"]] = [row]
@@ -272,7 +272,8 @@ def _targets(lake: Lake, names: Iterable[str], dataset: str | None) -> dict[str,
         if len(rows := [row for row in rows if (row["revision"] or "").startswith(digits)]) > 1:
             first, second = rows[0]["episode_id"], rows[1]["episode_id"]
             raise UsageError(f"{name} may be {first} or {second}: pass --dataset.")
-        found |= {name: _Target(datasets[row["dataset"]], row, bool(digits)) for row in rows}
+        if rows:
+            found[name] = _Target(datasets[rows[0]["dataset"]], rows[0], bool(digits))
     uses = Counter(each.episode["episode_id"] for each in found.values())
     if twice := [id_ for id_, times in uses.items() if times > 1]:
         raise UsageError(f"{twice[0]} is named both by its id and by its key.")

@@ -29,7 +29,9 @@ _VERSIONS = """
         FROM made JOIN episodes USING (batch_id)
         WHERE status = 'ok' AND coalesce(list_contains(recordings, recording_id), true) GROUP BY ALL
     ),
-    active AS (SELECT dataset, step, label_version, count(*) AS shown FROM current_steps GROUP BY ALL)
+    active AS (
+        SELECT dataset, step, label_version, count(*) AS shown FROM current_steps GROUP BY ALL
+    )
     SELECT dataset, step, label_version AS version, model, prompt_version,
            coalesce(episodes, 0) AS episodes, coalesce(shown, 0) AS current_episodes,
            any_value(settings) AS settings, min(written_at) AS made_at

@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 
 from flora_assets.assets.freshness import freshness
+from flora_assets.config.schema import Settings
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.curation_tables import DERIVED_STEPS
@@ -54,6 +55,13 @@ def assets_of(steps: Iterable[str]) -> list[dg.AssetKey]:
     tables |= {name: label.table.name for name, label in LABELS.items()}
     names = dict.fromkeys(map(label_of, steps))
     return [dg.AssetKey(tables[name]) for name in names if name in tables]
+
+
+def curated_assets(settings: Settings) -> list[dg.AssetKey]:
+    """Return those assets of the job `curate` for which the settings have any work."""
+    idle = ("mixtures", "training_manifests") if not settings.recipes else ()
+    names = (name for name in _CURATING if name != "delta_export" or settings.delta_export)
+    return [dg.AssetKey(name) for name in names if name not in idle]
 
 
 def request_steps(

@@ -52,8 +52,8 @@ class SourceChanges:
     """The last arrival of each episode that the lake takes to be present."""
     moved: dict[str, Row] = field(init=False)
     """For each episode that `by_episode` found to be `moved`, its recording's last arrival."""
-    left_out: list[str] = field(init=False)
-    """The keys of listed episodes that were forgotten."""
+    left_out: list[SourceEpisode] = field(init=False)
+    """The listed episodes that were forgotten."""
 
     def __post_init__(self) -> None:
         source = self.listing.source
@@ -97,7 +97,7 @@ class SourceChanges:
         """Return the change of each episode that has changed and whose files have settled."""
         ids = dict.fromkeys([*self.episodes, *self.known])
         settled = (id_ for id_ in ids if self.seconds_unchanged(id_) >= self.settle_s)
-        changes = {id_: change for id_ in settled if (change := self._change(id_)) != "none"}
+        changes = {id_: self._change(id_) for id_ in settled}
         self.moved = self._find_moves(changes)
         changes |= dict.fromkeys(self.moved, "moved")
         for id_ in () if self.only is None else changes.keys() - self.only:
@@ -176,27 +176,31 @@ class SourceChanges:
     def leave_out_forgotten(self) -> None:
         """Drop the listed episodes that were forgotten, and what is known of their files.
 
-        Only an episode under a key that a forgotten or another video has had is hashed for that.
+        Hashing takes time, so a key that is new to the lake is tried only if another video has
+        come to an old one, as in a renumbering.
         """
         lake, dataset = self.lake, self.dataset_id
         if lake.read(FORGOTTEN, dataset_id=dataset).is_empty():
             return
         keys = forgotten(lake, "key", (e.key for e in self.episodes.values()), dataset)
         keys |= {row["key"] for row in (*self.known.values(), *self._others)}
-        suspects = {
-            id_: file_identity(episode.key, episode.tracks)
-            for id_, episode in self.episodes.items()
-            if episode.key in keys and not _is_alike(episode, self.known.get(id_))
-        }
-        same_files = forgotten(lake, "files", suspects.values(), dataset)
-        ids = {id_ for id_, files in suspects.items() if files in same_files}
-        hashed = list(filter(None, map(self.hashed, suspects.keys() - ids)))
-        videos = forgotten(lake, "video", (each.revision for each in hashed), dataset)
-        ids |= {each.episode_id for each in hashed if each.revision in videos}
+        changed = {i for i, e in self.episodes.items() if not _is_alike(e, self.known.get(i))}
+        suspects = {id_ for id_ in changed if self.episodes[id_].key in keys}
+        if (ids := self._forgotten_among(suspects)) != suspects:
+            ids |= self._forgotten_among(changed - suspects)
         if gone := [self.episodes.pop(id_) for id_ in sorted(ids)]:
-            self.left_out += [episode.key for episode in gone]
+            self.left_out += gone
             files, inspections = files_of(gone, self.listing), self.listing.inspections
             self.listing.inspections = {k: v for k, v in inspections.items() if k[0] not in files}
+
+    def _forgotten_among(self, episode_ids: Set[str]) -> set[str]:
+        episodes = self.episodes
+        files = {i: file_identity(episodes[i].key, episodes[i].tracks) for i in episode_ids}
+        barred = forgotten(self.lake, "files", files.values(), self.dataset_id)
+        ids = {id_ for id_ in files if files[id_] in barred}
+        hashed = list(filter(None, map(self.hashed, files.keys() - ids)))
+        videos = forgotten(self.lake, "video", (each.revision for each in hashed), self.dataset_id)
+        return ids | {each.episode_id for each in hashed if each.revision in videos}
 
     def _change(self, episode_id: str) -> Change:
         episode, known = self.episodes.get(episode_id), self.known.get(episode_id)

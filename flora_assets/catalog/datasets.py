@@ -123,14 +123,15 @@ class Dataset(BaseModel):
 
 def load_datasets(lake: Lake, *predicates: pl.Expr) -> dict[str, Dataset]:
     """Return the latest settings of each dataset of the lake's ref, by name."""
-    rows = committed(lake, lake.read(DATASETS, *predicates, ref=lake.ref))
-    names, datasets = Names.load(lake), []
+    stored = lake.read(DATASETS, *predicates)
+    rows, datasets = committed(lake, stored.filter(ref=lake.ref)), []
+    names = Names.load(lake) if lake.later else Names.of(stored, lake.ref)
     for id_, text in latest(rows.lazy(), "dataset_id").collect()["dataset_id", "settings"].rows():
-        stored = Dataset.model_validate_json(text)
-        source = stored.source.model_copy(
+        dataset = Dataset.model_validate_json(text)
+        source = dataset.source.model_copy(
             update={"name": names.names[id_], "path": names.paths[id_]}
         )
-        datasets.append(stored.model_copy(update={"id": id_, "source": source}))
+        datasets.append(dataset.model_copy(update={"id": id_, "source": source}))
     return {each.name: each for each in sorted(datasets, key=lambda dataset: dataset.name)}
 
 

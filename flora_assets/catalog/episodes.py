@@ -9,8 +9,10 @@ from flora_assets.catalog.arrivals import stored_tracks
 from flora_assets.catalog.batch import Batch
 from flora_assets.catalog.forgotten import forgotten
 from flora_assets.catalog.imports import stage_imports
+from flora_assets.core.text import count
 from flora_assets.errors import EpisodeError
 from flora_assets.inference.context import RunContext
+from flora_assets.lake.import_tables import IMPORTED_METADATA
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import EPISODES
 from flora_assets.sources.frames import decoder_threads, read_recording
@@ -42,6 +44,11 @@ def read_episodes(batch: Batch, run: RunContext) -> pl.DataFrame:
     rows = [_refused(row["episode_id"]) if row.get("revision") in barred else row for row in rows]
     batch.lake.append(EPISODES, read := batch.frame(EPISODES, rows))
     batch.episodes.update((row["recording_id"], row) for row in read.to_dicts())
+    if keys := _keys_without_their_metadata(batch, unread):
+        progress.warn(
+            f"The metadata imported for {count(len(keys), 'episode id')}, such as "
+            f"{batch.dataset.name}/{keys[0]}, no longer applies: the id has another video now."
+        )
     is_new = any("episodes" not in group.done for group in batch.groups())
     done = [batch.completion("episodes", EPISODES_VERSION, batch.ids)] if is_new else []
     batch.complete(done + stage_imports(batch))
@@ -52,6 +59,14 @@ def episode_frame(batch: Batch) -> pl.DataFrame:
     """Return the `episodes` rows of the batch's members. One that is not read has only its ids."""
     ids = batch.episode_ids.items()
     return batch.frame(EPISODES, (batch.episodes.get(i, {}) | {"episode_id": e} for i, e in ids))
+
+
+def _keys_without_their_metadata(batch: Batch, arrivals: list[Row]) -> list[str]:
+    revisions = {row["key"]: batch.episodes[row["recording_id"]]["revision"] for row in arrivals}
+    imports = batch.lake.scan(IMPORTED_METADATA).filter(dataset_id=batch.dataset.id)
+    stored = batch.lake.collect(imports.select("key", "revision").drop_nulls())
+    videos = {None, *stored["revision"]}
+    return sorted(key for key in revisions.keys() & stored["key"] if revisions[key] not in videos)
 
 
 def _read(arrival: Row) -> tuple[Row, list[str]]:

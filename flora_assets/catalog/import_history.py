@@ -15,7 +15,7 @@ Values = dict[str, str]
 
 def values_of(rows: Iterable[Row]) -> Values:
     """Return the values in one episode's rows of `imported_metadata` or `imported_labels`."""
-    values = {}
+    values: Values = {}
     for row in rows:
         if "metadata" in row:
             values |= {key: json.dumps(v) for key, v in json.loads(row["metadata"]).items()}

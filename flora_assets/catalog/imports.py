@@ -32,8 +32,8 @@ def current_imports(
     `revisions` is by recording, as are the `tasks` of any that the lake does not have yet. `added`
     are imports that are not stored yet.
 
-    A recording without an import of its own takes one of the same video in its dataset, unless that is about
-    a copy which is still there with another task.
+    A recording without an import of its own takes one of the same video in its dataset, unless
+    that is about a copy which is still there with another task.
     """
     has_video = pl.col("revision").is_in(set(revisions.values()))
     stored = committed(lake, lake.read(IMPORTED_LABELS, has_video, dataset_id=dataset_id))

@@ -7,9 +7,10 @@ import polars as pl
 
 from flora_assets.catalog.arrivals import new_recording_id
 from flora_assets.catalog.changes import Change, SourceChanges, listed_columns
+from flora_assets.catalog.forgotten import forgotten, forgotten_rows
 from flora_assets.config.schema import Batches
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import ARRIVALS, FILES
+from flora_assets.lake.tables import ARRIVALS, FILES, FORGOTTEN
 
 
 def ingest(source: SourceChanges, limits: Batches, max_wait_s: float = 0) -> list[Row]:
@@ -17,6 +18,9 @@ def ingest(source: SourceChanges, limits: Batches, max_wait_s: float = 0) -> lis
     lake = source.lake
     lake.require_not_forgetting()
     source.leave_out_forgotten()  # Again, since listing may have taken long.
+    if keys := {episode.key for episode in source.left_out}:  # One may have a new key.
+        keys -= forgotten(lake, "key", keys, source.dataset_id)
+        lake.append(FORGOTTEN, forgotten_rows("key", keys, source.dataset_id))
     found = [
         dict(zip(("uri", "stamp", "reader", "contents", "error"), (*key, *value), strict=True))
         for key, value in source.listing.inspections.items()

@@ -31,7 +31,8 @@ def stored_view_sql(table: Table) -> str:
     """Define `stored_<table>`: all of a table's rows, with any `episode_id` joined in."""
     rows = f"FROM raw_{table.name}"
     if "recording_id" in table.columns and "key" not in table.columns.keys() - table.own_columns:
-        rows = f"SELECT ids.episode_id, own.* {rows} AS own LEFT JOIN recordings AS ids USING (recording_id)"
+        ids = "LEFT JOIN recordings AS ids USING (recording_id)"
+        rows = f"SELECT ids.episode_id, own.* {rows} AS own {ids}"
     return f"CREATE TEMP VIEW stored_{table.name} AS {rows}"
 
 

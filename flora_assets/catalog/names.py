@@ -24,10 +24,14 @@ class Names:
     @classmethod
     def load(cls, lake: Lake) -> Self:
         """Read them from the lake."""
-        rows = (lake.later or lake).scan(DATASETS).drop("settings").sort("sequence")
-        history = lake.collect(rows)
+        return cls.of(lake.collect((lake.later or lake).scan(DATASETS).drop("settings")), lake.ref)
+
+    @classmethod
+    def of(cls, datasets: pl.DataFrame, ref: str) -> Self:
+        """Take them from rows of the table `datasets`."""
+        history = datasets.sort("sequence")
         # A trial may read a dataset from another place, which does not move the dataset.
-        by_path = history.sort(pl.col("ref").is_in([MAIN, lake.ref]), "sequence")
+        by_path = history.sort(pl.col("ref").is_in([MAIN, ref]), "sequence")
         names, paths = history["dataset_id", "name"], by_path["dataset_id", "source_uri"]
         return cls(dict(names.rows()), dict(paths.rows()))
 

@@ -323,7 +323,7 @@ class Settings(Section):
         if str(preset).strip().lower() == "hosted":
             raise ValueError(
                 "hosted was removed. Leave it out: Flora finds out what a server takes. To keep "
-                "the labels that it made, copy its settings from Presets in docs/settings.md."
+                "the labels that it made, copy its settings from CHANGELOG.md."
             )
         return preset
 

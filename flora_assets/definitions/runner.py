@@ -17,6 +17,7 @@ from flora_assets.assets.jobs import (
     LABEL_JOB,
     POSTPROCESS_JOB,
     assets_of,
+    curated_assets,
     request_postprocessing,
     request_steps,
 )
@@ -67,7 +68,8 @@ def run_postprocessing(
 def run_curation(lake: Lake, settings: Settings, as_of: str | None = None) -> None:
     """Refresh the coverage, and the manifests of the settings' recipes."""
     config = {"resources": {"options": {"config": {"as_of": as_of}}}}
-    _execute(lake, CURATE_JOB, [dg.RunRequest(run_config=config)], settings, RunContext())
+    request = dg.RunRequest(run_config=config, asset_selection=curated_assets(settings))
+    _execute(lake, CURATE_JOB, [request], settings, RunContext())
 
 
 def record_asset(lake: Lake, name: str, metadata: dict[str, Any]) -> None:

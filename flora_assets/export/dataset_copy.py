@@ -65,7 +65,7 @@ class SourceDataset:
             raise UsageError(f"{name} is not LeRobot {version}: {_WRONG_VERSION_HINTS[version]}.")
         if (source := look_at_source(job.lake, dataset)) is None:
             raise SourceError(f"The episodes of {dataset.source.path} cannot be listed.")
-        _require_none_forgotten(job.lake, name, source.left_out)
+        _require_none_forgotten(job.lake, name, [each.key for each in source.left_out])
         clips = dict(job.by_episode())
         found = recordings(job.lake, job.labels, list(clips))
         if changed := source.without_video({id_: each.revision for id_, each in found.items()}):

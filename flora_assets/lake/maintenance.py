@@ -16,19 +16,21 @@ _CHECKPOINT = re.compile(r"/(\d{20})\.checkpoint\.parquet$")
 _LOADING_TIME = timedelta(seconds=20)
 
 
-def tidy(lake: Lake, table: Table, retention_hours: int, file_bytes: int) -> dict[str, int]:
-    """Merge a table's small files, and delete those that no reader or pinned version needs.
+def compact(lake: Lake, table: Table, file_bytes: int) -> int:
+    """Merge a table's small files up to this size, and return how many there were."""
+    # If a writer wins the race, they are merged next time.
+    with lake.storage_errors(), suppress(CommitFailedError):
+        if delta := lake.open_delta(table.name):
+            return int(delta.optimize.compact(target_size=file_bytes)["numFilesRemoved"])
+    return 0
 
-    `file_bytes` is the size to merge up to.
-    """
-    delta = lake.delta(table)
-    if delta is None:
-        return {}
-    merged = 0
+
+def vacuum(lake: Lake, table: Table, retention_hours: int) -> None:
+    """Delete the files that no reader or pinned version needs."""
+    if (delta := lake.open_delta(table.name)) is None:
+        return
     with lake.storage_errors():
-        with suppress(CommitFailedError):  # A writer won the race; compact next time.
-            merged = delta.optimize.compact(target_size=file_bytes)["numFilesRemoved"]
-        deleted = delta.vacuum(
+        delta.vacuum(
             retention_hours,
             dry_run=False,
             enforce_retention_duration=False,
@@ -36,7 +38,7 @@ def tidy(lake: Lake, table: Table, retention_hours: int, file_bytes: int) -> dic
             full=retention_hours > 0,
             keep_versions=pinned_versions(lake, table),
         )
-    return {"files merged": merged, "files deleted": len(deleted) + _thin_checkpoints(lake, table)}
+    _thin_checkpoints(lake, table)
 
 
 def pinned_versions(lake: Lake, table: Table) -> list[int]:
@@ -45,7 +47,7 @@ def pinned_versions(lake: Lake, table: Table) -> list[int]:
     return sorted(set(pinned) - set(moved))
 
 
-def _thin_checkpoints(lake: Lake, table: Table) -> int:
+def _thin_checkpoints(lake: Lake, table: Table) -> None:
     """Keep the oldest, the newest, and one for each doubling of the version.
 
     Each checkpoint lists the whole table, so all of them together would grow with its square. Every
@@ -63,4 +65,3 @@ def _thin_checkpoints(lake: Lake, table: Table) -> int:
         if (files[after].modified or old_before) < old_before
     ]
     lake.delete_files(spare)
-    return len(spare)

@@ -1,8 +1,10 @@
 """Reading and writing a lake's Delta tables."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
+from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import polars as pl
@@ -17,8 +19,10 @@ from tenacity import (
     wait_random_exponential,
 )
 
+from flora_assets.core.storage import is_remote
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.lake.location import LakeFolder
+from flora_assets.lake.snapshots import Snapshot, keep_snapshot, reusable_snapshot
 from flora_assets.lake.table import Row, Table
 from flora_assets.lake.tables import DATASETS, KEPT_VERSIONS
 
@@ -63,7 +67,9 @@ class Lake(LakeFolder):
     @property
     def id(self) -> str:
         """A random id, which a move or a copy of the lake keeps."""
-        return str(self.writable(DATASETS).metadata().id)
+        datasets = self.delta(DATASETS)
+        assert datasets is not None
+        return str(datasets.metadata().id)
 
     def versions(self, tables: Iterable[Table]) -> dict[str, int]:
         """Return the Delta version of each of these tables that exists, by name."""
@@ -107,11 +113,17 @@ class Lake(LakeFolder):
         return sorted(ref.removeprefix(TRIAL_PREFIX) for ref in refs)
 
     def delta(self, table: Table) -> DeltaTable | None:
-        """Return the Delta table, or None if it has not been created yet."""
-        at = None if self._versions is None else self._versions.get(table.name)
-        if (at is None and self._versions is not None) or table.name in self._kept:
-            return None
-        return self.open_delta(table.name, at)
+        """Return the Delta table to read from, or None if it has not been created yet."""
+        return snapshot.delta if (snapshot := self._snapshot(table)) else None
+
+    def _snapshot(self, table: Table) -> Snapshot | None:
+        if self._versions is not None:
+            is_there = table.name in self._versions and table.name not in self._kept
+            delta = self.open_delta(table.name, self._versions[table.name]) if is_there else None
+            return Snapshot(delta) if delta else None
+        if snapshot := reusable_snapshot(Path(self.uri, table.name)):
+            return snapshot
+        return self._remember(table, delta) if (delta := self.open_delta(table.name)) else None
 
     def open_delta(self, folder: str, version: int | None = None) -> DeltaTable | None:
         """Return the Delta table in one of the lake's folders, if there is one."""
@@ -139,7 +151,7 @@ class Lake(LakeFolder):
             kept = Lake(self.uri).scan(table.kept_versions())
             is_wanted = pl.col("versions").list.contains(self._versions[table.name])
             return kept.filter(is_wanted).drop("versions")
-        return _scan(table, self.delta(table))
+        return _scan(table, self._snapshot(table))
 
     def read(self, table: Table, *predicates: pl.Expr, **equal_to: str) -> pl.DataFrame:
         """Return the rows of a table that match these predicates and column values."""
@@ -181,32 +193,47 @@ class Lake(LakeFolder):
         @_retry_conflicts
         def attempt() -> list[Row]:
             delta = self.writable(table)
-            if rows := make_rows(_scan(table, delta)):
+            if rows := make_rows(_scan(table, Snapshot(delta))):
                 properties = CommitProperties(
                     max_commit_retries=_COMMIT_RETRIES if scope else 0,
                     # Delta fails a commit if one with the same app id came in between.
                     app_transactions=[Transaction(name, delta.version()) for name in scope],
                 )
-                _commit(table, delta, table.frame(rows), properties, mode="append")
+                self._commit(table, delta, table.frame(rows), properties, mode="append")
             return rows
 
         with self.storage_errors():
             return attempt()
 
     def writable(self, table: Table) -> DeltaTable:
-        """Return the Delta table, creating it if need be."""
-        return self.delta(table) or self._create_table(table)
+        """Return the Delta table to write through, creating it if need be."""
+        return self.open_delta(table.name) or self._create_table(table)
 
     def _write(self, table: Table, rows: Rows, **options: Any) -> None:
         properties = CommitProperties(max_commit_retries=_COMMIT_RETRIES)
 
         @_retry_conflicts  # Another writer may have rewritten the files that are to be replaced.
         def attempt() -> None:
-            _commit(table, self.writable(table), rows, properties, **options)
+            self._commit(table, self.writable(table), rows, properties, **options)
 
         self.require_writable()
         with self.storage_errors():
             attempt()
+
+    def _commit(
+        self, table: Table, delta: DeltaTable, rows: Rows, how: CommitProperties, **options: Any
+    ) -> None:
+        # Merging adds new columns, and keeps those of a label that is no longer installed.
+        if set(Snapshot(delta).columns) != set(table.stored_schema):
+            options["schema_mode"] = "merge"
+        write_deltalake(delta, as_arrow(table, rows), commit_properties=how, **options)
+        self._remember(table, delta)
+
+    def _remember(self, table: Table, delta: DeltaTable) -> Snapshot:
+        snapshot = Snapshot(delta)
+        if not is_remote(self.uri):
+            keep_snapshot(Path(self.uri, table.name), snapshot)
+        return snapshot
 
     # Concurrent first creations fail, even with mode="ignore".
     @retry(
@@ -234,11 +261,6 @@ def format_of(delta: DeltaTable) -> int | None:
     return None if version is None else int(version)
 
 
-def stored_columns(delta: DeltaTable) -> list[str]:
-    """Return the names of the columns that a Delta table has."""
-    return [field.name for field in delta.schema().fields]
-
-
 def sql_in(column: str, values: Iterable[str]) -> str:
     """Return a Delta predicate for the rows that have one of these values."""
     quoted = ", ".join("'" + value.replace("'", "''") + "'" for value in values)
@@ -255,22 +277,21 @@ def as_arrow(table: Table, rows: Rows) -> pa.RecordBatchReader:
     schema = table.stored_schema.to_arrow(compat_level=pl.CompatLevel.oldest())
     frames = (
         table.as_stored(frame.lazy(), frame.columns).cast(table.stored_schema).collect()
-        for frame in (rows() if callable(rows) else [rows])
+        for frame in (_in_own_thread(rows) if callable(rows) else [rows])
     )
     batches = (batch for frame in frames for batch in frame.to_arrow().to_batches())
     return pa.RecordBatchReader.from_batches(schema, batches)
 
 
-def _scan(table: Table, delta: DeltaTable | None) -> pl.LazyFrame:
-    if delta is None or (delta.version() == 0 and not delta.file_uris()):
+def _in_own_thread(frames: Callable[[], Iterable[pl.DataFrame]]) -> Iterator[pl.DataFrame]:
+    """Delta reads a stream within its own runtime, where opening another table would panic."""
+    with ThreadPoolExecutor(1) as thread:
+        left = thread.submit(lambda: iter(frames())).result()
+        while (frame := thread.submit(next, left, None).result()) is not None:
+            yield frame
+
+
+def _scan(table: Table, snapshot: Snapshot | None) -> pl.LazyFrame:
+    if snapshot is None or snapshot.rows is None:
         return pl.LazyFrame(schema=table.stored_schema)
-    return table.as_stored(pl.scan_delta(delta), stored_columns(delta))
-
-
-def _commit(
-    table: Table, delta: DeltaTable, rows: Rows, properties: CommitProperties, **options: Any
-) -> None:
-    # Merging adds new columns, and keeps those of a label that is no longer installed.
-    if set(stored_columns(delta)) != set(table.stored_schema):
-        options["schema_mode"] = "merge"
-    write_deltalake(delta, as_arrow(table, rows), commit_properties=properties, **options)
+    return table.as_stored(snapshot.rows, snapshot.columns)

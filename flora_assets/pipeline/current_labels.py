@@ -74,7 +74,7 @@ def current_completions(group: Batch) -> dict[str, list[Row]]:
 
 def current_labels(groups: Sequence[Batch]) -> BatchLabels:
     """Load the labels of some of a batch's groups, as the views show them."""
-    frames, tables, specs = [], defaultdict(list), {}
+    frames, tables, specs = [], defaultdict(list), dict[str, LabelSpec]()
     for group in groups:
         members = ARRIVALS.frame(group.members).select(
             "episode_id", "task", "embodiment", "metadata"

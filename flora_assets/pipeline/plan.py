@@ -125,6 +125,7 @@ def plan_labeling(
         example_requests(spec)  # Report a mistake in a template before anything runs.
     listings: dict[str | None, SourceListing] = {}
     errors, known = [], load_datasets(lake)
+    in_any_ref = known | load_datasets(lake.trial(None)) if lake.trial_name else known
     for source in sources:
         try:
             found = list_datasets(source, options.since)
@@ -132,7 +133,7 @@ def plan_labeling(
         except SourceError as error:
             errors.append(error)
             continue
-        named = named_datasets(source, [listing.source for listing in found], known)
+        named = named_datasets(source, [listing.source for listing in found], in_any_ref)
         for listing, dataset in zip(found, named, strict=True):
             listing.source = dataset
             name, path = listing.source.name, listing.source.path
@@ -143,7 +144,7 @@ def plan_labeling(
         if listing.is_partial and not _agrees_with_full_listing(listing, known):
             continue
         try:
-            is_automatic = name not in known and name not in given_names
+            is_automatic = name not in in_any_ref and name not in given_names
             _require_not_forgotten(lake, listing.source, has_automatic_name=is_automatic)
             plans.append(_plan(lake, listing, known.get(str(name)), settings, options))
         except SourceError as error:

@@ -8,13 +8,14 @@ from flora_assets.catalog.completions import CHANGE_LEASE, completions, groups, 
 from flora_assets.catalog.tables import all_tables
 from flora_assets.labels.registry import LABELS
 from flora_assets.lake.leases import lease, lease_if_free
-from flora_assets.lake.maintenance import RETENTION_HOURS, tidy
+from flora_assets.lake.maintenance import RETENTION_HOURS, compact, vacuum
 from flora_assets.lake.spool import recover_calls
 from flora_assets.lake.store import Lake, sql_in
+from flora_assets.lake.table import Table
 from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, WINDOWS
 
 _LEASE = "tidy"
-_UNTIDY_FILES = 100
+_UNTIDY_FILES, _VACUUM_EVERY = 20, 200
 _FILE_BYTES = 2**23
 """Reading or replacing one batch's rows takes a whole file, so files are kept small."""
 _SMALL_FILE_BYTES = 2**18
@@ -39,31 +40,42 @@ def tidy_lake(
     with lease(lake, _LEASE):
         before = lake.files("")
         dropped = _drop_superseded(lake) if drop_superseded else 0
-        counts = _tidy_tables(lake, keep_hours, _FILE_BYTES)
+        lake.require_not_forgetting()
+        recover_calls(lake)
+        merged = 0
+        for table in all_tables():
+            merged += compact(lake, table, _FILE_BYTES)
+            vacuum(lake, table, keep_hours)
         gone = [before[uri].size for uri in before.keys() - lake.files("").keys()]
-    return TidyResult(sum(c.get("files merged", 0) for c in counts), len(gone), sum(gone), dropped)
-
-
-def _is_untidy(lake: Lake) -> bool:
-    delta = lake.delta(COMPLETIONS)
-    sizes = pl.DataFrame(delta.get_add_actions())["size_bytes"] if delta else pl.Series([0])
-    return bool((sizes < _SMALL_FILE_BYTES / 16).sum() >= _UNTIDY_FILES)
+    return TidyResult(merged, len(gone), sum(gone), dropped)
 
 
 def tidy_if_due(lake: Lake) -> bool:
-    """Merge small files if there are many and no other process is at it. Return whether it did."""
-    if not _is_untidy(lake):
+    """Merge the files of each table that has many small ones. Return whether any had.
+
+    Every read pays for each file, so this keeps a batch's cost from growing with the lake.
+    """
+    if not (
+        untidy := [table for table in all_tables() if _small_files(lake, table) >= _UNTIDY_FILES]
+    ):
         return False
     with lease_if_free(lake, _LEASE) as is_held:
         if is_held:
-            _tidy_tables(lake, RETENTION_HOURS, _SMALL_FILE_BYTES)
+            lake.require_not_forgetting()
+            recover_calls(lake)
+            for table in untidy:
+                merged = compact(lake, table, _SMALL_FILE_BYTES)
+                # Vacuuming lists all of a table's files, so it is done about once in many commits.
+                if lake.versions([table])[table.name] % _VACUUM_EVERY < merged:
+                    vacuum(lake, table, RETENTION_HOURS)
         return is_held
 
 
-def _tidy_tables(lake: Lake, keep_hours: int, file_bytes: int) -> list[dict[str, int]]:
-    lake.require_not_forgetting()
-    recover_calls(lake)
-    return [tidy(lake, table, keep_hours, file_bytes) for table in all_tables()]
+def _small_files(lake: Lake, table: Table) -> int:
+    delta = lake.delta(table)
+    if delta is None or table.partition or len(delta.file_uris()) < _UNTIDY_FILES:
+        return 0
+    return int((pl.DataFrame(delta.get_add_actions())["size_bytes"] < _SMALL_FILE_BYTES / 4).sum())
 
 
 def _drop_superseded(lake: Lake) -> int:

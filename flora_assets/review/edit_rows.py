@@ -120,7 +120,7 @@ def _action_row(episode: EpisodeReview, old: list[Row], new: Row) -> Row:
 
 
 def _grade(episode: EpisodeReview, edit: Edit) -> Row:
-    rubric = variants(episode.current.labels, "rubric").get(edit.name, {"steps": []})
+    rubric = variants(episode.current, "rubric").get(edit.name, {"steps": []})
     steps = rubric["steps"]
     grading = steps[edit.step]["grading"] if edit.step < len(steps) else []
     if edit.points not in [grade["points"] for grade in grading]:
@@ -132,7 +132,7 @@ def _grade(episode: EpisodeReview, edit: Edit) -> Row:
 def _answer(episode: EpisodeReview, edit: Edit) -> Row:
     if not (question := episode.questions.get(edit.name)):
         raise UsageError(f"No question {edit.name} was asked about this episode.")
-    is_per_action = edit.name in variants(episode.current.labels, "action_answers")
+    is_per_action = edit.name in variants(episode.current, "action_answers")
     try:
         value = parse(question, Answer((Sample(edit.value),)))["value"]
     except BadAnswerError as error:
@@ -153,7 +153,7 @@ def _accept_all(episode: EpisodeReview) -> list[Row]:
     actions = reviewed.actions.filter(is_unreviewed).select(_ACTION_COLUMNS).to_dicts()
     runs = reviewed.runs.filter(is_unreviewed).select("start_s", "end_s", "quality", "rationale")
     scores = reviewed.outcomes.filter(is_unreviewed)["score"].drop_nulls()
-    rubrics, others = variants(episode.current.labels, "rubric"), reviewed.others
+    rubrics, others = variants(episode.current, "rubric"), reviewed.others
     grades = others["rubric"].filter(pl.col("rubric").is_in(list(rubrics)))
     is_shown = pl.col("segment_id").is_in(reviewed.actions["segment_id"].to_list())
     answers = pl.concat([others["answers"], others["action_answers"].filter(is_shown)])

@@ -11,7 +11,7 @@ from flora_assets.inference.request import Answer
 from flora_assets.labels.model_label import ModelLabel
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.table import Row
-from flora_assets.pipeline.current_labels import completed_spec
+from flora_assets.pipeline.current_labels import completed_spec, current_completions
 from flora_assets.pipeline.label import load_label
 from flora_assets.review.episode import EpisodeReview
 from flora_assets.video.clock import SECOND, micros
@@ -49,7 +49,7 @@ class Exchange:
 
 def exchanges(episode: EpisodeReview, step: str) -> list[Exchange]:
     """Return every exchange behind one step's labels of an episode."""
-    completions = episode.current.completions.get(label_of(step), [])
+    completions = current_completions(episode.batch).get(label_of(step), [])
     specs = [completed_spec(each) for each in completions if each["step"] == step]
     if not specs or not isinstance(label := load_label(episode.batch, specs[0]), ModelLabel):
         return []

@@ -14,6 +14,8 @@ from flora_assets.errors import SpendingCapError
 from tests.support.painted import write_episode
 from tests.support.vllm_like import act_as_vllm
 
+pytestmark = pytest.mark.whole_run
+
 FOR_THE_REVIEW_SERVER = {"port", "host", "reviewer", "tokens", "proxy", "proxy_header"}
 ONLY_FOR_COMMANDS = {"lake", "config", "format", *FOR_THE_REVIEW_SERVER}
 

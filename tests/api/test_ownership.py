@@ -9,31 +9,21 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from flora_assets.pipeline.shared_answers import give_answers_to_copies
 
 from flora_assets import Flora, FloraError
-from flora_assets.catalog.forgetting import Forgetting
 from flora_assets.catalog.opening import create_lake
 from flora_assets.catalog.renaming import find_renaming
 from flora_assets.config.schema import Settings, Source
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import ARRIVALS
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
 from tests.support.leftovers import files_with
 from tests.support.painted import write_episode
-from tests.support.processes import finish, start
+from tests.support.processes import OBEY_FILE_PERMISSIONS, finish, start
 from tests.support.review import serving
 from tests.support.server import ScriptedServer
 from tests.support.truth import Truth
 
 SECRET = "Sort the zebra letters."
-# Root may write anywhere, until it gives up its capabilities.
-OBEY_FILE_PERMISSIONS = """
-import ctypes, os
-if os.geteuid() == 0:
-    version_3, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
-    assert ctypes.CDLL(None).capset(version_3, none) == 0
-"""
 DIE_AT_THE_NTH_DELETION = """
 import itertools, os, signal
 from flora_assets.lake.location import LakeFolder
@@ -69,9 +59,11 @@ def original(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _in_a_copy(original, _in_own_folder, monkeypatch):
+def _in_a_copy(original, _in_own_folder, monkeypatch, request):
     shutil.rmtree(work := original.with_name("work"))
     monkeypatch.chdir(shutil.copytree(original, work))
+    if not request.node.get_closest_marker("whole_run"):
+        shutil.rmtree("flora-lake/dagster")
 
 
 def episodes_in_manifest(query):
@@ -89,6 +81,7 @@ def test_without_yes_it_only_says_what_would_go(flora, query):
     assert "no episode pantry/nope" in flora("lake", "forget", "pantry/nope", status=2).err
 
 
+@pytest.mark.whole_run
 def test_no_file_keeps_a_forgotten_episode_and_no_run_takes_it_back(flora, label, query):
     assert files_with("zebra")
     Path("flora-lake/dagster/ui.log").write_text("A check failed on pantry/private.")
@@ -103,6 +96,7 @@ def test_no_file_keeps_a_forgotten_episode_and_no_run_takes_it_back(flora, label
     assert "already forgotten" in flora("lake", "forget", "pantry/private", status=2).err
 
 
+@pytest.mark.whole_run
 def test_forgetting_touches_only_its_own_runs_on_a_shared_instance(flora, label, monkeypatch):
     import dagster as dg
 
@@ -127,6 +121,7 @@ def test_forgetting_touches_only_its_own_runs_on_a_shared_instance(flora, label,
             assert run_id in {event.run_id for event in events}
 
 
+@pytest.mark.whole_run
 def test_a_failed_check_of_an_earlier_batch_does_not_keep_a_forgotten_name(flora, label):
     Path("pantry/confidential.mp4").write_text("not a video")
     label("pantry", postprocess=True, status=3)
@@ -155,8 +150,6 @@ def test_a_copy_keeps_the_answers_that_it_shares_with_a_forgotten_original(flora
     label("shelf")
     shared = "SELECT count(*) FROM model_calls WHERE episode_id != 'pantry/private'"
     before = query(shared)
-    lake = Lake("flora-lake")
-    give_answers_to_copies(lake, Forgetting.of(lake, "pantry/ep0"))  # As if killed halfway.
     flora("lake", "forget", "pantry", "--yes")
     assert query("SELECT count(*) FROM model_calls") == before
     assert files_with("zebra letters", "pantry/") == []
@@ -164,16 +157,6 @@ def test_a_copy_keeps_the_answers_that_it_shares_with_a_forgotten_original(flora
         ("shelf/private", "Hide the zebra.")
     ]
     assert not label(shutil.copytree("shelf", "larder"))
-
-
-def test_a_forgetting_that_is_resumed_gives_no_answers_to_a_copy_without_the_task(flora, query):
-    shutil.copytree("pantry", "shelf", ignore=shutil.ignore_patterns("*.txt"))
-    flora("scan", "shelf")
-    lake = Lake("flora-lake")
-    forgetting = Forgetting.of(lake, "pantry/private")
-    lake.delete(ARRIVALS, "episode_id = 'pantry/private'")  # As if killed after this table.
-    give_answers_to_copies(lake, forgetting)
-    assert query("FROM model_calls WHERE episode_id = 'shelf/private'") == []
 
 
 def test_videos_that_moved_into_a_subfolder_are_followed(label, query):
@@ -215,6 +198,7 @@ def test_a_manifest_of_a_deleted_original_says_how_to_take_the_copy(flora, label
 
 
 @pytest.mark.slow
+@pytest.mark.whole_run
 def test_a_forgotten_dataset_leaves_nothing_though_the_command_is_killed(flora, query):
     command = ["lake", "forget", "pantry", "--yes"]
     finish(start(*command, prelude=DIE_AT_THE_NTH_DELETION.format(nth=5)), -signal.SIGKILL)

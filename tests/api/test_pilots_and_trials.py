@@ -55,6 +55,7 @@ def test_the_full_run_pays_only_for_what_the_pilot_left(data, label, flora, serv
     assert "have no 9" in flora("label", "data", "--episodes", "9", status=2).err
 
 
+@pytest.mark.whole_run
 def test_a_pilot_on_labeled_episodes_changes_only_its_own(data, label, query):
     label(*OUTCOME, postprocess=True)
     before = query(SCORES)
@@ -87,6 +88,7 @@ def test_the_estimate_counts_copies_once(flora, server):
     assert (estimate.episodes, estimate.calls) == (3, 3)
 
 
+@pytest.mark.whole_run
 def test_a_trial_is_compared_promoted_and_undone_at_no_call(data, label, flora, server, query):
     Path("flora.toml").write_text("[models]\ninput_price = 1000")
     label("data", "--only", "outcome,captions", "--model", "a", postprocess=True)

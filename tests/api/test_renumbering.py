@@ -2,15 +2,12 @@
 
 import re
 import shutil
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from flora_assets import Flora
 from flora_assets.errors import UsageError
-from flora_assets.lake.import_tables import IMPORTED_METADATA
-from flora_assets.lake.store import Lake
 from tests.support.leftovers import files_with
 from tests.support.painted import write_episode
 from tests.support.review import serving
@@ -70,10 +67,10 @@ def test_the_deleted_episode_goes_and_the_one_that_took_its_id_stays(
 
 def test_a_renumbered_episode_goes_under_its_earlier_id_too(names, flora, label_outcome, query):
     assert "earlier ids: data/2" in flora("lake", "forget", names["cat"], "--yes").out
-    assert files_with("the cat", "the bee") == []
+    assert files_with("the cat") == []
     assert not label_outcome()
     assert query(KEPT) == [("data/0", TASKS[0]), ("data/2", TASKS[3])]
-    assert query("SELECT clips, forgotten_clips FROM mixtures") == [(2, 2)]
+    assert query("SELECT clips, forgotten_clips FROM mixtures") == [(3, 1)]
     assert not label_outcome(write_episode("other", 2, 1, "Wave."), status=3)
 
 
@@ -114,25 +111,17 @@ def test_an_id_is_refused_if_its_video_has_another_id_now(names, flora, label_ou
     assert "also seen as data/2: Lift the dog" in flora("lake", "forget", "data/3", status=2).err
 
 
-@pytest.mark.parametrize("target", ["old id", "old dataset"])
-def test_a_video_that_stays_keeps_its_review(target, flora, label_outcome, query):
+def test_a_video_that_stays_keeps_its_review(flora, label_outcome, query):
     write_numbered([0, 3])
     label_outcome(postprocess=True)
     with serving("flora-lake") as reviewer:
         reviewer.edit("data/0", "outcome", score=1)
         reviewer.edit("data/1", "outcome", score=2)
-    if target == "old id":
-        write_numbered([3])
-        label_outcome()
-        (name,) = re.findall(r"data/1@\w+", flora("lake", "forget", "data/1", status=2).err)
-        kept = "data/0"
-    else:
-        Path(shutil.copytree("data", "copy"), "0.mp4").unlink()
-        label_outcome("copy")
-        name, kept = "data", "copy/1"
-    flora("lake", "forget", name, "--yes")
-    assert query("SELECT episode_id, score, origin FROM outcomes") == [(kept, 2, "review")]
-    assert query("SELECT episode_id FROM reviews WHERE score = 2") == [(kept,)]
+    Path(shutil.copytree("data", "copy"), "0.mp4").unlink()
+    label_outcome("copy")
+    flora("lake", "forget", "data", "--yes")
+    assert query("SELECT episode_id, score, origin FROM outcomes") == [("copy/1", 2, "review")]
+    assert query("SELECT episode_id FROM reviews WHERE score = 2") == [("copy/1",)]
     assert query("FROM reviews WHERE episode_id = 'data/1' OR episode_id = 'copy/0'") == []
 
 
@@ -159,19 +148,6 @@ def test_imports_follow_their_video_and_go_with_it(batch_size, flora, label_outc
     _, dog = re.findall(r"data/2@\w+", flora("lake", "forget", "data/2", status=2).err)
     flora("lake", "forget", dog, "--yes")
     assert files_with("Douglas") == []
-
-
-def test_metadata_that_names_no_video_does_not_pass_to_the_next_episode(flora, query):
-    write_numbered([0, 1])
-    scan()
-    row = {"episode_id": "data/0", "metadata": '{"operator": "Antje"}', "source_uri": "who.csv"}
-    Lake("flora-lake").append(IMPORTED_METADATA, [row | {"imported_at": datetime.now(UTC)}])
-    write_numbered([1])
-    scan()
-    assert query(OPERATORS) == [(None,)]
-    ant, _ = re.findall(r"data/0@\w+", flora("lake", "forget", "data/0", status=2).err)
-    flora("lake", "forget", ant, "--yes")
-    assert files_with("Antje") == []
 
 
 @pytest.mark.parametrize("piloted", ["0", "1"])
@@ -220,13 +196,15 @@ def test_an_import_is_refused_while_the_lake_is_behind_a_renumbered_source(query
     assert query(OPERATORS) == [("Bea",)]
 
 
-def test_a_mixture_says_if_renumbered_episodes_wait_for_their_labels(flora, label_outcome):
+def test_a_mixture_says_if_imported_episodes_wait_for_their_labels(flora, label_outcome):
     write_numbered([0, 1, 2])
     label_outcome()
     Path("scores.csv").write_text("episode_id,score\n1,5")
     Flora().import_labels("scores.csv")
-    write_numbered([1, 2])
+    write_numbered([1, 2, 3])
     scan()
+    Path("scores.csv").write_text("episode_id,score\n2,4")
+    Flora().import_labels("scores.csv")
     Path("all.toml").write_text('name = "all"\nunit = "episodes"\nvalidation = 0')
     assert "clips may be missing" in " ".join(flora("mix", "all.toml").err.split())
     assert not label_outcome()
@@ -242,3 +220,51 @@ def test_a_manifest_from_before_a_renumbering_gives_no_episode_list(names, flora
     Flora().mix("all.toml")
     assert Flora().export("episodes", manifest="all", out="lists").notices == []
     assert Path("lists/data/train.json").read_text() == "[0,1,2]"
+
+
+def test_a_scan_alone_takes_the_labels_to_their_new_numbers(names, query):
+    write_numbered([3, 0])
+    scan()
+    assert query(KEPT) == [("data/0", TASKS[3]), ("data/1", TASKS[0])]
+    assert query("SELECT DISTINCT batch_id FROM episodes") == [("data-00001",)]
+
+
+def test_an_episode_list_is_refused_before_a_renumbering_is_scanned(names, flora):
+    Flora().mix("all.toml")
+    write_numbered([2, 3])
+    refusal = flora("export", "episodes", "--manifest", "all", "--out", "lists", status=1).err
+    assert "wrong episodes" in " ".join(refusal.split())
+    assert not Path("lists").exists()
+
+
+def test_a_forgotten_number_does_not_bar_the_next_episode(label_outcome, query):
+    write_numbered([0, 1])
+    label_outcome()
+    Flora().lake_forget("data/1", yes=True)
+    write_numbered([0, 2, 1])
+    assert label_outcome() == {"outcome": 1}
+    assert not label_outcome()
+    assert query(KEPT) == [("data/0", TASKS[0]), ("data/1", TASKS[2])]
+    assert files_with("the bee") == []
+
+
+@pytest.mark.parametrize("kind", ["metadata", "labels"])
+def test_a_file_that_was_imported_is_not_believed_about_numbers_that_moved(kind, flora, query):
+    def imported(lines, status):
+        Path("nightly.csv").write_text("episode_id,score\n" + "\n".join(lines))
+        said = flora("import", kind, "nightly.csv", status=status)
+        scores = "SELECT coalesce(score, (metadata ->> 'score')::INT) FROM outcomes"
+        return [score for (score,) in query(f"{scores} ORDER BY episode_id")], said.out + said.err
+
+    write_numbered([0, 1, 2, 3])
+    scan()
+    nightly = ["0,1", "1,2", "2,3", "3,4"]
+    imported(nightly, 0)
+    write_numbered([0, 2, 3, 4])
+    scan()
+    scores, said = imported(nightly, 3)
+    assert scores == [1, 3, 4, None]
+    assert imported(["0,1", "1,3", "2,4", "3,4"], 0)[0] == [1, 3, 4, 4], "it has today's numbers"
+    named = re.search(r"data/1@\w+", said)[0]
+    assert imported(["1,2"], 3)[0] == [1, 3, 4, 4]
+    assert imported([f"{named},2"], 0)[0] == [1, 2, 4, 4]

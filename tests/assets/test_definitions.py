@@ -11,6 +11,8 @@ from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import open_instance
 from tests.support.painted import write_episode
 
+pytestmark = pytest.mark.whole_run
+
 PARENTS = {
     "episodes": set(),
     "windows": {"episodes"},

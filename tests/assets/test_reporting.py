@@ -14,7 +14,7 @@ from flora_assets.resources.instance import open_instance
 from tests.support.painted import Mark, paint, write_episode, write_frames
 from tests.support.server import error
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.whole_run]
 
 
 def run_job(name, partition="data-00001", config=None):

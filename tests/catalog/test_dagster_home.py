@@ -14,6 +14,8 @@ from flora_assets.errors import FloraError
 from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import open_instance
 
+pytestmark = pytest.mark.whole_run
+
 HOME = Path("lake/dagster")
 OLD_SETTINGS = """
 telemetry: {enabled: false}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from flora_assets.lake.store import Lake
+from flora_assets.catalog.opening import create_lake
 from tests.support.painted import write_episode
 
 
@@ -82,7 +82,7 @@ def test_json_is_alone_on_stdout(server, flora):
 )
 def test_a_wrong_call_is_a_message_and_a_status(flora, arguments, status, message):
     write_episode("data", 0, 1)
-    Lake.create("flora-lake")
+    create_lake("flora-lake")
     assert message in flora(*arguments, status=status).err
 
 

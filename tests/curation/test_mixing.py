@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from flora_assets.catalog.tables import all_tables
 from flora_assets.catalog.views import connect
 from flora_assets.config.recipe import SHIPPED, Recipe, read_recipes
 from flora_assets.curation.manifests import publish
@@ -32,7 +33,7 @@ def pool(lake):
 @pytest.fixture
 def mixed(lake, pool):
     def run(**recipe):
-        with mix(lake, Recipe(**{"name": "test"} | recipe), lake.versions()) as mixture:
+        with mix(lake, Recipe(**{"name": "test"} | recipe), lake.versions(all_tables())) as mixture:
             rows = pl.from_arrow(mixture.rows().read_all())
         return pool.join(rows.select("segment_id", "weight", "split"), "segment_id")
 

@@ -12,6 +12,8 @@ from flora_assets.definitions.overlap import BATCHES_AT_ONCE
 from tests.support.painted import write_episode
 from tests.support.server import error
 
+pytestmark = pytest.mark.whole_run
+
 OUTCOME = "--only", "outcome"
 
 

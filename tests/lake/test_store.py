@@ -38,7 +38,7 @@ def test_a_write_replaces_only_its_own_batch_and_version():
 
     def write(caption, batch, version):
         row = {"caption": caption, "batch_id": batch, "label_version": version}
-        lake.replace(CAPTIONS, CAPTIONS.frame([row]), batch, label_version=version)
+        lake.replace(CAPTIONS, CAPTIONS.frame([row]), batch_id=batch, label_version=version)
 
     write("replaced", "a", "it's")
     write("other batch", "b", "it's")
@@ -60,14 +60,17 @@ def test_a_table_gains_a_column_on_its_first_write_and_reads_null_until_then(how
     lake = create_lake("lake")
     wider = replace(CAPTIONS, columns={**CAPTIONS.columns, "language": (TEXT, "")})
     lake.append(CAPTIONS, [{"batch_id": "old", "caption": "Old."}])
-    before, row = lake.versions(), {"batch_id": "new", "caption": "New.", "language": "en"}
+    before, row = (
+        lake.versions([CAPTIONS]),
+        {"batch_id": "new", "caption": "New.", "language": "en"},
+    )
     assert lake.read(wider)["language"].to_list() == [None]
 
     if how == "replace":
-        lake.replace(wider, wider.frame([row]), "new")
+        lake.replace(wider, wider.frame([row]), batch_id="new")
     else:
         getattr(lake, how)(wider, [row] if how == "append" else lambda _: [row])
-    lake.replace(CAPTIONS, CAPTIONS.frame([{"batch_id": "narrow"}]), "narrow")
+    lake.replace(CAPTIONS, CAPTIONS.frame([{"batch_id": "narrow"}]), batch_id="narrow")
 
     assert dict(lake.read(wider)["batch_id", "language"].rows()) == {
         "old": None,
@@ -77,11 +80,24 @@ def test_a_table_gains_a_column_on_its_first_write_and_reads_null_until_then(how
     assert lake.at(before).read(wider)["caption", "language"].rows() == [("Old.", None)]
 
 
-def test_writers_that_upgrade_one_table_at_once_lose_no_row():
+def test_writers_that_widen_one_table_at_once_lose_no_row():
     lake = create_lake("lake")
-    DeltaTable("lake/captions").alter.set_table_properties({"flora.formatVersion": "1"}, False)
     wider = replace(CAPTIONS, columns={**CAPTIONS.columns, "language": (TEXT, "")})
     with ThreadPoolExecutor(6) as threads:
         rows = [[{"batch_id": str(n), "language": "en"}] for n in range(6)]
         list(threads.map(partial(lake.append, wider), rows))
     assert lake.read(wider)["language"].to_list() == ["en"] * 6
+
+
+@pytest.mark.parametrize(("other_scope", "attempts"), [("a", 2), ("b", 1)])
+def test_a_scoped_append_is_made_again_only_after_a_commit_in_its_scope(other_scope, attempts):
+    lake, seen = create_lake("lake"), []
+
+    def rows(table):
+        seen.append(table.collect().height)
+        if len(seen) == 1:
+            lake.append_if_unchanged(CAPTIONS, lambda _: [{"caption": "Other."}], [other_scope])
+        return [{"caption": "Own."}]
+
+    lake.append_if_unchanged(CAPTIONS, rows, ["a"])
+    assert (len(seen), lake.read(CAPTIONS).height) == (attempts, 2)

@@ -17,6 +17,8 @@ from flora_assets.resources.instance import open_instance
 from tests.support.painted import write_episode
 from tests.support.processes import finish, start
 
+pytestmark = pytest.mark.whole_run
+
 # Dies in its nth write, either after the commit or with its data on disk and no commit.
 DIE_IN_A_WRITE = """
 import itertools, os, pathlib, signal, urllib.parse, deltalake

@@ -7,6 +7,8 @@ import pytest
 from tests.support.painted import CAMERAS, write_episode, write_lerobot_v3
 from tests.support.truth import Truth, f1, two_handed
 
+pytestmark = pytest.mark.whole_run
+
 TRUTHS = {
     # Concurrent actions, one over four windows, and a pair that both fill a seam.
     0: Truth(

@@ -10,6 +10,8 @@ from flora_assets.video import frame_cache
 from flora_assets.video.videofile import VideoFile
 from tests.support.painted import write_episode
 
+pytestmark = pytest.mark.whole_run
+
 MOTION = "SELECT * EXCLUDE (episode_id, batch_id) FROM motion"
 
 

@@ -6,6 +6,8 @@ from tests.support.painted import write_episode
 from tests.support.processes import finish, start
 from tests.support.server import Reply, completion
 
+pytestmark = pytest.mark.whole_run
+
 PRICES = "[models]\ninput_price = 1000\noutput_price = 2000\n"
 CALL = 1.02  # for the scripted server's 1,000 tokens in and 10 out
 

@@ -22,6 +22,8 @@ from flora_assets.sensors.failures import failed_runs
 from tests.support.painted import Mark, paint, write_episode, write_frames
 from tests.support.server import error
 
+pytestmark = pytest.mark.whole_run
+
 SMALL = 'labels = "outcome"\n[checks]\ndrift_min_episodes = 10\n'
 
 
@@ -140,14 +142,15 @@ def test_a_model_swap_is_drift_and_small_batches_are_pooled(server, flora, label
 def test_drift_fails_on_tables_that_are_empty_or_all_null(label):
     label(write_episode("data", 0, 3), postprocess=True)
     lake = Lake("flora-lake")
-    batch, keys = Batch.load(lake, "data-00001"), ["episode_id", "batch_id", "label_version"]
+    keys = ["recording_id", "batch_id", "label_version", "result_id"]
     for table in (kind.table for kind in LABELS.values() if kind.drift):
         rows = lake.read(table)
         for spoilt in ([], rows.select(keys).to_dicts()):
-            lake.replace(table, table.frame(spoilt), batch.batch_id)
-            statuses = {(r["asset"], r["check_name"]): r["status"] for r in check_batch(batch)}
+            lake.replace(table, table.frame(spoilt))
+            results = check_batch(Batch.load(lake, "data-00001"))
+            statuses = {(r["asset"], r["check_name"]): r["status"] for r in results}
             assert statuses[table.name, "drift"] == "failed"
-            lake.replace(table, rows, batch.batch_id)
+            lake.replace(table, rows)
 
 
 def test_a_failed_run_is_announced(server, label, webhook):

@@ -3,6 +3,8 @@ import pytest
 from tests.support.painted import write_episode
 from tests.support.processes import finish, start
 
+pytestmark = pytest.mark.whole_run
+
 REPORT_THE_IMPORT = """
 import sys, threading
 def report(event, arguments):

@@ -53,7 +53,7 @@ SOUND = {
     "motion": [MOTION | {"cameras": [CAMERA, CAMERA]}],
     "segments": actions(5, 2),
     "captions": captions("Lift the cup with your left hand.", "把杯子放在托盘上", "Move it."),
-    "outcome": [{"score": 5}],
+    "outcome": [{"score": 5, "reward": 1.0}],
     "dense": runs((0, 5, 1), (5, 20, 3)),
     "answers": [{"question": "q", "value": "true"}],
     "action_answers": [{"question": "q", "segment_id": str(n), "value": "1"} for n in range(5)],

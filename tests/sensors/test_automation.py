@@ -13,6 +13,8 @@ from flora_assets.sensors.backfill import backfill
 from tests.support.painted import write_episode
 from tests.support.server import error
 
+pytestmark = pytest.mark.whole_run
+
 
 @pytest.fixture
 def configure(server):

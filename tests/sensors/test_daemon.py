@@ -17,6 +17,8 @@ from tests.support.painted import write_episode
 from tests.support.processes import free_port, is_listening, start, wait_until
 from tests.support.server import error
 
+pytestmark = pytest.mark.whole_run
+
 LAKE = "s3://bucket/lake"
 SETTINGS = """
 labels = ["captions"]

@@ -12,6 +12,13 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / os.environ.get("TOOLS", ".tools")
 """Where the Makefile installs other programs."""
+# Root may write anywhere, until it gives up its capabilities.
+OBEY_FILE_PERMISSIONS = """
+import ctypes, os
+if os.geteuid() == 0:
+    version_3, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    assert ctypes.CDLL(None).capset(version_3, none) == 0
+"""
 
 
 def start(*arguments, prelude="", **options):

@@ -8,7 +8,7 @@ import polars as pl
 from flora_assets.catalog.opening import create_lake
 from flora_assets.labels.clip_columns import clips_table
 from flora_assets.lake.quality_tables import CHECK_RESULTS
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, EPISODES
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, DATASETS, EPISODES
 
 CLIPS_AN_EPISODE, EPISODES_A_BATCH = 10, 500
 
@@ -24,10 +24,8 @@ def synthetic_lake(location, clips, first_episode=0, skills=12, objects=400):
         count = min(100_000, first_episode + episodes - first)
         for table, frame in _frames(first, count, skills, objects).items():
             absent = (pl.lit(None).alias(name) for name in table.columns if name not in frame)
-            frame = (
-                frame.with_columns(absent).select(*table.columns).cast(table.schema, strict=False)
-            )
-            lake._write(table, frame)
+            whole = frame.with_columns(absent).select(*table.columns)
+            lake.append(table, whole.cast(table.schema, strict=False))
     return lake
 
 
@@ -35,15 +33,18 @@ def _frames(first, count, skills, objects):
     chance, number = np.random.default_rng(first), pl.col("number")
     batch = number // EPISODES_A_BATCH
     now = {"sequence": 1, "labels_sequence": 1, "written_at": datetime.now(UTC)}
-    uri = pl.format("s3://fleet/{}/videos/chunk-000/file-{}.mp4", "dataset", number)
+    now["ref"] = pl.lit("main")
+    uri = pl.format("s3://fleet/{}/videos/chunk-000/file-{}.mp4", "dataset_id", number)
     episodes = (
         pl.DataFrame(
             {"number": range(first, first + count), "kind": long_tail(chance, count, 2000)}
         )
-        .with_columns(dataset=pl.format("site{}", batch % 8), **now)
+        .with_columns(dataset_id=pl.format("site{}", batch % 8), **now)
         .with_columns(
-            episode_id=pl.format("{}/{}", "dataset", number),
-            batch_id=pl.format("{}-{}", "dataset", batch.cast(str).str.zfill(5)),
+            episode_id=pl.format("{}/{}", "dataset_id", number),
+            key=number.cast(str),
+            recording_id=number.hash(3).cast(str).str.head(16),
+            batch_id=pl.format("{}-{}", "dataset_id", batch.cast(str).str.zfill(5)),
             embodiment=pl.format("robot{}", batch % 3),
             task=pl.format("Carry out chore number {} in the kitchen.", "kind"),
             revision=pl.format("{}{}", number.hash(1), number.hash(2)).str.head(32),
@@ -57,9 +58,9 @@ def _frames(first, count, skills, objects):
     total = count * CLIPS_AN_EPISODE
     start = 10.0 * (pl.int_range(total) % CLIPS_AN_EPISODE)
     clips = (
-        episodes.select("episode_id", "batch_id", "score", "status", "labels_sequence")[
-            np.repeat(np.arange(count), CLIPS_AN_EPISODE)
-        ]
+        episodes.select(
+            "episode_id", "recording_id", "batch_id", "score", "status", "labels_sequence"
+        )[np.repeat(np.arange(count), CLIPS_AN_EPISODE)]
         .with_columns(
             start_s=start,
             end_s=start + pl.Series(chance.uniform(1, 8, total).round(2)),
@@ -76,9 +77,18 @@ def _frames(first, count, skills, objects):
             reward=(pl.col("score") - 1) / 4,
         )
     )
-    batches = episodes.unique("batch_id").select("batch_id", "dataset", *now)
-    checked = {"status": pl.lit("passed"), "checked_at": pl.col("written_at")}
+    batches = episodes.unique("batch_id").select("batch_id", "dataset_id", *now)
+    checked = {
+        "status": pl.lit("passed"),
+        "scope": pl.lit("batch"),
+        "checked_at": pl.col("written_at"),
+    }
     return {
+        DATASETS: batches.unique("dataset_id").with_columns(
+            name="dataset_id",
+            source_uri=pl.format("s3://fleet/{}", "dataset_id"),
+            settings=pl.lit('{"source": {"path": "s3://fleet"}, "specs": {}, "steps": []}'),
+        ),
         ARRIVALS: episodes,
         EPISODES: episodes,
         COMPLETIONS: batches.with_columns(step=pl.lit("captions")),

@@ -43,7 +43,9 @@ class OldLake:
         self.lake, self.versions = lake, versions
         trials = {name.split("/")[1] for name in versions if name.startswith(f"{TRIAL_FOLDER}/")}
         self.refs = [MAIN, *(TRIAL_PREFIX + name for name in sorted(trials))]
-        settings = [row | {"ref": ref} for ref in self.refs for row in self.rows("datasets", ref)]
+        settings: list[Row] = [
+            row | {"ref": ref} for ref in self.refs for row in self.rows("datasets", ref)
+        ]
         settings.sort(key=lambda row: (row["ref"] != MAIN, row["ref"], row["sequence"]))
         self.dataset_sequences: dict[tuple[str, str, int], int] = {}
         """The new number of each row of `datasets`, by its ref, dataset and old number."""
