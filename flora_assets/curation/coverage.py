@@ -9,12 +9,7 @@ from flora_assets.catalog.views import connect, named_queries
 from flora_assets.lake.curation_tables import SKILL_COVERAGE
 from flora_assets.lake.store import Lake
 
-_COLORS = {
-    "normal": "#2f7fb8",
-    "suboptimal": "#f0b24a",
-    "failure": "#c8442f",
-    "unknown": "#b4b8bd",
-}
+_COLORS = {"normal": "#2f7fb8", "suboptimal": "#f0b24a", "failure": "#c8442f", "unknown": "#b4b8bd"}
 # `clips` joins every episode's scan, which coverage does not use and DuckDB would still compute.
 _SKIP_SCANS = """
     CREATE TEMP TABLE no_scans AS FROM scans LIMIT 0;

@@ -45,11 +45,7 @@ class CostTracker:
     """Counts the cost of one step's calls to one model, and keeps them under the cap."""
 
     def __init__(
-        self,
-        budget: Budget,
-        model: Model,
-        profile: ServerProfile,
-        lease: Lease | None = None,
+        self, budget: Budget, model: Model, profile: ServerProfile, lease: Lease | None = None
     ) -> None:
         self._budget, self._model, self._profile = budget, model, profile
         self.lease, self._spent, self._usual_cost = lease, 0.0, 0.0

@@ -44,10 +44,7 @@ _GLOSSARY_INTRODUCTION = (
 CAPTIONS = label_table(
     "captions",
     "An action's instruction: the intended action, the objects and the working hand.",
-    {
-        "segment_id": (TEXT, "The action."),
-        "caption": (TEXT, "One imperative line."),
-    },
+    {"segment_id": (TEXT, "The action."), "caption": (TEXT, "One imperative line.")},
 )
 
 

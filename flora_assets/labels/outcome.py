@@ -11,10 +11,7 @@ from pydantic import Field
 
 from flora_assets.config.checks import CheckSettings
 from flora_assets.config.section import Frames, Hertz, Pixels
-from flora_assets.inference.answer_format import (
-    AnswerFormat,
-    unchanged_since_format_1,
-)
+from flora_assets.inference.answer_format import AnswerFormat, unchanged_since_format_1
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request, Token
 from flora_assets.labels.base import Agreement, failed

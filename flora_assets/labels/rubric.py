@@ -16,22 +16,12 @@ from pydantic import Field
 from flora_assets.config.rubric import Rubric, read_rubrics
 from flora_assets.config.schema import Settings
 from flora_assets.config.section import Frames, Hertz, Pixels
-from flora_assets.inference.answer_format import (
-    AnswerFormat,
-    unchanged_since_format_1,
-)
+from flora_assets.inference.answer_format import AnswerFormat, unchanged_since_format_1
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request, Sample
 from flora_assets.labels.base import Agreement, failed
 from flora_assets.labels.batch_labels import BatchLabels
-from flora_assets.labels.checks import (
-    Suite,
-    between,
-    holds,
-    is_close,
-    row_key,
-    unique,
-)
+from flora_assets.labels.checks import Suite, between, holds, is_close, row_key, unique
 from flora_assets.labels.model_label import PROMPTS, ModelLabel, PromptOptions, even_times
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import INTEGER, REAL, TEXT, Row

@@ -4,18 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import (
-    TYPE_CHECKING,
-    Any,
-)
+from typing import TYPE_CHECKING, Any
 
-from flora_assets.api.arguments import (
-    Names,
-    Paths,
-    as_list,
-    one_of,
-    require_range,
-)
+from flora_assets.api.arguments import Names, Paths, as_list, one_of, require_range
 from flora_assets.api.commands.base import Commands
 from flora_assets.errors import UsageError
 

@@ -3,16 +3,9 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import (
-    TYPE_CHECKING,
-)
+from typing import TYPE_CHECKING
 
-from flora_assets.api.arguments import (
-    Names,
-    as_list,
-    one_of,
-    require_range,
-)
+from flora_assets.api.arguments import Names, as_list, one_of, require_range
 from flora_assets.api.commands.base import Commands
 from flora_assets.errors import UsageError
 

@@ -16,14 +16,7 @@ from typing import (
     overload,
 )
 
-from flora_assets.api.arguments import (
-    Keys,
-    Names,
-    Paths,
-    as_list,
-    episode_keys,
-    require_range,
-)
+from flora_assets.api.arguments import Keys, Names, Paths, as_list, episode_keys, require_range
 from flora_assets.api.commands.base import Commands
 
 if TYPE_CHECKING:

@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-from typing import (
-    TYPE_CHECKING,
-    Any,
-)
+from typing import TYPE_CHECKING, Any
 
-from flora_assets.api.arguments import (
-    Names,
-    as_list,
-    require_range,
-)
+from flora_assets.api.arguments import Names, as_list, require_range
 from flora_assets.api.commands.base import Commands
 from flora_assets.errors import UsageError
 

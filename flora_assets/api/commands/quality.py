@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from typing import (
-    TYPE_CHECKING,
-)
+from typing import TYPE_CHECKING
 
-from flora_assets.api.arguments import (
-    Names,
-    as_list,
-)
+from flora_assets.api.arguments import Names, as_list
 from flora_assets.api.commands.base import Commands
 
 if TYPE_CHECKING:

@@ -3,18 +3,9 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import (
-    TYPE_CHECKING,
-    Any,
-)
+from typing import TYPE_CHECKING, Any
 
-from flora_assets.api.arguments import (
-    Paths,
-    as_list,
-    given,
-    one_of,
-    require_range,
-)
+from flora_assets.api.arguments import Paths, as_list, given, one_of, require_range
 from flora_assets.api.commands.base import Commands
 
 if TYPE_CHECKING:
