@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from inspect import Parameter
 from pathlib import Path
@@ -11,7 +11,9 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from flora_assets.api.flora import Flora
+from flora_assets.cli.output import show_json
 from flora_assets.cli.parameters import summary, typer_parameters
+from flora_assets.cli.printing.labeling import print_label_result
 from flora_assets.errors import SpendingCapError
 
 DEFAULT_LAKE = "./flora-lake"
@@ -53,13 +55,20 @@ class Call:
         except SpendingCapError as cap:
             if cap.result is None:
                 raise
-            from flora_assets.cli.printing.label import print_label_result
-
             trial = keywords.get("trial")
             print_label_result(
                 cap.result, self.lake, as_json=self.as_json, stopped=str(cap), trial=trial
             )
             raise typer.Exit(1) from None
+
+    def report(self, print_result: Callable[..., None], **details: Any) -> Any:
+        """Call the method and return its result, once printed as JSON or by `print_result`."""
+        result = self.run()
+        if self.as_json:
+            show_json(result if isinstance(result, list) else asdict(result))
+        else:
+            print_result(result, **details)
+        return result
 
 
 def command(

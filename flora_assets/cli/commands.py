@@ -1,16 +1,14 @@
-"""How each command prints its method's result, and what it exits with.
+"""How each command prints its method's result, and what it exits with."""
 
-Printers are imported when they are used, so that `flora --help` starts at once.
-"""
-
-from dataclasses import asdict
 from pathlib import Path
 
 import typer
 
 from flora_assets.api.flora import Flora
 from flora_assets.cli.calls import Call, RowFormat, command, finish
-from flora_assets.cli.output import show, show_json, show_notices
+from flora_assets.cli.output import show, show_notices
+from flora_assets.cli.printing import evaluation, labeling, lake, training
+from flora_assets.cli.printing.status import print_check_report, print_status
 from flora_assets.core.text import count
 from flora_assets.errors import ServerError, UsageError
 
@@ -28,9 +26,9 @@ def _group(name: str, description: str) -> typer.Typer:
     return group
 
 
-imports = _group("import", "Bring in labels or metadata that you have.")
-lake = _group("lake", "Choose versions of the labels, and rename, forget or tidy.")
-train = _group("train", "Fine-tune a labeler on reviews or references.")
+import_group = _group("import", "Bring in labels or metadata that you have.")
+lake_group = _group("lake", "Choose versions of the labels, and rename, forget or tidy.")
+train_group = _group("train", "Fine-tune a labeler on reviews or references.")
 
 
 @command(app, Flora.demo, formats=None)
@@ -43,21 +41,16 @@ def demo(call: Call) -> None:
 
 @command(app, Flora.scan)
 def scan(call: Call) -> None:
-    from flora_assets.cli.printing.scan import print_scan
-
-    print_scan(result := call.run(), as_json=call.as_json)
-    finish(ok=result.ok)
+    finish(ok=call.report(labeling.print_scan).ok)
 
 
 @command(app, Flora.label)
 def label(call: Call) -> None:
-    from flora_assets.cli.printing.label import print_estimate, print_label_result
-
-    result = call.run()
     if call.arguments["dry_run"]:
-        print_estimate(result, as_json=call.as_json)
-        finish(ok=not result.source_errors)
-    print_label_result(result, call.lake, as_json=call.as_json, trial=call.arguments["trial"])
+        finish(ok=not call.report(labeling.print_estimate).source_errors)
+    result = call.run()
+    trial = call.arguments["trial"]
+    labeling.print_label_result(result, call.lake, as_json=call.as_json, trial=trial)
     finish(ok=result.ok)
 
 
@@ -77,30 +70,23 @@ def sql(call: Call) -> None:
 
 @command(app, Flora.status)
 def status(call: Call) -> None:
-    from flora_assets.cli.printing.status import print_status
-
     print_status(call.run(), as_json=call.as_json)
 
 
 @command(app, Flora.doctor)
 def doctor(call: Call) -> None:
-    from flora_assets.cli.printing.doctor import print_doctor_report
-
     try:
-        print_doctor_report(call.run(), as_json=call.as_json)
+        labeling.print_doctor_report(call.run(), as_json=call.as_json)
     except ServerError as error:
         if error.result is None:
             raise
-        print_doctor_report(error.result, as_json=call.as_json)
+        labeling.print_doctor_report(error.result, as_json=call.as_json)
         raise typer.Exit(1) from None
 
 
 @command(app, Flora.check)
 def check(call: Call) -> None:
-    from flora_assets.cli.printing.checks import print_check_report
-
-    print_check_report(report := call.run(), as_json=call.as_json)
-    finish(ok=report.ok)
+    finish(ok=call.report(print_check_report).ok)
 
 
 @command(app, Flora.accept, formats=None)
@@ -120,55 +106,42 @@ def baseline(call: Call) -> None:
 
 @command(app, Flora.probe)
 def probe(call: Call) -> None:
-    from flora_assets.cli.printing.probe import print_probe
-
-    print_probe(reports := call.run(), as_json=call.as_json)
+    evaluation.print_probe(reports := call.run(), as_json=call.as_json)
     finish(ok=all(report.ok for report in reports))
 
 
 @command(app, Flora.diff)
 def diff(call: Call) -> None:
-    from flora_assets.cli.printing.versions import print_diff
-
-    print_diff(call.run(), as_json=call.as_json)
+    call.report(lake.print_diff)
 
 
 @command(app, Flora.eval)
 def eval(call: Call) -> None:
-    from flora_assets.cli.printing.evaluate import print_evaluation
-
-    print_evaluation(result := call.run(), as_json=call.as_json)
+    evaluation.print_evaluation(result := call.run(), as_json=call.as_json)
     finish(ok=not result.failed)
 
 
 @command(app, Flora.benchmark)
 def benchmark(call: Call) -> None:
-    from flora_assets.cli.printing.evaluate import print_benchmark
-
     result = call.run()
-    print_benchmark(call.arguments["name"].lower(), result, call.lake, as_json=call.as_json)
+    name = call.arguments["name"].lower()
+    evaluation.print_benchmark(name, result, call.lake, as_json=call.as_json)
     finish(ok=result.ok)
 
 
 @command(app, Flora.compare)
 def compare(call: Call) -> None:
-    from flora_assets.cli.printing.compare import print_comparison
-
-    print_comparison(call.run(), as_json=call.as_json)
+    call.report(evaluation.print_comparison)
 
 
 @command(app, Flora.mix)
 def mix(call: Call) -> None:
-    from flora_assets.cli.printing.mix import print_manifests
-
-    print_manifests(call.run(), as_json=call.as_json)
+    training.print_manifests(call.run(), as_json=call.as_json)
 
 
 @command(app, Flora.why)
 def why(call: Call) -> None:
-    from flora_assets.cli.printing.mix import print_reasons
-
-    print_reasons(call.run(), as_json=call.as_json)
+    call.report(training.print_reasons)
 
 
 @command(app, Flora.export, formats=None)
@@ -180,85 +153,59 @@ def export(call: Call) -> None:
     show_notices(result.notices)
 
 
-@command(imports, Flora.import_labels)
+@command(import_group, Flora.import_labels)
 def labels(call: Call) -> None:
-    from flora_assets.cli.printing.imports import print_import
-
     verb = "Removed" if call.arguments["remove"] else "Imported"
-    print_import(verb, result := call.run(), as_json=call.as_json)
-    finish(ok=result.ok)
+    finish(ok=call.report(labeling.print_import, verb=verb).ok)
 
 
-@command(imports, Flora.import_metadata)
+@command(import_group, Flora.import_metadata)
 def metadata(call: Call) -> None:
-    from flora_assets.cli.printing.imports import print_import
-
-    print_import("Imported", result := call.run(), as_json=call.as_json)
-    finish(ok=result.ok)
+    finish(ok=call.report(labeling.print_import, verb="Imported").ok)
 
 
-@command(lake, Flora.lake_versions)
+@command(lake_group, Flora.lake_versions)
 def versions(call: Call) -> None:
-    from flora_assets.cli.printing.versions import print_versions
-
-    print_versions(call.run(), as_json=call.as_json)
+    call.report(lake.print_versions)
 
 
-@command(lake, Flora.lake_use)
+@command(lake_group, Flora.lake_use)
 def use(call: Call) -> None:
-    from flora_assets.cli.printing.versions import print_use_result
-
-    print_use_result(call.run(), as_json=call.as_json)
+    call.report(lake.print_use_result)
 
 
-@command(lake, Flora.lake_forget)
+@command(lake_group, Flora.lake_forget)
 def forget(call: Call) -> None:
-    from flora_assets.cli.printing.ownership import print_forgetting
-
-    result, yes = call.run(), call.arguments["yes"]
-    if call.as_json:
-        show_json(asdict(result))
-        return
-    print_forgetting(result)
-    show(f"Forgot {result.target}." if yes else "Nothing was removed yet. To go ahead, add --yes.")
+    call.report(lake.print_forgetting, yes=call.arguments["yes"])
 
 
-@command(lake, Flora.lake_rename, formats=None)
+@command(lake_group, Flora.lake_rename, formats=None)
 def rename(call: Call) -> None:
     path = call.run().new_path
     show(f"{call.arguments['old']} is now {call.arguments['new']}, and is read from {path}.")
 
 
-@command(lake, Flora.lake_tidy)
+@command(lake_group, Flora.lake_tidy)
 def tidy(call: Call) -> None:
-    from flora_assets.cli.printing.ownership import print_tidy
-
-    if call.as_json:
-        show_json(asdict(call.run()))
-    else:
-        print_tidy(call.run(), call.arguments["keep_hours"])
+    call.report(lake.print_tidy, keep_hours=call.arguments["keep_hours"])
 
 
-@command(train, Flora.train_data)
+@command(train_group, Flora.train_data)
 def data(call: Call) -> None:
-    from flora_assets.cli.printing.train import print_dataset_card
-
-    print_dataset_card(call.run(), Path(call.arguments["out"]), as_json=call.as_json)
+    training.print_dataset_card(call.run(), Path(call.arguments["out"]), as_json=call.as_json)
 
 
-@command(train, Flora.train_sft)
+@command(train_group, Flora.train_sft)
 def sft(call: Call) -> None:
     _train(call)
 
 
-@command(train, Flora.train_grpo)
+@command(train_group, Flora.train_grpo)
 def grpo(call: Call) -> None:
     _train(call)
 
 
 def _train(call: Call) -> None:
-    from flora_assets.cli.printing.train import print_model_card
-
     if card := call.run():
-        print_model_card(card, Path(call.arguments["out"]), as_json=call.as_json)
+        training.print_model_card(card, Path(call.arguments["out"]), as_json=call.as_json)
         finish(ok=bool(card.model_id))

@@ -14,15 +14,8 @@ from flora_assets.review.refresher import Refresher
 from flora_assets.review.server import application
 
 
-def serve_review(
-    location: str,
-    port: int,
-    reviewer: str | None,
-    host: str = LOOPBACK[0],
-    access: Access | None = None,
-) -> None:
+def serve_review(location: str, port: int, reviewer: str | None, host: str, access: Access) -> None:
     """Serve the review page until the process is interrupted."""
-    access = access or Access()
     if host not in LOOPBACK and not access.requires_sign_in:
         raise UsageError(f"To listen on {host}, reviewers must sign in: pass --tokens or --proxy.")
     try:
@@ -31,10 +24,8 @@ def serve_review(
         if error.errno == errno.EADDRINUSE:
             raise FloraError(f"Port {port} is not free: pass another --port.") from error
         raise FloraError(f"Cannot listen on {host}:{port}: {error.strerror}.") from error
-    lake, reviewer = (
-        create_lake(location),
-        reviewer or ("" if access.requires_sign_in else getpass.getuser()),
-    )
+    lake = create_lake(location)
+    reviewer = reviewer or ("" if access.requires_sign_in else getpass.getuser())
     refresher = Refresher(lake, lambda m: say(m, "yellow"))
     who = "with sign-in" if access.requires_sign_in else f"as {reviewer}"
     say(f"Reviewing {lake.uri} {who} at http://{host}:{port} (Ctrl-C stops it)")

@@ -8,9 +8,8 @@ from shutil import which
 
 from flora_assets.api.demo import DemoResult
 from flora_assets.cli.output import show, show_table
-from flora_assets.cli.printing.label import print_label_result
-from flora_assets.cli.printing.mix import print_manifests
-from flora_assets.cli.printing.scan import print_scan
+from flora_assets.cli.printing.labeling import print_label_result, print_scan
+from flora_assets.cli.printing.training import print_manifests
 from flora_assets.core.storage import to_uri
 from flora_assets.demo.dataset import RECIPE
 

@@ -1,14 +1,19 @@
-"""Printing a lake's status, and the parts of it that also end a labeling run."""
+"""Printing a lake's status and checks, parts of which also end a labeling run."""
+
+from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
-from flora_assets.api.status import LakeSummary, Status
 from flora_assets.cli.output import show, show_json, show_notices, show_table
-from flora_assets.cli.printing.checks import print_failed_checks
 from flora_assets.core.text import count, length, money
-from flora_assets.labels.registry import LABELS
-from flora_assets.labels.spec import label_of
+
+if TYPE_CHECKING:
+    from flora_assets.api.checks import CheckReport
+    from flora_assets.api.status import LakeSummary, Status
 
 
 def print_status(status: Status, *, as_json: bool) -> None:
@@ -38,6 +43,9 @@ def summary_json(summary: LakeSummary) -> dict[str, Any]:
 
 def print_label_counts(summary: LakeSummary) -> None:
     """Print how many rows of each label each dataset has."""
+    from flora_assets.labels.registry import LABELS
+    from flora_assets.labels.spec import label_of
+
     labels = Counter[tuple[str, str]]()
     for row in summary.labels:
         labels[row["dataset"], label_of(row["step"])] += row["labels"]
@@ -83,3 +91,26 @@ def _print_cost(summary: LakeSummary) -> None:
         ],
     )
     show("")
+
+
+def print_check_report(report: CheckReport) -> None:
+    """Print each check's totals, then the failures."""
+    rows = [list(row.values()) for row in report.checks]
+    show_table(["dataset", "check", "passed", "failed", "too little data"], rows)
+    show("")
+    print_failed_checks(report.failed_checks)
+
+
+def print_failed_checks(rows: Sequence[dict[str, Any]]) -> None:
+    """Print a line for each check that holds episodes of a dataset, or warns about it."""
+    key = itemgetter("dataset", "asset", "check_name")
+    unresolved = [row for row in rows if row["held"] or row["level"] == "warn"]
+    for (dataset, asset, check), group in groupby(sorted(unresolved, key=key), key):
+        first, *others = failed = list(group)
+        where = first["batch_id"] + (f" and {len(others)} more" if others else "")
+        held = sum(row["held"] for row in failed)
+        effect = f"holds {count(held, 'episode')}" if held else "warns"
+        message = f"{dataset}, {asset}: the check {check} {effect} ({where}): {first['message']}"
+        show(message, "red" if held else "yellow")
+    if any(row["held"] for row in rows):
+        show("`flora sql 'FROM holds'` lists them; `flora accept BATCH_OR_EPISODE` releases them.")

@@ -1,24 +1,29 @@
-"""Printing label versions, a change of version, and a trial's differences."""
+"""Printing label versions and their differences, and what was forgotten or tidied."""
+
+from __future__ import annotations
 
 import textwrap
 from collections import Counter
-from dataclasses import asdict
+from typing import TYPE_CHECKING
 
-from flora_assets.api.versions import UseResult
-from flora_assets.cli.output import show, show_json, show_notices, show_table
+from rich.filesize import decimal
+
+from flora_assets.cli.output import show, show_notices, show_table
 from flora_assets.core.notices import REVIEW_PORT
-from flora_assets.core.text import money, number
-from flora_assets.evaluation.diff import Diff
-from flora_assets.lake.table import Row
+from flora_assets.core.text import count, money, number
+
+if TYPE_CHECKING:
+    from flora_assets.api.ownership import ForgetResult
+    from flora_assets.api.versions import UseResult
+    from flora_assets.evaluation.diff import Diff
+    from flora_assets.lake.table import Row
+    from flora_assets.pipeline.tidying import TidyResult
 
 _MAX_CELL_CHARACTERS = 70
 
 
-def print_versions(rows: list[Row], *, as_json: bool) -> None:
+def print_versions(rows: list[Row]) -> None:
     """Print a line for each version."""
-    if as_json:
-        show_json(rows)
-        return
     show_table(
         ["dataset", "label", "version", "state", "episodes", "model", "prompt", "settings", "made"],
         [
@@ -35,11 +40,8 @@ def print_versions(rows: list[Row], *, as_json: bool) -> None:
     show("\n`flora lake use` takes a trial's name, or versions. --format json has the prompts.")
 
 
-def print_use_result(result: UseResult, *, as_json: bool) -> None:
+def print_use_result(result: UseResult) -> None:
     """Print what became current, and how to go back."""
-    if as_json:
-        show_json(asdict(result))
-        return
     if not result.changes:
         reasons = "those labels are current or dropped, or their episodes have changed"
         undo = [f"To go back: flora lake use {result.undo}"] if result.undo else []
@@ -63,11 +65,8 @@ def print_use_result(result: UseResult, *, as_json: bool) -> None:
         show(f"To go back: flora lake use {result.undo}")
 
 
-def print_diff(diff: Diff, *, as_json: bool) -> None:
+def print_diff(diff: Diff) -> None:
     """Print each label's agreement and cost, and the episodes that differ most."""
-    if as_json:
-        show_json(asdict(diff))
-        return
     sides = ("current", "trial")
     show_table(
         ["label", "episodes", "agreement", "measured as"],
@@ -110,3 +109,32 @@ def _state(row: Row) -> str:
 
 def _short(text: str) -> str:
     return textwrap.shorten(text, _MAX_CELL_CHARACTERS, placeholder=" ...")
+
+
+def print_forgetting(result: ForgetResult, *, yes: bool) -> None:
+    """Print what goes."""
+    verb = "removed" if result.is_done else "removes"
+    show(f"Forgetting {result.target} {verb} these rows, and their earlier versions, for good:")
+    show_table(["table", "rows"], result.rows.items())
+    for title, clips in result.manifests.items():
+        show(f"The manifest {title} loses {count(clips, 'clip')}.")
+    if len(result.videos) > 1 or "@" in result.target:
+        for video in result.videos:
+            show(video)
+    if result.earlier_ids:
+        show(f"That includes its rows under earlier ids: {', '.join(result.earlier_ids[:20])}")
+    if result.copies:
+        copies = ", ".join(result.copies[:20])
+        show(f"These have or had the same video, and stay with their labels and reviews: {copies}")
+    show("Its source files, and anything that you have exported, are not touched.")
+    show(f"Forgot {result.target}." if yes else "Nothing was removed yet. To go ahead, add --yes.")
+
+
+def print_tidy(result: TidyResult, keep_hours: int) -> None:
+    """Print what was merged and freed."""
+    if result.rows_dropped:
+        show(f"Dropped {count(result.rows_dropped, 'row')} of superseded labels.")
+    merged, deleted = count(result.files_merged, "file"), count(result.files_deleted, "file")
+    show(f"Merged {merged}. Deleted {deleted}, which freed {decimal(result.bytes_freed)}.")
+    if keep_hours and (result.files_merged or result.rows_dropped):
+        show(f"The files replaced just now stay for {count(keep_hours, 'hour')}: see --keep-hours.")
