@@ -3,7 +3,6 @@
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from flora_assets.errors import EpisodeError
 from flora_assets.signals.pixels import Thumbnails
 from flora_assets.sources.base import format_of
-from flora_assets.sources.listing import fingerprint_now, has_changed, reading
+from flora_assets.sources.listing import has_changed, reading
 from flora_assets.video.canvas import Moment
 from flora_assets.video.clock import micros
 from flora_assets.video.corrections import CorrectedReader
@@ -63,17 +62,6 @@ def read_recording(episode_id: str, task: str | None, tracks: Sequence[Track]) -
     return Recording(
         episode_id, task, clock, tuple(cameras), tuple(tracks), last_frames_us=tuple(last_frames)
     )
-
-
-def has_same_video(recording: Recording) -> bool:
-    """Read a recording's files again, and return whether they still hold its video."""
-    # Readers cache what they read by a file's fingerprint.
-    tracks = [replace(t, fingerprint=fingerprint_now(t) or "") for t in recording.tracks]
-    try:
-        now = read_recording(recording.episode_id, recording.task, tracks)
-    except EpisodeError:
-        return False
-    return now.revision == recording.revision
 
 
 def decode(

@@ -1,7 +1,8 @@
-"""The commands that fine-tune a labeler."""
+"""The commands that fine-tune a labeler, and record what they made in the Dagster UI."""
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,9 +42,9 @@ class TrainingCommands(Commands):
             preset: As for `label`.
         """
         from flora_assets.api.settings import choose_sources
-        from flora_assets.api.train import train_data
+        from flora_assets.catalog.opening import find_lake
         from flora_assets.config.schema import ROLES
-        from flora_assets.training.data import TrainingSetConfig
+        from flora_assets.training.data import TrainingSetConfig, write_training_set
 
         with self._working() as progress:
             require_range("--validation", validation, 0, 1)
@@ -56,7 +57,13 @@ class TrainingCommands(Commands):
                 validation,
                 bool(model or preset),
             )
-            return train_data(self.lake, settings, config, progress)
+            card = write_training_set(self.lake, settings, config, progress)
+            if (lake := find_lake(self.lake)).exists():
+                from flora_assets.assets.training import describe_set  # Dagster imports slowly.
+                from flora_assets.definitions.runner import record_asset
+
+                record_asset(lake, "training_sets", describe_set(card, config.out))
+            return card
 
     def train_sft(
         self,
@@ -117,11 +124,18 @@ class TrainingCommands(Commands):
         judge: str | None,
         judge_server: str | None,
     ) -> ModelCard | None:
-        from flora_assets.api.train import train
-        from flora_assets.training.run import TrainConfig
+        from flora_assets.catalog.opening import find_lake
+        from flora_assets.training.run import TrainConfig, train
 
         with self._working() as progress:
             overrides = {method: given(schedule)}
             settings = self._model_settings(judge=judge, judge_server=judge_server, **overrides)
             config = TrainConfig(method, Path(data), Path(out), model)
-            return train(self.lake, settings, config, progress)
+            lake = find_lake(self.lake)
+            card = train(config, settings, partial(progress.training_step, method), self.lake)
+            if card and card.model_id and lake.exists():
+                from flora_assets.assets.training import describe_model  # Dagster imports slowly.
+                from flora_assets.definitions.runner import record_asset
+
+                record_asset(lake, "trained_models", describe_model(card, config.out))
+            return card
