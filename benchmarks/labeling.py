@@ -20,7 +20,7 @@ from flora_assets.labels.model_label import ModelLabel
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.label import load_label
 from flora_assets.sources.frames import pictures
-from flora_assets.video.open_files import keep_files_open
+from flora_assets.video.container import keep_files_open
 from flora_assets.video.render import moments
 from tests.support.builders import RUBRIC
 

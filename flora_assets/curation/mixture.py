@@ -12,9 +12,9 @@ from flora_assets.catalog.names import Names
 from flora_assets.config.recipe import Recipe
 from flora_assets.core.identity import digest
 from flora_assets.curation.bulk import connect_for_all_clips
+from flora_assets.curation.grouping import group_sql
 from flora_assets.curation.screening import RANDOM_KEY, screen
 from flora_assets.curation.selection import select
-from flora_assets.curation.splitting import create_splits
 from flora_assets.errors import InfeasibleError
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -61,6 +61,26 @@ _CHECKSUM = """
         weight, split, embodiment, task, source_uri, source_start_s)))::VARCHAR,
         bit_xor(md5_number((segment_id, cell, score, reward, normal_share, suboptimal_share)::TEXT))
     FROM ({located})
+"""
+# A copy takes its original's group, and so its split.
+_CREATE_SPLITS = """
+    CREATE TEMP TABLE splits AS
+    WITH grouped AS (SELECT episode_id, revision, lower({group}) AS value FROM episodes),
+    members AS (
+        SELECT own.episode_id, coalesce(original.value, own.value) AS value,
+               coalesce(original_revision, own.revision) AS recording
+        FROM grouped AS own
+        LEFT JOIN scans USING (episode_id)
+        LEFT JOIN grouped AS original ON original.episode_id = duplicate_of
+    )
+    SELECT episode_id, value, if(
+        if(
+            len($held_out::VARCHAR[]) > 0,
+            coalesce(list_contains($held_out::VARCHAR[], value), false),
+            md5_number_upper($seed || coalesce(value, recording)) / 2 ** 64 < $validation
+        ), 'validation', 'train'
+    ) AS split
+    FROM members
 """
 
 
@@ -174,3 +194,17 @@ def _shares(totals: list[Row], by: str) -> list[Row]:
         for row in passed:
             shares[row[by]][when] += row[hours] / total
     return sorted(shares.values(), key=lambda share: (-round(share["before"], 9), share[by]))
+
+
+def create_splits(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> None:
+    """Create the table `splits`, with each episode's split."""
+    setting, held_out = f"The recipe {recipe.name}: split_by", [v.lower() for v in recipe.hold_out]
+    group = group_sql(views, "episodes", recipe.split_by, setting) if recipe.split_by else "NULL"
+    views.execute(
+        _CREATE_SPLITS.format(group=group),
+        {"seed": str(recipe.seed), "validation": recipe.validation, "held_out": held_out},
+    )
+    values = [value for (value,) in views.sql("SELECT DISTINCT value FROM splits").fetchall()]
+    if absent := [value for value in held_out if value not in values]:
+        known = ", ".join(sorted(filter(None, values))[:20]) or "none"
+        raise InfeasibleError(f"no episode has the {recipe.split_by} {absent[0]}, only {known}")

@@ -12,8 +12,7 @@ import av
 import polars as pl
 from av.container import OutputContainer
 
-from flora_assets.demo.drawing import SIZE
-from flora_assets.demo.take import CAMERAS, CHANNELS, FPS, Take
+from flora_assets.demo.take import CAMERAS, CHANNELS, FPS, SIZE, Take
 from flora_assets.errors import UsageError
 
 RUBRIC, RECIPE = "rubric.toml", "recipe.toml"

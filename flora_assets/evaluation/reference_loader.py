@@ -1,13 +1,21 @@
 """Where references come from."""
 
+from flora_assets.catalog.arrivals import find_recordings
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.views import connect
 from flora_assets.config.rows import CSV_SUFFIXES, JSON_SUFFIXES
 from flora_assets.core.storage import to_uri
+from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.evaluation.references import References, read_references
-from flora_assets.evaluation.reviews import read_reviews
 from flora_assets.evaluation.subtasks import read_subtasks
+from flora_assets.labels.spec import LabelSpec, with_parts
+from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
+from flora_assets.video.clock import SECOND
 
 FROM_REVIEWS = "reviews"
+_REVIEWED = "SELECT DISTINCT episode_id FROM reviews WHERE episode_id NOT NULL"
 
 
 def locate_references(given: str) -> str:
@@ -26,3 +34,39 @@ def load_references(lake: Lake, uri: str, label: str) -> References:
         return read_reviews(lake, label)
     is_dataset = label in ("segments", "captions") and not is_file(uri)
     return read_subtasks(lake, uri) if is_dataset else read_references(uri, label)
+
+
+def read_reviews(lake: Lake, label: str) -> References:
+    """Return a label's references from the reviews. What no person has reviewed is left out."""
+    reviews = lake.read(REVIEWS)
+    corrections, references, datasets = by_revision(reviews), {}, load_datasets(lake)
+    ids = [id_ for (id_,) in connect(lake.trial(None)).sql(_REVIEWED).fetchall()]
+    for batch_id, recording in find_recordings(lake, ids):
+        edits = corrections.pop(recording.revision, Corrections())
+        dataset = datasets[recording.episode_id.partition("/")[0]]
+        dataset = dataset.for_group(batch_id, {str(recording.recording_id)})
+        specs = [dataset.specs[step] for step in dataset.steps]
+        rows = _rows(edits, label, recording.clock.duration / SECOND, specs)
+        if rows or (edits.is_complete and label == "segments"):
+            references[recording.episode_id] = rows
+    return references
+
+
+def _rows(edits: Corrections, label: str, duration_s: float, specs: list[LabelSpec]) -> list[Row]:
+    variants = [spec.variant for spec in specs if spec.variant and spec.label in with_parts(label)]
+    if label == "rubric":
+        graded = ((rubric["name"], edits.step_scores(rubric)) for rubric in variants)
+        return [{"rubric": name, "step_scores": own} for name, own in graded if None not in own]
+    if label == "answers":
+        return [
+            {"question": question["name"], "segment_id": segment_id, "value": value}
+            for question in variants
+            for segment_id, value in edits.answers(question).items()
+        ]
+    if label == "outcome":
+        return [{"score": row["score"], "quality_label": None} for row in edits.outcome([])]
+    if label == "dense":
+        return [run for run in edits.runs([], duration_s) if run["quality"]]
+    # Only fully reviewed episodes count: otherwise an unreviewed action would be a false positive.
+    actions = edits.actions([]) if edits.is_complete else []
+    return [action for action in actions if action["caption"] or label == "segments"]

@@ -1,12 +1,15 @@
 """HTTP to a model's URLs: credentials, size limits, and retries while a server is busy or down."""
 
+import asyncio
 import json
 import os
+import random
 import re
 import string
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -16,16 +19,52 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 from flora_assets.core.limits import MAX_RESPONSE_BYTES
 from flora_assets.errors import RetryLaterError, ServerError, WrongKeyError
 from flora_assets.inference.completion import billed_usage, finish_reasons
-from flora_assets.inference.endpoints import Endpoint, least_busy, seconds_until_available
 from flora_assets.inference.providers.base import Json, Provider, key_variable
 from flora_assets.inference.refusals import Refusal, RefusalError, TransientError
 from flora_assets.inference.request import RefusedError
 
+_FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 0.25, 15
 _LONGEST_RETRY_AFTER_S, _NOTABLE_RETRY_AFTER_S = 900, 10
 _UNREACHED_PATIENCE_S = 3
 _UNREADABLE_TRIES = 3
 _SHORTEST_SECRET = 8
 _SINGLE_TRY = aiohttp.ClientTimeout(total=120, sock_connect=3)
+
+
+@dataclass
+class Endpoint:
+    """One URL, and when it may be tried again."""
+
+    url: str
+    in_flight: int = 0
+    failures: int = 0
+    retry_at: float = 0
+
+    def back_off(self, retry_after_s: float) -> None:
+        """Leave it alone for as long as it asked, or for longer after each failure."""
+        now = time.monotonic()
+        if now >= self.retry_at:  # Requests that fail together count once.
+            self.failures += 1
+        backoff = min(_LONGEST_BACKOFF_S, _FIRST_BACKOFF_S * 2 ** min(self.failures - 1, 16))
+        wait = max(retry_after_s, backoff * random.uniform(0.5, 1))
+        self.retry_at = max(self.retry_at, now + wait)
+
+
+def seconds_until_available(endpoints: Sequence[Endpoint]) -> float:
+    """Return how long it is until one of the endpoints may be tried."""
+    return min(endpoint.retry_at for endpoint in endpoints) - time.monotonic()
+
+
+async def least_busy(endpoints: Sequence[Endpoint]) -> Endpoint:
+    """Return the available endpoint with the fewest requests, waiting for one if need be."""
+    while True:
+        now = time.monotonic()
+        if available := [endpoint for endpoint in endpoints if endpoint.retry_at <= now]:
+            # One request at a time finds out whether a failed URL is back.
+            return min(available, key=lambda e: (e.failures > 0 and e.in_flight > 0, e.in_flight))
+        await asyncio.sleep(
+            seconds_until_available(endpoints) + random.uniform(0, _FIRST_BACKOFF_S)
+        )
 
 
 @asynccontextmanager

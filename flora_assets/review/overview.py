@@ -1,6 +1,9 @@
-"""The statistics on the overview page."""
+"""The statistics on the overview page, including how often two reviewers agree."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import combinations
 from typing import Any
 
 from duckdb import DuckDBPyConnection
@@ -8,9 +11,11 @@ from duckdb import DuckDBPyConnection
 from flora_assets.catalog.datasets import load_datasets
 from flora_assets.catalog.views import connect, named_queries
 from flora_assets.core.notices import model_notices
+from flora_assets.curation.corrections import Corrections
 from flora_assets.errors import UsageError
 from flora_assets.evaluation.compare import Comparison, compare
 from flora_assets.lake.store import Lake
+from flora_assets.lake.table import Row
 
 _QUERIES = {
     "totals": """
@@ -64,6 +69,8 @@ _QUERIES = {
     "cost": named_queries()["cost"],
     "models": "SELECT DISTINCT model FROM active_versions WHERE model IS NOT NULL ORDER BY 1",
 }
+Subject = tuple[object, ...]
+"""The kind of label, and then what tells it from the recording's others."""
 
 
 def overview(lake: Lake, by: str | None = None) -> dict[str, Any]:
@@ -92,3 +99,43 @@ def _compared(views: DuckDBPyConnection, by: str, success_score: int) -> Compari
     except UsageError:
         return None
     return comparison if any(group["episodes"] for group in comparison.groups) else None
+
+
+def agreement(recordings: Iterable[Corrections]) -> list[Row]:
+    """Return a row for each pair of reviewers and kind of label that they overlap on."""
+    agreed = defaultdict(list)
+    for corrections in recordings:
+        for (kind, *_), by_reviewer in _judgments(corrections).items():
+            for one, other in combinations(sorted(by_reviewer), 2):
+                agreed[one, other, kind].append(by_reviewer[one] == by_reviewer[other])
+    return [
+        {"reviewers": [one, other], "label": kind, "both": len(each), "agreed": sum(each)}
+        for (one, other, kind), each in sorted(agreed.items())
+    ]
+
+
+def _judgments(corrections: Corrections) -> dict[Subject, dict[str, object]]:
+    """Return what each reviewer last said. Accepting an episode says what stands at the time."""
+    said: dict[Subject, dict[str, object]] = defaultdict(dict)
+    standing: dict[Subject, object] = {}
+    for row in corrections.standing():
+        own = dict(standing) if row["label"] == "episode" else dict(_said_in(row))
+        replaced = [("actions", old["segment_id"]) for old in row["replaced"] or ()]
+        for subject, value in (dict.fromkeys(replaced) | own).items():
+            said[subject][row["reviewer"]] = value
+        standing = {key: value for key, value in standing.items() if key not in replaced} | own
+    return said
+
+
+def _said_in(row: Row) -> Iterator[tuple[Subject, object]]:
+    match row["label"]:
+        case "action" if row["segment_id"]:
+            yield ("actions", row["segment_id"]), row["caption"]
+        case "outcome":
+            yield ("outcomes",), row["score"]
+        case "answers":
+            yield ("answers", row["definition"], row["segment_id"]), row["value"]
+        case "rubric":
+            for step, points in enumerate(row["step_scores"]):
+                if points is not None:
+                    yield ("rubric steps", row["definition"], step), points

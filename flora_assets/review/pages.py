@@ -15,13 +15,12 @@ from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.review import sample
-from flora_assets.review.agreement import agreement
 from flora_assets.review.claims import Claims
 from flora_assets.review.episode import EpisodeReview
 from flora_assets.review.episode_list import PAGE, QUEUES, EpisodeList, Filters, last_page
 from flora_assets.review.index import EpisodeIndex
 from flora_assets.review.media import CHUNK_FRAMES, Media
-from flora_assets.review.overview import overview
+from flora_assets.review.overview import agreement, overview
 
 STATIC = Path(__file__).parent / "static"
 

@@ -14,9 +14,9 @@ from flora_assets.sources.base import format_of
 from flora_assets.sources.listing import has_changed, reading
 from flora_assets.video.canvas import Moment
 from flora_assets.video.clock import micros
+from flora_assets.video.container import keep_files_open
 from flora_assets.video.corrections import CorrectedReader
 from flora_assets.video.frame_plan import FramePlan, Jpegs
-from flora_assets.video.open_files import keep_files_open
 from flora_assets.video.recording import Camera, FrameReader, Recording, Track
 from flora_assets.video.render import moments, nearest_frames, paint, render, uncached
 from flora_assets.video.rgb import as_rgb

@@ -76,11 +76,11 @@ def train(
         load_input_encoder,
         original_folder,
     )
-    from flora_assets.training import freezing, trainers, validation
+    from flora_assets.training import trainers, validation
 
     encoder = load_input_encoder(model, as_video=takes_video(model))
     set_seed(options.seed)  # A new adapter's weights are random.
-    hf_model = freezing.trainable_hf_model(
+    hf_model = trainers.trainable_hf_model(
         model, data.card.role, config.method, settings.sft.lora_rank
     )
     if reward and config.method == "grpo":

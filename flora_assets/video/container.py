@@ -1,8 +1,9 @@
 """Opening a video file, and choosing the stream that is its video."""
 
+import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 
 import av
@@ -10,13 +11,15 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
-from flora_assets.core.storage import open_file
+from flora_assets.core.storage import is_remote, open_file
 from flora_assets.errors import unreadable
 from flora_assets.video.corrections import HLG, PQ
 
 # Playlist formats would make FFmpeg open whatever files or URLs a "video" names.
 _OPTIONS = {"fflags": "+genpts", "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf"}
 _PACKETS_TO_CHOOSE_BY = 200
+_MAX_OPEN_FILES = 4
+_THREAD = threading.local()
 
 
 @contextmanager
@@ -67,3 +70,32 @@ def _first_that_moves(container: InputContainer, streams: list[VideoStream]) -> 
     packets = islice(container.demux(*streams), _PACKETS_TO_CHOOSE_BY)
     counts = Counter(packet.stream.index for packet in packets if packet.size)
     return next((stream for stream in streams if counts[stream.index] > 1), streams[0])
+
+
+def keep_files_open() -> None:
+    """Let this thread reuse its latest files until it ends. It will not see one being replaced.
+
+    Opening a file parses the index of all its frames, which costs as much as hashing a short
+    episode.
+    """
+    _THREAD.files = {}
+
+
+@contextmanager
+def reuse_container(uri: str) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """Like `open_container`, but in a thread that keeps files open, the file may be used again."""
+    files = getattr(_THREAD, "files", None)
+    with ExitStack() as stack:
+        if files and uri in files:
+            container, stream, closer = files.pop(uri)
+            stack.enter_context(closer)
+        else:
+            container, stream = stack.enter_context(open_container(uri))
+        yield container, stream
+        # Other decoders remember headers from earlier frames, and a remote file has a large cache.
+        is_reusable = stream.codec_context.codec.canonical_name == "av1" and not is_remote(uri)
+        if files is not None and is_reusable:
+            files[uri] = container, stream, stack.pop_all()
+            if len(files) > _MAX_OPEN_FILES:
+                *_, closer = files.pop(next(iter(files)))
+                closer.close()

@@ -1,17 +1,25 @@
 """One pass over an episode that yields each request's frames as soon as they are decoded."""
 
+import io
 import math
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
 from av import VideoFrame
+from PIL import Image, ImageDraw, ImageFont
 
 from flora_assets.video.canvas import Canvas, GrayCanvas, Moment
+from flora_assets.video.clock import SECOND
 from flora_assets.video.frame_cache import FrameCache
-from flora_assets.video.frame_plan import FramePlan, Jpegs
+from flora_assets.video.frame_plan import (
+    THUMBNAIL_GAP,
+    TIMESTAMP_HEIGHT,
+    FramePlan,
+    Jpegs,
+    sheet_size,
+)
 from flora_assets.video.painter import GrayPainter, Painter
 from flora_assets.video.recording import Camera, FrameReader
-from flora_assets.video.sheets import contact_sheets
 
 
 def render(
@@ -83,3 +91,19 @@ def nearest_frames(reader: FrameReader, camera: Camera, times: list[int]) -> Ite
     for frame, count in zip(reader.frames(list(repeats)), repeats.values(), strict=True):
         for _ in range(count):
             yield frame
+
+
+def contact_sheets(jpegs: Sequence[bytes], times: Sequence[int], size: int) -> Iterator[bytes]:
+    """Yield JPEG grids of up to `size` thumbnails each, with a timestamp above each thumbnail."""
+    columns, font = math.ceil(math.sqrt(size)), ImageFont.load_default(TIMESTAMP_HEIGHT - 6)
+    for first in range(0, len(jpegs), size):
+        thumbnails = [Image.open(io.BytesIO(jpeg)) for jpeg in jpegs[first : first + size]]
+        width, height = thumbnails[0].width + THUMBNAIL_GAP, thumbnails[0].height + TIMESTAMP_HEIGHT
+        sheet = Image.new("RGB", sheet_size(thumbnails[0].size, size, len(thumbnails)))
+        for index, (thumbnail, time) in enumerate(zip(thumbnails, times[first:], strict=False)):
+            x, y = index % columns * width, index // columns * height
+            timestamp = f"{round(time / SECOND, 2)} s"
+            ImageDraw.Draw(sheet).text((x + 2, y + 3), timestamp, "white", font)
+            sheet.paste(thumbnail, (x, y + TIMESTAMP_HEIGHT))
+        sheet.save(encoded := io.BytesIO(), "JPEG", quality=90)
+        yield encoded.getvalue()

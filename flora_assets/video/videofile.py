@@ -15,7 +15,7 @@ from av.video.stream import VideoStream
 from flora_assets.core.limits import MAX_EPISODE_HOURS, MAX_SIDE_PIXELS
 from flora_assets.errors import EpisodeError, unreadable
 from flora_assets.video.clock import Clock
-from flora_assets.video.open_files import reuse_container
+from flora_assets.video.container import reuse_container
 from flora_assets.video.recording import Track
 
 Packet: TypeAlias = "av.Packet[VideoStream]"

@@ -17,11 +17,10 @@ from flora_assets.inference.vllm import serve_arguments
 from flora_assets.labels.settings import load_settings
 from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import open_instance
-from flora_assets.training.freezing import part_of
 from flora_assets.training.loss import answer_loss, training_inputs
 from flora_assets.training.run import TrainConfig, train
 from flora_assets.training.samples import TrainingSet
-from flora_assets.training.trainers import sft_trainer
+from flora_assets.training.trainers import part_of, sft_trainer
 from tests.support.painted import write_episode
 from tests.support.small_qwen import write_small_qwen
 

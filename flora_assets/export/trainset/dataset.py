@@ -29,8 +29,7 @@ from flora_assets.export.trainset.rows import (
     read_rows,
     signature_of,
 )
-from flora_assets.export.trainset.statistics import Statistics
-from flora_assets.export.trainset.units import Magnitudes
+from flora_assets.export.trainset.statistics import Magnitudes, Statistics
 from flora_assets.export.trainset.videos import Cut
 from flora_assets.lake.table import Row
 from flora_assets.sources.frames import open_cameras
