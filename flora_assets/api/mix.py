@@ -90,9 +90,8 @@ def mix(
     if not as_of:
         _warn_of_missing_labels(lake, set(rows[0]["unseen_batches"] or ()), progress)
     if any(recipe.allow_tiny for recipe in recipes):
-        for notice in model_notices(
-            lake.read(COMPLETIONS, ref=lake.ref, model=TINY_MODEL)["model"]
-        ):
+        tiny_models = lake.read(COMPLETIONS, ref=lake.ref, model=TINY_MODEL)["model"]
+        for notice in model_notices(tiny_models):
             progress.warn(notice)
     return [
         ManifestSummary(**row | {key: json.loads(row[key]) for key in _JSON_COLUMNS})

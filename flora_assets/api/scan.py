@@ -84,9 +84,8 @@ def scan(
 ) -> ScanResult:
     """Run the scan's labels, and segments too if those are cut from the grips."""
     free = () if label_specs(settings)["segments"].role else ("segments",)
-    result = label(
-        location, sources, settings.model_copy(update={"labels": free}), options, progress
-    )
+    without_model = settings.model_copy(update={"labels": free})
+    result = label(location, sources, without_model, options, progress)
     views = connect(location)
     views.execute(_SCAN_HOLDS)
     names = {"datasets": [row["dataset"] for row in result.datasets] or [""]}

@@ -27,11 +27,8 @@ def read_rows(uri: str, known: Collection[str], *, parquet: bool = False) -> lis
         if uri.lower().endswith(".parquet"):
             return _parquet_rows(uri)
         text = read_text(uri)
-        rows = (
-            _csv_rows(uri, text, known)
-            if uri.lower().endswith(CSV_SUFFIXES)
-            else _json_rows(uri, text)
-        )
+        is_csv = uri.lower().endswith(CSV_SUFFIXES)
+        rows = _csv_rows(uri, text, known) if is_csv else _json_rows(uri, text)
         return [(where, row) for where, pairs in rows if (row := _clean_row(where, pairs))]
     except UnicodeDecodeError as error:
         raise UsageError(f"{uri} is not UTF-8 text: save it as UTF-8.") from error

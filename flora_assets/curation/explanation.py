@@ -63,11 +63,10 @@ def explain(manifest: Manifest, episode_id: str) -> list[Row]:
     explained = []
     for clip in clips:
         stopped_by, manifest_row = clip.pop("stopped_by"), manifest_rows.get(clip.pop("segment_id"))
-        reason = (
-            OVER_QUOTA
-            if stopped_by == -1
-            else reasons[stopped_by] + details.get(reasons[stopped_by], "")
-        )
+        if stopped_by == -1:
+            reason = OVER_QUOTA
+        else:
+            reason = reasons[stopped_by] + details.get(reasons[stopped_by], "")
         if manifest_row:
             reason = f"{manifest_row['split']}, at weight {manifest_row['weight']:.3g}"
         explained.append(clip | {"is_in": bool(manifest_row), "reason": reason})

@@ -51,11 +51,9 @@ def _divide(recipe: Recipe, cells: Sequence[str], supply: Hours, budget: float) 
         )
     weights = (supply.sum(axis=1) / supply.sum()) ** (1 / recipe.temperature)
     hours = np.array([budget * targets.get(cell, 0) for cell in cells])
+    floors = np.zeros(is_untargeted.sum())
     hours[is_untargeted] = _split_within_bounds(
-        untargeted_hours,
-        weights[is_untargeted],
-        np.zeros(is_untargeted.sum()),
-        capacity[is_untargeted],
+        untargeted_hours, weights[is_untargeted], floors, capacity[is_untargeted]
     )
     if recipe.recovery is None:
         return np.asarray(hours[:, None] * supply / supply.sum(axis=1, keepdims=True))

@@ -60,12 +60,9 @@ def screen(
     scope = "true" if revision is None else "revision = $revision"
     values = {"seed": str(recipe.seed)} | ({} if revision is None else {"revision": revision})
     try:
-        views.execute(
-            _SCREEN.format(
-                random_key=RANDOM_KEY, cell=cell_sql(views, recipe), filters=cases, scope=scope
-            ),
-            values,
-        )
+        cell = cell_sql(views, recipe)
+        query = _SCREEN.format(random_key=RANDOM_KEY, cell=cell, filters=cases, scope=scope)
+        views.execute(query, values)
     except (duckdb.ConversionException, duckdb.InvalidInputException) as error:
         raise UsageError(f"The recipe {recipe.name}: where: {error}") from None
     reasons = list(filters)

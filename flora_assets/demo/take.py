@@ -44,9 +44,8 @@ class Take:
     @property
     def frames(self) -> int:
         """The number of frames, and of rows."""
-        return round(
-            (self.script.duration_s + (_WAIT_S if self.fault == "late start" else 0)) * FPS
-        )
+        wait_s = _WAIT_S if self.fault == "late start" else 0
+        return round((self.script.duration_s + wait_s) * FPS)
 
     def images(self, index: int) -> dict[str, Image.Image]:
         """Return each camera's frame."""

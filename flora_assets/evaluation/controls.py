@@ -115,10 +115,8 @@ class EpisodeProbe:
         clock, shifted = self.recording.clock, Segments(self.spec)
         shifted.is_shifted = True
         trials = await self._trials(Segments(self.spec), 0, clock.last, shifted)
-        found, end = (
-            {test: intervals(rows) for test, rows in trials.items()},
-            clock.duration / SECOND,
-        )
+        found = {test: intervals(rows) for test, rows in trials.items()}
+        end = clock.duration / SECOND
         if (real := found.pop("real", None)) is None:
             return {}
         grips = [

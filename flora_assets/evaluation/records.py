@@ -56,11 +56,9 @@ def compare(
         tallies, ids = dict(stored["recording_id", "tally"].rows()), _recording_ids(lake, episodes)
         theirs = {episode_id: tallies[id_] for episode_id, id_ in ids.items() if id_ in tallies}
         if shared := [each for each in episodes if each.episode_id in theirs]:
-            gains = differences(
-                metrics,
-                [each.tally for each in shared],
-                [json.loads(theirs[each.episode_id]) for each in shared],
-            )
+            ours = [each.tally for each in shared]
+            earlier = [json.loads(theirs[each.episode_id]) for each in shared]
+            gains = differences(metrics, ours, earlier)
             return {key: other[key] for key in ("evaluation_id", "model", "prompt_version")} | {
                 "episodes": len(shared),
                 "differences": {g.metric: [g.value, g.low, g.high] for g in gains},

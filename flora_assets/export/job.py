@@ -111,9 +111,8 @@ def gather(location: str, title: str | None, dataset: str | None) -> ExportJob:
     if manifest and (lost := manifest.summary["forgotten_clips"]):
         notices.append(f"{manifest.title} has lost {lost:,} of its clips, which were forgotten.")
     if manifest:
-        clips = lake.collect(
-            manifest.rows().filter(pl.col("dataset") == dataset if dataset else True)
-        )
+        is_wanted = pl.col("dataset") == dataset if dataset else True
+        clips = lake.collect(manifest.rows().filter(is_wanted))
     else:
         clips = views.sql(_USABLE_CLIPS, params={"dataset": dataset}).pl()
         if held := views.execute(_COUNT_HELD_CLIPS, {"dataset": dataset}).fetchall()[0][0]:

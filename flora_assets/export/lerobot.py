@@ -79,9 +79,8 @@ def _rewrite_data_file(source: SourceDataset, uri: str, path: Path) -> FrameIndi
     with open_parquet(uri) as parquet:
         names = parquet.schema_arrow.names
         indices, episode_of_row = np.unique(scalars(parquet, "episode_index"), return_inverse=True)
-        rows = np.split(
-            episode_of_row.argsort(kind="stable"), np.bincount(episode_of_row).cumsum()[:-1]
-        )
+        ends = np.bincount(episode_of_row).cumsum()
+        rows = np.split(episode_of_row.argsort(kind="stable"), ends[:-1])
         timestamps = np.array(scalars(parquet, "timestamp"), np.float32)
         existing = parquet.read([PERSISTENT])[0] if PERSISTENT in names else None
         lists = [
@@ -101,9 +100,8 @@ def _rewrite_data_file(source: SourceDataset, uri: str, path: Path) -> FrameIndi
                 table = parquet.read_row_group(group, kept)
                 new = [language.take(episode_of_row[offset : (offset := offset + len(table))])]
                 new.append(pa.array([[]] * len(table), LANGUAGE_TYPES[EVENTS]))
-                writer.write_table(
-                    pa.table([*table.columns, *new[: len(added)]], schema=writer.schema)
-                )
+                columns = [*table.columns, *new[: len(added)]]
+                writer.write_table(pa.table(columns, schema=writer.schema))
         frame_indices = np.array(scalars(parquet, "index"))
     rows_by_episode = zip(indices.tolist(), rows, strict=True)
     return {

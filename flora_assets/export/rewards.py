@@ -72,27 +72,21 @@ class Rewards:
         `trimmed` has the `start_s` and `end_s` of those that are used only in part.
         """
         views, datasets = connect(lake), load_datasets(lake)
-        views.register(
-            "wanted", pl.DataFrame({"episode_id": list(episode_ids)}, [("episode_id", pl.String)])
-        )
+        wanted = pl.DataFrame({"episode_id": list(episode_ids)}, [("episode_id", pl.String)])
+        views.register("wanted", wanted)
         runs = views.sql(_RUNS).pl().rows_by_key("episode_id", named=True)
         corrections, rewards = by_revision(lake.read(REVIEWS)), cls(discount, {}, {})
         for row in views.sql(_EPISODES).pl().iter_rows(named=True):
             reviews = corrections.get(row["revision"], Corrections())
             score, limits = reviews.outcome([row])[0]["score"], datasets[row["dataset"]].checks
-            span = (trimmed or {}).get(
-                row["episode_id"], {"start_s": 0, "end_s": row["duration_s"]}
-            )
+            whole = {"start_s": 0, "end_s": row["duration_s"]}
+            span = (trimmed or {}).get(row["episode_id"], whole)
             own_runs = reviews.runs(runs.get(row["episode_id"], []), row["duration_s"])
             if row["episode_id"] in (trimmed or {}):
                 own_runs = _with_progress_within(own_runs, span, row["duration_s"])
-            rewards._episodes[row["episode_id"]] = episode = _Episode(
-                row["task"],
-                span["start_s"],
-                span["end_s"],
-                np.nan if score is None else float(score >= limits.success_score),
-                own_runs,
-            )
+            success = np.nan if score is None else float(score >= limits.success_score)
+            episode = _Episode(row["task"], span["start_s"], span["end_s"], success, own_runs)
+            rewards._episodes[row["episode_id"]] = episode
             known = rewards._known_returns(episode)
             rewards._totals[episode.task] = rewards._totals.get(episode.task, 0) + known
         return rewards

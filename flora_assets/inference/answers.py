@@ -50,9 +50,8 @@ class StoredAnswers:
 
 def has_answered(lake: Lake, model: Model) -> bool:
     """Return whether the lake holds any usable answer from a model of this name."""
-    calls = lake.scan(MODEL_CALLS).filter(
-        pl.col("kind") != PREFLIGHT, model=model.name, status="ok"
-    )
+    is_about_episode = pl.col("kind") != PREFLIGHT
+    calls = lake.scan(MODEL_CALLS).filter(is_about_episode, model=model.name, status="ok")
     return not lake.collect(calls.select("kind").head(1)).is_empty()
 
 

@@ -130,12 +130,9 @@ class CostTracker:
             if self.lease is None or self._has_room(cost):
                 return None
             committed, is_last = self._spent + sum(self._reserved), not self._reserved
+            is_guess = self._underestimate is None and not self._usual_cost
             is_granted = self.lease.extend(
-                self._spent,
-                committed,
-                cost,
-                is_last=is_last,
-                is_guess=self._underestimate is None and not self._usual_cost,
+                self._spent, committed, cost, is_last=is_last, is_guess=is_guess
             )
             if is_granted is False or (is_granted is None and not is_last):
                 break

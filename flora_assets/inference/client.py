@@ -69,11 +69,8 @@ class InferenceClient:
 
     async def raise_if_server_at_fault(self) -> None:
         """If every request was refused, find out with a plain one whether any could succeed."""
-        if (
-            self._refusals
-            and not self._answered
-            and await (await self._connect()).refuses_greeting()
-        ):
+        is_all_refused = self._refusals and not self._answered
+        if is_all_refused and await (await self._connect()).refuses_greeting():
             raise self._all_refused()
 
     async def ask(self, recording: Recording, questions: Sequence[Question[Any]]) -> list[Any]:
@@ -124,9 +121,8 @@ class InferenceClient:
                     break
                 key = questions[index][0]
                 call = calls.create_task(settle(key, undecoded.pop(key), jpegs))
-                call.add_done_callback(
-                    self._limiter.hold(sum(len(j) for clip in jpegs for j in clip))
-                )
+                size = sum(len(j) for clip in jpegs for j in clip)
+                call.add_done_callback(self._limiter.hold(size))
             rendered.close()
         return failures
 

@@ -106,9 +106,8 @@ class RunContext:
 
     def with_headers(self, model: Model) -> Model:
         """Return a model with the headers that the settings give for its URLs."""
-        return model.model_copy(
-            update={"headers": model.headers or self.headers.get(model.url, {})}
-        )
+        headers = model.headers or self.headers.get(model.url, {})
+        return model.model_copy(update={"headers": headers})
 
 
 def headers_by_url(settings: Settings) -> dict[tuple[str, ...], dict[str, str]]:

@@ -96,12 +96,10 @@ async def _ollama_context(server: Server, url: str) -> int | None:
 
 async def _takes_vllm_requests(model: Model, caller: Caller) -> bool:
     """Return whether it takes vLLM's requests with all of their frames, as behind a gateway."""
-    as_vllm = model.model_copy(
-        update={"transport": "video", "patience_s": min(2, model.patience_s)}
-    )
-    async with connect_server(
-        as_vllm, replace(caller, profile=ServerProfile(server="compatible"))
-    ) as server:
+    patience_s = min(2, model.patience_s)
+    as_vllm = model.model_copy(update={"transport": "video", "patience_s": patience_s})
+    new_caller = replace(caller, profile=ServerProfile(server="compatible"))
+    async with connect_server(as_vllm, new_caller) as server:
         try:
             full = await server.preflight(*blank_frames(USUAL_FRAMES, _VIDEO_SIDE, _VIDEO_SIDE))
             half = await server.preflight(

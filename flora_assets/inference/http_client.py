@@ -62,9 +62,8 @@ async def least_busy(endpoints: Sequence[Endpoint]) -> Endpoint:
         if available := [endpoint for endpoint in endpoints if endpoint.retry_at <= now]:
             # One request at a time finds out whether a failed URL is back.
             return min(available, key=lambda e: (e.failures > 0 and e.in_flight > 0, e.in_flight))
-        await asyncio.sleep(
-            seconds_until_available(endpoints) + random.uniform(0, _FIRST_BACKOFF_S)
-        )
+        jitter_s = random.uniform(0, _FIRST_BACKOFF_S)
+        await asyncio.sleep(seconds_until_available(endpoints) + jitter_s)
 
 
 @asynccontextmanager

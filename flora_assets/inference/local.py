@@ -88,10 +88,8 @@ class LocalBackend:
 
 @lru_cache(maxsize=1)
 def _load(model: Model) -> tuple[Any, Any]:
-    hf_model, tokenizer = (
-        load_hf_model(model),
-        load_input_encoder(model, as_video=False).processor.tokenizer,
-    )
+    hf_model = load_hf_model(model)
+    tokenizer = load_input_encoder(model, as_video=False).processor.tokenizer
     eos_token_ids = hf_model.generation_config.eos_token_id
     size = hf_model.config.get_text_config().vocab_size
     return hf_model, llguidance.hf.from_tokenizer(tokenizer, size, eos_token_ids)

@@ -94,9 +94,8 @@ class Preflight:
             remedy = f"Put the server's key in the environment variable {key_variable(self.model)}."
         if remedy:
             raise _UnansweredError("failed", f"{remedy} It says: {said}")
-        raise _UnansweredError(
-            "unknown", f"{url}: HTTP {status}: {said}" if status else f"{url}: {said}"
-        )
+        detail = f"{url}: HTTP {status}: {said}" if status else f"{url}: {said}"
+        raise _UnansweredError("unknown", detail)
 
     async def _is_there(self) -> bool:
         return bool((await self.server.http.try_once(f"{self.url}/models"))[0])

@@ -105,21 +105,19 @@ def _repeated(labels: BatchLabels, limits: CheckSettings) -> Suite:
     share = pl.when(is_too_few).then(0).otherwise(commonest)
     frame = labels.values("captions").group_by("episode_id").agg(repeated_share=share)
     limit = limits.max_repeated_share
-    return Suite(
-        frame, [between("repeated_share", 0, limit, f"over {limit:.0%} of captions alike")]
-    )
+    fault = f"over {limit:.0%} of captions alike"
+    return Suite(frame, [between("repeated_share", 0, limit, fault)])
 
 
 def _degenerate(labels: BatchLabels, limits: CheckSettings) -> Suite:
     # Chinese has no spaces, so each of its characters counts as a word.
     words = pl.col("caption").str.to_lowercase().str.extract_all(r"\p{Han}|[\w&&\P{Han}]+")
+    is_echo = pl.col("caption").str.contains(r"\b(BEFORE|TARGET|AFTER)\b|imperative sentence")
     frame = labels.values("captions").select(
         "episode_id",
         words=words.list.len(),
         distinct_share=words.list.n_unique() / words.list.len().clip(1),
-        is_no_echo=~pl.col("caption").str.contains(
-            r"\b(BEFORE|TARGET|AFTER)\b|imperative sentence"
-        ),
+        is_no_echo=~is_echo,
     )
     minimum = limits.min_caption_words
     return Suite(
@@ -249,11 +247,8 @@ class Captions(ModelLabel[CaptionOptions, Row]):
             start, end = (end - limit, end) if block == "before" else (start, start + limit)
             return start, end, self._sample(start, end, options.context_frames)
         # The neighbor's own target frames are decoded anyway.
-        return (
-            start,
-            end,
-            evenly_spaced(times, len(self._sample(start, end, options.context_frames))),
-        )
+        count = len(self._sample(start, end, options.context_frames))
+        return start, end, evenly_spaced(times, count)
 
     def _sample(self, start: int, end: int, counts: tuple[int, int]) -> list[int]:
         """Return the middles of equal parts, so that no frame falls outside the interval."""

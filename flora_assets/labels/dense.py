@@ -165,10 +165,8 @@ class Dense(ModelLabel[DenseOptions, Grades]):
     ) -> dict[str, Any]:
         """Shorten the windows if a step would otherwise be graded without any frame of it."""
         frames = model.max_frames or options.groups
-        if (
-            frames >= options.groups
-            or {"groups", "lead_groups", "kept_groups"} & options.model_fields_set
-        ):
+        is_given = {"groups", "lead_groups", "kept_groups"} & options.model_fields_set
+        if frames >= options.groups or is_given:
             return {}
         groups = max(2, frames // 2)
         return {"groups": groups, "lead_groups": groups // 8, "kept_groups": groups - groups // 4}
@@ -218,14 +216,9 @@ class Dense(ModelLabel[DenseOptions, Grades]):
         follows = is_close(start, end.shift(fill_value=0).over("episode_id"))
         ends = is_close(end.max().over("episode_id"), pl.col("duration_s"))
         is_in_range = quality.is_between(1, 3) & pl.col("progress_end").is_between(0, 1 + 1e-6)
-        frame = (
-            labels.rows(cls.name)
-            .sort("episode_id", "start_s")
-            .with_columns(
-                tiles=follows & ends & start.lt(end),
-                is_graded=pl.when(NOT_FAILED).then(is_in_range).otherwise(quality.is_null()),
-            )
-        )
+        is_graded = pl.when(NOT_FAILED).then(is_in_range).otherwise(quality.is_null())
+        rows = labels.rows(cls.name).sort("episode_id", "start_s")
+        frame = rows.with_columns(tiles=follows & ends & start.lt(end), is_graded=is_graded)
         return Suite(
             frame,
             [
@@ -239,9 +232,8 @@ class Dense(ModelLabel[DenseOptions, Grades]):
         """Leave out clips with any unknown time, so that no filter takes them for good ones."""
         start, end, quality = pl.col("start_s"), pl.col("end_s"), pl.col("quality")
         runs = rows.select("episode_id", "quality", run_start="start_s", run_end="end_s")
-        overlap = (pl.min_horizontal(end, "run_end") - pl.max_horizontal(start, "run_start")).round(
-            6
-        )
+        overlap = pl.min_horizontal(end, "run_end") - pl.max_horizontal(start, "run_start")
+        overlap = overlap.round(6)
         is_inside, is_near = overlap > 0, pl.col("run_end") > start - _RECOVERY_WITHIN_S
         names = {1: "failure_share", 2: "suboptimal_share", 3: "normal_share"}
         last = quality.filter(is_inside).sort_by(pl.col("run_start").filter(is_inside)).last()
@@ -282,9 +274,8 @@ class Dense(ModelLabel[DenseOptions, Grades]):
             duration_s=round(clock.duration / SECOND, 2),
         )
         max_rationales = (options.max_tokens - window.groups - 16) // _RATIONALE_TOKENS
-        request = Request(
-            parts, None, options.max_tokens, _answer_format(window.groups, max_rationales)
-        )
+        answer_format = _answer_format(window.groups, max_rationales)
+        request = Request(parts, None, options.max_tokens, answer_format)
         end = min(clock.duration, window.start_of(window.groups))
         return Question(self.name, times[0], end, request, partial(parse, window.groups))
 

@@ -91,21 +91,15 @@ class Verdict:
 
 
 def _agrees_with_dense(labels: BatchLabels, limits: CheckSettings) -> Suite | str:
-    if (
-        not any(spec.label == "dense" for spec in labels.specs)
-        and IMPORT in labels.tables["dense"]["origin"]
-    ):
+    has_dense_step = any(spec.label == "dense" for spec in labels.specs)
+    if not has_dense_step and IMPORT in labels.tables["dense"]["origin"]:
         return "the batch's dense labels were imported"
     ends = labels.rows("dense").sort("end_s").unique("episode_id", keep="last")
     ends = ends.select("episode_id", "quality", is_unknown=pl.col("status").fill_null("ok") != "ok")
     is_consistent = (pl.col("score") < limits.success_score) | (pl.col("quality") != 1)
     frame = labels.values("outcome").join(ends, "episode_id")
-    frame = frame.select(
-        "episode_id",
-        is_consistent=pl.when(pl.col("score").is_not_null()).then(
-            is_consistent | pl.col("is_unknown")
-        ),
-    )
+    when_scored = pl.when(pl.col("score").is_not_null()).then(is_consistent | pl.col("is_unknown"))
+    frame = frame.select("episode_id", is_consistent=when_scored)
     return Suite(frame, [holds("is_consistent", "a success ends in failure")])
 
 
@@ -221,9 +215,8 @@ def parse(answer: Answer) -> Verdict:
 
 def _distribution(tokens: Sequence[Token], score: str) -> list[float] | None:
     """Read the five scores' probabilities at the digit after the last 'Score:'."""
-    positions = [
-        m.end() for m in re.finditer(rf"Score:\s*{score}", "".join(t.text for t in tokens))
-    ]
+    generated = "".join(t.text for t in tokens)
+    positions = [m.end() for m in re.finditer(rf"Score:\s*{score}", generated)]
     if not positions:
         return None
     ends = np.cumsum([len(token.text) for token in tokens])

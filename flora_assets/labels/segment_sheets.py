@@ -77,9 +77,7 @@ def parse(window: Window, period: int, answer: Answer) -> View:
         # An action that reaches the edge of a span may go on beyond it.
         open_start = first > 0 and start < first + period
         open_end = last < window.duration and end >= last - period
-        start, end = (
-            first if open_start else max(start, first),
-            last if open_end else min(end, last),
-        )
+        start = first if open_start else max(start, first)
+        end = last if open_end else min(end, last)
         fragments.append(Action(start, end, open_start, open_end))
     return View(window, tuple(sorted(fragments)))

@@ -63,23 +63,16 @@ _STRATEGIES: dict[str, Strategy] = {"windows": segment_video, "sheets": segment_
 
 
 def _over_segmentation(labels: BatchLabels, limits: CheckSettings) -> Suite:
-    frame = (
-        labels.values("segments")
-        .group_by("episode_id")
-        .agg(
-            per_minute=60 * pl.len() / pl.first("duration_s").clip(_MIN_EPISODE_S),
-            brief_share=(LENGTH_S + 1e-6).lt(limits.brief_action_s).mean(),
-        )
+    by_episode = labels.values("segments").group_by("episode_id")
+    frame = by_episode.agg(
+        per_minute=60 * pl.len() / pl.first("duration_s").clip(_MIN_EPISODE_S),
+        brief_share=(LENGTH_S + 1e-6).lt(limits.brief_action_s).mean(),
     )
     rate, brief = limits.max_actions_per_minute, limits.max_brief_share
     too_brief = f"over {brief:.0%} of actions under {limits.brief_action_s:g} s"
-    return Suite(
-        frame,
-        [
-            between("per_minute", 0, rate, f"over {rate:g} actions a minute"),
-            between("brief_share", 0, brief, too_brief),
-        ],
-    )
+    too_many = f"over {rate:g} actions a minute"
+    rules = [between("per_minute", 0, rate, too_many), between("brief_share", 0, brief, too_brief)]
+    return Suite(frame, rules)
 
 
 class Segments(ModelLabel[SegmentOptions, View]):
@@ -203,11 +196,10 @@ class Segments(ModelLabel[SegmentOptions, View]):
             # Two hands may act over the very same interval.
             interval = action.start, action.end
             repeats[interval] += 1
+            segment_id = digest(recording.revision, interval, repeats[interval], length=20)
             rows.append(
                 {
-                    "segment_id": digest(
-                        recording.revision, interval, repeats[interval], length=20
-                    ),
+                    "segment_id": segment_id,
                     "start_s": action.start / SECOND,
                     "end_s": action.end / SECOND,
                     "open_start": action.open_start,
@@ -224,9 +216,8 @@ class Segments(ModelLabel[SegmentOptions, View]):
         return rows
 
     def failure_rows(self, recording: Recording, failure: Failure) -> list[Row]:
-        return [
-            failed(failure, unknown_start_s=0.0, unknown_end_s=recording.clock.duration / SECOND)
-        ]
+        duration_s = recording.clock.duration / SECOND
+        return [failed(failure, unknown_start_s=0.0, unknown_end_s=duration_s)]
 
     def planned_windows(self, recording: Recording) -> list[tuple[int, int, int, int, int]]:
         return [

@@ -66,9 +66,8 @@ class Routes:
     def episodes(self, query: UrlParams, filters: Filters) -> web.Response:
         """Serve the episode list."""
         self._refresher.wait()
-        return _html(
-            text=self._pages.episodes(filters, query.reviewer, is_finished=query.is_finished)
-        )
+        page = self._pages.episodes(filters, query.reviewer, is_finished=query.is_finished)
+        return _html(text=page)
 
     def episode(self, query: UrlParams, filters: Filters) -> web.Response:
         """Serve one episode's page."""
@@ -99,9 +98,8 @@ class Routes:
     def evidence(self, query: UrlParams, _: Filters) -> web.Response:
         """Serve the requests and answers behind the label of an interval."""
         found = evidence.exchanges(EpisodeReview.load(self._lake, query.id), query.step)
-        return web.json_response(
-            [each.describe() for each in evidence.for_interval(found, query.start_s, query.end_s)]
-        )
+        exchanges = evidence.for_interval(found, query.start_s, query.end_s)
+        return web.json_response([each.describe() for each in exchanges])
 
     def evidence_frames(self, query: UrlParams, _: Filters) -> web.Response:
         """Serve the frames that were sent in one request."""
@@ -182,11 +180,10 @@ def _guard(access: Access, default_reviewer: str) -> Middleware:
             response = await handler(request)
         except (NotFoundError, EpisodeError, FloraError) as error:
             status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
-            response = (
-                _html(text=render("error", message=str(error)), status=status)
-                if is_page
-                else web.Response(text=str(error), status=status)
-            )
+            if is_page:
+                response = _html(text=render("error", message=str(error)), status=status)
+            else:
+                response = web.Response(text=str(error), status=status)
         response.headers.update(_HEADERS)
         return response
 

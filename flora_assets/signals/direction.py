@@ -62,10 +62,8 @@ def direction_by_shortfall(
         if min(np.ptp(command), np.ptp(measured)) < 0.3:
             continue
         command, measured = ((each - each.min()) / np.ptp(each) for each in (command, measured))
-        is_low, is_high = (
-            _is_held_back(command, measured, fps),
-            _is_held_back(1 - command, 1 - measured, fps),
-        )
+        is_low = _is_held_back(command, measured, fps)
+        is_high = _is_held_back(1 - command, 1 - measured, fps)
         if is_low != is_high:
             votes.append(is_high)
     return _majority(votes, max(len(votes), len(commands) // 2))

@@ -142,10 +142,8 @@ def _apply_settings(
     if len(tracks) > MAX_CAMERAS:
         error = f"{len(tracks)} cameras is over the limit of {MAX_CAMERAS}"
     if task and len(task) > MAX_TASK_CHARACTERS:
-        task, error = (
-            None,
-            error or f"its task is over the limit of {MAX_TASK_CHARACTERS} characters",
-        )
+        task = None
+        error = error or f"its task is over the limit of {MAX_TASK_CHARACTERS} characters"
     return replace(
         episode,
         tracks=tuple(

@@ -57,11 +57,10 @@ def write_training_set(
     references = inputs.gather_references(location, config.role, uris)
     specs = inputs.specs_for(location, references, settings, as_given=config.as_given)
     ids = {episode_id for each in references.values() for episode_id in each}
-    episodes = (
-        inputs.in_sources(config.sources, ids)
-        if config.sources
-        else inputs.in_lake(open_lake(location), ids)
-    )
+    if config.sources:
+        episodes = inputs.in_sources(config.sources, ids)
+    else:
+        episodes = inputs.in_lake(open_lake(location), ids)
     config.out.parent.mkdir(parents=True, exist_ok=True)
     progress.begin("samples", len(ids))
     with TemporaryDirectory(dir=config.out.parent, prefix=".flora-") as scratch:
@@ -69,9 +68,8 @@ def write_training_set(
         by_revision, left_out = dict[str, list[TrainingExample]](), Counter({NOT_FOUND: len(ids)})
         for episode in episodes:
             try:
-                by_revision[episode.recording.revision] = list(
-                    _samples(episode, specs, references, draft, left_out)
-                )
+                samples = _samples(episode, specs, references, draft, left_out)
+                by_revision[episode.recording.revision] = list(samples)
                 left_out[NOT_FOUND] -= 1
             except EpisodeError as error:
                 progress.warn(f"{episode.recording.episode_id}: {error}")
@@ -82,9 +80,8 @@ def write_training_set(
                 f"No sample could be made ({reasons}). The references name episodes such as "
                 f"{min(ids)}: label those first, or pass --source."
             )
-        splits = _split(
-            {key: items for key, items in by_revision.items() if items}, config.validation
-        )
+        with_samples = {key: items for key, items in by_revision.items() if items}
+        splits = _split(with_samples, config.validation)
         lines = {
             name: [f"{s.model_dump_json()}\n" for s in items] for name, items in splits.items()
         }
@@ -123,9 +120,8 @@ def _samples(
                 left_out[f"{spec.label} samples: {parsed.error}"] += 1
             else:
                 usable.append((spec.label, target))
-    for index, jpegs in decode(
-        recording, [target.question.request.frame_plans for _, target in usable]
-    ):
+    plans = [target.question.request.frame_plans for _, target in usable]
+    for index, jpegs in decode(recording, plans):
         (label, target), blocks = usable[index], iter(jpegs)
         model_request = target.question.request
         yield TrainingExample(

@@ -67,9 +67,8 @@ def _settings(data_card: DatasetCard, card: ModelCard, out: Path) -> dict[str, A
     }
     for spec in data_card.specs:
         (out / f"{spec.label}.jinja").write_text(spec.prompt, "utf-8")
-        settings[spec.label] = make_label(spec).options.model_dump(mode="json") | {
-            "prompt": f"{spec.label}.jinja"
-        }
+        options = make_label(spec).options.model_dump(mode="json")
+        settings[spec.label] = options | {"prompt": f"{spec.label}.jinja"}
     if "rubric" in settings:
         settings["rubric"]["thinking"] = False  # The references had no reasoning to train on.
     return settings

@@ -101,8 +101,7 @@ def in_sources(sources: Sequence[Source], ids: set[str]) -> Iterator[TrainingEpi
             episode_id = f"{listing.source.name}/{episode.key}"
             if episode_id in ids and episode.tracks and not episode.error:
                 try:
-                    yield TrainingEpisode(
-                        read_recording(episode_id, episode.task, episode.tracks), episode.embodiment
-                    )
+                    recording = read_recording(episode_id, episode.task, episode.tracks)
+                    yield TrainingEpisode(recording, episode.embodiment)
                 except EpisodeError:
                     continue  # It is counted with the episodes that were not found.

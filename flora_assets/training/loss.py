@@ -16,10 +16,8 @@ def training_inputs(encoder: InputEncoder, folder: Path, sample: TrainingExample
 
     Only the answer's logits are computed, since the prompt's would not fit in memory.
     """
-    tokenizer, inputs = (
-        encoder.processor.tokenizer,
-        dict(encoder.encode(*sample.request(folder))[1]),
-    )
+    tokenizer = encoder.processor.tokenizer
+    inputs = dict(encoder.encode(*sample.request(folder))[1])
     token_ids = tokenizer.encode(sample.answer, add_special_tokens=False)
     answer_ids = torch.tensor([token_ids])
     suffixes = {
@@ -38,7 +36,6 @@ def training_inputs(encoder: InputEncoder, folder: Path, sample: TrainingExample
 def answer_loss(outputs: Any, labels: torch.Tensor, num_items_in_batch: Any = 1) -> torch.Tensor:
     """Return this sample's summed loss, divided by the number of answer tokens in the batch."""
     logits = outputs.logits[0].float()
-    total = torch.nn.functional.cross_entropy(
-        logits, labels[0, 1:].to(logits.device), reduction="sum"
-    )
+    targets = labels[0, 1:].to(logits.device)
+    total = torch.nn.functional.cross_entropy(logits, targets, reduction="sum")
     return torch.div(total, num_items_in_batch)

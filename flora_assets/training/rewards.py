@@ -64,9 +64,8 @@ def segment_reward(predicted: Sequence[Action], reference: Sequence[Action]) -> 
     def closeness(i: int, j: int) -> float:
         a, b = predicted[i], reference[j]
         flags = (a.open_start != b.open_start) + (a.open_end != b.open_end)
-        error = (
-            abs(a.start - b.start) + abs(a.end - b.end)
-        ) / SECOND + _WRONG_FLAG_PENALTY_S * flags
+        distance_s = (abs(a.start - b.start) + abs(a.end - b.end)) / SECOND
+        error = distance_s + _WRONG_FLAG_PENALTY_S * flags
         return max(0, 1 - error)
 
     ours, theirs = ([(a.start, a.end) for a in side] for side in (predicted, reference))
@@ -78,11 +77,10 @@ def segment_reward(predicted: Sequence[Action], reference: Sequence[Action]) -> 
 def core_actions(window: Window, tick: int, completion: request.Sample) -> list[Action]:
     """Parse an answer, and return its actions clipped to the window's core."""
     start, end = window.kept
-    fragments = (
-        segment_video.parse(window, tick, Answer((completion,))).within(window.kept).fragments
-    )
+    view = segment_video.parse(window, tick, Answer((completion,))).within(window.kept)
     return [
-        replace(each, start=max(each.start, start), end=min(each.end, end)) for each in fragments
+        replace(each, start=max(each.start, start), end=min(each.end, end))
+        for each in view.fragments
     ]
 
 

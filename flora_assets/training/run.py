@@ -46,10 +46,8 @@ def train(
     if judge and data.card.role == "captioner" and settings.spending != Spending():
         metered = create_lake(lake), RunContext.of(settings, Progress())
         metered[1].budget.require_prices(judge, load_profile(metered[0], judge))
-    options, reward = (
-        settings.sft if config.method == "sft" else settings.grpo,
-        reward_for(data.card, judge, metered),
-    )
+    options = settings.sft if config.method == "sft" else settings.grpo
+    reward = reward_for(data.card, judge, metered)
     if config.method == "grpo" and reward is None:
         raise UsageError(
             "The rewarder has no GRPO: use `flora train sft`."
@@ -137,10 +135,10 @@ def _claim(out: Path, marker: Path, card: ModelCard) -> ModelCard | None:
     for path in (out / MODEL_CARD, marker) if _checkpoints(marker.parent) else (out / MODEL_CARD,):
         if path.exists():
             earlier = ModelCard.model_validate_json(path.read_bytes())
-            if (
-                earlier.model_copy(update={"scores": [], "chosen_step": 0, "model_id": None})
-                != card
-            ):
+            as_started = earlier.model_copy(
+                update={"scores": [], "chosen_step": 0, "model_id": None}
+            )
+            if as_started != card:
                 raise UsageError(
                     f"{out} holds a run on other data or settings: choose another --out."
                 )

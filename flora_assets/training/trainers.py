@@ -183,6 +183,5 @@ def trainable_hf_model(model: Model, role: RoleName, method: str, lora_rank: int
         and part_of(name) == "language"
         and ".layers." in name
     ]
-    return get_peft_model(
-        hf_model, LoraConfig(r=lora_rank, lora_alpha=2 * lora_rank, target_modules=layers)
-    )
+    lora = LoraConfig(r=lora_rank, lora_alpha=2 * lora_rank, target_modules=layers)
+    return get_peft_model(hf_model, lora)

@@ -43,10 +43,8 @@ def validate(
         loss = answer_loss(hf_model(**_to_device(inputs, hf_model)), labels)
         losses.append((float(loss), labels.shape[1] - 1))
         if reward:
-            tokenizer, (_, prompt_inputs) = (
-                encoder.processor.tokenizer,
-                encoder.encode(*sample.request(data.folder)),
-            )
+            tokenizer = encoder.processor.tokenizer
+            _, prompt_inputs = encoder.encode(*sample.request(data.folder))
             ids = hf_model.generate(
                 **_to_device(prompt_inputs, hf_model),
                 do_sample=False,

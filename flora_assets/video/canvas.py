@@ -159,14 +159,10 @@ def _scale(cells: list[Panel], width: int, height: int) -> Canvas:
     scale_x, scale_y = width / full_width, height / full_height
     panels = []
     for cell in cells:
-        left, right = (
-            _round_to_even(cell.x * scale_x),
-            _round_to_even((cell.x + cell.width) * scale_x),
-        )
-        top, bottom = (
-            _round_to_even(cell.y * scale_y),
-            _round_to_even((cell.y + cell.height) * scale_y),
-        )
+        left = _round_to_even(cell.x * scale_x)
+        right = _round_to_even((cell.x + cell.width) * scale_x)
+        top = _round_to_even(cell.y * scale_y)
+        bottom = _round_to_even((cell.y + cell.height) * scale_y)
         panels.append(_letterbox(cell, left, top, max(2, right - left), max(2, bottom - top)))
     return Canvas(width, height, tuple(panels))
 

@@ -47,11 +47,9 @@ def read_header(uri: str) -> tuple[float, float, float, bool, int]:
     """Return the fields of a `VideoHeader`."""
     with open_container(uri) as (container, stream):
         whole_s = (container.duration or 0) / av.time_base
-        own_s = (
-            float(stream.duration * stream.time_base)
-            if stream.duration and stream.time_base
-            else whole_s
-        )
+        own_s = whole_s
+        if stream.duration and stream.time_base:
+            own_s = float(stream.duration * stream.time_base)
         fps = stream.frames / own_s if stream.frames and own_s else float(stream.guessed_rate or 0)
         is_hdr = stream.codec_context.color_trc in (PQ, HLG)
         return whole_s, own_s, fps, is_hdr, list(container.streams.video).index(stream)

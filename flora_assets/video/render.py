@@ -43,11 +43,9 @@ def render(
 
     def jpegs_for(frame_plan: FramePlan) -> list[bytes]:
         taken = list(map(take, moments([frame_plan])))
-        return (
-            list(contact_sheets(taken, frame_plan.shown, frame_plan.sheet))
-            if frame_plan.sheet
-            else taken
-        )
+        if frame_plan.sheet:
+            return list(contact_sheets(taken, frame_plan.shown, frame_plan.sheet))
+        return taken
 
     ends = [max((max(plan.times) for plan in plans), default=-math.inf) for plans in requests]
     for index in sorted(range(len(requests)), key=ends.__getitem__):

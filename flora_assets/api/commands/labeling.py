@@ -159,15 +159,8 @@ class LabelingCommands(Commands):
             settings = self._settings()
             chosen = choose_sources(settings, as_list(*sources), task=task, name=name, fps=fps)
             options = LabelOptions(limit=limit, episodes=episode_keys(episodes))
-            return scan(
-                self.lake,
-                chosen,
-                settings,
-                options,
-                progress,
-                top,
-                Path(pictures) if pictures else None,
-            )
+            folder = Path(pictures) if pictures else None
+            return scan(self.lake, chosen, settings, options, progress, top, folder)
 
     def import_labels(
         self, source: str | Path, *, dataset: str | None = None, remove: bool = False

@@ -64,18 +64,17 @@ def _evaluation_json(result: Evaluation) -> dict[str, Any]:
 
 def _print_metrics(result: Evaluation) -> None:
     about = result.about
-    show_table(
-        ["metric", "pooled", "95% interval", "chance", "mean of subsets"],
+    rows = [
         [
-            [
-                f.metric,
-                number(f.value),
-                interval(f.low, f.high),
-                *map(number, (f.chance, f.subset_mean)),
-            ]
-            for f in result.figures
-        ],
-    )
+            f.metric,
+            number(f.value),
+            interval(f.low, f.high),
+            number(f.chance),
+            number(f.subset_mean),
+        ]
+        for f in result.figures
+    ]
+    show_table(["metric", "pooled", "95% interval", "chance", "mean of subsets"], rows)
     judged = f", judged by {about['judge']}" if about["judge"] else ""
     show(
         f"\nEvaluation {about['evaluation_id']}: {count(about['episodes'], 'episode')} labeled by "

@@ -110,13 +110,11 @@ def print_scan(result: ScanResult) -> None:
     print_failures(result.failures)
     if result.worst:
         show("\nThe worst episodes", "bold")
-        show_table(
-            ["episode", "held", "why"],
-            [
-                [row["episode_id"], "yes" if row["is_held"] else "", "; ".join(row["reasons"])]
-                for row in result.worst
-            ],
-        )
+        rows = [
+            [row["episode_id"], "yes" if row["is_held"] else "", "; ".join(row["reasons"])]
+            for row in result.worst
+        ]
+        show_table(["episode", "held", "why"], rows)
         show("")
     for path in result.pictures:
         show(f"Wrote {path}")
@@ -145,9 +143,8 @@ def print_doctor_report(report: DoctorReport, *, as_json: bool) -> None:
     if as_json:
         show_json({"ok": "failed" not in statuses, "checks": report.checks})
     else:
-        for (model, roles), group in groupby(
-            report.checks, lambda row: (row["model"], row["roles"])
-        ):
+        by_model = groupby(report.checks, lambda row: (row["model"], row["roles"]))
+        for (model, roles), group in by_model:
             show(f"{model}, as the {', '.join(roles)}", "bold")
             rows = list(group)
             has_several_urls = len({row["url"] for row in rows}) > 1

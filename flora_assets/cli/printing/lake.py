@@ -51,13 +51,10 @@ def print_use_result(result: UseResult) -> None:
     totals = Counter[tuple[str, ...]]()
     for row in result.changes:
         totals[row["dataset"], row["step"], row["model"], row["version"]] += row["episodes"]
-    show_table(
-        ["dataset", "label", "episodes", "model", "current version"],
-        [
-            [dataset, step, n, model, version]
-            for (dataset, step, model, version), n in totals.items()
-        ],
-    )
+    rows = [
+        [dataset, step, n, model, version] for (dataset, step, model, version), n in totals.items()
+    ]
+    show_table(["dataset", "label", "episodes", "model", "current version"], rows)
     for note in result.notes:
         show(note)
     show("No model was called. Give later runs the same model and settings, or --keep-stale.")

@@ -83,13 +83,11 @@ def _print_backlog(summary: Status) -> None:
 
 
 def _print_cost(summary: LakeSummary) -> None:
-    show_table(
-        ["dataset", "calls", "tokens in", "tokens out", "cost", "a video hour"],
-        [
-            [*list(row.values())[:4], money(row["cost"]), money(row["cost_per_video_hour"])]
-            for row in summary.usage
-        ],
-    )
+    rows = [
+        [*list(row.values())[:4], money(row["cost"]), money(row["cost_per_video_hour"])]
+        for row in summary.usage
+    ]
+    show_table(["dataset", "calls", "tokens in", "tokens out", "cost", "a video hour"], rows)
     show("")
 
 

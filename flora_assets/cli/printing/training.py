@@ -88,15 +88,10 @@ def print_model_card(card: ModelCard, out: Path, *, as_json: bool) -> None:
     if as_json:
         show_json(card.model_dump())
     else:
-        rows = [
-            [
-                s.step,
-                number(s.loss),
-                number(s.reward),
-                "chosen" if s.step == card.chosen_step else "",
-            ]
-            for s in card.scores
-        ]
+        rows = []
+        for each in card.scores:
+            chosen = "chosen" if each.step == card.chosen_step else ""
+            rows.append([each.step, number(each.loss), number(each.reward), chosen])
         show_table(["step", "validation loss", "reward", ""], rows)
     if card.model_id:
         where = f"`name` under [models.{card.role}], or --model {shlex.quote(str(out))}"

@@ -50,9 +50,8 @@ class DatasetWriter:
         self.fps = planned.signature.fps
         self.layout = LAYOUTS[job.layout](root, self.fps)
         self.has_language = job.layout == "v3" and any(piece.subtasks for piece in planned.pieces)
-        self.episodes = self.frames = self.copied = self.encoded = self.with_nans = (
-            self.with_gaps
-        ) = 0
+        self.episodes = self.frames = self.copied = self.encoded = 0
+        self.with_nans = self.with_gaps = 0
         self.left_out: dict[str, set[str]] = defaultdict(set)
         """By source: what it has that the training set does not."""
         self.magnitudes = Magnitudes()
@@ -63,10 +62,8 @@ class DatasetWriter:
 
     def write(self, sources: CheckedSources) -> None:
         """Write all of the dataset's files."""
-        by_episode = {
-            id_: list(pieces)
-            for id_, pieces in groupby(self.planned.pieces, lambda p: p.episode_id)
-        }
+        grouped = groupby(self.planned.pieces, lambda p: p.episode_id)
+        by_episode = {id_: list(pieces) for id_, pieces in grouped}
         with ExitStack() as stack:
             stack.callback(self.layout.close)
             for recording in sources.checked(list(by_episode)):
@@ -111,9 +108,8 @@ class DatasetWriter:
         kept, times = self.job.kept_frames(recording), recording.clock.times
         length = min([kept.stop, *map(len, stored.columns.values())])
         self.with_gaps += bool((np.diff(times) > 1.75 * SECOND / self.fps).any())
-        rewards = self.rewards.by_frame(
-            recording.episode_id, times[kept.start : max(length, kept.start + 1)]
-        )
+        kept_times = times[kept.start : max(length, kept.start + 1)]
+        rewards = self.rewards.by_frame(recording.episode_id, kept_times)
         columns = stored.columns | {
             name: np.pad(each.astype(np.float32), (kept.start, 0)) for name, each in rewards.items()
         }
@@ -122,23 +118,18 @@ class DatasetWriter:
                 if not (rows := range(piece.rows.start, min(piece.rows.stop, length))):
                     continue
                 pixels = {}
-                for name, camera in sorted(
-                    zip(camera_names(recording), recording.cameras, strict=True),
-                    key=lambda pair: pair[0],
-                ):
+                cameras = zip(camera_names(recording), recording.cameras, strict=True)
+                for name, camera in sorted(cameras, key=lambda pair: pair[0]):
                     cut = Cut.of(recording, camera, readers[camera], rows)
                     self.layout.add_video(self.episodes, name, cut)
                     pixels[name] = cut.sampled_pixels()
-                    self.copied, self.encoded = (
-                        self.copied + bool(cut.run),
-                        self.encoded + (not cut.run),
-                    )
+                    self.copied += bool(cut.run)
+                    self.encoded += not cut.run
                 own = {name: values[rows.start : rows.stop] for name, values in columns.items()}
                 tasks = [piece.task] * len(rows)
                 if stored.frame_tasks and piece.task == recording.task:
-                    tasks = [
-                        task or piece.task for task in stored.frame_tasks[rows.start : rows.stop]
-                    ]
+                    frame_tasks = stored.frame_tasks[rows.start : rows.stop]
+                    tasks = [task or piece.task for task in frame_tasks]
                 self._add_piece(replace(piece, rows=rows), own, pixels, stored, tasks)
 
     def _add_piece(
