@@ -41,9 +41,8 @@ def serve_ui(location: str, config: Path | None, port: int) -> int:
     home = dagster_home(lake)
     # Keep to the port that earlier runs have put in their links, if possible.
     wanted = (review_port(home), *range(port + 1, 2**16), *range(port - 1, 1024, -1))
-    save_review_port(
-        home, page_port := next(each for each in wanted if each != port and _is_free(each))
-    )
+    page_port = next(each for each in wanted if each != port and _is_free(each))
+    save_review_port(home, page_port)
     environment = {"DAGSTER_HOME": str(home), "FLORA_LAKE": lake.uri}
     if config := find_config(config):
         environment["FLORA_CONFIG"] = str(config.absolute())

@@ -59,11 +59,8 @@ def _parquet_rows(uri: str) -> list[Line]:
             rows = pl.read_parquet(file.read()).fill_nan(None).to_dicts()
         except pl.exceptions.PolarsError as error:
             raise UsageError(f"{uri} is not a whole parquet file: {error}.") from error
-    places = (f"{uri}, row {number}" for number in range(1, len(rows) + 1))
-    lines = (
-        (where, _clean_row(where, list(row.items())))
-        for where, row in zip(places, rows, strict=True)
-    )
+    by_place = {f"{uri}, row {number}": row for number, row in enumerate(rows, start=1)}
+    lines = ((where, _clean_row(where, list(row.items()))) for where, row in by_place.items())
     return [(where, row) for where, row in lines if row]
 
 

@@ -108,11 +108,9 @@ def _rows(file: Path) -> Iterator[Row]:
 
 
 def _video_path(item: BenchmarkItem, bases: list[Path], videos: Path) -> Path:
-    video = (
-        item.video.get("bytes") or item.video["path"]
-        if isinstance(item.video, dict)
-        else item.video
-    )
+    video = item.video
+    if isinstance(video, dict):
+        video = video.get("bytes") or video["path"]
     if isinstance(video, str):
         return next((base / video for base in bases if (base / video).exists()), bases[0] / video)
     if not isinstance(video, bytes):

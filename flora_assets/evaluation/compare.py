@@ -223,9 +223,8 @@ def _notes(episodes: pl.DataFrame, compared: pl.DataFrame, basis: Basis, by: str
         yield f"These rates are from the {judged} that people judged."
         if len(compared.filter(pl.col("by_people").is_null()).drop_nulls("by_model")):
             yield "To use the model's too, let it score those: `flora label --label-imported`."
-    if (
-        picked := compared["by_people"].count() - compared["sampled"].count()
-    ) and basis != "people":
+    picked = compared["by_people"].count() - compared["sampled"].count()
+    if picked and basis != "people":
         yield (
             f"The sample leaves out {count(picked, 'reviewed outcome')}: it counts those of the "
             "queue Random outcomes, up to the first that has no verdict."

@@ -88,9 +88,8 @@ class EpisodeProbe:
         self, label: AnyModelLabel, start: int, end: int, shifted: AnyModelLabel | None = None
     ) -> dict[str, list[Row]]:
         """Return the rows for the real clip, for each control, and for the `shifted` label."""
-        trials = {
-            n: self._rows(n, label, w) for n, w in {"real": int, **_warps(start, end)}.items()
-        }
+        warps: dict[str, Warp] = {"real": int, **_warps(start, end)}
+        trials = {n: self._rows(n, label, w) for n, w in warps.items()}
         if self.other_task and self.spec.label != "segments":
             trials["other_task"] = self._rows("other_task", label, task=self.other_task)
         if shifted:
@@ -128,14 +127,12 @@ class EpisodeProbe:
                 results[test] = f1(actions, real, 0.5), f1(even_cuts(end), real, 0.5)
             elif test == "reversed":
                 mirrored = [(end - stop, end - start) for start, stop in actions]
-                results[test] = _win_rate(
-                    f1(mirrored, real, 0.5) - f1(actions, real, 0.5), _SHARE_MARGIN
-                )
+                lead = f1(mirrored, real, 0.5) - f1(actions, real, 0.5)
+                results[test] = _win_rate(lead, _SHARE_MARGIN)
             else:
                 still = (0 if test == "frozen" else end / 2), end
-                results[test] = _win_rate(
-                    _covered_share(real, still) - _covered_share(actions, still), _SHARE_MARGIN
-                )
+                lead = _covered_share(real, still) - _covered_share(actions, still)
+                results[test] = _win_rate(lead, _SHARE_MARGIN)
         return results
 
     async def captions(self) -> ProbeResults:
@@ -168,11 +165,10 @@ class EpisodeProbe:
             (max(0, g["start_s"] - 2), min(g["end_s"], g["start_s"] + 0.5)) for g in grips[:2]
         ]
         label = Captions.of_intervals(self.spec, self.recording.episode_id, grasps)
+        rows = await self._rows("hands", label) or ()
         actions = [
             {"start_s": start, "end_s": end, "hand": named_hand(row["caption"])}
-            for (start, end), row in zip(
-                grasps, await self._rows("hands", label) or (), strict=False
-            )
+            for (start, end), row in zip(grasps, rows, strict=False)
         ]
         return _agreement("hands", hand_matches(actions, grips))
 

@@ -45,9 +45,8 @@ def quality(reference: str, candidate: str, max_tokens: int) -> Question[float]:
 
 def verdict(reference: str, candidate: str, max_tokens: int) -> Question[float]:
     """Return the question that asks for a yes or no on whether a caption matches."""
-    request = Request(
-        (_prompt("verdict", reference, candidate),), None, max_tokens, _verdict_format()
-    )
+    prompt = _prompt("verdict", reference, candidate)
+    request = Request((prompt,), None, max_tokens, _verdict_format())
     return Question("judge", 0, 0, request, _parse_verdict)
 
 

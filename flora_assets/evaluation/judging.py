@@ -61,9 +61,8 @@ class CaptionJudge:
 
         async def caption(ask: Ask, recording: Recording) -> Case:
             case = self.cases[recording.episode_id]
-            label = Captions.of_intervals(
-                self.captioner, case.episode_id, intervals(case.references)
-            )
+            spans = intervals(case.references)
+            label = Captions.of_intervals(self.captioner, case.episode_id, spans)
             plan = label.plan(recording)
             results = await ask(recording, [replace(each, kind="reference") for each in plan])
             predicted = [
@@ -81,20 +80,15 @@ class CaptionJudge:
     ) -> dict[str, Scored | Failure]:
         """Grade the captions, and return each episode's score or failure."""
         max_tokens = Captions(self.captioner).options.max_tokens
-        results = run_inference(
-            self.lake,
-            self._episodes,
-            InferenceJob("judging", "judge", self.judge),
-            self.run,
-            lambda ask, recording: captions.score(
-                ask,
-                recording,
-                self.cases[recording.episode_id],
-                protocols,
-                max_tokens,
-                on_references=on_references,
-            ),
-        )
+
+        async def score(ask: Ask, recording: Recording) -> Scored | Failure:
+            case = self.cases[recording.episode_id]
+            return await captions.score(
+                ask, recording, case, protocols, max_tokens, on_references=on_references
+            )
+
+        job = InferenceJob("judging", "judge", self.judge)
+        results = run_inference(self.lake, self._episodes, job, self.run, score)
         return {
             r.episode_id: result for (_, r), result in zip(self._episodes, results, strict=True)
         }

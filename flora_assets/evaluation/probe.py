@@ -62,8 +62,8 @@ class ProbeReport:
     spec: LabelSpec
     figures: list[Figure]
     episodes: dict[str, int]
-    successes_without_grip: list[str] = field(default_factory=list)
     """The number of episodes that gave answers, by test."""
+    successes_without_grip: list[str] = field(default_factory=list)
 
     @property
     def verdict(self) -> Literal["sees", "unclear", "blind", "no_answers"]:
@@ -142,9 +142,8 @@ def _probe(
     figures = []
     for test, pairs in by_test.items():
         value, chances = fmean(v for v, _ in pairs), [c for _, c in pairs if c is not None]
-        figures.append(
-            Figure(test, value, *wilson(value, len(pairs)), fmean(chances) if chances else None)
-        )
+        chance = fmean(chances) if chances else None
+        figures.append(Figure(test, value, *wilson(value, len(pairs)), chance))
     identity = digest(about, by_test, [r.episode_id for _, r in episodes], length=8)
     save_evaluation(lake, about | {"evaluation_id": identity, "episodes": len(episodes)}, figures)
     ungripped = [
@@ -152,6 +151,5 @@ def _probe(
         for (_, recording), results in zip(episodes, by_episode, strict=True)
         if results.get("success_has_grip") == (0, None)
     ]
-    return ProbeReport(
-        spec, figures, {test: len(each) for test, each in by_test.items()}, ungripped
-    )
+    answered = {test: len(each) for test, each in by_test.items()}
+    return ProbeReport(spec, figures, answered, ungripped)

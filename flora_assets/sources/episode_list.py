@@ -45,12 +45,9 @@ class EpisodeTable(SourceFormat):
             for _, row in lines
         ]
         files = describe_files({uri for cameras in paths for uri in cameras.values()})
-        if unlisted := {each.uri for each in listing.with_suffix(*VIDEO_SUFFIXES).values()} - set(
-            files
-        ):
-            listing.note(
-                f"leaving out {len(unlisted)} of the videos: {file.uri} does not list them"
-            )
+        videos = {each.uri for each in listing.with_suffix(*VIDEO_SUFFIXES).values()}
+        if unlisted := len(videos - set(files)):
+            listing.note(f"leaving out {unlisted} of the videos: {file.uri} does not list them")
         listing.files |= files
         seen: dict[str, str] = {}
         for (where, row), cameras in zip(lines, paths, strict=True):
@@ -62,11 +59,12 @@ class EpisodeTable(SourceFormat):
                 raise SourceError(f"{where}: the id {key!r} is also that of {seen[key]}.")
             is_too_long = len(str(_first_present(row, TASK_KEYS, ""))) > MAX_TASK_CHARACTERS
             limit = f"{where}: its task is over the limit of {MAX_TASK_CHARACTERS} characters"
+            tracks = tuple(
+                listing.video_track(c, files[uri]) for c, uri in cameras.items() if uri in files
+            )
             yield SourceEpisode(
                 key,
-                tuple(
-                    listing.video_track(c, files[uri]) for c, uri in cameras.items() if uri in files
-                ),
+                tracks,
                 task=_first_present(row, TASK_KEYS, None),
                 embodiment=str(row["embodiment"]) if "embodiment" in row else None,
                 metadata={k: row[k] for k in row if k not in {*columns, *_ID_COLUMNS, *TASK_KEYS}},

@@ -37,9 +37,8 @@ class VideoFolder(SourceFormat):
         standalone_videos = 0
         for folder, videos in folders.items():
             if folder in grouped:
-                episode = SourceEpisode(
-                    str(folder) if folder.name else source.name, tuple(videos.values())
-                )
+                name = str(folder) if folder.name else source.name
+                episode = SourceEpisode(name, tuple(videos.values()))
                 own = f"{folder}.txt", folder / "task.txt"
                 cameras = (path.with_suffix(".txt") for path in videos)
                 yield listing.with_task_from(
@@ -52,9 +51,8 @@ class VideoFolder(SourceFormat):
             for path, track in videos.items():
                 key = path.with_suffix("") if stems[path.stem] == 1 else path
                 camera = replace(track, camera="video")
-                yield listing.with_task_from(
-                    SourceEpisode(str(key), (camera,)), path.with_suffix(".txt")
-                )
+                episode = SourceEpisode(str(key), (camera,))
+                yield listing.with_task_from(episode, path.with_suffix(".txt"))
                 standalone_videos += 1
         if grouped:
             listing.notes.append("read each folder of cameras as one episode")

@@ -101,11 +101,10 @@ class _LeRobotDataset:
         videos = (camera for camera, dtype in self.cameras.items() if dtype == "video")
         placements = {camera: self._place(camera) for camera in videos}
         notes = [note for placement in placements.values() for note in placement.notes]
-        more = (
-            [f"and {len(notes) - _MAX_NOTES:,} more notes like these"] if notes[_MAX_NOTES:] else []
-        )
-        for note in notes[:_MAX_NOTES] + more:
+        for note in notes[:_MAX_NOTES]:
             self.listing.note(note)
+        if more := len(notes[_MAX_NOTES:]):
+            self.listing.note(f"and {more:,} more notes like these")
         tasks = self._check_tasks()
         for note in tasks.notes:
             self.listing.note(note)
@@ -277,12 +276,8 @@ class _LeRobotDataset:
         start, end = (time if time is not None and isfinite(time) else None for time in stated)
         if self.is_packed and start is None and row.get("dataset_from_index"):
             start = row["dataset_from_index"] / fps
-        if (
-            self.is_packed
-            and end is None
-            and self.info.get("total_episodes") != 1
-            and row.get("length")
-        ):
+        shares_files = self.is_packed and self.info.get("total_episodes") != 1
+        if shares_files and end is None and row.get("length"):
             end = (start or 0) + row["length"] / fps
         return start, end
 

@@ -68,9 +68,8 @@ def read_lerobot_rows(track: Track) -> StoredRows:
             task_columns[name] = texts(name)
         else:
             is_bare = rows[name].dtype.is_integer()  # A double would round large ones.
-            columns[name] = (rows[name].to_numpy() if is_bare else _numbers(rows[name])).astype(
-                dtype
-            )
+            values = rows[name].to_numpy() if is_bare else _numbers(rows[name])
+            columns[name] = values.astype(dtype)
     names = {name: tuple(_channel_names(features[name].get("names"))) for name in columns}
     names = {name: each for name, each in names.items() if len(each) == columns[name][:1].size}
     others += ["sub_tasks"] if _has_sub_tasks(root) else []
@@ -119,9 +118,8 @@ def _episode_ranges(uri: str, fingerprint: str) -> list[tuple[float, float]]:
 @lru_cache(maxsize=4)
 def _row_group(uri: str, fingerprint: str, group: int, columns: tuple[str, ...]) -> pl.DataFrame:
     with open_parquet(uri) as parquet:
-        names = [
-            n for n in ("episode_index", "frame_index", *columns) if n in parquet.schema_arrow.names
-        ]
+        wanted = ("episode_index", "frame_index", *columns)
+        names = [n for n in wanted if n in parquet.schema_arrow.names]
         rows = pl.DataFrame(parquet.read_row_group(group, names, use_threads=False))
     indices = (name for name in ("episode_index", "frame_index") if name in names)
     return rows.with_columns(pl.Series(name, _numbers(rows[name]).ravel()) for name in indices)

@@ -103,9 +103,8 @@ def _read_numbers(track: Track, main_camera: Track, is_wanted: Callable[[str], b
 
 def _known_corrections(listing: SourceListing, shard: str, camera: str) -> tuple[str, ...]:
     name = shard.rpartition("/")[2]
-    if not any(
-        name.startswith(dataset) and camera.endswith(end) for dataset, end in _SWAPPED.items()
-    ):
+    swapped = tuple(end for dataset, end in _SWAPPED.items() if name.startswith(dataset))
+    if not camera.endswith(swapped):
         return ()
     if listing.source.bgr is None:
         listing.note(f"swapping red and blue in {camera}, as it needs; bgr = false stops that")
@@ -180,9 +179,8 @@ def _is_camera(values: Any) -> bool:
     """Return whether the values are color images. Grayscale PNGs are depth maps or masks."""
     first = values[0] if values and isinstance(values[0], bytes) else b""
     color_type = first[_PNG_COLOR_TYPE_OFFSET : _PNG_COLOR_TYPE_OFFSET + 1]
-    return first.startswith(_JPEG) or (
-        first.startswith(_PNG) and color_type != bytes([_PNG_GRAYSCALE])
-    )
+    is_color_png = first.startswith(_PNG) and color_type != bytes([_PNG_GRAYSCALE])
+    return first.startswith(_JPEG) or is_color_png
 
 
 def _decode_bytes(value: object) -> object:

@@ -24,9 +24,8 @@ def read_columns(track: Track | None, main_camera: Track) -> Signals:
         with reading(track.uri):
             found = source_format.read_signals(track, main_camera)
     except EpisodeError as error:
-        raise EpisodeError(
-            "source_changed" if has_changed(track) else "bad_signals", str(error)
-        ) from error
+        status = "source_changed" if has_changed(track) else "bad_signals"
+        raise EpisodeError(status, str(error)) from error
     except (ValueError, TypeError, LookupError) as error:
         message = f"{track.uri}: its state or action is not rows of numbers ({error})"
         raise EpisodeError("bad_signals", message) from error
