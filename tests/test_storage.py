@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
 
-from flora_assets.lake.maintenance import tidy
+from flora_assets.lake.maintenance import compact, vacuum
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import MODEL_CALLS
 from tests.sources.test_containers import write_rlds
@@ -25,7 +25,8 @@ def test_lake_and_source_on_s3(s3, label, query):
     assert label(source, *arguments) == {"outcome": 2}
     s3.put(f"{write_lerobot_v3('data', [20, 30, 10]).absolute()}/", source, recursive=True)
     assert label(source, *arguments) == {"outcome": 1}
-    tidy(Lake(lake), MODEL_CALLS, retention_hours=0)
+    compact(Lake(lake), MODEL_CALLS, 2**20)
+    vacuum(Lake(lake), MODEL_CALLS, retention_hours=0)
     assert query(
         "SELECT count(*) FROM outcome_rewards JOIN model_calls USING (episode_id)", lake
     ) == [(3,)]

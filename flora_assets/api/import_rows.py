@@ -6,10 +6,7 @@ from flora_assets.catalog.datasets import Dataset
 from flora_assets.config.schema import Settings
 from flora_assets.core.text import without_control_characters
 from flora_assets.errors import UsageError
-from flora_assets.evaluation.references import (
-    References,
-    check_times,
-)
+from flora_assets.evaluation.references import References, check_times
 from flora_assets.inference.request import BadAnswerError
 from flora_assets.labels.answer_parsing import read_value
 from flora_assets.labels.answers import Answers

@@ -8,7 +8,7 @@ import polars as pl
 from flora_assets.catalog import forgetting, renaming
 from flora_assets.catalog.forget_targets import describe_videos, places
 from flora_assets.catalog.forgetting import Forgetting
-from flora_assets.catalog.renaming import Renaming, find_renaming
+from flora_assets.catalog.renaming import find_renaming
 from flora_assets.catalog.tables import all_tables
 from flora_assets.core.progress import Progress
 from flora_assets.core.text import count
@@ -58,12 +58,6 @@ def finish_forgetting(lake: Lake, progress: Progress) -> Forgetting | None:
         return None
     progress.info("Finishing a forgetting that was interrupted.")
     return _forget(lake, None, progress)
-
-
-def rename(lake: Lake, old: str, new: str, progress: Progress) -> Renaming:
-    """Rename a dataset."""
-    finish_forgetting(lake, progress)
-    return renaming.rename(lake, old, new)
 
 
 def follow_renamed_folders(lake: Lake, plans: Sequence[LabelPlan], progress: Progress) -> bool:

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import polars as pl
-
 from flora_assets.api.postprocess import postprocess_and_curate
 from flora_assets.catalog.completions import CHANGE_LEASE, Change, changes
 from flora_assets.catalog.datasets import load_datasets
@@ -143,9 +141,7 @@ def _find_change(lake: Lake, target: str) -> str:
 
 
 def _find_version(lake: Lake, target: str) -> str:
-    labeled = lake.read(COMPLETIONS, pl.col("settings").is_not_null(), ref=lake.ref)[
-        "label_version"
-    ].unique()
+    labeled = set(lake.read(COMPLETIONS, ref=lake.ref).drop_nulls("settings")["label_version"])
     found = [version for version in labeled if version.startswith(target.lower())]
     if len(found) != 1 or len(target) < _SHORTEST_PREFIX:
         raise UsageError(

@@ -116,9 +116,8 @@ def _result(row: Row) -> dg.AssetCheckResult:
         metadata["distributions" if is_drift else "expectations"] = text_table(shown)
     if ids := row["episode_ids"]:
         faults = zip(ids[:50], row["episode_messages"] or [""] * 50, strict=False)
-        metadata["episodes at fault"] = text_table(
-            [{"episode_id": i, "fault": f} for i, f in faults]
-        )
+        listed = [{"episode_id": id_, "fault": fault} for id_, fault in faults]
+        metadata["episodes at fault"] = text_table(listed)
     if accepted:
         columns = ("episode_id", "accepted_by", "reason", "accepted_at")
         metadata["accepted"] = text_table([{k: each[k] for k in columns} for each in accepted[:50]])

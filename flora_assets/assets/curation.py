@@ -34,10 +34,7 @@ from flora_assets.lake.curation_tables import (
 )
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
-from flora_assets.pipeline.postprocess import (
-    write_near_duplicates,
-    write_skills_and_clips,
-)
+from flora_assets.pipeline.postprocess import write_near_duplicates, write_skills_and_clips
 from flora_assets.resources.lake import LakeResource, explained
 from flora_assets.resources.options import RunOptions
 
@@ -153,9 +150,8 @@ def _report(published: list[Manifest]) -> Materializations:
     for manifest in published:
         name, summary = manifest.summary["manifest"], manifest.summary
         mixture_metadata[f"{name}: funnel"] = text_table(json.loads(summary["funnel"]))
-        mixture_metadata[f"{name}: shares"] = text_table(
-            json.loads(summary["shares"])["skill"][:30]
-        )
+        shares = json.loads(summary["shares"])["skill"]
+        mixture_metadata[f"{name}: shares"] = text_table(shares[:30])
         first = manifest.lake.collect(manifest.rows().select(_PREVIEW_COLUMNS).head(10))
         manifest_metadata[manifest.title] = text_table(first.to_dicts())
         if unseen := summary["unseen_batches"]:
@@ -164,13 +160,7 @@ def _report(published: list[Manifest]) -> Materializations:
     columns = "manifest", "version", "clips", "hours", "unseen_batches", "manifest_id"
     mixture_metadata["dagster/row_count"] = versions.height
     mixture_metadata["preview"] = text_table(versions.select(columns).head(10).to_dicts())
-    manifest_metadata["dagster/row_count"] = sum(
-        manifest.summary["clips"] for manifest in published
-    )
+    manifest_metadata["dagster/row_count"] = sum(each.summary["clips"] for each in published)
     version = dg.DataVersion(" ".join(each.summary["manifest_id"] for each in published))
-    yield dg.MaterializeResult(
-        asset_key=MIXTURES.name, metadata=mixture_metadata, data_version=version
-    )
-    yield dg.MaterializeResult(
-        asset_key=TRAINING_MANIFESTS.name, metadata=manifest_metadata, data_version=version
-    )
+    for table, metadata in ((MIXTURES, mixture_metadata), (TRAINING_MANIFESTS, manifest_metadata)):
+        yield dg.MaterializeResult(asset_key=table.name, metadata=metadata, data_version=version)

@@ -18,10 +18,8 @@ from flora_assets.quality.catalog import all_checks
 LABEL_JOB, POSTPROCESS_JOB, CURATE_JOB = "label_batch", "finish_batch", "curate"
 INPUTS_TAG = "flora/inputs"
 _CURATING = ("skill_coverage", "mixtures", "training_manifests", "delta_export")
-_PREPARING, _POSTPROCESSING = (
-    ("episodes", "windows"),
-    ("near_duplicates", "failure_modes", *DERIVED_STEPS, "check_results"),
-)
+_PREPARING = ("episodes", "windows")
+_POSTPROCESSING = ("near_duplicates", "failure_modes", *DERIVED_STEPS, "check_results")
 
 
 def asset_jobs() -> list[Any]:  # Dagster does not export the type of an asset job.

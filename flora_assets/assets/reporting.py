@@ -21,13 +21,13 @@ from flora_assets.labels.registry import LABELS
 from flora_assets.lake.curation_tables import WHOLE_EPISODE
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row, Table
-from flora_assets.lake.tables import NOT_FAILURES
+from flora_assets.lake.tables import ARRIVALS, NOT_FAILURES
 from flora_assets.pipeline.label_summary import label_cost, label_picture
 from flora_assets.resources.instance import dagster_home, review_port
 
 BATCHES = dg.DynamicPartitionsDefinition(name="batches")
 
-_MAX_COUNTED_BATCHES = 200
+_MAX_COUNTED_ARRIVALS = 100_000
 _NOT_PREVIEWED = (
     "clock",
     "revision",
@@ -108,9 +108,8 @@ def materialization(
     if rows.height:
         first = rows.drop(*_NOT_PREVIEWED, "model", strict=False).head(10)
         metadata["preview"] = text_table(first.to_dicts())
-        metadata |= _review_link(
-            review_port(dagster_home(batch.lake, create=False)), batch=batch.batch_id
-        )
+        port = review_port(dagster_home(batch.lake, create=False))
+        metadata |= _review_link(port, batch=batch.batch_id)
     data_version = dg.DataVersion(digest(repr(rows.rows()), length=16))
     return dg.MaterializeResult(asset_key=table.name, metadata=metadata, data_version=data_version)
 
@@ -125,10 +124,9 @@ def _current_rows(lake: Lake, table: Table) -> int | None:
     """Count a table's current rows in all batches, unless that would take too long."""
     if "recording_id" not in table.columns:
         return None
-    recordings = lake.collect(present(lake).select("recording_id", "batch_id"))
-    if recordings["batch_id"].n_unique() > _MAX_COUNTED_BATCHES:
+    if not (arrivals := lake.delta(ARRIVALS)) or arrivals.count() > _MAX_COUNTED_ARRIVALS:
         return None
-    keys, current = ["recording_id"], recordings.lazy()
+    keys, current = ["recording_id"], present(lake).select("recording_id", "batch_id")
     if "label_version" in table.columns:
         covers = pl.col("recordings").list.contains(pl.col("recording_id")).fill_null(True)
         done = current.join(completions(lake).drop("settings"), "batch_id").filter(covers)

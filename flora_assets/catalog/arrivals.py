@@ -38,6 +38,16 @@ def batch_members(lake: Lake, dataset_id: str) -> dict[str, set[str]]:
     return {batch: set(ids) for batch, ids in lake.collect(grouped.sort("batch_id")).iter_rows()}
 
 
+def batches_with_videos(
+    lake: Lake, revisions: Collection[str], dataset_id: str | None = None
+) -> list[str]:
+    """Return the batches that have had any of these videos, in one dataset or in all."""
+    read = lake.scan(EPISODES).filter(pl.col("revision").is_in(list(revisions)))
+    ids = lake.collect(read.select("recording_id"))["recording_id"].to_list()
+    own = lake.read(ARRIVALS, pl.col("recording_id").is_in(ids), ref=lake.ref)
+    return sorted(set((own.filter(dataset_id=dataset_id) if dataset_id else own)["batch_id"]))
+
+
 def find_arrivals(lake: Lake, episode_ids: Collection[str]) -> list[Row]:
     """Return the last arrival of each of these episodes that is present, in order of id."""
     names, keys = Names.load(lake), defaultdict(list)

@@ -188,9 +188,7 @@ class Batch:
         frame = self.frame(result.table, result.rows)
         frame = frame.with_columns(label_version=pl.lit(result.version))
         completion = self._describe(result, frame)
-        earlier = [
-            (group, group.done.get(result.step)) for group in self._groups(result.recordings)
-        ]
+        earlier = [(each, each.done.get(result.step)) for each in self._groups(result.recordings)]
         is_same = all(
             row
             and row["label_version"] == result.version

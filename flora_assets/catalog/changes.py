@@ -16,7 +16,7 @@ from flora_assets.catalog.datasets import Dataset
 from flora_assets.catalog.forgotten import file_identity, files_of, forgotten
 from flora_assets.catalog.names import Names
 from flora_assets.core.text import count
-from flora_assets.errors import EpisodeError, SourceError
+from flora_assets.errors import EpisodeError, FloraError
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, FILES, FORGOTTEN, SOURCE_FAILURES
@@ -67,7 +67,7 @@ class SourceChanges:
         self.listing.inspections = dict(self.inspected)
         self.episodes = {f"{source.name}/{e.key}": e for e in list_episodes(self.listing)}
         self.known, self.moved, self.left_out = {}, {}, []
-        self._others: list[Row] = []
+        self.others: list[Row] = []
         """The last arrivals of recordings that have left, and those of other refs."""
         self._in_place: set[str] = set()
         self._arrivals_read = 0
@@ -119,12 +119,8 @@ class SourceChanges:
     def current_recording(self, episode_id: str) -> Recording | None:
         """Return the lake's recording if the episode's files are unchanged, or else hash them."""
         known, listed = self.known.get(episode_id), self.episodes.get(episode_id)
-        if (
-            known
-            and listed
-            and listed.tracks == stored_tracks(known)
-            and (recorded := self._recorded(known))
-        ):
+        recorded = self._recorded(known) if known else None
+        if recorded and listed and listed.tracks == recorded.tracks:
             return replace(recorded, task=listed.task, signals=listed.signals)
         return self.hashed(episode_id)
 
@@ -164,11 +160,11 @@ class SourceChanges:
         if (total := self.lake.collect(own.select(pl.len())).item()) == self._arrivals_read:
             return False
         last = self.lake.collect(self.names.joined(latest(own, "ref", "recording_id")))
-        self.known, self._others, self._arrivals_read = {}, [], total
+        self.known, self.others, self._arrivals_read = {}, [], total
         self._in_place = set(last.filter(ref=self.lake.ref, removed=False)["recording_id"])
         for row in last.sort("written_at").to_dicts():
             if row["removed"] or row["ref"] != self.lake.ref:
-                self._others.append(row)
+                self.others.append(row)
             elif row["episode_id"] in self.episodes or not self.listing.is_partial:
                 self.known[row["episode_id"]] = row
         return True
@@ -183,7 +179,7 @@ class SourceChanges:
         if lake.read(FORGOTTEN, dataset_id=dataset).is_empty():
             return
         keys = forgotten(lake, "key", (e.key for e in self.episodes.values()), dataset)
-        keys |= {row["key"] for row in (*self.known.values(), *self._others)}
+        keys |= {row["key"] for row in (*self.known.values(), *self.others)}
         changed = {i for i, e in self.episodes.items() if not _is_alike(e, self.known.get(i))}
         suspects = {id_ for id_ in changed if self.episodes[id_].key in keys}
         if (ids := self._forgotten_among(suspects)) != suspects:
@@ -235,14 +231,11 @@ class SourceChanges:
         long as one that has just left.
         """
         new = [id_ for id_, change in changes.items() if change == "new"]
-        leaving = [
-            self.known[id_]
-            for id_, change in changes.items()
-            if change in ("new", "removed") and id_ in self.known
-        ]
-        if not (new and (leaving or self._others)):
+        replaced = (id_ for id_ in changes if changes[id_] in ("new", "removed"))
+        leaving = [self.known[id_] for id_ in replaced if id_ in self.known]
+        if not (new and (leaving or self.others)):
             return {}
-        spare = [row for row in reversed(self._others) if row["recording_id"] not in self._in_place]
+        spare = [row for row in reversed(self.others) if row["recording_id"] not in self._in_place]
         spare.sort(key=lambda row: row["ref"] != self.lake.ref)
         by_key, by_revision, own = defaultdict(list), defaultdict(list), dict[str, Row]()
         for row in (*leaving, *spare):
@@ -255,11 +248,8 @@ class SourceChanges:
         moves, taken = dict[str, Row](), set[str]()
         for id_ in new:
             episode = self.episodes[id_]
-            matches = [
-                row
-                for row in by_key.get(id_, ())
-                if row["recording_id"] not in own and _is_alike(episode, row)
-            ]
+            of_other_refs = (row for row in by_key.get(id_, ()) if row["recording_id"] not in own)
+            matches = [row for row in of_other_refs if _is_alike(episode, row)]
             if not (matches or episode.error) and (id_ in by_key or episode.declared_s in lengths):
                 now = self.hashed(id_)
                 alike = by_revision[now.revision, now.task] if now else []
@@ -272,7 +262,7 @@ class SourceChanges:
     def _episode_row(self, arrival: Row) -> Row | None:
         if arrival["recording_id"] not in self._episode_rows:
             # All at once, since each read goes through the table's whole list of files.
-            arrivals = (arrival, *self.known.values(), *self._others)
+            arrivals = (arrival, *self.known.values(), *self.others)
             unread = [row for row in arrivals if row["recording_id"] not in self._episode_rows]
             self._episode_rows |= dict.fromkeys(row["recording_id"] for row in unread)
             self._episode_rows |= episode_rows(self.lake, unread)
@@ -287,8 +277,8 @@ class SourceChanges:
 
 
 def look_at_source(lake: Lake, dataset: Dataset) -> SourceChanges | None:
-    """List a dataset's source again. Return None if it cannot be reached from here."""
-    with suppress(SourceError):
+    """List a dataset's source again. Return None if it cannot be reached or read from here."""
+    with suppress(FloraError):
         for listing in list_datasets(dataset.source.model_copy(update={"name": None})):
             if listing.source.path == dataset.source.path:
                 listing.source = dataset.source

@@ -1,13 +1,17 @@
-"""Finding the episodes that are copies of each other, without hashing all of their video."""
+"""Finding copies of episodes without hashing their video, and other encodings of a video."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from hashlib import sha256
 
+import polars as pl
+
 from flora_assets.catalog.changes import SourceChanges
 from flora_assets.core.storage import open_file
+from flora_assets.lake.curation_tables import NEAR_DUPLICATES
+from flora_assets.lake.store import Lake
 
 _SAMPLED_BYTES, _READERS = 2**15, 16
 
@@ -42,3 +46,14 @@ def one_of_each_copy(changes: SourceChanges, episode_ids: Iterable[str]) -> list
         for id_ in {middles.get(uris[each]): each for each in reversed(group)}.values()
     }
     return [id_ for id_ in ids if id_ in kept]
+
+
+def same_footage(lake: Lake, revisions: Collection[str]) -> dict[str, set[str]]:
+    """Return each revision with those that the scan found to be other encodings of it."""
+    sides = pl.col("revision", "other_revision")
+    pairs = lake.read(NEAR_DUPLICATES, pl.any_horizontal(sides.is_in(set(revisions)))).select(sides)
+    found = {revision: {revision} for revision in revisions}
+    for pair in pairs.rows():
+        for revision in found.keys() & pair:
+            found[revision].update(pair)
+    return found

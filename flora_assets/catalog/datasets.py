@@ -34,6 +34,10 @@ class Pilot(BaseModel):
     recordings: tuple[str, ...] = ()
     specs: dict[str, LabelSpec]
 
+    def covers(self, batch_id: str, recordings: Set[str]) -> bool:
+        """Return whether it is for any of these recordings of a batch."""
+        return batch_id in self.batches or not recordings.isdisjoint(self.recordings)
+
 
 class Dataset(BaseModel):
     """A source, with the settings that the lake stores for labeling and curating it."""
@@ -81,11 +85,7 @@ class Dataset(BaseModel):
 
     def for_group(self, batch_id: str, recordings: Set[str]) -> Self:
         """Return the settings of a batch's recordings that have had the same pilots."""
-        pilots = (
-            pilot
-            for pilot in self.pilots
-            if batch_id in pilot.batches or not recordings.isdisjoint(pilot.recordings)
-        )
+        pilots = (pilot for pilot in self.pilots if pilot.covers(batch_id, recordings))
         specs = {step: spec for pilot in pilots for step, spec in pilot.specs.items()}
         return self.with_steps(specs) if specs else self
 
@@ -128,9 +128,8 @@ def load_datasets(lake: Lake, *predicates: pl.Expr) -> dict[str, Dataset]:
     names = Names.load(lake) if lake.later else Names.of(stored, lake.ref)
     for id_, text in latest(rows.lazy(), "dataset_id").collect()["dataset_id", "settings"].rows():
         dataset = Dataset.model_validate_json(text)
-        source = dataset.source.model_copy(
-            update={"name": names.names[id_], "path": names.paths[id_]}
-        )
+        place = {"name": names.names[id_], "path": names.paths[id_]}
+        source = dataset.source.model_copy(update=place)
         datasets.append(dataset.model_copy(update={"id": id_, "source": source}))
     return {each.name: each for each in sorted(datasets, key=lambda dataset: dataset.name)}
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from flora_assets.catalog.footage import same_footage
+from flora_assets.catalog.copies import same_footage
 from flora_assets.catalog.names import Names
 from flora_assets.errors import UsageError
 from flora_assets.lake.store import MAIN, Lake, latest
@@ -44,9 +44,8 @@ def chosen_recordings(lake: Lake, history: pl.DataFrame, target: str) -> set[str
             what = "video" if episode_id in history["episode_id"] else "episode"
             raise UsageError(f"The lake has no {what} {target}, or has forgotten it.")
     footage = set[str]().union(*same_footage(lake, set(own["revision"].drop_nulls())).values())
-    elsewhere = history.filter(
-        pl.col("revision").is_in(footage), pl.col("episode_id") != episode_id
-    )
+    same = history.filter(pl.col("revision").is_in(footage))
+    elsewhere = same.remove(episode_id=episode_id)
     if elsewhere.height and own["revision"].drop_nulls().n_unique() > 1:
         lines = "".join(f"\n  {line}" for line in describe_videos(history, own))
         raise UsageError(
@@ -56,18 +55,13 @@ def chosen_recordings(lake: Lake, history: pl.DataFrame, target: str) -> set[str
     chosen = set(own["recording_id"]) - set(copies["recording_id"])
     if copies.height and not own["is_there"].any() and (is_id or not chosen):
         raise UsageError(f"{target} is now {copies['episode_id'][0]}: forget that id.")
-    if copies.height:
-        return chosen
-    earlier = history.filter(pl.col("revision").is_in(footage))
-    return chosen | set(earlier["recording_id"])
+    return chosen if copies.height else chosen | set(same["recording_id"])
 
 
 def describe_videos(history: pl.DataFrame, own: pl.DataFrame) -> list[str]:
     """Return a line for each video in these rows of one id, by which a user can tell them apart."""
-    lines = []
-    for row in (
-        own.drop_nulls("revision").unique("revision", keep="last", maintain_order=True).to_dicts()
-    ):
+    lines, videos = [], own.drop_nulls("revision")
+    for row in videos.unique("revision", keep="last", maintain_order=True).to_dicts():
         name = f"{row['episode_id']}@{row['revision'][:SHOWN_DIGITS]}"
         when = "its video now" if row["is_there"] else "an earlier video"
         others = set(history.filter(revision=row["revision"])["episode_id"]) - {row["episode_id"]}

@@ -71,33 +71,31 @@ class Forgetting:
         ids = chosen_recordings(lake, history, target) if is_episode else history["recording_id"]
         own = history.filter(is_own := pl.col("recording_id").is_in(set(ids)))
         videos = set(own["revision"].drop_nulls())
-        staying = lake.collect(
-            everywhere.filter("is_there", ~is_own, pl.col("revision").is_in(videos))
-        )
+        has_video = pl.col("revision").is_in(videos)
+        staying = lake.collect(everywhere.filter("is_there", has_video, ~is_own))
         revisions = sorted(videos - set(staying["revision"]))
         unshared = own.join(staying, ["revision", "task"], "anti", nulls_equal=True)
         bars, files = forgotten_rows("video", revisions), []
         if is_episode:
             arrivals = lake.read(ARRIVALS, is_own, dataset_id=id_)
             kept_here = set(staying.filter(dataset_id=id_)["revision"])
-            bars += _episode_bars(
-                lake, id_, own, names.joined(arrivals.lazy()).collect(), kept_here
-            )
+            with_paths = names.joined(arrivals.lazy()).collect()
+            bars += _episode_bars(lake, id_, own, with_paths, kept_here)
             files = _files(lake, id_, arrivals)
         else:
             bars += forgotten_rows("name", [name]) + forgotten_rows("path", [names.paths[id_]])
             bars += forgotten_rows("dataset_id", [id_])
-        batches = set(own["batch_id"])
+        emptied = set(own["batch_id"]) - set(history.filter(~is_own)["batch_id"])
         return cls(
             target,
             None if is_episode else id_,
             sorted(set(ids)),
             revisions,
             sorted(set(unshared["recording_id"])),
-            sorted(batches),
-            sorted(batches - set(history.filter(~is_own)["batch_id"])),
+            sorted(set(own["batch_id"])),
+            sorted(emptied),
             files,
-            bars,
+            bars + forgotten_rows("batch", emptied),
         )
 
     def matches(self, table: Table) -> dict[str, list[str]]:
@@ -163,12 +161,10 @@ def _episode_bars(
 ) -> list[Row]:
     """Return the bars that count within the dataset, which keeps copies of the videos in `kept`."""
     videos, imports = set(own["revision"].drop_nulls()), list[str]()
-    unread = set(own.filter(pl.col("revision").is_null())["recording_id"])
-    for row in (row for row in arrivals.to_dicts() if row["recording_id"] in unread):
+    is_unread = ~pl.col("recording_id").is_in(set(own.drop_nulls("revision")["recording_id"]))
+    for row in arrivals.filter(is_unread, pl.col("tracks").list.len() > 0).to_dicts():
         with suppress(EpisodeError, SourceError):
-            videos |= (
-                {read_recording("", None, stored_tracks(row)).revision} if row["tracks"] else set()
-            )
+            videos.add(read_recording("", None, stored_tracks(row)).revision)
     for table in (IMPORTED_LABELS, IMPORTED_METADATA):
         rows = lake.read(table, pl.col("recording_id").is_in(set(own["recording_id"])))
         imports += [t for r in rows.to_dicts() for t in described(r["key"], values_of([r]))]

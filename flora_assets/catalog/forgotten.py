@@ -15,7 +15,7 @@ from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.listing import SourceListing
 from flora_assets.video.recording import Track
 
-Kind = Literal["video", "files", "key", "import", "name", "path", "dataset_id"]
+Kind = Literal["video", "files", "key", "import", "name", "path", "dataset_id", "batch"]
 """An episode is kept out by its `video`, or by its `files` as they were.
 
 Its `key` keeps nothing out: it says which episode to hash before the lake stores anything of it.

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from flora_assets.catalog.footage import same_footage
+from flora_assets.catalog.copies import same_footage
 from flora_assets.catalog.forgotten import forgotten
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row, Table

@@ -3,13 +3,14 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 
 import polars as pl
 
-from flora_assets.catalog.arrivals import present
+from flora_assets.catalog.arrivals import batches_with_videos, present
 from flora_assets.catalog.batch import Batch, StepResult
-from flora_assets.catalog.completions import committed
+from flora_assets.catalog.completions import Change, commit, committed
 from flora_assets.core.identity import digest
 from flora_assets.labels.dense import with_progress
 from flora_assets.labels.registry import LABELS
@@ -84,11 +85,36 @@ def stage_imports(batch: Batch, added: Sequence[Row] = ()) -> list[Row]:
         if step in last and batch.has_rows(table, last[step], batch.frame(table, own), read):
             continue
         if own or step in last:
-            version, ids = digest(IMPORT, own, length=16), frozenset(r["recording_id"] for r in own)
-            staged.append(
-                batch.stage(StepResult(table, step, version, own, batch.sealed, None, ids))
-            )
+            ids = frozenset(row["recording_id"] for row in own)
+            result = StepResult(table, step, digest(IMPORT, own, length=16), own, batch.sealed)
+            staged.append(batch.stage(replace(result, imported=ids)))
     return list(filter(None, staged))
+
+
+def store_imports(lake: Lake, rows: list[Row], *, remove: bool) -> list[Row]:
+    """Import these rows of `imported_labels` in one commit, or take them out again.
+
+    Return the rows that counted: a label is not removed if another import has replaced it.
+    """
+    change, counted, added, pointers = Change.new("import"), list[Row](), list[Row](), list[Row]()
+    for dataset_id in sorted({row["dataset_id"] for row in rows}):
+        own, new = [row for row in rows if row["dataset_id"] == dataset_id], list[Row]()
+        current = current_imports(lake, dataset_id, {r["recording_id"]: r["revision"] for r in own})
+        for row in own:
+            old = current.get(row["recording_id"], {}).get(row["label"], {})
+            same = {name for name in row if old.get(name) == row[name]}
+            if remove and same.isdisjoint(("rows", "source_uri")):
+                continue
+            counted.append(row)
+            if remove or not same >= row.keys() - {"imported_at"}:
+                new.append(row | {"rows": None if remove else row["rows"], "change_id": change.id})
+        for batch_id in batches_with_videos(lake, {row["revision"] for row in new}, dataset_id):
+            pointers += stage_imports(Batch.load(lake, batch_id), new)
+        added += new
+    if added:
+        lake.append(IMPORTED_LABELS, added)
+        commit(lake, pointers, change)
+    return counted
 
 
 def _label_rows(imported: Row, duration_s: float) -> Iterator[tuple[str, Row]]:
@@ -97,9 +123,8 @@ def _label_rows(imported: Row, duration_s: float) -> Iterator[tuple[str, Row]]:
         case "segments":
             yield from _actions(rows, imported["revision"])
         case "dense":
-            yield from (
-                ("dense", run) for run in with_progress(_tiled(rows, duration_s), duration_s)
-            )
+            runs = with_progress(_tiled(rows, duration_s), duration_s)
+            yield from (("dense", run) for run in runs)
         case "outcome":
             reward = {"reward": (rows[0]["score"] - 1) / 4, "reward_source": "score"}
             yield "outcome", rows[0] | reward

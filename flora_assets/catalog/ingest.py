@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from itertools import count
 
 import polars as pl
 
@@ -9,6 +10,8 @@ from flora_assets.catalog.arrivals import new_recording_id
 from flora_assets.catalog.changes import Change, SourceChanges, listed_columns
 from flora_assets.catalog.forgotten import forgotten, forgotten_rows
 from flora_assets.config.schema import Batches
+from flora_assets.core.identity import digest
+from flora_assets.lake.store import MAIN, Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, FILES, FORGOTTEN
 
@@ -33,12 +36,8 @@ def ingest(source: SourceChanges, limits: Batches, max_wait_s: float = 0) -> lis
         now = source.by_episode() if source.catch_up(table) else changes
         new = [id_ for id_, change in now.items() if change == "new"]
         batches = list(_pack(source, new, limits, max_wait_s))
-        first = _last_number(table, source.dataset_id) + 1 if batches else 0
-        batch_of = {
-            id_: f"{source.dataset_id}-{number:05d}"
-            for number, batch in enumerate(batches, first)
-            for id_ in batch
-        }
+        ids = _new_batch_ids(lake, table, source.dataset_id)
+        batch_of = {id_: new for batch, new in zip(batches, ids, strict=False) for id_ in batch}
         rows = ARRIVALS.frame(_arrivals(source, now, batch_of))
         return source.names.stored(rows, source.dataset_id).to_dicts()
 
@@ -66,12 +65,25 @@ def _arrivals(
         if columns["signals"] != row.get("signals") or row.get("removed"):
             columns["signals_changed_at"] = now
         rows[row["recording_id"]] = row | columns | {"episode_id": id_, "removed": False}
-    return [
-        row
-        | {"ref": ref, "sequence": row["sequence"] + 1 if row.get("ref") == ref else 1}
-        | {"written_at": datetime.now(UTC)}
+    own = [
+        row | {"ref": ref, "sequence": row["sequence"] + 1 if row.get("ref") == ref else 1}
         for row in rows.values()
     ]
+    in_trials = _in_trials(source.others, rows) if ref == MAIN else []
+    return [row | {"written_at": datetime.now(UTC)} for row in own + in_trials]
+
+
+def _in_trials(others: list[Row], changed: Mapping[str, Row]) -> list[Row]:
+    """Move the recordings that trials share with the lake, so that an id means one video in all."""
+    tried = [row for row in others if row["ref"] != MAIN and not row["removed"]]
+    shared = [(row, now) for row in tried if (now := changed.get(row["recording_id"]))]
+    taken = {(row["ref"], now["episode_id"]) for row, now in shared if not now["removed"]}
+    displaced = [
+        (row, row | {"removed": True})
+        for row in tried
+        if row["recording_id"] not in changed and (row["ref"], row["episode_id"]) in taken
+    ]
+    return [now | {"ref": r["ref"], "sequence": r["sequence"] + 1} for r, now in shared + displaced]
 
 
 def _pack(
@@ -91,9 +103,12 @@ def _pack(
         yield batch
 
 
-def _last_number(arrivals: pl.LazyFrame, dataset_id: str) -> int:
-    """Return the highest number among the dataset's batches, and any others named like them."""
+def _new_batch_ids(lake: Lake, arrivals: pl.LazyFrame, dataset_id: str) -> Iterator[str]:
+    """Go on from the dataset's last batch. No id is used twice, even if it was forgotten."""
     is_alike = pl.col("batch_id").str.contains(rf"^{pl.escape_regex(dataset_id)}-\d+$")
-    ids = arrivals.select("dataset_id", "batch_id").unique()
-    taken = ids.filter((pl.col("dataset_id") == dataset_id) | is_alike).collect()["batch_id"]
-    return max((int(id_.rpartition("-")[2]) for id_ in taken), default=0)
+    batches = arrivals.select("dataset_id", "batch_id").unique()
+    taken = batches.filter((pl.col("dataset_id") == dataset_id) | is_alike).collect()["batch_id"]
+    barred = set(lake.read(FORGOTTEN, kind="batch")["hash"])
+    first = max((int(id_.rpartition("-")[2]) for id_ in taken), default=0) + 1
+    ids = (f"{dataset_id}-{number:05d}" for number in count(first))
+    yield from (id_ for id_ in ids if digest(id_) not in barred)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from flora_assets.labels.registry import LABELS
 from flora_assets.lake.table import Table
+from flora_assets.lake.tables import COMPLETIONS
 
 LABEL_ROWS_DESCRIPTION = "A row of any label but the scan's, reduced to its status."
 
@@ -33,6 +34,9 @@ def stored_view_sql(table: Table) -> str:
     if "recording_id" in table.columns and "key" not in table.columns.keys() - table.own_columns:
         ids = "LEFT JOIN recordings AS ids USING (recording_id)"
         rows = f"SELECT ids.episode_id, own.* {rows} AS own {ids}"
+    if {"result_id", "label_version"} <= table.columns.keys() and table is not COMPLETIONS:
+        # A step that was killed may have left rows that nothing points to.
+        rows += " WHERE result_id IN (SELECT result_id FROM raw_completions)"
     return f"CREATE TEMP VIEW stored_{table.name} AS {rows}"
 
 

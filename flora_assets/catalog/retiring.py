@@ -48,9 +48,8 @@ def retire(lake: Lake, dataset: Dataset, steps: Collection[str]) -> None:
     """
     own = completions(lake).filter(pl.col("step").is_in(list(steps)), dataset_id=dataset.id)
     last = latest(own, "batch_id", "step").filter(pl.col("label_version") != RETIRED)
-    rows = lake.collect(
-        last.select("batch_id", "dataset_id", "step", label_version=pl.lit(RETIRED))
-    )
+    retired = last.select("batch_id", "dataset_id", "step", label_version=pl.lit(RETIRED))
+    rows = lake.collect(retired)
     commit(lake, rows.to_dicts())
     for batch_id in sorted(set(rows["batch_id"])):
         batch = Batch.load(lake, batch_id)

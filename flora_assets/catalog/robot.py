@@ -26,20 +26,14 @@ def current_robot(changes: SourceChanges, known: Robot | None) -> Robot | None:
         return known
     source = changes.listing.source
     # By hash, so that the stored sample names no episode.
-    episodes = {
-        digest(e.key, length=12): e
-        for e in changes.episodes.values()
-        if e.signals and e.tracks and not e.error
-    }
+    usable = (e for e in changes.episodes.values() if e.signals and e.tracks and not e.error)
+    episodes = {digest(episode.key, length=12): episode for episode in usable}
     if not episodes:
         return None
 
     def basis(ids: Sequence[str]) -> str:
-        files = [
-            (e.signals.fingerprint, e.embodiment)
-            for i in ids
-            if (e := episodes.get(i)) and e.signals
-        ]
+        sampled = filter(None, map(episodes.get, ids))
+        files = [(each.signals.fingerprint, each.embodiment) for each in sampled if each.signals]
         return digest(files, source.model_dump(mode="json", include={"grippers"}))
 
     size = _REMOTE_SAMPLE if is_remote(source.path) else _SAMPLE

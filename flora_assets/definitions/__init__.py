@@ -11,7 +11,6 @@ from flora_assets.assets import (
     freshness,
     jobs,
     labels,
-    maintenance,
     training,
     video,
 )
@@ -22,11 +21,10 @@ from flora_assets.resources.options import (
     budget_resource,
     coordinator_resource,
     frame_cache_resource,
+    progress_resource,
     settings_resource,
 )
-from flora_assets.resources.progress import progress_resource
-from flora_assets.sensors import arrivals, backfill, failures, postprocess, tidying
-from flora_assets.sensors.freshness import source_freshness
+from flora_assets.sensors import alerts, labeling, postprocess, tidying
 
 
 def definitions(
@@ -37,16 +35,16 @@ def definitions(
     return dg.Definitions(
         assets=assets,
         asset_checks=[asset_checks, freshness.freshness],
-        jobs=[*jobs.asset_jobs(), maintenance.tidy_lake, accepting.accept_failures],
+        jobs=[*jobs.asset_jobs(), tidying.tidy_lake, accepting.accept_failures],
         sensors=[
-            arrivals.new_episodes,
+            labeling.new_episodes,
             postprocess.labeled_batches,
             postprocess.changed_clips,
-            failures.failed_runs,
-            source_freshness,
+            alerts.failed_runs,
+            alerts.source_freshness,
             tidying.small_files,
         ],
-        schedules=[backfill.backfill, maintenance.nightly_tidy],
+        schedules=[labeling.backfill, tidying.nightly_tidy],
         resources={
             "lake": LakeResource(),
             "options": RunOptions(),

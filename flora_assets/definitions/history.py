@@ -15,10 +15,15 @@ from flora_assets.assets.reporting import BATCHES
 from flora_assets.definitions import definitions
 from flora_assets.definitions.runner import restore_instance
 from flora_assets.lake.store import Lake
-from flora_assets.resources.instance import UI_LOG, dagster_home, open_instance, own_home
+from flora_assets.resources.instance import (
+    UI_LOG,
+    dagster_home,
+    open_instance,
+    own_home,
+    sqlite_databases,
+)
 from flora_assets.resources.lake import LAKE_TAG
 
-_DATABASES = ("event_log.db", "history/*.db", "history/runs/index.db")
 _DELETE_CHECK_RESULTS = sqlalchemy.text("DELETE FROM asset_check_executions WHERE run_id = :id")
 
 
@@ -26,23 +31,23 @@ def delete_runs(lake: Lake, batches: Collection[str], emptied_batches: Collectio
     """Delete these batches' runs, and the runs over the whole lake, which preview any batch."""
     if not (home := dagster_home(lake, create=False)).exists():
         return
-    with open_instance(lake) as instance:
-        runs = {
-            run.run_id: batch
-            for run in _own_runs(instance, lake)
-            if (batch := run.tags.get("dagster/partition")) is None or batch in batches
-        }
-        _replace_latest_events(instance, runs)
-        storage: Any = instance.event_log_storage
-        for run_id in runs:
-            # Dagster keeps a deleted run's check results, which name the episodes at fault.
-            with storage.index_transaction() as database:
-                database.execute(_DELETE_CHECK_RESULTS, {"id": run_id})
-            instance.delete_run(run_id)
-        for batch in emptied_batches:
-            if not instance.get_run_ids(dg.RunsFilter(tags={"dagster/partition": batch}), limit=1):
-                instance.delete_dynamic_partition(str(BATCHES.name), batch)
-    for path in (path for pattern in _DATABASES for path in home.glob(pattern)):
+    instance = open_instance(lake)
+    runs = {
+        run.run_id: batch
+        for run in _own_runs(instance, lake)
+        if (batch := run.tags.get("dagster/partition")) is None or batch in batches
+    }
+    _replace_latest_events(instance, runs)
+    storage: Any = instance.event_log_storage
+    for run_id in runs:
+        # Dagster keeps a deleted run's check results, which name the episodes at fault.
+        with storage.index_transaction() as database:
+            database.execute(_DELETE_CHECK_RESULTS, {"id": run_id})
+        instance.delete_run(run_id)
+    for batch in emptied_batches:
+        if not instance.get_run_ids(dg.RunsFilter(tags={"dagster/partition": batch}), limit=1):
+            instance.delete_dynamic_partition(str(BATCHES.name), batch)
+    for path in sqlite_databases(home):
         with closing(sqlite3.connect(path, timeout=60)) as database:
             # SQLite keeps deleted rows in its free pages.
             database.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
@@ -71,6 +76,5 @@ def _replace_latest_events(instance: dg.DagsterInstance, runs: Collection[str]) 
         latest = record.asset_entry.last_materialization
         if latest and latest.run_id in runs:
             note = "The preview was deleted by `flora lake forget`."
-            instance.report_runless_asset_event(
-                dg.AssetMaterialization(record.asset_entry.asset_key, note)
-            )
+            event = dg.AssetMaterialization(record.asset_entry.asset_key, note)
+            instance.report_runless_asset_event(event)

@@ -4,8 +4,8 @@ import sqlite3
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any
 from uuid import uuid4
 
@@ -38,7 +38,7 @@ from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import Backlog
 from flora_assets.pipeline.plan import LabelPlan
 from flora_assets.pipeline.postprocess import PostprocessJob
-from flora_assets.resources.instance import open_instance, open_without_log_capture
+from flora_assets.resources.instance import databases_kept_open, open_instance
 from flora_assets.resources.liveness import alive, live_runs
 
 TRIAL_TAG = "flora/trial"
@@ -81,9 +81,8 @@ def record_asset(lake: Lake, name: str, metadata: dict[str, Any]) -> None:
 def restore_instance(lake: Lake) -> None:
     """Tell Dagster about the batches and finished steps that only the lake knows of."""
     batches = lake.collect(present(lake).select("batch_id").unique().sort("batch_id"))
-    done = lake.collect(
-        completions(lake).select("batch_id", "step").unique().join(batches.lazy(), "batch_id")
-    )
+    steps = completions(lake).select("batch_id", "step").unique()
+    done = lake.collect(steps.join(batches.lazy(), "batch_id"))
     with _instance(lake) as instance:
         add_batches(instance, batches["batch_id"].to_list())
         finished = [(key, batch) for batch, step in done.iter_rows() for key in assets_of([step])]
@@ -127,10 +126,14 @@ def _execute(
     in_threads = overlap or threading.current_thread() is not threading.main_thread()
     with _instance(lake, capture_logs=not in_threads) as instance:
         add_batches(instance, [each.partition_key for each in requests if each.partition_key])
-        if overlap:
-            run_overlapped(runs, run.coordinator)
-        else:
-            run_one_by_one(runs)
+        # Dagster asks this for every input and output, each time on a new connection.
+        has_partition = partial(type(instance).has_dynamic_partition, instance)
+        vars(instance)["has_dynamic_partition"] = cache(has_partition)
+        with nullcontext() if job_name == LABEL_JOB else databases_kept_open(lake):
+            if overlap:
+                run_overlapped(runs, run.coordinator)
+            else:
+                run_one_by_one(runs)
 
 
 @contextmanager
@@ -157,9 +160,8 @@ def _selected(job: dg.JobDefinition, request: dg.RunRequest) -> dg.JobDefinition
 def _instance(lake: Lake, *, capture_logs: bool = True) -> Iterator[dg.DagsterInstance]:
     lake.require_writable()
     try:
-        with open_instance(lake) if capture_logs else open_without_log_capture(lake) as instance:
-            live_runs(instance)
-            yield instance
+        live_runs(instance := open_instance(lake, capture_logs=capture_logs))
+        yield instance
     except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None
     except (DBAPIError, sqlite3.Error) as error:

@@ -79,9 +79,8 @@ class _Side:
         models = sorted({row["model"] for row in status} - {None})
         values = {"ids": ids, "models": models or [""], "label": label_of(step)}
         ((calls, cost),) = self.views.execute(_COST, values).fetchall()
-        failed = sum(
-            row["status"] not in (*_USABLE, *NOT_FAILURES, "not_applicable") for row in status
-        )
+        fine = (*_USABLE, *NOT_FAILURES, "not_applicable")
+        failed = sum(row["status"] not in fine for row in status)
         return {"model": ", ".join(models), "failed": failed, "calls": calls, "cost": cost}
 
 
@@ -103,11 +102,8 @@ def diff(current_lake: Lake, trial_lake: Lake, top: int) -> Diff:
             if ours[id_]["status"] in _USABLE and theirs[id_]["status"] in _USABLE
         }
         shares = [each.share for each in agreements.values()]
-        row = {
-            "label": step,
-            "episodes": len(shares),
-            "agreement": fmean(shares) if shares else None,
-        }
+        agreement = fmean(shares) if shares else None
+        row = {"label": step, "episodes": len(shares), "agreement": agreement}
         labels.append(
             row
             | {"measure": label.agreement_measure}

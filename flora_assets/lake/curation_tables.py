@@ -10,10 +10,7 @@ DERIVED_STEPS = ("skills", "clips")
 WHOLE_EPISODE = "whole_episode"
 """The status of the one row that stands for an episode without actions."""
 
-_ACTION = {
-    **EPISODE,
-    "segment_id": (TEXT, "The action's id."),
-}
+_ACTION = {**EPISODE, "segment_id": (TEXT, "The action's id.")}
 _SKILL = {
     "skill": (TEXT, "The taxonomy's name for the caption's verb, or `unmapped`."),
     "object": (TEXT, "The noun that the verb acts on."),

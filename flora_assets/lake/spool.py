@@ -26,9 +26,8 @@ class Spool:
 
     def save(self, calls: list[Row]) -> None:
         """Replace the file with these calls, all at once."""
-        MODEL_CALLS.frame(calls).select(*MODEL_CALLS.stored_schema).write_parquet(
-            content := io.BytesIO()
-        )
+        rows = MODEL_CALLS.frame(calls).select(*MODEL_CALLS.stored_schema)
+        rows.write_parquet(content := io.BytesIO())
         with self._lake.storage_errors():
             write_file(self._uri, content.getvalue())
 

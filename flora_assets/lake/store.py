@@ -131,9 +131,8 @@ class Lake(LakeFolder):
             return None
         with self.storage_errors():
             try:
-                delta = DeltaTable(
-                    self.location(folder), version, storage_options=self.storage_options
-                )
+                uri = self.location(folder)
+                delta = DeltaTable(uri, version, storage_options=self.storage_options)
             except TableNotFoundError:
                 return None
         if (found := format_of(delta)) is None:

@@ -40,22 +40,14 @@ class Table:
         names = (name for name in self.columns if name not in JOINED or name in self.own_columns)
         return pl.Schema({n: self.schema[n] for n in sorted(names, key=lambda n: n != "batch_id")})
 
-    @cached_property
-    def _empty(self) -> pl.DataFrame:
-        return pl.DataFrame(schema=self.schema)
-
     def kept_versions(self) -> "Table":
         """Return the table that holds this one's pinned versions once its history is deleted."""
-        columns = {
-            **self.columns,
-            "versions": (pl.List(INTEGER), "The versions that had this row."),
-        }
+        columns = {**self.columns, "versions": (pl.List(INTEGER), "The versions with this row.")}
         return Table(f"kept_rows/{self.name}", self.description, columns, None, self.own_columns)
 
     def frame(self, rows: Iterable[Row]) -> pl.DataFrame:
         """Return rows as a data frame with this schema. An undeclared column raises `KeyError`."""
-        if not (rows := list(rows)):
-            return self._empty.clone()
+        rows = list(rows)
         if undeclared := {name for row in rows for name in row} - set(self.columns):
             raise KeyError(f"{self.name} has no column {sorted(undeclared)}")
         return pl.DataFrame(rows, self.schema)

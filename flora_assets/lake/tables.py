@@ -238,7 +238,7 @@ FORGOTTEN = Table(
     "forgotten",
     "A hash of something that was forgotten, by which later runs recognize it.",
     {
-        "kind": (TEXT, "`video`, `files`, `key`, `import`, `name`, `path` or `dataset_id`."),
+        "kind": (TEXT, "What it is a hash of, such as `video`, `name` or `path`."),
         "hash": (TEXT, "The hash."),
         "dataset_id": (TEXT, "The dataset in which it counts. Null for the whole lake."),
     },

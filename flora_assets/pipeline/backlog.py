@@ -54,12 +54,10 @@ def group_states(
     members = present(lake, is_wanted, dataset_id=dataset.id).group_by("batch_id")
     batches = members.agg("recording_id", "signals_changed_at").sort("batch_id")
     for batch_id, ids, times in lake.collect(batches).iter_rows():
-        changes = {id_: time for id_, time in zip(ids, times, strict=True) if time}
+        changes = dict(zip(ids, times, strict=True))
         for group in groups(ids, history.get(batch_id, []), dataset.piloted_recordings):
             own = dataset.for_group(batch_id, group.recordings)
-            changed_at = max(
-                (changes[id_] for id_ in group.recordings & changes.keys()), default=None
-            )
+            changed_at = max(filter(None, map(changes.get, group.recordings)), default=None)
             yield GroupState(batch_id, group, own, len(group.recordings) == len(ids), changed_at)
 
 
@@ -98,9 +96,7 @@ class _Judge:
     def pending_steps(self, state: GroupState) -> list[str]:
         dataset, done, pending = state.dataset, state.group.done, list[str]()
         asked = dataset.steps if self._steps is None else self._steps
-        wanted = (
-            step for step, spec in dataset.specs.items() if step in asked and spec.is_runnable
-        )
+        wanted = (s for s, spec in dataset.specs.items() if s in asked and spec.is_runnable)
         for step in ("episodes", "windows", *wanted):
             inputs = tuple(done[each]["label_version"] for each in input_steps(step, done))
             if (

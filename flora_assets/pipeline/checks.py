@@ -59,9 +59,8 @@ def current_results(batch: Batch) -> list[Row] | None:
     if {(row["labels_sequence"], row["checks_version"]) for row in results} != {now}:
         return None
     is_later = pl.col("accepted_at") >= results[0]["checked_at"]
-    return (
-        None if batch.lake.read(ACCEPTANCES, is_later, batch_id=batch.batch_id).height else results
-    )
+    accepted = batch.lake.read(ACCEPTANCES, is_later, batch_id=batch.batch_id)
+    return results if accepted.is_empty() else None
 
 
 def last_results(batch: Batch) -> list[Row]:
@@ -78,10 +77,8 @@ def last_results(batch: Batch) -> list[Row]:
 
 def _with_faults(result: Row, faults: dict[str, str]) -> Row:
     ids = sorted(faults)
-    result = result | {
-        "episode_ids": ids or None,
-        "episode_messages": [faults[i] for i in ids] or None,
-    }
+    messages = [faults[id_] for id_ in ids]
+    result = result | {"episode_ids": ids or None, "episode_messages": messages or None}
     if result["scope"] == "episode" and not ids:  # Those at fault have left.
         return result | {"status": "passed"}
     if not ids:
@@ -185,10 +182,7 @@ def nothing_to_check(check: Check, labels: BatchLabels) -> str | None:
         is_all_held = set(labels.stored_rows(label)["status"]) == {"held"}
         if labels.rows(label).is_empty() and (is_all_held or not LABELS[label].needs_rows):
             return f"the batch has no {label} to check"
-        if (
-            check.name != "parse_failures"
-            and not LABELS[label].is_scan
-            and labels.has_only_failures(label)
-        ):
+        needs_values = check.name != "parse_failures" and not LABELS[label].is_scan
+        if needs_values and labels.has_only_failures(label):
             return f"every row of {label} is a failure"
     return None

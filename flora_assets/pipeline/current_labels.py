@@ -76,15 +76,12 @@ def current_labels(groups: Sequence[Batch]) -> BatchLabels:
     """Load the labels of some of a batch's groups, as the views show them."""
     frames, tables, specs = [], defaultdict(list), dict[str, LabelSpec]()
     for group in groups:
-        members = ARRIVALS.frame(group.members).select(
-            "episode_id", "task", "embodiment", "metadata"
-        )
+        members = ARRIVALS.frame(group.members)["episode_id", "task", "embodiment", "metadata"]
         frames.append(members.join(episode_frame(group), "episode_id", "left"))
         for name, pointers in current_completions(group).items():
             tables[name].append(completed_rows(group, name, pointers))
-            specs |= {
-                row["label_version"]: completed_spec(row) for row in pointers if row["settings"]
-            }
+            made = (row for row in pointers if row["settings"])
+            specs |= {row["label_version"]: completed_spec(row) for row in made}
     episodes = pl.concat(frames)
     return BatchLabels(
         episodes.filter(NOT_FAILED),

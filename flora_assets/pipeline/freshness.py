@@ -28,9 +28,8 @@ def freshness_problems(lake: Lake, settings: Settings) -> dict[str, str]:
                 f"{source.path} has had no new episode for {length(quiet_s / 3600)}."
             )
         waiting = [batch for dataset in own for batch in backlog(lake, dataset)]
-        if (
-            wait_s := max(sealed.filter(pl.col("batch_id").is_in(waiting))["age"], default=0)
-        ) > watch.max_backlog_s:
+        wait_s = max(sealed.filter(pl.col("batch_id").is_in(waiting))["age"], default=0)
+        if wait_s > watch.max_backlog_s:
             problems[f"behind {source.path}"] = (
                 f"{source.path} has a backlog of {count(len(waiting), 'batch')}, of which the "
                 f"oldest arrived {length(wait_s / 3600)} ago."

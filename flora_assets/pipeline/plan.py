@@ -106,11 +106,8 @@ class LabelPlan:
         """A pilot requests nothing for the dataset as a whole."""
         steps, pilots = (self.previous.steps, self.previous.pilots) if self.previous else ((), ())
         specs = self.previous.specs if self.previous and steps else {}
-        kept: dict[str, object] = {
-            "steps": steps,
-            "pilots": pilots,
-            "specs": self.dataset.specs | specs,
-        }
+        specs = self.dataset.specs | specs
+        kept: dict[str, object] = {"steps": steps, "pilots": pilots, "specs": specs}
         if self.previous and self.previous.paused and steps:
             kept["paused"] = True  # Otherwise the daemon would go on with the rest.
         return self.dataset.model_copy(update=kept)
@@ -175,9 +172,8 @@ def _plan(
             given |= {key: getattr(listing.source, key) for key in _REMOVABLE_SETTINGS}
         listing.source = earlier.source.model_copy(update=given)
     source = listing.source
-    changes = SourceChanges(
-        lake, dataset_id(lake, str(source.name)), listing, options.retry_failed, options.settle_s
-    )
+    id_ = dataset_id(lake, str(source.name))
+    changes = SourceChanges(lake, id_, listing, options.retry_failed, options.settle_s)
     if previous and previous.source.path != source.path and changes.is_another_dataset():
         raise UsageError(
             f"The lake's {source.name} is {previous.source.path}, and {source.path} holds "
@@ -207,9 +203,8 @@ def _plan_steps(
     steps = [step for step, spec in specs.items() if spec.label in needed and spec.is_runnable]
     if earlier:
         asked = [step for step in steps if specs[step].label in chosen]
-        specs |= keep_as_labeled(
-            earlier, specs, relabel=[*scan_labels(), *(asked if options.relabel else ())]
-        )
+        relabel = [*scan_labels(), *(asked if options.relabel else ())]
+        specs |= keep_as_labeled(earlier, specs, relabel)
     from_file = kept.steps_from_file if kept else ()
     if settings.as_in_file and changes.only is None:
         from_file = tuple(variant_steps(settings.as_in_file))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flora_assets.catalog.arrivals import present
 from flora_assets.catalog.batch import Batch
 from flora_assets.catalog.completions import completions
 from flora_assets.catalog.datasets import Dataset, load_datasets, save_dataset
@@ -19,17 +18,11 @@ from flora_assets.curation.reviewed import with_corrections
 from flora_assets.labels.clip_columns import clips_table
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
-from flora_assets.lake.curation_tables import (
-    DERIVED_STEPS,
-    FAILURE_MODES,
-    NEAR_DUPLICATES,
-    SKILLS,
-)
+from flora_assets.lake.curation_tables import DERIVED_STEPS, FAILURE_MODES, NEAR_DUPLICATES, SKILLS
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row, Table
-from flora_assets.lake.tables import EPISODES
 from flora_assets.pipeline.backlog import group_states
 from flora_assets.pipeline.checks import unchecked
 from flora_assets.pipeline.current_labels import (
@@ -41,7 +34,7 @@ from flora_assets.pipeline.current_labels import (
 )
 from flora_assets.pipeline.staleness import curation_settings
 
-_CLIP_STEPS = (NEAR_DUPLICATES.name, FAILURE_MODES.name, *DERIVED_STEPS)
+_CLIP_STEPS: tuple[str, ...] = (NEAR_DUPLICATES.name, FAILURE_MODES.name, *DERIVED_STEPS)
 _RULES_REVISION = 2
 """Increase it when caption parsing or clip assembly changes, so that both are rebuilt."""
 
@@ -81,18 +74,13 @@ def pending_postprocessing(lake: Lake, dataset: Dataset) -> list[PostprocessJob]
     for state in group_states(lake, dataset, {*outdated, *due}) if outdated or due else ():
         if is_ready(state.dataset, state.group):
             labels[state.batch_id] |= set(map(label_of, state.group.done))
-    return [
-        PostprocessJob(
-            batch,
-            (
-                *(_CLIP_STEPS if batch in outdated else ()),
-                *([CHECK_RESULTS.name] if batch in due else ()),
-            ),
-            f"{batch}:{digest(versions[batch], built.get(batch), due.get(batch), length=16)}",
-            frozenset(own),
-        )
-        for batch, own in labels.items()
-    ]
+    jobs = []
+    for batch, own in labels.items():
+        steps = _CLIP_STEPS if batch in outdated else ()
+        steps += (CHECK_RESULTS.name,) if batch in due else ()
+        key = digest(versions[batch], built.get(batch), due.get(batch), length=16)
+        jobs.append(PostprocessJob(batch, steps, f"{batch}:{key}", frozenset(own)))
+    return jobs
 
 
 def batches_lacking_labels(lake: Lake, dataset: Dataset) -> set[str]:
@@ -108,12 +96,10 @@ def write_skills_and_clips(batch: Batch) -> dict[Table, pl.DataFrame]:
     reviews = batch.lake.read(REVIEWS, in_batch | pl.col("revision").is_in(revisions))
     taxonomy, success_score = batch.dataset.taxonomy, batch.dataset.checks.success_score
     skills, modes, clips = list[Row](), list[Row](), list[Row]()
+    corrections = by_revision(reviews)
     for group in groups:
         labels = current_labels([group])
-        parsed, reviewed = (
-            skill_rows(labels, taxonomy),
-            with_corrections(labels, by_revision(reviews)),
-        )
+        parsed, reviewed = skill_rows(labels, taxonomy), with_corrections(labels, corrections)
         failures = list(failure_rows(labels, reviewed, taxonomy, success_score))
         if "segments" in group.done or "segments" not in group.dataset.steps:
             reviewed = with_whole_episodes(labels, reviewed)
@@ -137,10 +123,8 @@ def write_near_duplicates(batch: Batch) -> pl.DataFrame:
     motion = pl.concat([table.frame([]), *(g.rows(table, [g.done["motion"]]) for g in scanned)])
     pairs = [pair | {"batch_id": batch.batch_id} for pair in near_duplicates(batch.lake, motion)]
     # Earlier pairs stay, since they tell what a video that has left was an encoding of.
-    found, stored = (
-        NEAR_DUPLICATES.frame(pairs),
-        batch.lake.read(NEAR_DUPLICATES, batch_id=batch.batch_id),
-    )
+    found = NEAR_DUPLICATES.frame(pairs)
+    stored = batch.lake.read(NEAR_DUPLICATES, batch_id=batch.batch_id)
     batch.lake.append(NEAR_DUPLICATES, found.join(stored, ["revision", "other_revision"], "anti"))
     return found
 
@@ -157,9 +141,3 @@ def _replace(batch: Batch, table: Table, rows: pl.DataFrame) -> pl.DataFrame:
 def _rules_version(dataset: Dataset) -> str:
     layers = [layer.model_dump() for layer in dataset.taxonomy.layers()]
     return digest(_RULES_REVISION, layers, dataset.checks.success_score)
-
-
-def batches_holding(lake: Lake, revision: str) -> list[str]:
-    """Return the batches that hold a revision. Copies of a recording share its corrections."""
-    ids = lake.read(EPISODES, revision=revision)["recording_id"].to_list()
-    return sorted(set(lake.collect(present(lake, pl.col("recording_id").is_in(ids)))["batch_id"]))

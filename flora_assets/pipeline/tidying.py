@@ -55,9 +55,8 @@ def tidy_if_due(lake: Lake) -> bool:
 
     Every read pays for each file, so this keeps a batch's cost from growing with the lake.
     """
-    if not (
-        untidy := [table for table in all_tables() if _small_files(lake, table) >= _UNTIDY_FILES]
-    ):
+    untidy = [table for table in all_tables() if _small_files(lake, table) >= _UNTIDY_FILES]
+    if not untidy:
         return False
     with lease_if_free(lake, _LEASE) as is_held:
         if is_held:

@@ -63,10 +63,8 @@ def use_trial(lake: Lake, trial: Lake, change: Change) -> list[Switch]:
                 done = theirs.done
                 labels = _in_order({s: r for s, r in done.items() if not has_newer_inputs(s, done)})
                 for group in batch.only(theirs.ids).groups() if labels else ():
-                    first = (
-                        s for s in ("episodes", "windows") if s in done and s not in group.done
-                    )
-                    choices.append((group, {step: done[step] for step in first} | labels))
+                    first = (done.keys() - group.done.keys()) & {"episodes", "windows"}
+                    choices.append((group, {step: done[step] for step in sorted(first)} | labels))
     return _switch(lake, choices, change, {dataset.id for dataset in tried if dataset.steps})
 
 
@@ -166,9 +164,8 @@ def _with_settings_of(
         sealed = {group.batch_id: group.sealed for group, _ in choices}
         whole = [batch for batch, ids in by_batch.items() if ids == sealed[batch]]
         rest = sorted(id_ for batch, ids in by_batch.items() if batch not in whole for id_ in ids)
-        dataset = dataset.with_pilot(
-            Pilot(batches=tuple(whole), recordings=tuple(rest), specs=specs)
-        )
+        pilot = Pilot(batches=tuple(whole), recordings=tuple(rest), specs=specs)
+        dataset = dataset.with_pilot(pilot)
     return dataset
 
 

@@ -53,11 +53,8 @@ def accept(
 
 def with_acceptances(batch: Batch, results: list[Row]) -> list[Row]:
     """Give each result its `acceptances`, and `is_open`: whether it failed and is not accepted."""
-    episode_id = pl.col("recording_id").replace_strict(batch.episode_ids, default="")
     accepted = batch.lake.read(ACCEPTANCES, batch_id=batch.batch_id).sort("accepted_at")
-    accepted = accepted.with_columns(
-        episode_id=pl.when(pl.col("recording_id").is_not_null()).then(episode_id)
-    )
+    accepted = accepted.with_columns(episode_id=pl.col("recording_id").replace(batch.episode_ids))
     by_check = accepted.rows_by_key(["asset", "check_name", "subject"], named=True)
     described = []
     for row in results:

@@ -22,12 +22,14 @@ _DATA_SOURCE_LOCK = Lock()
 def validate(suite: Suite) -> CheckResult:
     """Run a suite. Most expectations pass on no rows and on nulls, so this forbids both."""
     frame = suite.frame
-    columns = list(dict.fromkeys(each.column for each in suite.expectations))
+    values = frame.select(*dict.fromkeys(each.column for each in suite.expectations)).to_pandas()
+    has_rows = gxe.ExpectTableRowCountToBeBetween(min_value=1, description="there are no rows")
+    # Each expectation takes milliseconds, so these two kinds are added only where they can fail.
     expectations = [
-        gxe.ExpectTableRowCountToBeBetween(min_value=1, description="there are no rows"),
+        *([has_rows] if frame.is_empty() else []),
         *(
             gxe.ExpectColumnValuesToNotBeNull(column=name, description=f"{name} is missing")
-            for name in columns
+            for name in values.columns[values.isna().any()]
         ),
         *(
             getattr(gxe, each.kind)(column=each.column, description=each.fault, **each.arguments)
@@ -35,7 +37,7 @@ def validate(suite: Suite) -> CheckResult:
         ),
     ]
     with _DATA_SOURCE_LOCK:
-        rows = _batch_definition().get_batch({"dataframe": frame.select(columns).to_pandas()})
+        rows = _batch_definition().get_batch({"dataframe": values})
         rules = gx.ExpectationSuite("checks", expectations)
         results = rows.validate(rules, result_format="BASIC").results
         # Only the complete format says which rows are at fault, and it takes a third longer.
@@ -57,14 +59,8 @@ def _summarize(frame: pl.DataFrame, results: Sequence[Any]) -> CheckResult:
         measured = {row["episode_id"]: _measured(column, row[column]) for row in failing.to_dicts()}
         observed = result.result.get("observed_value", f"{len(measured)} episodes at fault")
         passed = bool(result.success)
-        details.append(
-            {
-                "expectation": expectation.type,
-                "column": column,
-                "passed": passed,
-                "observed": observed,
-            }
-        )
+        verdict = {"passed": passed, "observed": observed}
+        details.append({"expectation": expectation.type, "column": column} | verdict)
         if passed:
             continue
         for episode_id, value in measured.items():

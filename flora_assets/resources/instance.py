@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import sqlite3
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import dagster as dg
 import yaml
@@ -18,6 +20,7 @@ from flora_assets.lake.store import Lake
 
 UI_LOG = "ui.log"
 """The file in the Dagster home to which `flora ui` logs."""
+_DATABASES = ("event_log.db", "history/runs.db", "history/runs/index.db")
 _SETTINGS = Path(__file__).with_name("dagster.yaml")
 _SHIPPED = yaml.safe_load(_SETTINGS.read_bytes())
 
@@ -50,20 +53,39 @@ def save_review_port(home: Path, port: int) -> None:
     (home / "review-port").write_text(str(port))
 
 
-def open_instance(lake: Lake) -> dg.DagsterInstance:
-    """Open the lake's Dagster instance."""
-    return _open(dagster_home(lake))
+def open_instance(lake: Lake, *, capture_logs: bool = True) -> dg.DagsterInstance:
+    """Return the lake's instance. In threads, log capture would redirect the whole process."""
+    migrate_dagster_home(home := dagster_home(lake), _SHIPPED["event_log_storage"])
+    path = home / "dagster.yaml"
+    return _open(home, path.stat().st_ctime_ns if path.exists() else None, capture_logs)
 
 
-def open_without_log_capture(lake: Lake) -> dg.DagsterInstance:
-    """Open the instance for runs in threads, where log capture would redirect the whole process."""
-    return _open(dagster_home(lake), compute_logs=_SHIPPED["compute_logs"])
+def sqlite_databases(home: Path) -> list[Path]:
+    """Return the files in which an instance keeps its runs and events, if it uses SQLite."""
+    return [path for name in _DATABASES if (path := home / name).exists()]
 
 
-def _open(home: Path, **overrides: Any) -> dg.DagsterInstance:
-    """Open a home without setting $DAGSTER_HOME, since one process may use several lakes."""
+@contextmanager
+def databases_kept_open(lake: Lake) -> Iterator[None]:
+    """Dagster connects anew for each query, and SQLite rewrites its file when the last one closes.
+
+    Meanwhile the UI does not stream new events, so this is for short runs.
+    """
+    with ExitStack() as connections:
+        for path in sqlite_databases(dagster_home(lake)):
+            connection = connections.enter_context(closing(sqlite3.connect(path, timeout=60)))
+            connection.execute("PRAGMA schema_version").fetchall()
+        yield
+
+
+@lru_cache(maxsize=2)
+def _open(home: Path, settings_changed_at: int | None, capture_logs: bool) -> dg.DagsterInstance:
+    """Open a home without setting $DAGSTER_HOME, since one process may use several lakes.
+
+    An instance holds no connection, and is slow to open, so a command's runs share one.
+    """
     events, path = _SHIPPED["event_log_storage"], home / "dagster.yaml"
-    migrate_dagster_home(home, events)
+    overrides = {} if capture_logs else {"compute_logs": _SHIPPED["compute_logs"]}
     settings = yaml.safe_load(path.read_bytes()) if path.exists() else None
     if settings and settings.get("event_log_storage") == events:
         overrides["event_log_storage"] = events | {"config": {"base_dir": str(home)}}
@@ -80,7 +102,7 @@ def _create(home: Path) -> None:
         draft = Path(scratch, "home")
         draft.mkdir()
         shutil.copyfile(_SETTINGS, draft / "dagster.yaml")
-        with _open(draft) as instance:
+        with _open(draft, None, capture_logs=True) as instance:
             instance.get_runs(limit=1)
             instance.all_asset_keys()
             instance.all_instigator_state()

@@ -46,10 +46,8 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
         """Load the run's batch, once no other run on any machine has this op on it."""
         coordinator = getattr(context.resources, "coordinator", Coordinator())
         name = f"{context.partition_key}.{context.op_def.name}"
-        with (
-            explained(),
-            lease(lake := open_lake(self.location), name, coordinator.raise_if_cancelled),
-        ):
+        wait = coordinator.raise_if_cancelled
+        with explained(), lease(lake := open_lake(self.location), name, wait):
             yield Batch.load(lake.trial(self.trial), context.partition_key)
 
 

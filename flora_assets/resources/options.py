@@ -1,13 +1,15 @@
-"""The options of one run, in addition to its dataset's stored settings."""
+"""What one run is given besides its dataset's stored settings."""
 
 import os
 from collections.abc import Iterator
 from contextlib import closing
+from logging import Logger
 from pathlib import Path
 
 import dagster as dg
 
 from flora_assets.config.schema import Settings
+from flora_assets.core.progress import Progress
 from flora_assets.inference.budget import Budget
 from flora_assets.inference.context import Coordinator
 from flora_assets.labels.settings import load_settings
@@ -61,3 +63,17 @@ def frame_cache_resource(_: dg.InitResourceContext) -> Iterator[FrameCache]:
     """Give each run its own cache."""
     with closing(FrameCache()) as cache:
         yield cache
+
+
+class _LoggingProgress(Progress):
+    def __init__(self, log: Logger) -> None:
+        self._log = log
+
+    def warn(self, message: str) -> None:
+        self._log.warning(message)
+
+
+@dg.resource(description="Where the steps' warnings go.")
+def progress_resource(_: dg.InitResourceContext) -> Progress:
+    """Send the steps' warnings to the run's Dagster log."""
+    return _LoggingProgress(dg.get_dagster_logger())

@@ -83,10 +83,8 @@ class EpisodeIndex:
         return self._snapshot
 
     def _latest(self) -> list[int]:
-        deltas = map(
-            self._lake.delta, (ARRIVALS, COMPLETIONS, CHECK_RESULTS, NEAR_DUPLICATES, DATASETS)
-        )
-        return [delta.version() if delta else -1 for delta in deltas]
+        tables = ARRIVALS, COMPLETIONS, CHECK_RESULTS, NEAR_DUPLICATES, DATASETS
+        return [delta.version() if delta else -1 for delta in map(self._lake.delta, tables)]
 
     def _catch_up(self, versions: list[int]) -> Iterator[None]:
         """Index the batches that have changed, and pause after each group."""
@@ -103,9 +101,8 @@ class EpisodeIndex:
             self._snapshot = IndexSnapshot(self._database, waiting, is_behind=True)
             yield
         scanned = completions(self._lake).filter(step="motion").select(pl.len())
-        if (stamp := (self._lake.collect(scanned).item(), versions[0], *versions[3:]))[0] and (
-            stamp != self._scan_stamp
-        ):
+        stamp = self._lake.collect(scanned).item(), versions[0], *versions[3:]
+        if stamp[0] and stamp != self._scan_stamp:
             self._replace_reasons()
         self._stamps, self._scan_stamp, self._versions = dict(stamps), stamp, versions
         self._snapshot = IndexSnapshot(self._database)

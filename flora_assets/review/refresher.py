@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
+from flora_assets.catalog.arrivals import batches_with_videos
 from flora_assets.catalog.batch import Batch
 from flora_assets.lake.leases import lease
 from flora_assets.lake.store import Lake
-from flora_assets.pipeline.postprocess import batches_holding, write_skills_and_clips
+from flora_assets.pipeline.postprocess import write_skills_and_clips
 from flora_assets.video.recording import Recording
 
 
@@ -31,7 +32,7 @@ class Refresher:
 
     def _refresh(self, revision: str) -> None:
         try:
-            for batch_id in batches_holding(self._lake, revision):
+            for batch_id in batches_with_videos(self._lake, [revision]):
                 with lease(self._lake, f"{batch_id}.skills_and_clips"):  # As the asset does.
                     write_skills_and_clips(Batch.load(self._lake, batch_id))
         except Exception as error:  # Nothing else would report it.

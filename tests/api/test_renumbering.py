@@ -268,3 +268,27 @@ def test_a_file_that_was_imported_is_not_believed_about_numbers_that_moved(kind,
     named = re.search(r"data/1@\w+", said)[0]
     assert imported(["1,2"], 3)[0] == [1, 3, 4, 4]
     assert imported([f"{named},2"], 0)[0] == [1, 2, 4, 4]
+
+
+def test_a_trial_follows_a_renumbering(label, server, query):
+    write_numbered([0, 1, 2])
+    label("data", "--only", "outcome", "--model", "a")
+    server.intercept = lambda call: "Score: 1" if call.episode == 2 else None
+    label("data", "--only", "outcome", "--model", "b", "--trial", "b")
+    write_numbered([2, 0])
+    scan()
+    assert [row["episode_id"] for row in Flora().diff("b").episodes] == ["data/0"]
+    scores = "SELECT episode_id, score FROM outcome_rewards ORDER BY 1"
+    assert Flora().sql(scores, trial="b").fetchall() == [("data/0", 1), ("data/1", 5)]
+    Flora().lake_use("b")
+    assert query(scores) == [("data/0", 1), ("data/1", 5)]
+
+
+def test_a_new_episode_inherits_nothing_from_a_forgotten_one_of_its_name(label_outcome, query):
+    write_numbered([0])
+    label_outcome()
+    ((before,),) = query("SELECT recording_id FROM episodes")
+    Flora().lake_forget("data/0", yes=True)
+    write_numbered([1])
+    label_outcome()
+    assert query("SELECT recording_id FROM episodes") not in ([], [(before,)])

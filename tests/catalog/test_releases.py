@@ -182,6 +182,12 @@ def assert_same_rows(lake="flora-lake", but=()):
         if view not in ("extras", *but):
             columns = [name for name in (rows or [{}])[0] if name not in NEW_OR_REWORDED]
             now = views.sql(f"FROM {view}").pl()
+            if view == "check_results":  # A batch's result no longer names an episode that left it.
+                left = now.filter(pl.col("message").str.contains("have left"))[
+                    "result_id"
+                ].to_list()
+                rows = [row for row in rows if row["result_id"] not in left]
+                now = now.remove(pl.col("result_id").is_in(left))
             if "step" in now.columns and not any(row["step"] == "motion" for row in rows):
                 now = now.filter(~pl.col("step").is_in(["grips", "motion"]))  # The scan is new.
             old, new = (

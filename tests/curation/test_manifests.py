@@ -10,7 +10,7 @@ import flora_assets
 from flora_assets.catalog.opening import create_lake
 from flora_assets.catalog.tables import all_tables
 from flora_assets.definitions import defs
-from flora_assets.lake.maintenance import tidy
+from flora_assets.lake.maintenance import compact, vacuum
 from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import open_instance
 from flora_assets.sensors.postprocess import changed_clips, labeled_batches
@@ -100,7 +100,8 @@ def test_no_failed_or_held_label_enters_and_each_can_say_why(
     flora("accept", "data/ep3")
     assert "clean@2: 6 clips" in flora("mix", "clean.toml").out
     for table in all_tables():
-        tidy(Lake("flora-lake"), table, retention_hours=0)
+        compact(Lake("flora-lake"), table, 2**20)
+        vacuum(Lake("flora-lake"), table, retention_hours=0)
     assert why("data/ep3", "--manifest", "clean@1")[0].startswith("a failed check")
     repeated = flora("mix", "clean.toml", "--as-of", "clean@1", "--dry-run", "--format", "json")
     assert repeated.json()["manifest_id"] == summary["manifest_id"]

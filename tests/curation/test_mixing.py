@@ -34,7 +34,7 @@ def pool(lake):
 def mixed(lake, pool):
     def run(**recipe):
         with mix(lake, Recipe(**{"name": "test"} | recipe), lake.versions(all_tables())) as mixture:
-            rows = pl.from_arrow(mixture.rows().read_all())
+            rows = pl.concat(mixture.rows())
         return pool.join(rows.select("segment_id", "weight", "split"), "segment_id")
 
     return run
@@ -217,7 +217,7 @@ def test_splits_stay_put_and_a_manifest_repeats_as_data_grows(query):
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("cut off")])
 def test_a_damaged_file_of_clips_stops_the_mixture_and_does_not_shrink_it(damage):
     lake = synthetic_lake("damaged", 12_000)
-    damage(max(Path("damaged/clips").glob("batch_id=*/*.parquet")))
+    damage(max(Path("damaged/clips").glob("*.parquet")))
     with pytest.raises(FloraError, match="Cannot read the clips"):
         publish(lake, Recipe(name="all"))
     assert connect(lake).sql("FROM mixtures").fetchall() == []

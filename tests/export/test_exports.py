@@ -224,7 +224,7 @@ def test_no_copy_is_made_of_a_dataset_with_a_forgotten_episode(flora, label, kin
     assert "has forgotten: 1." in refusal("--dataset", "again")
 
 
-def test_a_renumbered_source_is_labeled_anew_at_no_call(flora, label, query):
+def test_a_renumbered_source_keeps_its_labels_after_a_forgetting(flora, label, query):
     root = write_lerobot_v2("data", [20, 21, 22])
     label(root, "--only", "captions")
     flora("lake", "forget", "data/1", "--yes")
@@ -237,10 +237,8 @@ def test_a_renumbered_source_is_labeled_anew_at_no_call(flora, label, query):
     first, _, third = map(json.loads, (root / "meta/episodes.jsonl").read_text().splitlines())
     pl.DataFrame([first, third | {"episode_index": 1}]).write_ndjson(root / "meta/episodes.jsonl")
     edit_info(root, lambda info: info.update(total_episodes=2, total_frames=42))
-    assert "label the source under a new --name" in " ".join(Flora().scan(root).notes)
-    assert not label(root, "--only", "captions", "--name", "again")
-    flora("lake", "forget", "data", "--yes")
+    assert Flora().scan(root).ok
     assert query("SELECT DISTINCT episode_id FROM captions ORDER BY 1") == [
-        ("again/0",),
-        ("again/1",),
+        ("data/0",),
+        ("data/1",),
     ]

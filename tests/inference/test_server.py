@@ -93,6 +93,7 @@ def test_a_request_that_alone_crashes_the_server_does_not_hold_up_its_batch(serv
     ],
     ids=["key", "model", "flag", "context"],
 )
+@pytest.mark.whole_run
 def test_a_wrong_setup_stops_at_once_with_the_remedy(
     server, run, query, monkeypatch, reply, remedy
 ):

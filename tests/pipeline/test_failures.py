@@ -95,6 +95,6 @@ def test_a_video_that_changes_after_it_was_read_is_not_labeled_as_the_old_one(se
     label("data", "--only", "segments")
     write_episode("data", 0, 4)
     batch = Batch.load(open_lake("flora-lake"), "data-00001")
-    (written,) = run_steps(batch, ["outcome"], RunContext())
-    assert written.rows["status"].to_list() == ["source_changed", "ok"]
+    (written,) = run_steps(batch, {"outcome": None}, RunContext())
+    assert [row["status"] for row in written.rows] == ["source_changed", "ok"]
     assert [call.episode for call in server.calls] == [1]

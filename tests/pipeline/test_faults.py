@@ -12,7 +12,7 @@ import pytest
 
 from flora_assets.labels.registry import LABELS
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import EPISODES, WINDOWS
+from flora_assets.lake.tables import COMPLETIONS, EPISODES, WINDOWS
 from flora_assets.resources.instance import open_instance
 from tests.support.painted import write_episode
 from tests.support.processes import finish, start
@@ -43,7 +43,8 @@ def tables(query):
         table.name for table in (EPISODES, WINDOWS, *(label.table for label in LABELS.values()))
     ]
     views = [*names, *(f"stored_{name}" for name in names)]
-    return lambda lake: {view: sorted(map(repr, query(f"FROM {view}", lake))) for view in views}
+    rows = "SELECT COLUMNS(lambda name: name != 'result_id') FROM {}".format  # It is random.
+    return lambda lake: {view: sorted(map(repr, query(rows(view), lake))) for view in views}
 
 
 @pytest.mark.slow
@@ -143,4 +144,4 @@ def test_the_labels_of_one_op_become_current_in_one_commit(label, query, rubric)
     assert query("SELECT list(sequence ORDER BY sequence) FROM stored_completions") == [
         (list(range(1, 10)),)
     ]
-    assert Lake("flora-lake").versions()["completions"] == 6
+    assert Lake("flora-lake").versions([COMPLETIONS]) == {"completions": 6}

@@ -18,7 +18,7 @@ from flora_assets.labels.settings import load_settings
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.checks import check_batch
 from flora_assets.resources.instance import open_instance
-from flora_assets.sensors.failures import failed_runs
+from flora_assets.sensors.alerts import failed_runs
 from tests.support.painted import Mark, paint, write_episode, write_frames
 from tests.support.server import error
 

@@ -75,10 +75,8 @@ def test_the_daemon_recovers_from_faults_and_pays_once(s3, server, query, monkey
         return with_rows["version", "clips", "unseen_batches"].rows()
 
     def put_object(backend, bucket, key, *rest, put=S3Backend.put_object, **options):
-        if (
-            "/skills/batch_id=data-00002" in key.replace("%3D", "=")
-            and not storage_is_back.is_set()
-        ):
+        is_away = server_is_back.is_set() and not storage_is_back.is_set()
+        if is_away and "/skills/" in key:
             raise AccessForbidden("The storage is away.")
         return put(backend, bucket, key, *rest, **options)
 

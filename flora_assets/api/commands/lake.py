@@ -54,10 +54,10 @@ class LakeCommands(Commands):
 
     def lake_rename(self, old: str, new: str) -> Renaming:
         """Rename a dataset, in its labels, reviews and manifests too. No model is called."""
-        from flora_assets.api.ownership import rename
+        from flora_assets.catalog.renaming import rename
 
-        with self._working() as progress:
-            return rename(self._open(to_write=True), old, new, progress)
+        with self._working():
+            return rename(self._open(to_write=True), old, new)
 
     def lake_tidy(self, *, keep_hours: int = 1, drop_superseded: bool = False) -> TidyResult:
         """Merge small files, and delete those that nothing needs.

@@ -27,14 +27,7 @@ from flora_assets.lake.import_tables import IMPORTED_LABELS
 from flora_assets.lake.leases import lease, lease_names
 from flora_assets.lake.quality_tables import CHECK_FAULTS, CHECK_RESULTS
 from flora_assets.lake.spool import SPOOL_FOLDER
-from flora_assets.lake.store import (
-    FORMAT_PROPERTY,
-    FORMAT_VERSION,
-    MAIN,
-    Lake,
-    as_arrow,
-    format_of,
-)
+from flora_assets.lake.store import FORMAT_PROPERTY, FORMAT_VERSION, MAIN, Lake, as_arrow, format_of
 from flora_assets.lake.table import Table
 from flora_assets.lake.tables import (
     ARRIVALS,
@@ -107,27 +100,20 @@ def _mark_as_current(lake: Lake, folder: str) -> None:
 def _convert_tables(old: OldLake) -> None:
     """Convert each table's current rows, and move those that manifests read to `kept_rows`."""
     lake, pinned = old.lake, defaultdict[str, set[int]](set)
-    unread = {table.name for table in NOT_READ_BY_MANIFESTS}
-    for pin in old.rows(PINS.name):
-        if pin["table_name"] not in {*unread, "trials"}:
-            pinned[pin["table_name"]].add(pin["version"])
+    unread = {"trials", *(table.name for table in NOT_READ_BY_MANIFESTS)}
+    for pin in (pins := [pin for pin in old.rows(PINS.name) if pin["table_name"] not in unread]):
+        pinned[pin["table_name"]].add(pin["version"])
     for table in sorted(stored_tables(lake), key=lambda table: table is DATASETS):
         source = CHECK_RESULTS.name if table is CHECK_FAULTS else table.name
         if table not in (PINS, KEPT_VERSIONS):
             _overwrite(lake, table, _current_rows(old, table, source))
         if pinned[source] or f"kept_rows/{source}" in old.versions:
-            _overwrite(
-                lake, table.kept_versions(), _pinned_rows(old, table, source, pinned[source])
-            )
+            rows = _pinned_rows(old, table, source, pinned[source])
+            _overwrite(lake, table.kept_versions(), rows)
     pinned[CHECK_FAULTS.name] = set(map(fault_version, pinned[CHECK_RESULTS.name]))
     kept = [{"table_name": name, "version": v} for name, each in pinned.items() for v in each]
     lake.replace(KEPT_VERSIONS, KEPT_VERSIONS.frame(kept))
-    lake.replace(
-        PINS,
-        PINS.frame(
-            pin for pin in old.rows(PINS.name) if pin["version"] in pinned[pin["table_name"]]
-        ),
-    )
+    lake.replace(PINS, PINS.frame(pins))
 
 
 def _current_rows(old: OldLake, table: Table, source: str) -> Iterator[pl.DataFrame]:

@@ -43,17 +43,14 @@ class OldLake:
         self.lake, self.versions = lake, versions
         trials = {name.split("/")[1] for name in versions if name.startswith(f"{TRIAL_FOLDER}/")}
         self.refs = [MAIN, *(TRIAL_PREFIX + name for name in sorted(trials))]
-        settings: list[Row] = [
-            row | {"ref": ref} for ref in self.refs for row in self.rows("datasets", ref)
-        ]
-        settings.sort(key=lambda row: (row["ref"] != MAIN, row["ref"], row["sequence"]))
         self.dataset_sequences: dict[tuple[str, str, int], int] = {}
         """The new number of each row of `datasets`, by its ref, dataset and old number."""
         counts, paths = defaultdict[str, int](int), dict[str, dict[str, str]]()
-        for row in settings:
-            counts[name := row["dataset"]] += 1
-            self.dataset_sequences[row["ref"], name, row["sequence"]] = counts[name]
-            paths.setdefault(row["ref"], {})[slug(name)] = row["source_uri"]
+        for ref in self.refs:
+            for row in sorted(self.rows("datasets", ref), key=lambda row: row["sequence"]):
+                counts[name := row["dataset"]] += 1
+                self.dataset_sequences[ref, name, row["sequence"]] = counts[name]
+                paths.setdefault(ref, {})[slug(name)] = row["source_uri"]
         names = {slug(name): name for name in counts}
         any_path = {id_: path for own in reversed(paths.values()) for id_, path in own.items()}
         self.names = {ref: Names(names, any_path | paths.get(ref, {})) for ref in self.refs}
@@ -70,12 +67,9 @@ class OldLake:
 
     def frames(self, table: str, ref: str = MAIN) -> Iterator[pl.DataFrame]:
         """Yield a table's rows, a file at a time."""
-        folder = (
-            table if ref == MAIN else f"{TRIAL_FOLDER}/{ref.removeprefix(TRIAL_PREFIX)}/{table}"
-        )
-        for rows in rows_of_versions(
-            self.lake, folder, [self.versions[folder]] if folder in self.versions else []
-        ):
+        folder = table if ref == MAIN else f"{TRIAL_FOLDER}/{ref.partition(':')[2]}/{table}"
+        versions = [self.versions[folder]] if folder in self.versions else []
+        for rows in rows_of_versions(self.lake, folder, versions):
             yield rows if table.startswith("kept_rows/") else rows.drop("versions")
 
     def rows(self, table: str, ref: str = MAIN) -> list[Row]:
@@ -89,13 +83,8 @@ class OldLake:
         for content in filter(None, (self.lake.read_file(f"{SPOOL_FOLDER}/{n}") for n in names)):
             delta = self.lake.open_delta("model_calls", self.versions["model_calls"])
             assert delta is not None
-            stored = pl.scan_delta(delta).select(keys)
-            yield (
-                pl.read_parquet(content)
-                .lazy()
-                .join(stored, keys, "anti", nulls_equal=True)
-                .collect()
-            )
+            stored = pl.scan_delta(delta).select(keys).collect()
+            yield pl.read_parquet(content).join(stored, keys, "anti", nulls_equal=True)
 
     def find(
         self, episode_id: str, revision: str | None = None, at: datetime | None = None
@@ -110,34 +99,19 @@ class OldLake:
 
     def _read_arrivals(self) -> None:
         read = (rows["batch_id", "episode_id", "revision"] for rows in self.frames("episodes"))
-        revisions = {
-            (batch, id_): revision for rows in read for batch, id_, revision in rows.rows()
-        }
+        revisions = {row[:2]: row[2] for rows in read for row in rows.rows()}
         homes: dict[object, OldEpisode] = {}
         for ref in self.refs:
             last: dict[str, Row] = {}
             for row in sorted(self.rows("arrivals", ref), key=lambda row: row["sequence"]):
                 key = batch_id, id_ = row["batch_id"], row["episode_id"]
-                if (
-                    (before := last.get(id_))
-                    and before["batch_id"] != batch_id
-                    and not before["removed"]
-                ):
+                before, now = last.get(id_), row["written_at"]
+                if before and before["batch_id"] != batch_id and not before["removed"]:
                     self.replaced[ref, id_, row["sequence"]] = before
-                    self.episodes[before["batch_id"], id_].left_at = row["written_at"]
-                recording_id = new_recording_id(batch_id, id_.partition("/")[2])
-                new = OldEpisode(
-                    ref,
-                    id_,
-                    revisions.get(key),
-                    row["task"],
-                    row["written_at"],
-                    recording_id,
-                    batch_id,
-                )
-                self.episodes.setdefault(key, new).left_at = (
-                    row["written_at"] if row["removed"] else None
-                )
+                    self.episodes[before["batch_id"], id_].left_at = now
+                ids = new_recording_id(batch_id, id_.partition("/")[2]), batch_id
+                new = OldEpisode(ref, id_, revisions.get(key), row["task"], now, *ids)
+                self.episodes.setdefault(key, new).left_at = now if row["removed"] else None
                 last[id_] = row
             for own in (self.episodes[row["batch_id"], id_] for id_, row in last.items()):
                 if own.revision and not own.left_at:

@@ -36,11 +36,8 @@ def convert(old: OldLake, table: Table, rows: pl.DataFrame, ref: str) -> pl.Data
     elif {"episode_id", "batch_id"} <= set(rows.columns):
         rows = _with_recordings(old, table, rows)
     if "dataset_id" in table.columns and "dataset" in table.columns:
-        parts = (
-            old.names[ref].stored(own, slug(name))
-            for (name,), own in rows.group_by("dataset")
-            if name
-        )
+        by_dataset = rows.drop_nulls("dataset").group_by("dataset")
+        parts = (old.names[ref].stored(own, slug(name)) for (name,), own in by_dataset)
         rows = pl.concat([*parts, rows.filter(pl.col("dataset").is_null())], how="diagonal")
     return rows
 
@@ -52,9 +49,8 @@ def _with_recordings(old: OldLake, table: Table, rows: pl.DataFrame) -> pl.DataF
         for key in rows[keys].unique().rows()
         if (each := old.episodes.get(key))
     ]
-    schema = dict.fromkeys([*keys, "recording_id", "home"], pl.String()) | {
-        "is_shared": pl.Boolean()
-    }
+    schema = pl.Schema(dict.fromkeys([*keys, "recording_id", "home"], pl.String))
+    schema["is_shared"] = pl.Boolean
     absent = (pl.lit(None, kind).alias(n) for n, kind in table.schema.items() if n not in rows)
     rows = rows.with_columns(absent).drop("recording_id")
     rows = rows.join(pl.DataFrame(ids, schema, orient="row"), keys, "left")
@@ -68,7 +64,7 @@ def _with_recordings(old: OldLake, table: Table, rows: pl.DataFrame) -> pl.DataF
             rows = rows.remove(is_shared=True).with_columns(sample_seed="episode_id")
         case "model_calls":
             trial = TRIAL_PREFIX + pl.col("batch_id").str.extract(r"^(.+)\.")
-            rows = rows.with_columns(ref=trial.fill_null(MAIN))
+            return rows.with_columns(ref=trial.fill_null(MAIN))
         case "outcome_rewards":  # Format 1 left the reward null without probabilities.
             rows = rows.with_columns(pl.col("reward").fill_null((pl.col("score") - 1) / 4))
     return rows.with_columns(batch_id=pl.coalesce("home", "batch_id"))
@@ -102,12 +98,8 @@ def _arrival(old: OldLake, row: Row, ref: str) -> Iterator[Row]:
         now = {name: row.get(name) for name in ("sequence", "written_at", "versions")}
         rows.append(before | now | {"removed": True})
     for each in rows:
-        episode = old.episodes[each["batch_id"], each["episode_id"]]
-        yield each | {
-            "recording_id": episode.recording_id,
-            "batch_id": episode.batch_id,
-            "ref": ref,
-        }
+        own = old.episodes[each["batch_id"], each["episode_id"]]
+        yield each | {"recording_id": own.recording_id, "batch_id": own.batch_id, "ref": ref}
 
 
 def _completion(old: OldLake, row: Row, ref: str) -> Iterator[Row]:
@@ -126,9 +118,8 @@ def _completion(old: OldLake, row: Row, ref: str) -> Iterator[Row]:
         is_whole = home == batch_id and len(recordings) == len(old.by_batch[batch_id])
         yield row | own | {"batch_id": home, "recordings": None if is_whole else sorted(recordings)}
     if change_id := row.get("change_id"):
-        yield change_row(Change(change_id, "")) | {
-            n: row.get(n) for n in ("written_at", "versions")
-        }
+        when = {name: row.get(name) for name in ("written_at", "versions")}
+        yield change_row(Change(change_id, "")) | when
 
 
 def _check_result(old: OldLake, row: Row, ref: str) -> Iterator[Row]:

@@ -43,3 +43,12 @@ CREATE TEMP MACRO wilson(successes, total, z) AS round(
     (successes + z * z / 2 + z * sqrt(successes * (total - successes) / total + z * z / 4))
     / (total + z * z), 3
 );
+
+CREATE TEMP MACRO success_figures(score, reviewed_score, reward) AS {
+    episodes: count(score),
+    success_rate: round(avg((score >= 4)::INT), 3),
+    mean_reward: round(avg(coalesce((reviewed_score - 1) / 4, reward)), 3),
+    unscored: count(*) - count(score),
+    low: wilson(sum((score >= 4)::INT), count(score), -1.96),
+    high: wilson(sum((score >= 4)::INT), count(score), 1.96)
+};

@@ -1,4 +1,4 @@
-"""The sensor that labels episodes as they arrive."""
+"""What starts labeling: a sensor for new episodes, and a schedule for unfinished work."""
 
 import time
 from datetime import UTC, date, datetime, timedelta
@@ -6,11 +6,13 @@ from datetime import UTC, date, datetime, timedelta
 import dagster as dg
 
 from flora_assets.assets.jobs import LABEL_JOB
-from flora_assets.catalog.opening import create_lake
+from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.opening import create_lake, find_lake
 from flora_assets.catalog.renaming import find_renaming
 from flora_assets.config.load import require_urls
 from flora_assets.config.schema import Settings
 from flora_assets.core.progress import Progress
+from flora_assets.core.storage import is_reachable
 from flora_assets.errors import ServerError, SpendingCapError
 from flora_assets.inference.context import RunContext
 from flora_assets.lake.store import Lake
@@ -21,6 +23,7 @@ from flora_assets.resources.lake import LakeResource
 from flora_assets.sensors.launching import (
     busy_batches,
     failures_in_a_row,
+    idle_backlog,
     reason_to_skip,
     run_requests,
 )
@@ -104,3 +107,21 @@ def _ingest(
     for plan in ordered:
         plan.ingest(settings, watch.max_wait_s)
     return ordered, problems
+
+
+@dg.schedule(
+    job_name=LABEL_JOB,
+    cron_schedule="*/15 * * * *",
+    default_status=dg.DefaultScheduleStatus.RUNNING,
+    description="Runs each batch's unfinished steps, with the settings that the lake remembers.",
+)
+def backfill(
+    context: dg.ScheduleEvaluationContext, lake: LakeResource, settings: dg.ResourceParam[Settings]
+) -> list[dg.RunRequest] | dg.SkipReason:
+    """Request a run for each idle batch that has unfinished steps."""
+    tables = find_lake(lake.location)
+    if reason := reason_to_skip(tables, settings):
+        return dg.SkipReason(reason)
+    datasets = [each for each in load_datasets(tables).values() if is_reachable(each.source.path)]
+    pending = idle_backlog(context.instance, tables, datasets)
+    return run_requests(context.instance, pending) or dg.SkipReason("Nothing is left to do.")
