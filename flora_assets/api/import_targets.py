@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from flora_assets.catalog.changes import look_at_source
+from flora_assets.catalog.changes import require_same_videos
 from flora_assets.catalog.datasets import Dataset, load_datasets
 from flora_assets.catalog.forget_targets import SHOWN_DIGITS
 from flora_assets.catalog.import_history import Values, outdated_keys, values_of
@@ -66,7 +66,8 @@ def find_targets(lake: Lake, names: Collection[str], dataset: str | None) -> dic
     if twice := [id_ for id_, times in uses.items() if times > 1]:
         raise UsageError(f"{twice[0]} is named both by its id and by its key.")
     for each in datasets.values():
-        _require_same_videos(lake, each, [t for t in found.values() if t.dataset is each])
+        read = (t for t in found.values() if t.dataset is each)
+        require_same_videos(lake, each, {t.episode_id: t.revision for t in read if t.revision})
     return found
 
 
@@ -91,14 +92,3 @@ def describe_outdated(uri: str, targets: Mapping[str, Target], outdated: list[st
         f"{first.episode_id}@{(first.revision or '')[:SHOWN_DIGITS]}."
         for first in (targets[name] for name in outdated[:1])
     ]
-
-
-def _require_same_videos(lake: Lake, dataset: Dataset, targets: list[Target]) -> None:
-    """An import is tied to the video that the lake has for an id, so that must be up to date."""
-    revisions = {each.episode_id: each.revision for each in targets if each.revision}
-    source = look_at_source(lake, dataset) if revisions else None  # Importing needs no source.
-    if source and (ids := [i for i in source.without_video(revisions) if i in source.episodes]):
-        raise UsageError(
-            f"The video of {ids[0]} has changed since the lake read it, so the ids may mean "
-            "other episodes now. Run `flora scan` on its source first."
-        )

@@ -93,7 +93,8 @@ def import_labels(
     if counts["segments"] > counts["captions"] and not remove:
         notes += ["Some actions have no caption. `flora label` captions an episode that has none."]
     unknown = sorted(given - set(targets))
-    return ImportResult(len(targets) - len(outdated), dict(+counts), unknown, notes, outdated)
+    episodes = len({row["recording_id"] for row in counted})
+    return ImportResult(episodes, dict(+counts), unknown, notes, outdated)
 
 
 def import_metadata(lake: Lake, uri: str, dataset: str | None) -> ImportResult:

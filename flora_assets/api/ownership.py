@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from flora_assets.catalog import forgetting, renaming
+from flora_assets.catalog.arrivals import find_recordings
+from flora_assets.catalog.changes import require_same_videos
+from flora_assets.catalog.datasets import load_datasets
 from flora_assets.catalog.forget_targets import describe_videos, places
 from flora_assets.catalog.forgetting import Forgetting
 from flora_assets.catalog.renaming import find_renaming
@@ -44,6 +47,9 @@ def forget(lake: Lake, target: str, progress: Progress, *, yes: bool) -> ForgetR
     if resumed and resumed.target == target:
         return ForgetResult(target, True, {}, {}, [])
     lake.require_not_forgetting()
+    if dataset := load_datasets(lake).get(target.partition("/")[0]):
+        known = find_recordings(lake, [target])
+        require_same_videos(lake, dataset, {each.episode_id: each.revision for _, each in known})
     result = _describe(lake, Forgetting.of(lake, target), is_done=yes)
     if yes:
         rows, changed = count(sum(result.rows.values()), "row"), len(result.manifests)

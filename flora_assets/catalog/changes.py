@@ -16,7 +16,7 @@ from flora_assets.catalog.datasets import Dataset
 from flora_assets.catalog.forgotten import file_identity, files_of, forgotten
 from flora_assets.catalog.names import Names
 from flora_assets.core.text import count
-from flora_assets.errors import EpisodeError, FloraError
+from flora_assets.errors import EpisodeError, FloraError, UsageError
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, FILES, FORGOTTEN, SOURCE_FAILURES
@@ -284,6 +284,16 @@ def look_at_source(lake: Lake, dataset: Dataset) -> SourceChanges | None:
                 listing.source = dataset.source
                 return SourceChanges(lake, dataset.id, listing)
     return None
+
+
+def require_same_videos(lake: Lake, dataset: Dataset, revisions: Mapping[str, str]) -> None:
+    """Raise if the source can be reached, and has another video under one of these episode ids."""
+    source = look_at_source(lake, dataset) if revisions else None
+    if source and (ids := [i for i in source.without_video(revisions) if i in source.episodes]):
+        raise UsageError(
+            f"The video of {ids[0]} has changed since the lake read it, so the ids may mean "
+            "other episodes now. Run `flora scan` on its source first."
+        )
 
 
 def listed_columns(episode: SourceEpisode) -> Row:

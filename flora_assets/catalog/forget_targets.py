@@ -15,9 +15,10 @@ SHOWN_DIGITS = 8
 def places(lake: Lake) -> pl.LazyFrame:
     """Return each id that each recording has had, its `revision`, and whether it `is_there` now."""
     arrivals = lake.scan(ARRIVALS).drop("tracks", "signals", "metadata")
-    # A trial's arrivals say where a recording is only if the lake itself has never had it.
-    own_first = latest(arrivals, "ref", "recording_id").sort(pl.col("ref") == MAIN)
-    now = own_first.unique("recording_id", keep="last").filter(removed=False)
+    # A trial's arrivals count only for the keys that the lake itself has never had.
+    last, own = latest(arrivals, "ref", "recording_id"), arrivals.filter(ref=MAIN)
+    in_trials = last.join(own, ["dataset_id", "key"], "anti").join(own, "recording_id", "anti")
+    now = pl.concat([last.filter(ref=MAIN), in_trials]).filter(removed=False).unique("recording_id")
     keys = ["recording_id", "key"]
     return Names.load(lake).joined(
         arrivals.sort("written_at")

@@ -25,8 +25,8 @@ def values_of(rows: Iterable[Row]) -> Values:
 
 
 def described(key: str, values: Values) -> list[str]:
-    """Return a text for each value, whose hash the lake keeps once the episode is forgotten."""
-    return [f"{key} {name} {value}" for name, value in values.items()]
+    """Return texts for the names and values, whose hashes stay once the episode is forgotten."""
+    return [text for n, value in values.items() for text in (f"{key} {n}", f"{key} {n} {value}")]
 
 
 def outdated_keys(
@@ -51,7 +51,8 @@ def outdated_keys(
     repeated, changed = set(), set()
     for key, (revision, values) in lines.items():
         earlier = [old for video, old in by_key[key] if video and video not in footage[revision]]
-        is_erased = bool(values) and erased.issuperset(described(key, values))
+        shared = {name: value for name, value in values.items() if f"{key} {name}" in erased}
+        is_erased = bool(shared) and erased.issuperset(described(key, shared))
         if not (is_erased or any(_agree(values, old) for old in earlier)):
             changed |= {key} if earlier else set()
         elif not any(_agree(values, by_video[video]) for video in footage[revision]):

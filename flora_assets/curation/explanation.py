@@ -1,13 +1,13 @@
 """Explaining why an episode's clips are in a manifest or not, using the tables that it read."""
 
-import polars as pl
-
+from flora_assets.catalog.arrivals import find_arrivals, present
 from flora_assets.catalog.names import Names
 from flora_assets.catalog.views import connect
 from flora_assets.curation.manifests import Manifest
 from flora_assets.curation.mixture import OVER_QUOTA
 from flora_assets.curation.screening import DUPLICATE, HELD, RANDOM_KEY, screen
 from flora_assets.errors import UsageError
+from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 
 _EVER_ARRIVED = "SELECT 1 FROM stored_arrivals WHERE episode_id = ?"
@@ -29,15 +29,15 @@ def explain(manifest: Manifest, episode_id: str) -> list[Row]:
 
     For an episode that had no clips, return a single row without times.
     """
-    # The recipe's conditions may name the dataset as it was called then.
-    then, (name, _, key) = manifest.lake.at(manifest.versions), episode_id.partition("/")
-    name_then = Names.load(then).names.get(Names.load(manifest.lake).id_of(name) or "", name)
-    views, id_then = connect(then), f"{name_then}/{key}"
+    then = manifest.lake.at(manifest.versions)  # The recipe may use the names of that time.
+    views, id_then = connect(then), _id_in(then, manifest.lake, episode_id)
 
     def rows(query: str, **values: str) -> list[Row]:
         return list(views.sql(query, params={"id": id_then, **values}).pl().to_dicts())
 
-    episodes = rows("SELECT status, error, revision FROM episodes WHERE episode_id = $id")
+    episodes = rows(
+        "SELECT status, error, revision, recording_id FROM episodes WHERE episode_id = $id"
+    )
     if not episodes:
         if not connect(manifest.lake).execute(_EVER_ARRIVED, [episode_id]).fetchall():
             raise UsageError(f"The lake has no episode {episode_id}.")
@@ -58,7 +58,7 @@ def explain(manifest: Manifest, episode_id: str) -> list[Row]:
     checks = ", ".join(row["check_name"] for row in rows(_HOLDS))
     duplicate = rows(_KEPT_DUPLICATE)
     details = {HELD: f": {checks}", DUPLICATE: f": {duplicate[0]['id']}"}
-    taken = manifest.lake.collect(manifest.rows().filter(pl.col("episode_id") == episode_id))
+    taken = manifest.lake.collect(manifest.rows().filter(recording_id=episode["recording_id"]))
     manifest_rows = {row["segment_id"]: row for row in taken.to_dicts()}
     explained = []
     for clip in clips:
@@ -71,6 +71,15 @@ def explain(manifest: Manifest, episode_id: str) -> list[Row]:
             reason = f"{manifest_row['split']}, at weight {manifest_row['weight']:.3g}"
         explained.append(clip | {"is_in": bool(manifest_row), "reason": reason})
     return explained
+
+
+def _id_in(then: Lake, now: Lake, episode_id: str) -> str:
+    """Return the id that an episode had then, or else an empty one."""
+    names, (name, _, key) = Names.load(then), episode_id.partition("/")
+    for arrival in find_arrivals(now, [episode_id]):
+        found = then.collect(names.joined(present(then, recording_id=arrival["recording_id"])))
+        return str(found["episode_id"].first() or "")
+    return f"{names.names.get(Names.load(now).id_of(name) or '')}/{key}"  # It has left since.
 
 
 def _excluded(reason: str) -> Row:

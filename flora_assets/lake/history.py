@@ -40,9 +40,9 @@ def rows_of_versions(lake: Lake, folder: str, versions: Iterable[int]) -> Iterat
     for path, own in versions_of.items():
         content = filesystem(lake.uri).cat_file(f"{lake.uri}/{folder}/{path}")
         partition = (part.split("=", 1) for part in path.split("/")[:-1] if "=" in part)
-        yield pl.read_parquet(io.BytesIO(content)).with_columns(
-            *(pl.lit(unquote(value)).alias(name) for name, value in partition), versions=pl.lit(own)
-        )
+        values = {name: unquote(value) for name, value in partition} | {"versions": own}
+        rows = pl.read_parquet(io.BytesIO(content))  # Those of `kept_rows` have their `versions`.
+        yield rows.with_columns(pl.lit(v).alias(n) for n, v in values.items() if n not in rows)
 
 
 def _keep_pinned_versions(lake: Lake, table: Table) -> None:

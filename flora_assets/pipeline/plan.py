@@ -1,7 +1,7 @@
 """Turning sources and settings into a plan for each dataset, given what the lake already has."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from flora_assets.catalog.changes import SourceChanges
@@ -85,6 +85,10 @@ class LabelPlan:
         # Saving unchanged settings would undo a pause that a run has stored since the plan.
         if dataset != self.previous:
             save_dataset(lake, dataset)
+        own = load_dataset(main := lake.trial(None), dataset.id) if lake.trial_name else None
+        if own and own.source == dataset.source:  # Episodes that have moved did so for every ref.
+            listing = replace(self.changes.listing, notes=[])
+            ingest(SourceChanges(main, own.id, listing, only=set()), settings.batches)
         ingest(self.changes, settings.batches, max_wait_s)
         if pilot is not None and self.pending(self.dataset):
             recordings = tuple(sorted(self.changes.recording_ids(pilot)))

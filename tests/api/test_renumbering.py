@@ -292,3 +292,44 @@ def test_a_new_episode_inherits_nothing_from_a_forgotten_one_of_its_name(label_o
     write_numbered([1])
     label_outcome()
     assert query("SELECT recording_id FROM episodes") not in ([], [(before,)])
+
+
+def test_a_trial_right_after_a_renumbering_moves_the_current_labels_too(label, query):
+    write_numbered([0, 1, 2])
+    label("data", "--only", "outcome", "--model", "a")
+    write_numbered([0, 2])
+    label("data", "--only", "outcome", "--model", "b", "--trial", "b")
+    assert Flora().diff("b").labels[0]["episodes"] == 2
+    assert query(KEPT) == [("data/0", TASKS[0]), ("data/1", TASKS[2])]
+
+
+def test_forgetting_an_id_is_refused_before_a_renumbering_is_scanned(flora):
+    write_numbered([0, 1, 2])
+    scan()
+    write_numbered([1, 2])
+    assert "flora scan" in " ".join(
+        flora("lake", "forget", "data/1", "--yes", status=2).err.split()
+    )
+
+
+def test_a_forgotten_episodes_values_do_not_return_with_a_wider_file(query):
+    write_numbered([0, 1, 2])
+    scan()
+    Path("who.csv").write_text("episode_id,operator\n1,Beatrix")
+    Flora().import_metadata("who.csv")
+    Flora().lake_forget("data/1", yes=True)
+    write_numbered([0, 2])
+    scan()
+    Path("who.csv").write_text("episode_id,operator,site\n1,Beatrix,north")
+    assert Flora().import_metadata("who.csv").outdated == ["1"]
+    assert files_with("Beatrix") == []
+
+
+def test_why_follows_an_episode_to_its_new_number(label_outcome):
+    write_numbered([0, 1])
+    label_outcome(postprocess=True)
+    Path("bee.toml").write_text('name = "bee"\nunit = "episodes"\nwhere = "task LIKE \'%bee%\'"')
+    Flora().mix("bee.toml")
+    write_numbered([1, 0, 2])
+    scan()
+    assert [Flora().why(f"data/{n}")[0]["is_in"] for n in range(3)] == [True, False, False]

@@ -114,3 +114,16 @@ def test_a_file_is_not_believed_about_numbers_that_passed_to_new_encodings(put, 
     result = Flora().import_metadata("who.csv")
     assert (result.outdated, result.unknown) == (["1", "2", "3", "4"], ["5"])
     assert query(OPERATORS) == [("op0",), *[(None,)] * 4]
+
+
+def test_forgetting_reaches_a_recording_that_only_a_trial_has(label):
+    write_episode("data", 0, 1, "Sort the zebra letters.")
+    label("data", "--only", "outcome")
+    Path("data/ep0.txt").unlink()
+    label("data", "--only", "outcome", "--task", "Feed the zebra.", "--trial", "t")
+    Path("data/ep0.txt").write_text("Sort the zebra letters.")
+    Path("data/ep0.mp4").rename("data/moved.mp4")
+    Path("data/ep0.txt").rename("data/moved.txt")
+    Flora().scan("data")
+    assert Flora().lake_forget("data/moved", yes=True).copies == []
+    assert Flora().sql("FROM stored_outcome_rewards").fetchall() == []

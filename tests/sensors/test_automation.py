@@ -4,11 +4,11 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
-from flora_assets.sensors.labeling import backfill, new_episodes
 
 from flora_assets.catalog.opening import create_lake
 from flora_assets.definitions import defs
 from flora_assets.resources.instance import open_instance
+from flora_assets.sensors.labeling import backfill, new_episodes
 from tests.support.painted import write_episode
 from tests.support.server import error
 

@@ -115,9 +115,8 @@ def print_forgetting(result: ForgetResult, *, yes: bool) -> None:
     show_table(["table", "rows"], result.rows.items())
     for title, clips in result.manifests.items():
         show(f"The manifest {title} loses {count(clips, 'clip')}.")
-    if len(result.videos) > 1 or "@" in result.target:
-        for video in result.videos:
-            show(video)
+    for video in result.videos:
+        show(video)
     if result.earlier_ids:
         show(f"That includes its rows under earlier ids: {', '.join(result.earlier_ids[:20])}")
     if result.copies:
