@@ -64,10 +64,11 @@ def cpu():
         peer = "(not run)"
         if "REFINER_PYTHON" in os.environ:
             theirs, unit = beside_unit(av1(EPISODES), partial(_refiner_seconds, url))
-            peer = f"{theirs / unit:.2f}"
+            peer = f"{theirs / unit:.2f} D"
         ours = cost(packed, ["segments", "captions"])
-        report("CPU for segments and captions, AV1", ours, f"1.1, and 0.4 of Refiner's {peer}")
-        report("CPU for all five labels, AV1", cost(packed, LABELS), "1.7")
+        report("CPU for segments and captions, AV1", ours, "1.5")
+        report("... and Refiner's", peer, "")
+        report("CPU for all five labels, AV1", cost(packed, LABELS), "2.3")
 
 
 def floor():

@@ -1,8 +1,8 @@
-"""The quality checks, which run after every model has finished."""
+"""The asset checks: each batch's quality, and whether the watched sources are fresh."""
 
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dagster as dg
@@ -11,6 +11,7 @@ import polars as pl
 from flora_assets.assets.accepting import accept_link
 from flora_assets.assets.reporting import BATCHES, as_markdown, batch_spec, text_table
 from flora_assets.catalog.batch import Batch
+from flora_assets.catalog.opening import find_lake
 from flora_assets.config.schema import Settings
 from flora_assets.core.progress import Progress
 from flora_assets.labels.registry import LABELS
@@ -18,6 +19,7 @@ from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.table import Row
 from flora_assets.pipeline.alerts import announce
 from flora_assets.pipeline.checks import check_batch, current_results
+from flora_assets.pipeline.freshness import freshness_problems
 from flora_assets.quality.catalog import all_checks
 from flora_assets.quality.holds import with_acceptances
 from flora_assets.resources.lake import LakeResource
@@ -145,3 +147,15 @@ def _bars(shares: Row) -> dict[str, str]:
         side: f"{'█' * round(shares[side] * _BAR_WIDTH)} {shares[side]:.0%}"
         for side in ("batch", "baseline")
     }
+
+
+@dg.asset_check(asset="episodes")
+def freshness(lake: LakeResource, settings: dg.ResourceParam[Settings]) -> dg.AssetCheckResult:
+    """The watched sources deliver episodes, and labeling keeps up with them."""
+    problems = freshness_problems(find_lake(lake.location), settings)
+    return dg.AssetCheckResult(passed=not problems, description=describe_freshness(problems))
+
+
+def describe_freshness(problems: Mapping[str, str]) -> str:
+    """Return the description of the `freshness` check."""
+    return as_markdown(" ".join(problems.values()) or "No watched source is quiet or behind.")

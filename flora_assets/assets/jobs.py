@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from flora_assets.assets.freshness import freshness
+from flora_assets.assets.checks import freshness
 from flora_assets.config.schema import Settings
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of

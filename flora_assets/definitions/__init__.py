@@ -8,7 +8,6 @@ from flora_assets.assets import (
     accepting,
     checks,
     curation,
-    freshness,
     jobs,
     labels,
     training,
@@ -34,7 +33,7 @@ def definitions(
     assets, asset_checks = _assets(*LABELS.values())
     return dg.Definitions(
         assets=assets,
-        asset_checks=[asset_checks, freshness.freshness],
+        asset_checks=[asset_checks, checks.freshness],
         jobs=[*jobs.asset_jobs(), tidying.tidy_lake, accepting.accept_failures],
         sensors=[
             labeling.new_episodes,

@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from flora_assets.assets.freshness import describe, freshness
+from flora_assets.assets.checks import describe_freshness, freshness
 from flora_assets.catalog.opening import find_lake
 from flora_assets.config.schema import Settings
 from flora_assets.core.identity import digest
@@ -29,7 +29,7 @@ def source_freshness(
         context.log.warning(failure)
     key = freshness.check_key
     result = dg.AssetCheckEvaluation(
-        key.asset_key, key.name, passed=not problems, description=describe(problems)
+        key.asset_key, key.name, passed=not problems, description=describe_freshness(problems)
     )
     return dg.SensorResult(asset_events=[result], cursor=state)
 
