@@ -90,7 +90,6 @@ def _check_node(node: Node, allowed: set[str]) -> None:
     if node.get("class") in ("SUBQUERY", "WINDOW", "STAR", "PARAMETER", "POSITIONAL_REFERENCE"):
         raise ValueError("it may read only the row's own columns: no subquery, window or *")
     name = node.get("function_name") or "".join(node.get("column_names", ()))
-    if name.lower() in _ENVIRONMENT_FUNCTIONS or (
-        "function_name" in node and name.lower() not in allowed
-    ):
+    is_unknown = "function_name" in node and name.lower() not in allowed
+    if is_unknown or name.lower() in _ENVIRONMENT_FUNCTIONS:
         raise ValueError(f"{name} is not a function of the row alone, the same in every run")

@@ -122,9 +122,8 @@ def publish(lake: Lake, recipe: Recipe, versions: dict[str, int] | None = None) 
 def _publish(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Manifest:
     with identified_mixture(lake, recipe, versions) as mixture:
         manifest_id = mixture.summary["manifest_id"]
-        if lake.read(MIXTURES, manifest_id=manifest_id).is_empty() or _lacks_cells(
-            lake, manifest_id
-        ):
+        is_new = lake.read(MIXTURES, manifest_id=manifest_id).is_empty()
+        if is_new or _lacks_cells(lake, manifest_id):
             lake.replace(TRAINING_MANIFESTS, mixture.rows, manifest_id=manifest_id)
 
     def next_version(table: pl.LazyFrame) -> list[Row]:

@@ -37,9 +37,8 @@ def parse(question: Variant, answer: Answer) -> Row:
         if (said := plain(text)) not in values:
             raise BadAnswerError(f"expected one of {', '.join(values)}")
         return {"value": values[said], "probability": _probability(tokens, said, list(values))}
-    if not re.fullmatch(
-        _NUMBERS[question["type"]], number := text.strip("\"'`* ").removesuffix(".")
-    ):
+    number = text.strip("\"'`* ").removesuffix(".")
+    if not re.fullmatch(_NUMBERS[question["type"]], number):
         raise BadAnswerError(f"expected one {question['type']}")
     if not question.get("minimum", -math.inf) <= float(number) <= question.get("maximum", math.inf):
         raise BadAnswerError(f"{number} is out of the question's range")

@@ -40,9 +40,8 @@ class BoundedEnvironment(SandboxedEnvironment):
         bits = sum(number.bit_length() for number in numbers)
         if operator == "**" and len(numbers) == 2:
             bits = left.bit_length() * right
-        if bits > _MAX_NUMBER_BITS or (
-            lengths and numbers and lengths[0] * numbers[0] > MAX_SETTINGS_BYTES
-        ):
+        is_too_long = lengths and numbers and lengths[0] * numbers[0] > MAX_SETTINGS_BYTES
+        if bits > _MAX_NUMBER_BITS or is_too_long:
             raise ValueError(f"the result of {operator} is too large")
         return super().call_binop(context, operator, left, right)
 

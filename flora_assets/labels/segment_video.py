@@ -66,9 +66,8 @@ def parse(window: Window, tick: int, answer: Answer) -> View:
         rows = [(row["s"], row["e"], row["lo"], row["ro"]) for row in listed]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise BadAnswerError('expected {"segments":[{"s","e","lo","ro"}, ...]}') from error
-    if not isinstance(listed, list) or any(
-        tuple(map(type, row)) != (int, int, bool, bool) for row in rows
-    ):
+    is_mistyped = any(tuple(map(type, row)) != (int, int, bool, bool) for row in rows)
+    if is_mistyped or not isinstance(listed, list):
         raise BadAnswerError("expected a list, with whole ticks for s and e and booleans for flags")
     first, last = ticks(window, window.visible, tick)
     fragments = []
