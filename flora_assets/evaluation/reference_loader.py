@@ -1,11 +1,18 @@
 """Where references come from."""
 
+from collections.abc import Iterable
+
+import polars as pl
+
 from flora_assets.catalog.arrivals import find_recordings
+from flora_assets.catalog.copies import same_footage
 from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.forget_targets import places
 from flora_assets.catalog.views import connect
 from flora_assets.config.rows import CSV_SUFFIXES, JSON_SUFFIXES
-from flora_assets.core.storage import to_uri
+from flora_assets.core.storage import describe_files, to_uri
 from flora_assets.curation.corrections import Corrections, by_revision
+from flora_assets.errors import UsageError
 from flora_assets.evaluation.references import References, read_references
 from flora_assets.evaluation.subtasks import read_subtasks
 from flora_assets.labels.spec import LabelSpec, with_parts
@@ -32,8 +39,25 @@ def load_references(lake: Lake, uri: str, label: str) -> References:
     """Load a label's references from the reviews, a file, or a LeRobot dataset's subtasks."""
     if uri == FROM_REVIEWS:
         return read_reviews(lake, label)
-    is_dataset = label in ("segments", "captions") and not is_file(uri)
-    return read_subtasks(lake, uri) if is_dataset else read_references(uri, label)
+    if label in ("segments", "captions") and not is_file(uri):
+        return read_subtasks(lake, uri)
+    references = read_references(uri, label)
+    require_current_ids(lake, uri, references)
+    return references
+
+
+def require_current_ids(lake: Lake, uri: str, ids: Iterable[str]) -> None:
+    """Raise if one of these ids has passed to another video since the file was saved."""
+    rows = lake.collect(places(lake).filter(pl.col("episode_id").is_in(set(ids))))
+    saved_at, rows = describe_files([uri])[uri].modified, rows.drop_nulls("revision")
+    newer = rows.filter("is_there", pl.col("written_at") > saved_at)
+    moves = newer.join(rows, "episode_id").select("episode_id", "revision", "revision_right")
+    footage = same_footage(lake, set(moves["revision"]))
+    if moved := sorted(id_ for id_, now, before in moves.rows() if before not in footage[now]):
+        raise UsageError(
+            f"{moved[0]} has become another video since {uri} was saved. "
+            "Give the file today's ids, and save it again."
+        )
 
 
 def read_reviews(lake: Lake, label: str) -> References:

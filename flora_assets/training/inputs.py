@@ -8,8 +8,13 @@ from flora_assets.catalog.datasets import load_datasets
 from flora_assets.catalog.opening import find_lake, open_lake
 from flora_assets.config.schema import RoleName, Settings, Source
 from flora_assets.errors import EpisodeError, UsageError
-from flora_assets.evaluation.reference_loader import FROM_REVIEWS, is_file, load_references
-from flora_assets.evaluation.references import References, read_references, read_reward_references
+from flora_assets.evaluation.reference_loader import (
+    FROM_REVIEWS,
+    is_file,
+    load_references,
+    require_current_ids,
+)
+from flora_assets.evaluation.references import References, read_reward_references
 from flora_assets.labels.catalog import label_specs
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec
@@ -41,13 +46,16 @@ def gather_references(location: str, role: RoleName, uris: Sequence[str]) -> ByL
         if LABELS[label].role == role and not LABELS[label].is_optional
     ]
     files = [uri for uri in uris if is_file(uri)]
-    found = [read_reward_references(files)] if role == "rewarder" else []
+    rewards = read_reward_references(files) if role == "rewarder" else {}
+    found = [rewards]
     for uri in uris:
         if uri not in files:
             lake = open_lake(location)
             found.append({k: load_references(lake, uri, k) for k in labels})
-        elif role != "rewarder":
-            found.append({label: read_references(uri, label) for label in labels})
+        elif role == "rewarder":
+            require_current_ids(find_lake(location), uri, set[str]().union(*rewards.values()))
+        else:
+            found.append({k: load_references(find_lake(location), uri, k) for k in labels})
     merged = {
         label: {id_: rows for each in found for id_, rows in each.get(label, {}).items()}
         for label in labels

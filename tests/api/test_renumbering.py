@@ -8,6 +8,7 @@ import pytest
 
 from flora_assets import Flora
 from flora_assets.errors import UsageError
+from flora_assets.training.inputs import gather_references
 from tests.support.leftovers import files_with
 from tests.support.painted import write_episode
 from tests.support.review import serving
@@ -333,3 +334,21 @@ def test_why_follows_an_episode_to_its_new_number(label_outcome):
     write_numbered([1, 0, 2])
     scan()
     assert [Flora().why(f"data/{n}")[0]["is_in"] for n in range(3)] == [True, False, False]
+
+
+def test_references_saved_before_a_renumbering_are_not_scored(label_outcome, flora):
+    write_numbered([0, 1, 2])
+    label_outcome()
+    Path("scores.csv").write_text("episode_id,score\ndata/0,5\ndata/1,1")
+    Path("first.csv").write_text("episode_id,score\ndata/0,5")
+    flora("eval", "outcome", "--references", "scores.csv")
+    write_numbered([0, 2])
+    label_outcome()
+    refusal = flora("eval", "outcome", "--references", "scores.csv", status=2).err
+    assert "data/1 has become another video" in refusal
+    flora("eval", "outcome", "--references", "first.csv")
+    with pytest.raises(UsageError, match="data/1 has become another video"):
+        gather_references(Flora().lake, "rewarder", ["scores.csv"])
+    assert gather_references("no-lake", "rewarder", ["scores.csv"])["outcome"]
+    Path("scores.csv").write_text("episode_id,score\ndata/0,5\ndata/1,4")
+    flora("eval", "outcome", "--references", "scores.csv")
