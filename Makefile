@@ -40,7 +40,7 @@ lint: $(DEVELOPMENT)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(DEVELOPMENT)
+bench: $(DEVELOPMENT) $(TOOLS)/s3/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: $(DEVELOPMENT)
@@ -69,6 +69,11 @@ $(TOOLS)/cluster/.installed:
 $(TOOLS)/llama/.installed:
 	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH."; exit 1; }
 	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge 'llama.cpp=*=cpu*'
+	touch $@
+
+$(TOOLS)/s3/.installed:
+	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH."; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge seaweedfs
 	touch $@
 
 $(TOOLS)/vllm/.installed: tests/renderer/install.py

@@ -5,7 +5,7 @@ import sys
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 
-from benchmarks import curation, footage, growth, labeling, lake, model_work, review, soak
+from benchmarks import curation, fleet, footage, growth, labeling, lake, model_work, review, soak
 
 ON_FOOTAGE = [
     labeling.cpu,
@@ -23,11 +23,12 @@ OTHERS = [
     lake.startup,
     lake.finding,
     lake.watching,
+    lake.lists,
     review.browsing,
     curation.curation,
     growth.trickle,
     growth.growth,
-    growth.writers,
+    fleet.writers,
     soak.soak,
 ]
 

@@ -1,12 +1,9 @@
-"""What each batch costs, how a lake grows, and many writers on one bucket."""
+"""What each batch costs, and how a lake grows."""
 
-import os
 import resource
 import statistics
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -15,23 +12,14 @@ from benchmarks.measure import flora, measure, report
 from benchmarks.server import model_server
 from flora_assets import Flora
 from flora_assets.catalog.batch import Batch
-from flora_assets.catalog.opening import create_lake
 from flora_assets.core.progress import Progress
-from flora_assets.core.storage import filesystem
-from flora_assets.inference.answers import CallLog
 from flora_assets.inference.context import RunContext
 from flora_assets.labels.settings import load_settings
-from flora_assets.lake.leases import lease
-from flora_assets.lake.spool import Spool
 from flora_assets.lake.store import Lake
-from flora_assets.lake.tables import MODEL_CALLS
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
 from flora_assets.pipeline.tidying import tidy_if_due
 from tests.support.painted import write_video
 from tests.support.pipeline import bypass_dagster, run_backlog
-from tests.support.processes import free_port, is_listening, running, wait_until
-
-WRITERS, CALLS_EACH = 64, 200
 
 
 def _size(folder):
@@ -123,33 +111,3 @@ def growth():
             )
             report(f"A lake of {last:,} batches: bytes and files for each", value, "no growth")
     assert client.mix("all.toml", as_of="all@1", dry_run=True)[0].manifest_id == pinned.manifest_id
-
-
-def _write_calls(number):
-    lake, name = Lake("s3://bucket/lake"), f"batch{number}"
-    with lease(lake, name), CallLog(lake, None, Spool(lake, name)).saving() as log:
-        for call in range(CALLS_EACH):
-            log.add({"batch_id": name, "request_key": f"{number}.{call}", "attempt": 1})
-            time.sleep(0.1)
-        return time.perf_counter()
-
-
-def _write_together(port):
-    keys = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "dummy")
-    os.environ |= keys | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_REGION": "us-east-1"}
-    filesystem("s3://bucket").mkdir("bucket")
-    lake = create_lake("s3://bucket/lake")
-    with ThreadPoolExecutor(WRITERS) as threads:
-        first_commit_at = min(threads.map(_write_calls, range(WRITERS)))
-    rate = lake.delta(MODEL_CALLS).version() / (time.perf_counter() - first_commit_at)
-    keys = lake.read(MODEL_CALLS)["request_key"]
-    value = f"{WRITERS * CALLS_EACH - keys.n_unique()} lost, {len(keys) - keys.n_unique()} doubled"
-    report(f"{WRITERS} writers on the S3 API, {WRITERS * CALLS_EACH:,} calls", value, "none")
-    report("... commits a second, when all commit at once", f"{rate:.1f}", "")
-
-
-def writers():
-    port = free_port()
-    with running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], "moto.log"):
-        wait_until(lambda: is_listening(port))
-        measure(_write_together, port)

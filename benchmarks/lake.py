@@ -1,26 +1,31 @@
 """What a large lake and a cold start cost."""
 
+import json
 import statistics
 import subprocess
 import sys
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
+from uuid import uuid4
 
 import polars as pl
 
 from benchmarks.measure import measure, report
-from flora_assets.catalog.datasets import save_dataset
+from flora_assets.catalog.datasets import load_datasets, save_dataset
 from flora_assets.catalog.ingest import ingest
+from flora_assets.catalog.list_positions import ListPositions
 from flora_assets.catalog.opening import create_lake
 from flora_assets.catalog.tables import all_tables
 from flora_assets.config.schema import Source
+from flora_assets.core.storage import describe_files
 from flora_assets.labels.settings import load_settings
 from flora_assets.lake.maintenance import compact
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS, FILES
 from flora_assets.pipeline.backlog import backlog
 from flora_assets.pipeline.plan import LabelOptions, plan_labeling
+from flora_assets.sources.list_tail import ListTail
 from tests.support.painted import write_video
 from tests.support.synthetic import CLIPS_AN_EPISODE, synthetic_lake
 
@@ -90,6 +95,51 @@ def watching():
         small, large = (tick_s(kind, name, folders) for folders in (10, 1000))
         value = f"{large / small:.2f} times ({large:.2f} s)"
         report(f"Finding 10 episodes in folders of {kind}: a million against 10,000", value, "2")
+
+
+def _append_rows(source, times):
+    """What a tick does with 10 more rows in the list each time. Names are random."""
+    lake, settings = create_lake(f"{source}-lake"), load_settings(flags={"preset": "qwen"})
+    video = Path("video.mp4").read_bytes()
+    for _ in range(times):
+        with Path(source, "episodes.jsonl").open("a") as rows:
+            for key in (uuid4().hex for _ in range(10)):
+                Path(source, f"{key}.mp4").write_bytes(video)
+                print(json.dumps({"id": key, "video": f"{key}.mp4"}), file=rows)
+        options = LabelOptions(since=date.min if load_datasets(lake) else None)
+        listed = Source(path=f"{source}/episodes.jsonl")
+        (plan,), _ = plan_labeling(lake, [listed], settings, options)
+        save_dataset(lake, plan.dataset)
+        assert len(ingest(plan.changes, settings.batches)) == 10
+        assert backlog(lake, plan.dataset, plan.steps, among=plan.changes.batches)
+
+
+def _earlier_rows(source, episodes):
+    """Put earlier episodes in the list and in the lake, as if it had taken them in."""
+    lake, keys = Lake(f"{source}-lake"), pl.Series([uuid4().hex for _ in range(episodes)])
+    arrivals = lake.read(ARRIVALS).sample(episodes, with_replacement=True)
+    batches = pl.format("episodes-{}", pl.int_range(episodes) // 5000 + 1000)
+    lake.append(ARRIVALS, arrivals.with_columns(key=keys, recording_id=keys, batch_id=batches))
+    files = lake.read(FILES).sample(episodes, with_replacement=True)
+    lake.append(FILES, files.with_columns(uri="dataset://episodes/" + keys))
+    with (path := Path(source, "episodes.jsonl")).open("a") as rows:
+        pl.DataFrame({"id": keys, "video": keys + ".mp4"}).write_ndjson(rows)
+    (file,) = describe_files([str(path)]).values()
+    tail = ListTail(file, file.size, path.read_bytes(), b"", [], [])
+    ListPositions(lake, "episodes").advance([tail], (), ())
+
+
+def lists():
+    def tick_s(episodes):
+        Path(source := str(Path(f"listed-{episodes}").absolute())).mkdir()
+        measure(_append_rows, source, 1)
+        measure(_earlier_rows, source, episodes)
+        return measure(_append_rows, source, 9, warm_up=(source, 1)).wall_s / 9
+
+    write_video("video.mp4", 0, 5)
+    small, large = tick_s(10_000), tick_s(1_000_000)
+    value = f"{large / small:.2f} times ({large:.2f} s)"
+    report("Finding 10 episodes in a list: a million rows against 10,000", value, "2")
 
 
 def finding():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import duckdb
 
 from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.stopped import stopped_batches
 from flora_assets.catalog.views import connect, named_queries
 from flora_assets.config.schema import Settings
 from flora_assets.core.notices import model_notices
@@ -71,8 +72,10 @@ def status(lake: Lake, settings: Settings) -> Status:
     datasets = load_datasets(lake)
     steps = {name: dataset.with_pilot_steps().steps for name, dataset in datasets.items()}
     summary = summarize(lake, steps)
+    stopped = stopped_batches(lake)
     pending = [
-        {"dataset": name, "batch_id": batch, "steps": list(steps), "paused": dataset.paused}
+        {"dataset": name, "batch_id": batch, "steps": list(steps)}
+        | {"paused": dataset.paused, "cancelled": batch in stopped}
         for name, dataset in datasets.items()
         for batch, steps in backlog(lake, dataset).items()
     ]

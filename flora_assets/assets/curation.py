@@ -1,11 +1,11 @@
 """Assets from labels to manifests. Skills and clips are per batch; the rest cover the lake."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
 
+from flora_assets.assets.declaring import AssetOp, Materializations, asset_op
 from flora_assets.assets.reporting import (
     batch_spec,
     materialization,
@@ -16,7 +16,6 @@ from flora_assets.assets.reporting import (
 from flora_assets.catalog.opening import open_lake
 from flora_assets.catalog.views import connect
 from flora_assets.config.recipe import read_recipes
-from flora_assets.config.schema import Settings
 from flora_assets.curation.coverage import chart, refresh_coverage, thinnest
 from flora_assets.curation.manifests import Manifest, find_manifest, publish
 from flora_assets.curation.mixture import describe_unseen
@@ -35,10 +34,8 @@ from flora_assets.lake.curation_tables import (
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.pipeline.postprocess import write_near_duplicates, write_skills_and_clips
-from flora_assets.resources.lake import LakeResource, explained
-from flora_assets.resources.options import RunOptions
+from flora_assets.resources.flora import FloraResource
 
-Materializations = Iterator[dg.MaterializeResult[None]]
 _CHECKED_CLIPS = ("clips", CHECK_RESULTS.name)
 _PREVIEW_COLUMNS = ("episode_id", "start_s", "end_s", "caption", "skill", "weight", "split")
 _LATEST_REVIEWS = """
@@ -50,8 +47,8 @@ _NO_RECIPE = 'No manifest was made. List recipes in flora.toml, as in recipes = 
 reviews = table_spec(REVIEWS, "curation", [])
 
 
-def skills_and_clips_asset() -> dg.AssetsDefinition:
-    """Return the assets that gather a batch's labels into skills and clips."""
+def skills_and_clips_op() -> AssetOp:
+    """Return the op that gathers a batch's labels into skills and clips."""
     clips = clips_table()
     labels = [label.table.name for label in LABELS.values() if label.clip_columns]
     specs = [
@@ -59,38 +56,34 @@ def skills_and_clips_asset() -> dg.AssetsDefinition:
         batch_spec(FAILURE_MODES, "rewards", ["dense_rewards", "outcome_rewards"]),
         batch_spec(clips, "curation", [SKILLS.name, FAILURE_MODES.name, *labels, REVIEWS.name]),
     ]
-
-    @dg.multi_asset(specs=specs)
-    def skills_and_clips(context: dg.AssetExecutionContext, lake: LakeResource) -> Materializations:
-        with lake.open_batch(context) as batch:
-            written = write_skills_and_clips(batch)
-            results = [materialization(batch, table, rows) for table, rows in written.items()]
-        yield from results
-
-    return skills_and_clips
+    return AssetOp("skills_and_clips", specs, _skills_and_clips)
 
 
-@dg.multi_asset(specs=[batch_spec(NEAR_DUPLICATES, "signals", ["motion"])])
-def near_duplicates(
-    context: dg.AssetExecutionContext, lake: LakeResource
-) -> dg.MaterializeResult[None]:
+def _skills_and_clips(context: dg.AssetExecutionContext, flora: FloraResource) -> Materializations:
+    """Gather a batch's labels into skills and clips."""
+    with flora.open_batch(context) as (batch, _):
+        written = write_skills_and_clips(batch)
+        results = [materialization(batch, table, rows) for table, rows in written.items()]
+    yield from results
+
+
+@asset_op(batch_spec(NEAR_DUPLICATES, "signals", ["motion"]))
+def near_duplicates(context: dg.AssetExecutionContext, flora: FloraResource) -> Materializations:
     """Find the recordings in the lake that are copies of the batch's."""
-    with lake.open_batch(context) as batch:
-        return materialization(batch, NEAR_DUPLICATES, write_near_duplicates(batch))
+    with flora.open_batch(context) as (batch, _):
+        result = materialization(batch, NEAR_DUPLICATES, write_near_duplicates(batch))
+    yield result
 
 
-@dg.multi_asset(specs=[table_spec(SKILL_COVERAGE, "curation", _CHECKED_CLIPS)])
-def skill_coverage(
-    context: dg.AssetExecutionContext, lake: LakeResource
-) -> dg.MaterializeResult[None]:
+@asset_op(table_spec(SKILL_COVERAGE, "curation", _CHECKED_CLIPS))
+def skill_coverage(context: dg.AssetExecutionContext, flora: FloraResource) -> Materializations:
     """Count the clips and hours of each skill, embodiment and quality."""
-    with explained():
-        cells = refresh_coverage(tables := open_lake(lake.location, to_write=True))
-        edits = tables.collect(tables.scan(REVIEWS).select("sequence"))
+    cells = refresh_coverage(tables := open_lake(flora.location, to_write=True))
+    edits = tables.collect(tables.scan(REVIEWS).select("sequence"))
     if edits.height:  # No run writes them.
         latest = text_table(connect(tables).sql(_LATEST_REVIEWS).pl().to_dicts())
         counts: dict[str, Any] = {"dagster/row_count": edits.height, "preview": latest}
-        context.log_event(dg.AssetObservation(REVIEWS.name, metadata=counts))
+        context.log_event(dg.AssetObservation(flora.names.key(REVIEWS.name), metadata=counts))
     metadata: dict[str, Any] = {"dagster/row_count": cells.height}
     if cells.height:
         metadata |= {
@@ -99,50 +92,49 @@ def skill_coverage(
             "thinnest cells": text_table(thinnest(cells).to_dicts()),
             "preview": text_table(cells.head(10).to_dicts()),
         }
-    return dg.MaterializeResult(asset_key=SKILL_COVERAGE.name, metadata=metadata)
+    yield dg.MaterializeResult(asset_key=SKILL_COVERAGE.name, metadata=metadata)
 
 
-@dg.multi_asset(
-    specs=[
-        table_spec(
-            MIXTURES, "curation", (*_CHECKED_CLIPS, "motion", NEAR_DUPLICATES.name), skippable=True
-        ),
-        table_spec(TRAINING_MANIFESTS, "curation", [MIXTURES.name], skippable=True),
-    ]
+@asset_op(
+    table_spec(
+        MIXTURES, "curation", (*_CHECKED_CLIPS, "motion", NEAR_DUPLICATES.name), skippable=True
+    ),
+    table_spec(TRAINING_MANIFESTS, "curation", [MIXTURES.name], skippable=True),
 )
-def manifests(
-    lake: LakeResource, options: RunOptions, settings: dg.ResourceParam[Settings]
-) -> Materializations:
+def manifests(context: dg.AssetExecutionContext, flora: FloraResource) -> Materializations:
     """Publish a training manifest for each recipe in the settings."""
     published, errors = [], list[FloraError]()
-    with explained():
-        tables = open_lake(lake.location, to_write=True)
-        versions = find_manifest(tables, options.as_of).versions if options.as_of else None
-        for recipe in read_recipes(settings.recipes):
-            try:
-                published.append(publish(tables, recipe, versions))
-            except (InfeasibleError, UsageError) as error:  # The other recipes are still published.
-                errors.append(error)
+    tables = open_lake(flora.location, to_write=True)
+    versions = find_manifest(tables, flora.as_of).versions if flora.as_of else None
+    for recipe in read_recipes(flora.settings().recipes):
+        try:
+            published.append(publish(tables, recipe, versions))
+        except (InfeasibleError, UsageError) as error:  # The other recipes are still published.
+            errors.append(error)
     if published:
         yield from _report(published)
     elif not errors:  # A backfill would end as failed if nothing were materialized.
         for table in (MIXTURES, TRAINING_MANIFESTS):
             yield dg.MaterializeResult(asset_key=table.name, metadata={"message": _NO_RECIPE})
     if errors:
-        with explained():
-            raise type(errors[0])("\n".join(map(str, errors)))
+        raise type(errors[0])("\n".join(map(str, errors)))
 
 
-@dg.asset(deps=list(_CHECKED_CLIPS), group_name="curation", kinds={"deltalake"})
-def delta_export(
-    lake: LakeResource, settings: dg.ResourceParam[Settings]
-) -> dg.MaterializeResult[None]:
-    """The current rows as plain Delta tables, where the setting `delta_export` says."""
-    with explained():
-        if not settings.delta_export:
-            return dg.MaterializeResult(metadata={"message": "flora.toml has no delta_export."})
-        tables = export_delta(open_lake(lake.location), settings.delta_export)
-    return dg.MaterializeResult(metadata={"tables": text_table(tables)})
+@asset_op(
+    dg.AssetSpec(
+        "delta_export",
+        description="The current rows as plain Delta tables, at the setting `delta_export`.",
+        deps=_CHECKED_CLIPS,
+        group_name="curation",
+        kinds={"deltalake"},
+    )
+)
+def delta_export(context: dg.AssetExecutionContext, flora: FloraResource) -> Materializations:
+    """Bring the Delta export up to date."""
+    metadata: dict[str, Any] = {"message": "flora.toml has no delta_export."}
+    if out := flora.settings().delta_export:
+        metadata = {"tables": text_table(export_delta(open_lake(flora.location), out))}
+    yield dg.MaterializeResult(asset_key="delta_export", metadata=metadata)
 
 
 def _report(published: list[Manifest]) -> Materializations:

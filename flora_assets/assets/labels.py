@@ -1,22 +1,20 @@
 """An asset for each registered label. Labels that share a model share an op, and one decode."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Set
+from contextlib import nullcontext
 
 import dagster as dg
 
+from flora_assets.assets.declaring import AssetOp, Materializations
 from flora_assets.assets.reporting import batch_spec, materialization, step_rows
-from flora_assets.config.schema import Settings
-from flora_assets.core.progress import Progress
-from flora_assets.inference.budget import Budget
-from flora_assets.inference.context import Coordinator, RunContext, headers_by_url
+from flora_assets.catalog.stopped import resume
 from flora_assets.labels.catalog import with_inputs
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.pipeline.label import run_steps
-from flora_assets.resources.lake import LakeResource
-from flora_assets.resources.options import RunOptions
-from flora_assets.video.frame_cache import FrameCache
+from flora_assets.resources.flora import FloraResource
+from flora_assets.resources.namespace import Namespace
 
 
 def labels_by_op() -> dict[str, list[str]]:
@@ -38,9 +36,12 @@ def labels_by_op() -> dict[str, list[str]]:
     return ops
 
 
-def label_assets() -> list[dg.AssetsDefinition]:
-    """Return the definitions of all labels' assets."""
-    return [_op(name, labels) for name, labels in labels_by_op().items()]
+def label_ops() -> list[AssetOp]:
+    """Return the ops of all labels' assets."""
+    return [
+        AssetOp(op, list(map(_spec, labels)), _label, can_subset=True, pool=LABELS[labels[0]].role)
+        for op, labels in labels_by_op().items()
+    ]
 
 
 def _spec(name: str) -> dg.AssetSpec:
@@ -51,49 +52,36 @@ def _spec(name: str) -> dg.AssetSpec:
     return batch_spec(label.table, label.group, inputs, skippable=True)
 
 
-def _labels_of(assets: Set[dg.AssetKey]) -> set[str]:
-    return {name for name, label in LABELS.items() if dg.AssetKey(label.table.name) in assets}
+def _labels_of(assets: Set[dg.AssetKey], names: Namespace) -> list[str]:
+    return [name for name, label in LABELS.items() if names.key(label.table.name) in assets]
 
 
-def _op(op_name: str, labels: list[str]) -> dg.AssetsDefinition:
-    specs = [_spec(name) for name in labels]
-
-    @dg.multi_asset(name=op_name, specs=specs, can_subset=True, pool=LABELS[labels[0]].role)
-    def op(
-        context: dg.AssetExecutionContext,
-        lake: LakeResource,
-        options: RunOptions,
-        settings: dg.ResourceParam[Settings],
-        progress: dg.ResourceParam[Progress],
-        budget: dg.ResourceParam[Budget],
-        coordinator: dg.ResourceParam[Coordinator],
-        frame_cache: dg.ResourceParam[FrameCache | None],
-    ) -> Iterator[dg.MaterializeResult[None]]:
-        selected = _labels_of(context.selected_asset_keys)
-        in_run = _labels_of(context.job_def.asset_layer.selected_asset_keys)
-        headers = headers_by_url(settings)
-        run = RunContext(progress, budget, options.retry_failed, coordinator, headers, frame_cache)
-        with lake.open_batch(context) as batch:
-            specs = {s.step: s for group in batch.groups() for s in group.dataset.specs.values()}
-            wanted = {
-                step: set(options.recordings[step]) if step in options.recordings else None
-                for step, spec in specs.items()
-                if spec.is_runnable and spec.label in in_run and options.includes(spec)
-            }
-            steps = {step: ids for step, ids in wanted.items() if label_of(step) in selected}
-            later_steps = {step: ids for step, ids in wanted.items() if step not in steps}
+def _label(context: dg.AssetExecutionContext, flora: FloraResource) -> Materializations:
+    """Run the selected labels on a batch, with the settings that the lake has for its dataset."""
+    selected = _labels_of(context.selected_asset_keys, flora.names)
+    in_run = _labels_of(context.job_def.asset_layer.selected_asset_keys, flora.names)
+    with flora.open_batch(context) as (batch, run):
+        specs = {s.step: s for group in batch.groups() for s in group.dataset.specs.values()}
+        wanted = {
+            step: set(flora.recordings[step]) if step in flora.recordings else None
+            for step, spec in specs.items()
+            if spec.is_runnable and spec.label in in_run
+            if flora.steps is None or step in flora.steps
+        }
+        steps = {step: ids for step, ids in wanted.items() if label_of(step) in selected}
+        later_steps = {step: ids for step, ids in wanted.items() if step not in steps}
+        if (has_model := any(specs[step].role for step in steps)) and not flora.trial:
+            resume(batch.lake, batch.batch_id)
+        with flora.spending(context, batch, run) if has_model else nullcontext():
             made = run_steps(batch, steps, run, later_steps)
-            results = [
-                materialization(
-                    batch,
-                    LABELS[name].table,
-                    step_rows(batch, LABELS[name].table, made),
-                    name,
-                    has_run=name in map(label_of, steps),
-                )
-                for name in labels
-                if name in selected
-            ]
-        yield from results
-
-    return op
+        results = [
+            materialization(
+                batch,
+                LABELS[name].table,
+                step_rows(batch, LABELS[name].table, made),
+                name,
+                has_run=name in map(label_of, steps),
+            )
+            for name in selected
+        ]
+    yield from results

@@ -9,9 +9,8 @@ from urllib.parse import urlencode
 
 import dagster as dg
 import polars as pl
-from sqlalchemy.exc import IntegrityError
-from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
+from flora_assets.assets.declaring import BATCHES
 from flora_assets.catalog.arrivals import present
 from flora_assets.catalog.batch import Batch, StepResult
 from flora_assets.catalog.completions import completions
@@ -24,8 +23,6 @@ from flora_assets.lake.table import Row, Table
 from flora_assets.lake.tables import ARRIVALS, NOT_FAILURES
 from flora_assets.pipeline.label_summary import label_cost, label_picture
 from flora_assets.resources.instance import dagster_home, review_port
-
-BATCHES = dg.DynamicPartitionsDefinition(name="batches")
 
 _MAX_COUNTED_ARRIVALS = 100_000
 _NOT_PREVIEWED = (
@@ -41,13 +38,6 @@ _NOT_PREVIEWED = (
     "fingerprint",
     "sketch",
 )
-
-
-# Two processes that add one partition at once collide in Dagster's database.
-@retry(retry=retry_if_exception_type(IntegrityError), stop=stop_after_attempt(20), reraise=True)
-def add_batches(instance: dg.DagsterInstance, batches: list[str]) -> None:
-    """Register batches as Dagster partitions."""
-    instance.add_dynamic_partitions(str(BATCHES.name), batches)
 
 
 def batch_spec(table: Table, group: str, deps: Sequence[str], **options: Any) -> dg.AssetSpec:
@@ -90,7 +80,9 @@ def materialization(
     elif (total := _current_rows(batch.lake, table)) is not None:
         metadata["dagster/row_count"] = total
     if "status" in rows.columns and rows.height:
-        failed = rows.filter(~pl.col("status").is_in(NOT_FAILURES))
+        # The scan makes do without signals.
+        fine = (*NOT_FAILURES, "no_signals") if label and LABELS[label].is_scan else NOT_FAILURES
+        failed = rows.filter(~pl.col("status").is_in(fine))
         episodes = rows["episode_id"].n_unique()
         metadata |= {"episodes": episodes, "failed rows": failed.height}
         metadata["failure rate"] = failed["episode_id"].n_unique() / episodes

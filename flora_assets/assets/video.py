@@ -2,34 +2,30 @@
 
 import dagster as dg
 
+from flora_assets.assets.declaring import Materializations, asset_op
 from flora_assets.assets.reporting import batch_spec, materialization, step_rows
 from flora_assets.catalog.episodes import read_episodes
-from flora_assets.core.progress import Progress
-from flora_assets.inference.context import Coordinator, RunContext
 from flora_assets.lake.tables import EPISODES, WINDOWS
 from flora_assets.pipeline.windows import write_windows
-from flora_assets.resources.lake import LakeResource
-from flora_assets.resources.options import RunOptions
+from flora_assets.resources.flora import FloraResource
+
+sources = dg.AssetSpec(
+    "sources", description="The folders and lists that flora.toml watches.", group_name="video"
+)
 
 
-@dg.multi_asset(specs=[batch_spec(EPISODES, "video", [])])
-def episodes(
-    context: dg.AssetExecutionContext,
-    lake: LakeResource,
-    progress: dg.ResourceParam[Progress],
-    coordinator: dg.ResourceParam[Coordinator],
-) -> dg.MaterializeResult[None]:
+@asset_op(batch_spec(EPISODES, "video", ["sources"]))
+def episodes(context: dg.AssetExecutionContext, flora: FloraResource) -> Materializations:
     """Hash each episode's video, and find its clock and cameras."""
-    with lake.open_batch(context) as batch:
-        rows = read_episodes(batch, RunContext(progress, coordinator=coordinator))
-        return materialization(batch, EPISODES, rows)
+    with flora.open_batch(context) as (batch, run):
+        result = materialization(batch, EPISODES, read_episodes(batch, run))
+    yield result
 
 
-@dg.multi_asset(specs=[batch_spec(WINDOWS, "video", [EPISODES.name])])
-def windows(
-    context: dg.AssetExecutionContext, lake: LakeResource, options: RunOptions
-) -> dg.MaterializeResult[None]:
+@asset_op(batch_spec(WINDOWS, "video", [EPISODES.name]))
+def windows(context: dg.AssetExecutionContext, flora: FloraResource) -> Materializations:
     """Record the windows that the labels plan, for users to query. No label reads this table."""
-    with lake.open_batch(context) as batch:
-        results = write_windows(batch.only(options.recordings.get("windows")))
-        return materialization(batch, WINDOWS, step_rows(batch, WINDOWS, results))
+    with flora.open_batch(context) as (batch, _):
+        made = write_windows(batch.only(flora.recordings.get("windows")))
+        result = materialization(batch, WINDOWS, step_rows(batch, WINDOWS, made))
+    yield result

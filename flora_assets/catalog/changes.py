@@ -14,16 +14,18 @@ import polars as pl
 from flora_assets.catalog.arrivals import episode_rows, stored_recording, stored_tracks
 from flora_assets.catalog.datasets import Dataset
 from flora_assets.catalog.forgotten import file_identity, files_of, forgotten
+from flora_assets.catalog.list_positions import ListPositions
 from flora_assets.catalog.names import Names
+from flora_assets.core.storage import File
 from flora_assets.core.text import count
-from flora_assets.errors import EpisodeError, FloraError, UsageError
+from flora_assets.errors import EpisodeError, FloraError, SourceError, UsageError
 from flora_assets.lake.store import Lake, latest
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, FILES, FORGOTTEN, SOURCE_FAILURES
 from flora_assets.sources.discovery import list_datasets, list_episodes
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.frames import read_recording
-from flora_assets.sources.listing import SourceListing
+from flora_assets.sources.listing import Inspections, SourceListing
 from flora_assets.video.recording import Recording, Track
 
 Change = Literal["none", "new", "moved", "metadata_changed", "removed"]
@@ -58,13 +60,11 @@ class SourceChanges:
     def __post_init__(self) -> None:
         source = self.listing.source
         self.names = Names({self.dataset_id: str(source.name)}, {self.dataset_id: source.path})
-        listed = {file.uri: file for file in self.listing.files.values()}
-        files = self.names.joined(self.lake.scan(FILES).filter(dataset_id=self.dataset_id))
-        if self.listing.is_partial:
-            files = files.filter(pl.col("uri").is_in(list(listed)))
-        files = files.select("uri", "stamp", "reader", "contents", "error")
-        self.inspected = {row[:3]: row[3:] for row in self.lake.collect(files).iter_rows()}
-        self.listing.inspections = dict(self.inspected)
+        self._positions = ListPositions(self.lake, self.dataset_id)
+        self.listing.position_in, self.listing.settle_s = self._positions.of, self.settle_s
+        self.inspected: Inspections = {}
+        self.listing.inspections, self.listing.recall = {}, self._recall
+        self._recall(self.listing.files.values() if self.listing.is_partial else None)
         self.episodes = {f"{source.name}/{e.key}": e for e in list_episodes(self.listing)}
         self.known, self.moved, self.left_out = {}, {}, []
         self.others: list[Row] = []
@@ -74,12 +74,36 @@ class SourceChanges:
         self._episode_rows: dict[str, Row | None] = {}
         self._hashed: dict[str, Recording | None] = {}
         self._listed_at = datetime.now(UTC)
-        self._modified = {uri: file.modified for uri, file in listed.items()}
+        self._modified = {file.uri: file.modified for file in self.listing.files.values()}
         self.catch_up(self.lake.scan(ARRIVALS))
+        if self.listing.is_partial and self.listing.list_tails:
+            self._require_new_ids()
         self.leave_out_forgotten()
         if self.left_out:
             episodes = count(len(self.left_out), "episode")
             self.listing.note(f"left out {episodes} that the lake has forgotten")
+
+    def _recall(self, files: Iterable[File] | None) -> None:
+        """Give the listing what the lake has read from these files, or for None from all."""
+        rows = self.lake.scan(FILES).filter(dataset_id=self.dataset_id)
+        if files is not None:
+            uris = pl.DataFrame({"uri": [file.uri for file in files]}, {"uri": pl.String})
+            stored = self.names.stored(uris, self.dataset_id)["uri"].to_list()
+            rows = rows.filter(_among("uri", stored))
+        rows = self.names.joined(rows).select("uri", "stamp", "reader", "contents", "error")
+        found = {row[:3]: row[3:] for row in self.lake.collect(rows).iter_rows()}
+        self.inspected |= found
+        self.listing.inspections |= found
+
+    def _require_new_ids(self) -> None:
+        """Rows that were appended to a list must not take an earlier row's id."""
+        for id_ in self.known.keys() & self.episodes.keys():
+            was, now = stored_tracks(self.known[id_]), self.episodes[id_].tracks
+            if was and now and {t.uri for t in was}.isdisjoint(t.uri for t in now):
+                raise SourceError(
+                    f"{self.listing.source.path} lists {now[0].uri} under the id "
+                    f"{self.episodes[id_].key!r}, which is already that of {was[0].uri}."
+                )
 
     @property
     def missing(self) -> list[str]:
@@ -168,6 +192,20 @@ class SourceChanges:
             elif row["episode_id"] in self.episodes or not self.listing.is_partial:
                 self.known[row["episode_id"]] = row
         return True
+
+    def save_list_positions(self) -> None:
+        """After an ingest, remember which rows of episode lists need not be read again."""
+        if not self.listing.list_tails or self.only is not None or self.lake.trial_name:
+            return
+        self.catch_up(self.lake.scan(ARRIVALS))
+        waiting = {
+            episode.key
+            for id_, episode in self.episodes.items()
+            if episode.tracks
+            if id_ not in self.known or self.seconds_unchanged(id_) < self.settle_s
+        }
+        incomplete = {e.key for e in self.episodes.values() if e.absent_cameras}
+        self._positions.advance(self.listing.list_tails, waiting, incomplete)
 
     def leave_out_forgotten(self) -> None:
         """Drop the listed episodes that were forgotten, and what is known of their files.

@@ -18,6 +18,7 @@ from flora_assets.catalog.forget_targets import chosen_recordings, places
 from flora_assets.catalog.forgotten import file_identity, forgotten, forgotten_rows
 from flora_assets.catalog.import_history import described, values_of
 from flora_assets.catalog.names import Names
+from flora_assets.catalog.stopped import resume
 from flora_assets.catalog.tables import stored_tables
 from flora_assets.core.progress import Progress
 from flora_assets.errors import EpisodeError, SourceError, UsageError
@@ -151,6 +152,8 @@ def _carry_out(
         if matches := plan.matches(table):
             purge(lake, table, " OR ".join(sql_in(*match) for match in matches.items()))
     _correct_manifest_totals(lake)
+    for batch_id in plan.emptied_batches:
+        resume(lake, batch_id)
     afterwards(plan)
     lake.delete_files([f"{lake.uri}/{FORGETTING_FILE}"])
     return plan

@@ -1,19 +1,24 @@
 """Recording a source's changes in the lake, and sealing what is new into batches."""
 
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import polars as pl
 
 from flora_assets.catalog.arrivals import new_recording_id
 from flora_assets.catalog.changes import Change, SourceChanges, listed_columns
+from flora_assets.catalog.completions import completions
 from flora_assets.catalog.forgotten import forgotten, forgotten_rows
 from flora_assets.config.schema import Batches
 from flora_assets.core.identity import digest
 from flora_assets.lake.store import MAIN, Lake
 from flora_assets.lake.table import Row
 from flora_assets.lake.tables import ARRIVALS, FILES, FORGOTTEN
+
+_USUAL_EPISODES, _USUAL_HOURS = 500, 10
+_BATCHES_IN_BACKLOG, _MAX_GROWTH = 100, 10
+"""Batches grow once the backlog would fill this many, since each costs commits and a partition."""
 
 
 def ingest(source: SourceChanges, limits: Batches, max_wait_s: float = 0) -> list[Row]:
@@ -41,7 +46,9 @@ def ingest(source: SourceChanges, limits: Batches, max_wait_s: float = 0) -> lis
         rows = ARRIVALS.frame(_arrivals(source, now, batch_of))
         return source.names.stored(rows, source.dataset_id).to_dicts()
 
-    return lake.append_if_unchanged(ARRIVALS, arrivals)
+    written = lake.append_if_unchanged(ARRIVALS, arrivals)
+    source.save_list_positions()
+    return written
 
 
 def _arrivals(
@@ -89,18 +96,37 @@ def _in_trials(others: list[Row], changed: Mapping[str, Row]) -> list[Row]:
 def _pack(
     source: SourceChanges, episode_ids: list[str], limits: Batches, max_wait_s: float
 ) -> Iterator[list[str]]:
+    growth = _growth(source, episode_ids)
+    max_episodes = limits.max_episodes or _USUAL_EPISODES * growth
+    max_hours = limits.max_hours or _USUAL_HOURS * growth
     batch: list[str] = []
     hours = 0.0
     for episode_id in episode_ids:
         length = source.episodes[episode_id].declared_s / 3600
-        if batch and (len(batch) >= limits.max_episodes or hours + length > limits.max_hours):
+        if batch and (len(batch) >= max_episodes or hours + length > max_hours):
             yield batch
             batch, hours = [], 0
         batch.append(episode_id)
         hours += length
-    is_full = len(batch) >= limits.max_episodes or hours >= limits.max_hours
+    is_full = len(batch) >= max_episodes or hours >= max_hours
     if is_full or any(source.seconds_unchanged(e) >= source.settle_s + max_wait_s for e in batch):
         yield batch
+
+
+def _growth(source: SourceChanges, episode_ids: list[str]) -> int:
+    """Return how many times their usual size batches should be, given the lake's backlog.
+
+    That is these episodes, and the last day's that have no clips yet.
+    """
+    hours = sum(source.episodes[id_].declared_s for id_ in episode_ids) / 3600
+    if (batches := max(len(episode_ids) / _USUAL_EPISODES, hours / _USUAL_HOURS)) < 1:
+        return 1
+    lake, is_recent = source.lake, pl.col("written_at") > datetime.now(UTC) - timedelta(days=1)
+    finished = completions(lake).filter(is_recent, step="clips")
+    sealed = lake.scan(ARRIVALS).filter(is_recent, ref=lake.ref, sequence=1)
+    waiting = lake.collect(sealed.join(finished, "batch_id", "anti").select(pl.len())).item()
+    backlog = batches * (1 + waiting / len(episode_ids))
+    return max(1, min(_MAX_GROWTH, int(backlog / _BATCHES_IN_BACKLOG)))
 
 
 def _new_batch_ids(lake: Lake, arrivals: pl.LazyFrame, dataset_id: str) -> Iterator[str]:

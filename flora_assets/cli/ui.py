@@ -18,7 +18,13 @@ from flora_assets.core.text import count
 from flora_assets.definitions.runner import restore_instance
 from flora_assets.errors import FloraError
 from flora_assets.labels.settings import load_settings
-from flora_assets.resources.instance import UI_LOG, dagster_home, review_port, save_review_port
+from flora_assets.resources.instance import (
+    UI_LOG,
+    dagster_home,
+    prepare_for_daemon,
+    review_port,
+    save_review_port,
+)
 
 _HOST = "127.0.0.1"
 _WORKSPACE = Path(__file__).parent.parent / "resources" / "workspace.yaml"
@@ -38,6 +44,7 @@ def serve_ui(location: str, config: Path | None, port: int) -> int:
         raise FloraError(f"Port {port} is not free: pass another --port.")
     lake = create_lake(location)
     restore_instance(lake)
+    prepare_for_daemon(lake)
     home = dagster_home(lake)
     # Keep to the port that earlier runs have put in their links, if possible.
     wanted = (review_port(home), *range(port + 1, 2**16), *range(port - 1, 1024, -1))

@@ -18,15 +18,20 @@ Line = tuple[str, dict[str, Any]]
 """A row's location for error messages, and its values by column, without empty cells."""
 
 
-def read_rows(uri: str, known: Collection[str], *, parquet: bool = False) -> list[Line]:
-    """Read a CSV or JSON Lines file. A CSV's header is its first line with a `known` column."""
+def read_rows(
+    uri: str, known: Collection[str], *, parquet: bool = False, content: bytes | None = None
+) -> list[Line]:
+    """Read a CSV or JSON Lines file, or `content` in its place.
+
+    A CSV's header is its first line with a `known` column.
+    """
     suffixes = (*CSV_SUFFIXES, *JSON_SUFFIXES, *([".parquet"] if parquet else []))
     if not uri.lower().endswith(suffixes):
         raise UsageError(f"{uri} must be a .csv{', .parquet' if parquet else ''} or .jsonl file.")
     try:
         if uri.lower().endswith(".parquet"):
             return _parquet_rows(uri)
-        text = read_text(uri)
+        text = read_text(uri) if content is None else content.decode("utf-8-sig")
         is_csv = uri.lower().endswith(CSV_SUFFIXES)
         rows = _csv_rows(uri, text, known) if is_csv else _json_rows(uri, text)
         return [(where, row) for where, pairs in rows if (row := _clean_row(where, pairs))]
@@ -36,6 +41,15 @@ def read_rows(uri: str, known: Collection[str], *, parquet: bool = False) -> lis
         raise UsageError(f"{uri} is not valid CSV: {error}.") from error
     except OSError as error:
         raise UsageError(f"Cannot read {uri}: {error.strerror or error}.") from error
+
+
+def header_lines(uri: str, start: bytes, known: Collection[str]) -> bytes:
+    """Return what a file that starts with these bytes has before its first row."""
+    if not uri.lower().endswith(CSV_SUFFIXES):
+        return b""
+    lines = start.splitlines(keepends=True)
+    index, _ = _find_header(uri, [line.decode("utf-8-sig", "replace") for line in lines], known)
+    return b"".join(lines[: index + 1])
 
 
 def _normalize_name(name: str) -> str:

@@ -209,10 +209,10 @@ class Source(Section):
 class Batches(Section):
     """How large a batch may be."""
 
-    max_episodes: int = Field(500, ge=1)
-    """The most episodes in a batch."""
-    max_hours: float = Field(10, gt=0)
-    """The most video in a batch. A longer episode is a batch of its own."""
+    max_episodes: int | None = Field(None, ge=1)
+    """The most episodes in a batch. By default 500, growing to 5,000 with the backlog."""
+    max_hours: float | None = Field(None, gt=0)
+    """The most video in a batch, unless one episode is longer. By default 10, growing to 100."""
 
 
 class Watch(Section):

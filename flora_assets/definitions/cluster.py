@@ -10,7 +10,7 @@ from flora_assets.assets.labels import labels_by_op
 from flora_assets.config.schema import GpuPods
 from flora_assets.definitions import definitions
 from flora_assets.labels.registry import LABELS
-from flora_assets.resources.options import current_settings
+from flora_assets.resources.flora import FloraResource
 
 
 def _gpu_pod(gpus: int, pods: GpuPods) -> dict[str, Any]:
@@ -43,10 +43,12 @@ def _gpu_pod(gpus: int, pods: GpuPods) -> dict[str, Any]:
 @dg.configured(k8s_job_executor, config_schema={})
 def job_per_op(_: object) -> dict[str, Any]:
     """Configure the Kubernetes executor. flora.toml is read each time a run starts."""
-    settings = current_settings()
+    settings = FloraResource().settings()
     roles = {op: LABELS[labels[0]].role for op, labels in labels_by_op().items()}
     models = {op: settings.model(role) for op, role in roles.items() if role}
-    return {
+    # Under a run's cap the ops take turns, and one that waited in its pod would hold its GPUs.
+    one_by_one = {"max_concurrent": 1} if settings.spending.max_cost else {}
+    return one_by_one | {
         "service_account_name": "flora",  # This account may not create Jobs.
         "per_step_k8s_config": {
             op: _gpu_pod(model.gpus, settings.gpu_pods)

@@ -11,8 +11,6 @@ from typing import Any
 import dagster as dg
 import sqlalchemy
 
-from flora_assets.assets.reporting import BATCHES
-from flora_assets.definitions import definitions
 from flora_assets.definitions.runner import restore_instance
 from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import (
@@ -22,7 +20,7 @@ from flora_assets.resources.instance import (
     own_home,
     sqlite_databases,
 )
-from flora_assets.resources.lake import LAKE_TAG
+from flora_assets.resources.namespace import LAKE_TAG, PARTITION_TAG, PREFIX_TAG, Namespace
 
 _DELETE_CHECK_RESULTS = sqlalchemy.text("DELETE FROM asset_check_executions WHERE run_id = :id")
 
@@ -32,10 +30,11 @@ def delete_runs(lake: Lake, batches: Collection[str], emptied_batches: Collectio
     if not (home := dagster_home(lake, create=False)).exists():
         return
     instance = open_instance(lake)
+    partitions = str(Namespace.on(instance, lake).partitions.name)
     runs = {
         run.run_id: batch
         for run in _own_runs(instance, lake)
-        if (batch := run.tags.get("dagster/partition")) is None or batch in batches
+        if (batch := run.tags.get(PARTITION_TAG)) is None or batch in batches
     }
     _replace_latest_events(instance, runs)
     storage: Any = instance.event_log_storage
@@ -45,8 +44,8 @@ def delete_runs(lake: Lake, batches: Collection[str], emptied_batches: Collectio
             database.execute(_DELETE_CHECK_RESULTS, {"id": run_id})
         instance.delete_run(run_id)
     for batch in emptied_batches:
-        if not instance.get_run_ids(dg.RunsFilter(tags={"dagster/partition": batch}), limit=1):
-            instance.delete_dynamic_partition(str(BATCHES.name), batch)
+        if not instance.get_run_ids(dg.RunsFilter(tags={PARTITION_TAG: batch}), limit=1):
+            instance.delete_dynamic_partition(partitions, batch)
     for path in sqlite_databases(home):
         with closing(sqlite3.connect(path, timeout=60)) as database:
             # SQLite keeps deleted rows in its free pages.
@@ -58,16 +57,10 @@ def delete_runs(lake: Lake, batches: Collection[str], emptied_batches: Collectio
 
 def _own_runs(instance: dg.DagsterInstance, lake: Lake) -> list[dg.DagsterRun]:
     """Return the runs that used this lake, and ran nothing but Flora's jobs and assets."""
-    repository = definitions().get_repository_def()
-    assets = repository.asset_graph.get_all_asset_keys()
-    jobs = {job.name for job in definitions().jobs or ()}
     # In the lake's own instance, runs that never started have no tag and are Flora's all the same.
     tags = {} if dagster_home(lake) == own_home(lake) else {LAKE_TAG: lake.id}
-    return [
-        run
-        for run in instance.get_runs(dg.RunsFilter(tags=tags))
-        if run.job_name in jobs or (run.asset_selection and run.asset_selection <= assets)
-    ]
+    runs = instance.get_runs(dg.RunsFilter(tags=tags))
+    return [run for run in runs if Namespace(run.tags.get(PREFIX_TAG)).owns(run)]
 
 
 def _replace_latest_events(instance: dg.DagsterInstance, runs: Collection[str]) -> None:

@@ -10,29 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import dagster as dg
-
-from flora_assets.catalog.batch import Batch
 from flora_assets.config.schema import Model, Spending
 from flora_assets.core.interrupts import deferred_signals, wait_interruptibly
 from flora_assets.inference.context import Coordinator
-from flora_assets.resources.lake import LakeResource
 
 BATCHES_AT_ONCE = 3
 """One for each role, since each role may have its own server."""
 
 DAGSTER_LOCK = threading.Lock()
-
-
-class SharedLakeResource(LakeResource):
-    """The lake for a run that holds `DAGSTER_LOCK`."""
-
-    @contextmanager
-    def open_batch(
-        self, context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext
-    ) -> Iterator[Batch]:
-        with _release_dagster_lock(), super().open_batch(context) as batch:
-            yield batch
 
 
 def can_overlap(models: Iterable[Model], caps: Spending) -> bool:
@@ -75,7 +60,8 @@ def run_overlapped(runs: Sequence[Callable[[], None]], coordinator: Coordinator)
 
 
 @contextmanager
-def _release_dagster_lock() -> Iterator[None]:
+def outside_dagster() -> Iterator[None]:
+    """Let other threads into Dagster's code, while an op does Flora's own work."""
     DAGSTER_LOCK.release()
     try:
         yield

@@ -3,32 +3,29 @@
 import sqlite3
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
-from typing import Any
+from typing import Any, ClassVar
 from uuid import uuid4
 
 import dagster as dg
 from sqlalchemy.exc import DBAPIError
 
 from flora_assets.assets.jobs import (
-    CURATE_JOB,
-    LABEL_JOB,
-    POSTPROCESS_JOB,
     assets_of,
-    curated_assets,
+    request_curation,
     request_postprocessing,
     request_steps,
 )
-from flora_assets.assets.reporting import add_batches
-from flora_assets.catalog.arrivals import present
+from flora_assets.assets.partitions import add_partitions, partition_changes
+from flora_assets.catalog.batch import Batch
 from flora_assets.catalog.completions import completions
 from flora_assets.config.schema import Settings
-from flora_assets.definitions import definitions
+from flora_assets.definitions.building import wire
 from flora_assets.definitions.overlap import (
-    SharedLakeResource,
     can_overlap,
+    outside_dagster,
     run_one_by_one,
     run_overlapped,
 )
@@ -38,8 +35,10 @@ from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import Backlog
 from flora_assets.pipeline.plan import LabelPlan
 from flora_assets.pipeline.postprocess import PostprocessJob
+from flora_assets.resources.flora import FloraResource, OpContext
 from flora_assets.resources.instance import databases_kept_open, open_instance
 from flora_assets.resources.liveness import alive, live_runs
+from flora_assets.resources.namespace import CURATE_JOB, LABEL_JOB, POSTPROCESS_JOB, Namespace
 
 TRIAL_TAG = "flora/trial"
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -49,12 +48,13 @@ def run_backlog(
     lake: Lake, backlog: Backlog, plans: Iterable[LabelPlan], settings: Settings, run: RunContext
 ) -> None:
     """Run each batch's pending steps. `plans` are those that the backlog comes from."""
-    requests = [
-        request_steps(batch_id, steps, retry_failed=run.retry_failed)
-        for batch_id, steps in backlog.items()
-    ]
+    options = {"retry_failed": run.retry_failed, "trial": lake.trial_name}
+
+    def requests(names: Namespace) -> list[dg.RunRequest]:
+        return [request_steps(names, b, steps, None, **options) for b, steps in backlog.items()]
+
     models = [model for plan in plans for model in plan.models]
-    overlap = len(requests) > 1 and can_overlap(models, settings.spending)
+    overlap = len(backlog) > 1 and can_overlap(models, settings.spending)
     _execute(lake, LABEL_JOB, requests, settings, run, overlap=overlap)
 
 
@@ -62,30 +62,42 @@ def run_postprocessing(
     lake: Lake, jobs: Iterable[PostprocessJob], settings: Settings, run: RunContext
 ) -> None:
     """Build these batches' skills and clips, and check them."""
-    _execute(lake, POSTPROCESS_JOB, list(map(request_postprocessing, jobs)), settings, run)
+
+    def requests(names: Namespace) -> list[dg.RunRequest]:
+        return [request_postprocessing(names, job) for job in jobs]
+
+    _execute(lake, POSTPROCESS_JOB, requests, settings, run)
 
 
 def run_curation(lake: Lake, settings: Settings, as_of: str | None = None) -> None:
     """Refresh the coverage, and the manifests of the settings' recipes."""
-    config = {"resources": {"options": {"config": {"as_of": as_of}}}}
-    request = dg.RunRequest(run_config=config, asset_selection=curated_assets(settings))
-    _execute(lake, CURATE_JOB, [request], settings, RunContext())
+
+    def requests(names: Namespace) -> list[dg.RunRequest]:
+        return [request_curation(names, settings, {}, as_of)]
+
+    _execute(lake, CURATE_JOB, requests, settings, RunContext())
 
 
 def record_asset(lake: Lake, name: str, metadata: dict[str, Any]) -> None:
     """Record a materialization without a run. Training needs it: it may span many processes."""
     with _instance(lake) as instance:
-        instance.report_runless_asset_event(dg.AssetMaterialization(name, metadata=metadata))
+        key = Namespace.on(instance, lake).key(name)
+        instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=metadata))
 
 
 def restore_instance(lake: Lake) -> None:
     """Tell Dagster about the batches and finished steps that only the lake knows of."""
-    batches = lake.collect(present(lake).select("batch_id").unique().sort("batch_id"))
-    steps = completions(lake).select("batch_id", "step").unique()
-    done = lake.collect(steps.join(batches.lazy(), "batch_id"))
+    done = lake.collect(completions(lake).select("batch_id", "step").unique())
     with _instance(lake) as instance:
-        add_batches(instance, batches["batch_id"].to_list())
-        finished = [(key, batch) for batch, step in done.iter_rows() for key in assets_of([step])]
+        names = Namespace.on(instance, lake)
+        add_partitions(instance, names, partition_changes(instance, names, lake)[0])
+        kept = set(instance.get_dynamic_partitions(str(names.partitions.name)))
+        finished = [
+            (key, batch)
+            for batch, step in done.iter_rows()
+            if batch in kept
+            for key in assets_of(names, [step])
+        ]
         known = {key: instance.get_materialized_partitions(key) for key in dict(finished)}
         for key, batch in dict.fromkeys(finished):
             if batch not in known[key]:
@@ -96,7 +108,7 @@ def restore_instance(lake: Lake) -> None:
 def _execute(
     lake: Lake,
     job_name: str,
-    requests: list[dg.RunRequest],
+    requests_in: Callable[[Namespace], list[dg.RunRequest]],
     settings: Settings,
     run: RunContext,
     *,
@@ -104,13 +116,6 @@ def _execute(
 ) -> None:
     # Dagster leaves this coroutine unused in a thread whose own event loop runs, as in Jupyter.
     warnings.filterwarnings("ignore", "coroutine 'BaseEventLoop.shutdown_asyncgens' was never")
-    job = definitions(
-        lake=SharedLakeResource(uri=lake.uri, trial=lake.trial_name),
-        settings=settings,
-        progress=run.progress,
-        budget=run.budget,
-        coordinator=run.coordinator,
-    ).resolve_job_def(job_name)
 
     def execute(request: dg.RunRequest) -> None:
         with alive(instance, run_id := str(uuid4())), _as_flora_errors():
@@ -122,10 +127,14 @@ def _execute(
                 tags={TRIAL_TAG: lake.trial_name} if lake.trial_name else None,
             )
 
-    runs = [partial(execute, request) for request in requests]
     in_threads = overlap or threading.current_thread() is not threading.main_thread()
     with _instance(lake, capture_logs=not in_threads) as instance:
-        add_batches(instance, [each.partition_key for each in requests if each.partition_key])
+        names = Namespace.on(instance, lake)
+        flora = _command_resource(lake.uri, names, settings, run)
+        definitions = wire(flora, dg.in_process_executor, starts_labeling=False)
+        job, requests = definitions.resolve_job_def(names.name(job_name)), requests_in(names)
+        add_partitions(instance, names, filter(None, (each.partition_key for each in requests)))
+        runs = [partial(execute, request) for request in requests]
         # Dagster asks this for every input and output, each time on a new connection.
         has_partition = partial(type(instance).has_dynamic_partition, instance)
         vars(instance)["has_dynamic_partition"] = cache(has_partition)
@@ -134,6 +143,33 @@ def _execute(
                 run_overlapped(runs, run.coordinator)
             else:
                 run_one_by_one(runs)
+
+
+def _command_resource(
+    location: str, names: Namespace, settings: Settings, run: RunContext
+) -> FloraResource:
+    """Return the resource for a command, whose runs share its settings, budget and progress."""
+
+    class CommandResource(FloraResource):
+        lake: ClassVar = location
+        key_prefix: ClassVar = names.prefix
+
+        def settings(self) -> Settings:
+            return settings
+
+        def run_context(self) -> RunContext:
+            return run
+
+        @contextmanager
+        def spending(self, context: OpContext, batch: Batch, run: RunContext) -> Iterator[None]:
+            yield  # The command's one budget counts for all of its runs.
+
+        @contextmanager
+        def open_batch(self, context: OpContext) -> Iterator[tuple[Batch, RunContext]]:
+            with outside_dagster(), super().open_batch(context) as opened:
+                yield opened
+
+    return CommandResource()
 
 
 @contextmanager

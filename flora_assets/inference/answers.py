@@ -20,7 +20,7 @@ from flora_assets.lake.table import Row
 from flora_assets.lake.tables import MODEL_CALLS
 
 SAMPLES = TypeAdapter(tuple[Sample, ...])
-_SAVE_EVERY_S, _COMMIT_EVERY_S = 3, 120
+_SAVE_EVERY_S, _COMMIT_EVERY_S = 3, 1200
 """A killed run may lose up to 5 s of answers."""
 
 PREFLIGHT = "preflight"

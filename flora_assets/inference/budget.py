@@ -1,21 +1,30 @@
 """Spending caps. A call is sent only if its longest answer could still be paid for."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from datetime import datetime
+
+import polars as pl
 
 from flora_assets.config.schema import Model, Spending
 from flora_assets.errors import SpendingCapError, UsageError
+from flora_assets.inference.answers import PREFLIGHT
 from flora_assets.inference.daily_cap import Lease
 from flora_assets.inference.prices import token_cost
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.request import Answer, Request
+from flora_assets.lake.spool import all_calls
 from flora_assets.lake.store import Lake
 
 _UNMEASURED_IMAGE_TOKENS = 1600
 """The most that hosted models count for an image."""
 _MAX_WAIT_FOR_OTHERS_S = 120
+_UNKNOWN_RATIO, _FIRST_MARGIN = 5, 1.5
+"""A step's first prompt is taken to cost five times its estimate, until the model's own count is
+known. After that it gets a margin, since the count may have come from another label's prompts."""
 
 
 class Budget:
@@ -41,6 +50,13 @@ class Budget:
         return CostTracker(self, model, profile, Lease(lake, cap) if cap else None)
 
 
+def spent_on(lake: Lake, batch_id: str, since: datetime) -> float:
+    """Return the cost of a batch's calls since a time, with any preflight's."""
+    is_own = pl.col("batch_id").is_in([batch_id, PREFLIGHT])
+    calls = all_calls(lake).filter(is_own, pl.col("called_at") >= since)
+    return float(lake.collect(calls.select(pl.sum("cost"))).item())
+
+
 class CostTracker:
     """Counts the cost of one step's calls to one model, and keeps them under the cap."""
 
@@ -48,14 +64,12 @@ class CostTracker:
         self, budget: Budget, model: Model, profile: ServerProfile, lease: Lease | None = None
     ) -> None:
         self._budget, self._model, self._profile = budget, model, profile
-        self.lease, self._spent, self._usual_cost = lease, 0.0, 0.0
-        """The usual cost is assumed for a call until the model's own token count is known."""
+        self.lease, self._spent = lease, 0.0
         self._limit = budget.caps.max_cost or float("inf")
         self._reserved: list[float] = []
         self._stopped: SpendingCapError | None = None
         self._settled = asyncio.Condition()
-        self._underestimate: float | None = None
-        """The largest ratio so far of the model's token count to the estimate."""
+        self._is_calibrated = False
 
     def charge(self, request: Request, answer: Answer) -> float | None:
         """Add an answer's cost to the run's, and return it."""
@@ -77,16 +91,18 @@ class CostTracker:
     @asynccontextmanager
     async def reserve(self, request: Request) -> AsyncIterator[Callable[[Answer], float | None]]:
         """Set aside the most that a request may cost. Yield the function that charges it."""
-        estimate = self._profile.prompt_tokens(request, self._model)
+        profile = self._profile
+        estimate = profile.prompt_tokens(request, self._model)
 
         def worst() -> float:
-            prompt = estimate * max(1, self._underestimate or 1)
-            cost = self._cost(prompt, request.max_tokens * request.samples) or 0
-            return max(cost, self._usual_cost) if self._underestimate is None else cost
+            ratio = profile.token_ratio
+            if not self._is_calibrated:
+                ratio = ratio * _FIRST_MARGIN if ratio else _UNKNOWN_RATIO
+            return self._cost(estimate * (ratio or 1), request.max_tokens * request.samples) or 0
 
         def charge(answer: Answer) -> float | None:
-            ratio = (answer.prompt_tokens or estimate) / estimate
-            self._underestimate = max(self._underestimate or 0, ratio)
+            ratio = math.ceil(20 * (answer.prompt_tokens or estimate) / estimate) / 20
+            profile.token_ratio, self._is_calibrated = max(profile.token_ratio or 1, ratio), True
             return self.charge(request, answer)
 
         if self._budget.caps == Spending():
@@ -94,9 +110,7 @@ class CostTracker:
             return
         async with self._settled:
             # The first request is sent alone, to calibrate the token estimate.
-            await self._settled.wait_for(
-                lambda: not self._reserved or self._underestimate is not None
-            )
+            await self._settled.wait_for(lambda: not self._reserved or self._is_calibrated)
             while not self._stopped and not self._has_room(worst()):
                 refusal = await asyncio.to_thread(self._refusal, worst())
                 if refusal and self._reserved:  # Those in flight may cost less than their worst.
@@ -122,33 +136,28 @@ class CostTracker:
     def _refusal(self, cost: float) -> SpendingCapError | None:
         """Lease more of the daily cap if need be. Return an error if a cap forbids this cost."""
         if self._budget.spent + sum(self._reserved) + cost > self._limit:
-            return self._stop(is_daily=False)
+            return self._stop(cost, is_daily=False)
         for _ in range(_MAX_WAIT_FOR_OTHERS_S):
-            if self.lease and self._underestimate is None:
-                self._usual_cost = self.lease.usual_cost(self._model.name)
-                cost = max(cost, self._usual_cost)
             if self.lease is None or self._has_room(cost):
                 return None
             committed, is_last = self._spent + sum(self._reserved), not self._reserved
-            is_guess = self._underestimate is None and not self._usual_cost
-            is_granted = self.lease.extend(
-                self._spent, committed, cost, is_last=is_last, is_guess=is_guess
-            )
+            is_granted = self.lease.extend(self._spent, committed, cost, is_last=is_last)
             if is_granted is False or (is_granted is None and not is_last):
                 break
             if is_granted:
                 return None
             time.sleep(1)
-        return self._stop(is_daily=True)
+        return self._stop(cost, is_daily=True)
 
     def _cost(self, prompt: float, completion: float, cached: float = 0) -> float | None:
         return token_cost(self._model, self._profile, prompt, completion, cached)
 
-    def _stop(self, *, is_daily: bool) -> SpendingCapError:
+    def _stop(self, cost: float, *, is_daily: bool) -> SpendingCapError:
         caps = self._budget.caps
         cap = f"{caps.max_daily_cost:g} a day" if is_daily else f"{caps.max_cost:g}"
         return SpendingCapError(
             f"Stopped at the spending cap of {cap}, with {self._budget.spent:.4g} spent in this "
-            "run. Every answer is kept, and `flora label` goes on from here.",
+            f"run. The next call might cost up to {cost:.2g}. Every answer is kept, and "
+            "`flora label` goes on from here.",
             is_daily=is_daily,
         )

@@ -18,8 +18,6 @@ from flora_assets.lake.tables import SPENDING_LEASES
 _LEASE_TIME = timedelta(minutes=30)
 """How long the lease of a killed process blocks its money. A live one renews it halfway."""
 _SHARE_AT_ONCE = 0.02
-_GUESS_MARGIN = 5
-"""Many steps may send their first request at once, before any knows the model's token count."""
 
 
 def calls_today(lake: Lake) -> pl.LazyFrame:
@@ -51,18 +49,11 @@ class Lease:
         is_valid = self._day == _today() and datetime.now(UTC) < self._renew_at
         return is_valid and total - self._spent_before <= self._amount
 
-    def usual_cost(self, model: str) -> float:
-        """Return the mean cost of today's calls to a model, preflights apart, or else 0."""
-        calls = calls_today(self._lake).filter(model=model).drop_nulls("request_key")
-        return self._lake.collect(calls.select(pl.mean("cost"))).item() or 0
-
-    def extend(
-        self, spent: float, committed: float, more: float, *, is_last: bool, is_guess: bool = False
-    ) -> bool | None:
+    def extend(self, spent: float, committed: float, more: float, *, is_last: bool) -> bool | None:
         """Lease `more` on top of what is spent or reserved, and return whether it could.
 
         None means not now: other steps hold money that they may yet give back. `is_last` means that
-        nothing is in flight, so that a refusal is final. For a guess, it leases more if it can.
+        nothing is in flight, so that a refusal is final.
         """
         with self._lock:
             if self._day != _today():
@@ -73,11 +64,9 @@ class Lease:
                 nonlocal outcome
                 stored, unspent = self._of_others(table)
                 room = self._cap - stored - unspent - held
-                # Without its margin, a guess waits until others have given back what they can.
-                margin = _GUESS_MARGIN * more if is_guess else 0
-                if more <= room and (margin <= room or not unspent):
-                    outcome, extra = True, max(more, min(room / 4, self._cap * _SHARE_AT_ONCE))
-                    return [self._row(held + max(extra, min(room, margin)))]
+                if more <= room:
+                    outcome = True
+                    return [self._row(held + max(more, min(room / 4, self._cap * _SHARE_AT_ONCE)))]
                 outcome = None if more <= room + unspent else False
                 # Others may be waiting too, so give back whatever is not needed.
                 refused = more if is_last and outcome is False else None

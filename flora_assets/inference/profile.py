@@ -74,6 +74,9 @@ class ServerProfile(BaseModel):
     tokens: TokenCounts | None = None
     """None if frames are sent as video, or if the server's counts do not follow the prompt."""
 
+    token_ratio: float | None = None
+    """The largest ratio so far of the model's count of a prompt's tokens to the estimate."""
+
     @property
     def has_limits(self) -> bool:
         """Whether any limit on the size of a request is known."""

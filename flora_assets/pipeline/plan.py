@@ -15,6 +15,7 @@ from flora_assets.catalog.datasets import (
 )
 from flora_assets.catalog.forgotten import forgotten
 from flora_assets.catalog.ingest import ingest
+from flora_assets.catalog.list_positions import ListPositions
 from flora_assets.catalog.naming import named_datasets, require_no_nested_dataset
 from flora_assets.catalog.retiring import leaving_steps, retire, variant_steps
 from flora_assets.catalog.robot import current_robot
@@ -36,6 +37,7 @@ from flora_assets.sources.listing import SourceListing
 
 _REMOVABLE_SETTINGS = ("glossary", "grippers", "bgr", "flip", "rotate", "images")
 """Taking these out of flora.toml takes them out of the dataset's stored settings."""
+_MAX_SWEPT_LIST_BYTES = 2**24
 _NAME_REMEDY = "Give one another name, with --name or `name` under [[sources]] in flora.toml."
 
 
@@ -55,6 +57,8 @@ class LabelOptions:
     trial: str | None = None
     since: date | None = None
     """Pass over the folders of earlier days or shards, if the lake has their dataset."""
+    is_watching: bool = False
+    """Whether the daemon is asking, which never reads very long episode lists in full again."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +133,7 @@ def plan_labeling(
     in_any_ref = known | load_datasets(lake.trial(None)) if lake.trial_name else known
     for source in sources:
         try:
-            found = list_datasets(source, options.since)
+            found = list_datasets(source, _since(lake, source, known, options))
             require_no_nested_dataset(lake, source, [listing.source for listing in found], known)
         except SourceError as error:
             errors.append(error)
@@ -226,6 +230,14 @@ def _plan_steps(
         **curation_settings(earlier, settings),
     )
     return LabelPlan(dataset, previous, tuple(steps), changes, tuple(leaving))
+
+
+def _since(
+    lake: Lake, source: Source, known: Mapping[str, Dataset], options: LabelOptions
+) -> date | None:
+    own = (d for d in known.values() if d.source.path == source.path and d.format == "list")
+    is_long = (ListPositions(lake, d.id).total_bytes > _MAX_SWEPT_LIST_BYTES for d in own)
+    return options.since or (date.min if options.is_watching and any(is_long) else None)
 
 
 def _require_not_forgotten(lake: Lake, source: Source, *, has_automatic_name: bool) -> None:

@@ -14,6 +14,13 @@ concurrency:
   runs:
     max_concurrent_runs: 2
 
+# Without it, a run that was starting when Dagster stopped would keep its slot for good.
+run_monitoring:
+  enabled: true
+  poll_interval_seconds: 10
+  start_timeout_seconds: 120
+  cancel_timeout_seconds: 120
+
 # Dagster's default creates a database for each run, which makes a small batch a quarter slower.
 # The folder is not spelled out, so that the lake can move.
 event_log_storage:

@@ -12,7 +12,7 @@ from pathlib import Path
 import dagster as dg
 import yaml
 
-from flora_assets.catalog.migrations.dagster_home import migrate_dagster_home
+from flora_assets.catalog.migrations.dagster_home import add_run_monitoring, migrate_dagster_home
 from flora_assets.core.identity import digest
 from flora_assets.core.notices import REVIEW_PORT
 from flora_assets.core.storage import is_remote
@@ -40,6 +40,11 @@ def own_home(lake: Lake) -> Path:
     """Return the folder of the instance that serves this lake alone."""
     state = Path(os.environ.get("XDG_STATE_HOME", "~/.local/state")).expanduser()
     return state / "flora" / digest(lake.uri) if is_remote(lake.uri) else Path(lake.uri, "dagster")
+
+
+def prepare_for_daemon(lake: Lake) -> None:
+    """Give the lake's own home what its daemon needs. Anybody else's is left as it is."""
+    add_run_monitoring(own_home(lake), _SHIPPED["run_monitoring"])
 
 
 def review_port(home: str | Path | None) -> int:

@@ -38,10 +38,12 @@ def live_runs(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
     """Mark killed runs as failed, and return the remaining unfinished runs."""
     runs = []
     for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)):
-        if _was_killed(lock(instance, run.run_id)):
-            instance.report_run_failed(run, "Its process was killed. A backfill resumes it.")
-        else:
+        if not _was_killed(lock(instance, run.run_id)):
             runs.append(run)
+        elif run.status == dg.DagsterRunStatus.CANCELING:
+            instance.report_run_canceled(run)
+        else:
+            instance.report_run_failed(run, "Its process was killed. A backfill resumes it.")
     return runs
 
 

@@ -1,44 +1,35 @@
-"""Tidying the lake: a sensor for small files, and a nightly job that compacts and vacuums."""
-
-from dataclasses import asdict
+"""Tidying the lake's files, and Dagster's partitions."""
 
 import dagster as dg
 
+from flora_assets.assets.partitions import partition_changes
 from flora_assets.catalog.opening import find_lake
-from flora_assets.pipeline import tidying
-from flora_assets.pipeline.tidying import tidy_if_due
-from flora_assets.resources.lake import LakeResource, explained
+from flora_assets.core.text import count
+from flora_assets.pipeline.tidying import tidy_if_due, tidy_lake
+from flora_assets.resources.flora import FloraResource
+from flora_assets.sensors.launching import may_write
 
 
-@dg.sensor(
-    minimum_interval_seconds=300,
-    default_status=dg.DefaultSensorStatus.RUNNING,
-    description="Merges small files once there are many.",
-)
-def small_files(lake: LakeResource) -> dg.SkipReason:
-    """Tidy within the tick, which costs less than launching a run."""
-    return dg.SkipReason("Tidied." if tidy_if_due(find_lake(lake.location)) else "There are few.")
+def small_files(context: dg.SensorEvaluationContext, flora: FloraResource) -> dg.SkipReason:
+    """Merges small files once there are many, within the tick, which costs less than a run."""
+    has_tidied = may_write(context) and tidy_if_due(find_lake(flora.location))
+    return dg.SkipReason("Tidied." if has_tidied else "Nothing was tidied.")
 
 
-@dg.op
-def tidy_tables(context: dg.OpExecutionContext, lake: LakeResource) -> None:
-    """Compact and vacuum every table."""
-    with explained():
-        context.add_output_metadata(asdict(tidying.tidy_lake(find_lake(lake.location))))
+def partitions(context: dg.SensorEvaluationContext, flora: FloraResource) -> dg.SensorResult:
+    """Keeps the recent and the unfinished batches as partitions, and retires old finished ones."""
+    added, retired = partition_changes(context.instance, flora.names, find_lake(flora.location))
+    batches = flora.names.partitions
+    changes = batches.build_add_request(added), batches.build_delete_request(retired)
+    return dg.SensorResult(
+        skip_reason=f"{count(len(added), 'partition')} to add, and {len(retired)} to retire.",
+        dynamic_partitions_requests=[each for each in changes if each.partition_keys],
+    )
 
 
-@dg.job(
-    description="Merge small files, and delete replaced ones that no manifest has pinned.",
-    executor_def=dg.in_process_executor,
-)
-def tidy_lake() -> None:
-    """Run the lake's maintenance."""
-    tidy_tables()
-
-
-nightly_tidy = dg.ScheduleDefinition(
-    name="nightly_tidy",
-    job=tidy_lake,
-    cron_schedule="7 3 * * *",
-    default_status=dg.DefaultScheduleStatus.RUNNING,
-)
+def tidy_tables(context: dg.OpExecutionContext, flora: FloraResource) -> None:
+    """Merge small files, and delete replaced ones that no manifest has pinned."""
+    result = tidy_lake(find_lake(flora.location))
+    context.log.info(
+        f"Merged {count(result.files_merged, 'file')}, and deleted {result.files_deleted}."
+    )

@@ -1,7 +1,7 @@
 """The input to a source format: a source's files, and a cache of what was read from them."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -12,6 +12,7 @@ from flora_assets.config.schema import Source
 from flora_assets.core.storage import File, describe_files, is_remote, read_text
 from flora_assets.errors import EpisodeError, FloraError, SourceError, unreadable
 from flora_assets.sources.episode import SourceEpisode
+from flora_assets.sources.list_tail import ListTail, Position
 from flora_assets.video.recording import Track
 
 Inspections = dict[tuple[str, str, str], tuple[str | None, str | None]]
@@ -77,7 +78,15 @@ class SourceListing:
     """Includes the results of earlier runs, so that a rerun does not open any video."""
     notes: list[str] = field(default_factory=list)
     is_partial: bool = False
-    """If so, it lacks earlier days' or shards' folders, and says nothing about their episodes."""
+    """If so, it lacks earlier days, shards or rows, and says nothing about their episodes."""
+    settle_s: float = 0
+    """A file that changed within this many seconds may still be being written."""
+    position_in: Callable[[File], Position] = lambda file: Position()
+    """How far the lake has taken in an episode list."""
+    recall: Callable[[Iterable[File]], None] = lambda files: None
+    """Adds what earlier runs read from these files to `inspections`, for a partial listing."""
+    list_tails: list[ListTail] = field(default_factory=list)
+    """What was read of each episode list."""
     format: str | None = None
     """The name of the format in which its episodes were listed, once they have been."""
 

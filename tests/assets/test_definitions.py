@@ -14,7 +14,7 @@ from tests.support.painted import write_episode
 pytestmark = pytest.mark.whole_run
 
 PARENTS = {
-    "episodes": set(),
+    "episodes": {"sources"},
     "windows": {"episodes"},
     "grips": {"episodes"},
     "motion": {"episodes"},
@@ -110,4 +110,4 @@ def test_every_dependency_in_the_graph_is_a_table_that_the_op_reads(
                 partition_key=partition, instance=open_instance(Lake("flora-lake"))
             )
             parents = {parent for key in keys for parent in graph.get(key).parent_keys} - keys
-            assert {parent.to_user_string() for parent in parents} <= read
+            assert {parent.to_user_string() for parent in parents} <= {*read, "sources"}

@@ -11,7 +11,7 @@ from flora_assets.labels.settings import load_settings
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.freshness import freshness_problems
 from flora_assets.resources.instance import open_instance
-from tests.support.painted import Mark, paint, write_episode, write_frames
+from tests.support.painted import Mark, paint, write_episode, write_frames, write_lerobot_v2
 from tests.support.server import error
 
 pytestmark = [pytest.mark.slow, pytest.mark.whole_run]
@@ -99,3 +99,32 @@ def test_a_quiet_source_and_a_backlog_are_not_fresh(server, label):
     server.intercept = lambda call: error(401, "no key")
     label(write_episode("data", 1, 1), "--only", "outcome", status=1)
     assert problems("max_backlog_s = 0.001") == ["behind"]
+
+
+def test_healthy_assets_pass_all_checks_and_a_later_batch_hides_no_hold(server, flora):
+    def latest_results(asset):
+        keys = defs.resolve_asset_graph().get(dg.AssetKey(asset)).check_keys
+        with open_instance(Lake("flora-lake")) as instance:
+            records = map(instance.get_latest_asset_check_evaluation_record, keys)
+            return {each.key.name: each.evaluation.passed for each in records}
+
+    server.looks = False
+    arguments = "label", "data", "--only", "outcome", "--task", "Tidy.", "--server", server.url
+    write_frames("data/black.mp4", [paint(Mark(0, 0)) * 0] * 30)
+    flora(*arguments, status=None)
+    flora("label", write_episode("other", 0, 2), *arguments[2:])
+    assert all(latest_results("motion").values())
+    assert all(latest_results("outcome_rewards").values())
+    assert [name for name, ok in latest_results("episodes").items() if not ok] == ["main_camera"]
+    flora("accept", "data", "--reason", "a test card")
+    flora("check")
+    assert all(latest_results("episodes").values())
+
+
+def test_an_episode_without_signals_is_no_failure_of_the_scan(query):
+    write_lerobot_v2("data", [30], 10)
+    Flora().scan("data")
+    with open_instance(Lake("flora-lake")) as instance:
+        event = instance.get_latest_materialization_event(dg.AssetKey("motion"))
+    assert query("SELECT status FROM motion") == [("no_signals",)]
+    assert event.asset_materialization.metadata["failure rate"].value == 0

@@ -103,7 +103,10 @@ LIST_INTERFACE = """
 import json, typer.main
 from flora_assets.cli.app import app
 from flora_assets.definitions import defs
-from flora_assets.resources.options import current_settings
+try:
+    from flora_assets.labels.settings import load_settings
+except ImportError:
+    from flora_assets.config.load import load_settings
 
 def flags(command, path):
     yield from (f"{path} {flag}" for each in command.params for flag in each.opts if flag[0] == "-")
@@ -117,7 +120,7 @@ def keys(table, path):
 repository = defs.get_repository_def()
 print(json.dumps([
     *flags(typer.main.get_command(app), "flora"),
-    *keys(current_settings().model_dump(), "settings"),
+    *keys(load_settings(None).model_dump(), "settings"),
     *(each.name for each in (*repository.get_all_jobs(), *repository.sensor_defs)),
     *(each.name for each in repository.schedule_defs),
     *(key.to_user_string() for key in repository.asset_graph.get_all_asset_keys()),
@@ -303,5 +306,5 @@ def test_its_flags_settings_dagster_names_and_imports_are_still_there(release):
     tree = source_tree(release, Path("release").absolute())
     then, now = (set(json.loads(run_in(each, LIST_INTERFACE))) for each in (tree, ROOT))
     assert len(then) > 200
-    assert then - now == set()
+    assert then - now <= {"episodes:freshness"}, "CHANGELOG.md has the step for each of these"
     run_in(ROOT, CHECK_IMPORTS)

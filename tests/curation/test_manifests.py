@@ -13,8 +13,8 @@ from flora_assets.definitions import defs
 from flora_assets.lake.maintenance import compact, vacuum
 from flora_assets.lake.store import Lake
 from flora_assets.resources.instance import open_instance
-from flora_assets.sensors.postprocess import changed_clips, labeled_batches
 from tests.support.painted import write_episode
+from tests.support.ticks import evaluate, launch
 from tests.support.truth import Truth
 
 ACTIONS = [(0.5, 2), (2, 4), (4, 5.5)]
@@ -128,15 +128,10 @@ def test_editing_the_taxonomy_calls_no_model_and_listed_recipes_follow(film, lab
 @pytest.mark.slow
 def test_the_sensors_finish_a_batch_and_then_refresh_curation(film, label, query):
     def tick(sensor):
-        where = {"instance_ref": instance.get_ref(), "repository_def": defs.get_repository_def()}
-        with dg.build_sensor_context(
-            **where, resources=defs.resources, cursor=cursors.get(sensor.name)
-        ) as context:
-            result = sensor.evaluate_tick(context)
-        cursors[sensor.name] = result.cursor
+        result = evaluate(instance, sensor, cursors.get(sensor))
+        cursors[sensor] = result.cursor
         for request in result.run_requests:
-            job = defs.resolve_job_def(sensor.job_name)
-            job.execute_in_process(instance=instance, partition_key=request.partition_key)
+            assert launch(instance, defs.resolve_sensor_def(sensor).job_name, request).success
         return len(result.run_requests)
 
     Path("flora.toml").write_text('recipes = "all.toml"\n[watch]\ncurate_every_s = 0')
@@ -144,7 +139,9 @@ def test_the_sensors_finish_a_batch_and_then_refresh_curation(film, label, query
     with open_instance(create_lake("flora-lake")) as instance:
         for number, clips in ((0, 3), (4, 6)):
             label(film(number))
-            ticks = [tick(sensor) for sensor in (labeled_batches, changed_clips) for _ in range(2)]
+            ticks = [
+                tick(sensor) for sensor in ("labeled_batches", "changed_clips") for _ in range(2)
+            ]
             assert ticks == [1, 0, 1, 0]
             assert query("SELECT count(*) FROM training_manifests") == [(clips,)]
         event = instance.get_latest_materialization_event(dg.AssetKey("skill_coverage"))

@@ -49,10 +49,13 @@ def test_the_lease_of_a_lost_machine_expires_and_a_dead_process_s_is_free(s3, mo
     assert is_free(lake, "there")
 
 
-def test_spooled_calls_count_once_and_are_committed_when_their_writer_is_gone(lake):
+def test_spooled_calls_count_once_and_are_committed_when_their_writer_is_gone(lake, monkeypatch):
+    monkeypatch.setattr("flora_assets.lake.spool._CALLS_PER_FILE", 2)
     calls = [{"batch_id": "a", "request_key": key, "attempt": 1} for key in "xyz"]
     with lease(lake, "a.outcome"):
-        Spool(lake, "a.outcome").save(calls)
+        (spool := Spool(lake, "a.outcome")).save(calls[:1])
+        spool.save(calls)
+        assert len(lake.files("uncommitted_calls")) == 2
         lake.append(MODEL_CALLS, calls[:1])
         recover_calls(lake)
         assert lake.read(MODEL_CALLS).height == 1

@@ -1,10 +1,14 @@
 from pathlib import Path
 
+import dagster as dg
 import pytest
 
+from flora_assets.lake.store import Lake
+from flora_assets.resources.instance import open_instance
 from tests.support.painted import write_episode
 from tests.support.processes import finish, start
-from tests.support.server import Reply, completion
+from tests.support.server import Reply, completion, error
+from tests.support.ticks import job_with_a_process_for_each_op
 
 pytestmark = pytest.mark.whole_run
 
@@ -99,8 +103,33 @@ def test_a_server_that_counts_no_tokens_is_charged_the_estimate(server, label, q
     server.intercept = lambda call: Reply(
         200, {"choices": completion(call, "Score: 5").body["choices"]}
     )
-    assert 0 < label("data", "--only", "outcome", "--max-cost", 1, status=1).total() < 10
-    assert 0 < query("SELECT sum(cost) FROM model_calls")[0][0] <= 1
+    assert 0 < label("data", "--only", "outcome", "--max-cost", 3, status=1).total() < 10
+    assert 0 < query("SELECT sum(cost) FROM model_calls")[0][0] <= 3
+
+
+@pytest.mark.parametrize("cap", ["max_cost", "max_daily_cost"])
+def test_a_first_request_that_costs_more_than_its_estimate_passes_no_cap(label, dry_run, cap):
+    estimate = dry_run("--only", "outcome")["cost"] / 10
+    assert estimate < 0.95 < CALL
+    Path("flora.toml").write_text(f"{PRICES}[spending]\n{cap} = 0.95")
+    assert label("data", "--only", "outcome", status=1) == {}
+
+
+def test_ops_in_separate_processes_share_their_runs_cap(server, label, query, monkeypatch):
+    server.intercept = lambda call: error(401, "no key")
+    label("data", "--only", "segments", "--only", "outcome", status=1)
+    server.intercept = lambda call: None
+    Path("flora.toml").write_text(f"{PRICES}[spending]\nmax_cost = 25")
+    server.delay_s = 0.05
+    job = dg.reconstructable(job_with_a_process_for_each_op)
+    steps = {"resources": {"flora": {"config": {"steps": ["segments", "outcome", "dense"]}}}}
+    assets = list(map(dg.AssetKey, ("segments", "outcome_rewards", "dense_rewards")))
+    monkeypatch.setenv("DAGSTER_HOME", str(Path("flora-lake/dagster").absolute()))
+    with open_instance(Lake("flora-lake")) as instance:
+        tags = {"dagster/partition": "data-00001"}
+        result = dg.execute_job(job, instance, run_config=steps, tags=tags, asset_selection=assets)
+    assert not result.success
+    assert 15 < query("SELECT sum(cost) FROM model_calls")[0][0] <= 25
 
 
 def test_a_cap_needs_prices(server, flora):

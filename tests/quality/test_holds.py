@@ -9,14 +9,13 @@ import dagster as dg
 import numpy as np
 import pytest
 
-from flora_assets.assets.reporting import add_batches
 from flora_assets.catalog.batch import Batch
 from flora_assets.catalog.opening import create_lake
 from flora_assets.definitions import defs
 from flora_assets.labels.registry import LABELS
-from flora_assets.labels.settings import load_settings
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.checks import check_batch
+from flora_assets.resources.flora import FloraResource
 from flora_assets.resources.instance import open_instance
 from flora_assets.sensors.alerts import failed_runs
 from tests.support.painted import Mark, paint, write_episode, write_frames
@@ -161,13 +160,13 @@ def test_a_failed_run_is_announced(server, label, webhook):
 
 def test_the_daemon_announces_a_failed_run(webhook):
     with open_instance(create_lake("flora-lake")) as instance:
-        add_batches(instance, ["lost-00001"])
+        instance.add_dynamic_partitions("batches", ["lost-00001"])
         job = defs.resolve_job_def("label_batch")
         run = job.execute_in_process(None, instance, "lost-00001", raise_on_error=False)
         context = dg.build_run_status_sensor_context(
             "failed_runs", run.get_run_failure_event(), instance, run.dagster_run
         )
-        failed_runs(context.for_run_failure(), settings=load_settings())
+        failed_runs(context.for_run_failure(), FloraResource())
     assert webhook[0]["batch_id"] == "lost-00001"
     assert "has no batch lost-00001" in webhook[0]["text"]
 

@@ -8,11 +8,13 @@ import pytest
 from flora_assets.catalog.opening import create_lake
 from flora_assets.definitions import defs
 from flora_assets.resources.instance import open_instance
-from flora_assets.sensors.labeling import backfill, new_episodes
 from tests.support.painted import write_episode
 from tests.support.server import error
+from tests.support.ticks import evaluate, launch
 
 pytestmark = pytest.mark.whole_run
+
+new_episodes, backfill = "new_episodes", "backfill"
 
 
 @pytest.fixture
@@ -37,27 +39,14 @@ def instance():
 @pytest.fixture
 def tick(instance):
     """Evaluates the sensor or the schedule, runs what it asks for, and gives those batches."""
-    repository, job = defs.get_repository_def(), defs.resolve_job_def("label_batch")
 
-    def evaluate(trigger, **cursor):
-        build = dg.build_sensor_context if trigger is new_episodes else dg.build_schedule_context
-        with build(
-            instance_ref=instance.get_ref(),
-            repository_def=repository,
-            resources=defs.resources,
-            **cursor,
-        ) as context:
-            requests = trigger.evaluate_tick(context).run_requests
+    def run(trigger, **options):
+        requests = evaluate(instance, trigger, **options).run_requests
         for request in requests:
-            job.get_subset(
-                asset_selection=set(request.asset_selection),
-                asset_check_selection=set(request.asset_check_keys),
-            ).execute_in_process(
-                request.run_config, instance, request.partition_key, raise_on_error=False
-            )
+            launch(instance, "label_batch", request)
         return [request.partition_key for request in requests]
 
-    return evaluate
+    return run
 
 
 def arrive(number, seconds_ago=1000):
@@ -166,3 +155,70 @@ def test_between_sweeps_only_recent_days_are_listed(configure, tick, query):
     assert query("SELECT episode_id FROM outcome_rewards ORDER BY 1") == [(first,), (new,)]
     assert tick(new_episodes) == ["data-00003"]
     assert (late,) in query("SELECT episode_id FROM outcome_rewards")
+
+
+def test_a_preview_of_any_tick_writes_nothing(configure, instance, server):
+    def everything():
+        files = (p for p in Path("flora-lake").rglob("*") if "dagster" not in p.parts)
+        return sorted(files), instance.get_dynamic_partitions("batches"), server.calls
+
+    arrive(0)
+    before = everything()
+    assert "1 new episode" in evaluate(instance, new_episodes, is_preview=True).skip_message
+    for sensor in ("labeled_batches", "changed_clips", "small_files", "partitions", backfill):
+        evaluate(instance, sensor, is_preview=True)
+    assert everything() == before
+
+
+def test_a_source_that_has_vanished_fails_the_tick(configure, tick):
+    arrive(0)
+    tick(new_episodes)
+    Path("data").rename("elsewhere")
+    with pytest.raises(dg.Failure, match="data does not exist"):
+        tick(new_episodes)
+
+
+def test_a_cancelled_run_stays_stopped_until_a_person_launches_it(
+    configure, instance, tick, flora, server
+):
+    def cancel(batch):
+        job = defs.resolve_job_def("label_batch")
+        run = instance.create_run_for_job(job, tags={"dagster/partition": batch})
+        instance.report_run_canceled(run)
+
+    for number in range(4):
+        arrive(number)
+    first, _ = evaluate(instance, new_episodes).run_requests
+    cancel("data-00001")
+    cancel("data-00002")
+    assert tick(new_episodes) == tick(backfill) == []
+    assert "cancelled the labeling of data-00001 and 1 more" in flora("status").out
+    assert launch(instance, "label_batch", first).success
+    assert tick(backfill) == []
+    assert "cancelled the labeling of data-00002, and" in flora("status").out
+    server.intercept = lambda call: error(401, "no key")
+    flora("label", "--no-postprocess", status=1)
+    server.intercept = lambda call: None
+    assert tick(backfill) == ["data-00002"]
+
+
+def test_old_finished_partitions_retire_and_come_back_for_a_backfill(
+    configure, instance, tick, flora, monkeypatch
+):
+    def partitions():
+        evaluate(instance, "partitions")
+        return [key[-1] for key in instance.get_dynamic_partitions("batches")]
+
+    monkeypatch.setattr("flora_assets.assets.partitions.ALWAYS_KEPT", 1)
+    monkeypatch.setattr("flora_assets.assets.partitions.RETIRED_BEYOND", 1)
+    for number in range(3):
+        arrive(number)
+    instance.add_dynamic_partitions("batches", ["theirs-x"])
+    flora("label", "--no-postprocess")
+    assert partitions() == ["x", "1", "2"], "their clips are still to be built"
+    flora("check")
+    assert partitions() == ["x", "2"]
+    configure("relabel_stale = true", "[outcome]\nrationale = true")
+    assert tick(new_episodes) + tick(backfill) == ["data-00002"]
+    assert partitions() == ["x", "2", "1"]
+    assert tick(backfill) == ["data-00001"]

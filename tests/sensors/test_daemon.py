@@ -1,8 +1,6 @@
 """The real daemon and web server, on a lake in a bucket."""
 
-import json
 import threading
-import urllib.request
 from collections import Counter
 from pathlib import Path
 
@@ -14,7 +12,7 @@ from flora_assets.lake.curation_tables import MIXTURES
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import ARRIVALS
 from tests.support.painted import write_episode
-from tests.support.processes import free_port, is_listening, start, wait_until
+from tests.support.processes import free_port, graphql, is_listening, start, wait_until
 from tests.support.server import error
 
 pytestmark = pytest.mark.whole_run
@@ -45,7 +43,7 @@ STATUS = (
 RUNS = "{ runsOrError { ... on Runs { results { jobName status } } } }"
 ASSETS = (
     *("segments", "captions", "skills", "failure_modes", "clips", "check_results"),
-    *("mixtures", "training_manifests", "training_sets", "trained_models"),
+    *("mixtures", "training_manifests"),
 )
 
 
@@ -61,14 +59,10 @@ def upload_slowly(number, go_on):
 
 @pytest.mark.slow
 def test_the_daemon_recovers_from_faults_and_pays_once(s3, server, query, monkeypatch):
-    def graphql(text):
-        body, headers = json.dumps({"query": text}).encode(), {"Content-Type": "application/json"}
-        request = urllib.request.Request(f"http://127.0.0.1:{port}/graphql", body, headers)
-        with urllib.request.urlopen(request) as response:
-            return next(iter(json.load(response)["data"].values()))
-
     def failed_jobs():
-        return [run["jobName"] for run in graphql(RUNS)["results"] if run["status"] == "FAILURE"]
+        return [
+            run["jobName"] for run in graphql(port, RUNS)["results"] if run["status"] == "FAILURE"
+        ]
 
     def manifests():
         with_rows = Lake(LAKE).read(MIXTURES).sort("version")
@@ -111,9 +105,11 @@ def test_the_daemon_recovers_from_faults_and_pays_once(s3, server, query, monkey
         made = manifests()
 
         assets = ", ".join(f'{{path: ["{name}"]}}' for name in ASSETS)
-        status = STATUS.replace("ID", graphql(BACKFILL.replace("ASSETS", assets))["backfillId"])
-        wait_until(lambda: graphql(status)["status"] != "REQUESTED", 400)
-        assert graphql(status)["status"] == "COMPLETED_SUCCESS"
+        status = STATUS.replace(
+            "ID", graphql(port, BACKFILL.replace("ASSETS", assets))["backfillId"]
+        )
+        wait_until(lambda: graphql(port, status)["status"] != "REQUESTED", 400)
+        assert graphql(port, status)["status"] == "COMPLETED_SUCCESS"
     finally:
         uploaded.set()
         ui.terminate()

@@ -202,20 +202,16 @@ def test_the_captioner_leaves_vision_alone_and_grpo_its_merger_too(misleading, r
     assert set(changes("sft", "grpo")) == {"language"}
 
 
-def test_the_assets_train_only_when_they_are_told_what(data, flora):
-    def materialized(**configs):
-        ops = {name: {"config": config} for name, config in configs.items()}
-        job = defs.resolve_implicit_global_asset_job_def()
-        names = [dg.AssetKey("training_sets"), dg.AssetKey("trained_models")]
-        result = job.execute_in_process({"ops": ops}, asset_selection=names)
-        made = (event.materialization for event in result.get_asset_materialization_events())
-        return [each.asset_key.path[0] for each in made if "message" not in each.metadata]
+def test_jobs_train_and_no_backfill_can(data, flora):
+    def materialized(job, op, **config):
+        result = defs.resolve_job_def(job).execute_in_process({"ops": {op: {"config": config}}})
+        return [event.asset_key.path[0] for event in result.get_asset_materialization_events()]
 
     data("rewarder")
     flora("label", "--no-postprocess", "data", "--only", "outcome")
-    assert materialized() == []
-    assert materialized(
-        training_sets={"role": "rewarder", "out": "own", "references": ["references.jsonl"]},
-        trained_models={"data": "own", "out": "model"},
-    ) == ["training_sets", "trained_models"]
+    assert dg.AssetKey("trained_models") not in defs.resolve_asset_graph().materializable_asset_keys
+    config = {"role": "rewarder", "out": "own", "references": ["references.jsonl"]}
+    assert materialized("write_training_set", "training_sets", **config) == ["training_sets"]
+    config = {"data": "own", "out": "model"}
+    assert materialized("train_model", "trained_models", **config) == ["trained_models"]
     assert Path("own/train.jsonl").read_text() == Path("set/train.jsonl").read_text()

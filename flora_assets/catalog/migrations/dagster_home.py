@@ -1,4 +1,4 @@
-"""Moving a Dagster home from Flora's former storage classes to Dagster's own."""
+"""Upgrading the Dagster home that an earlier release made."""
 
 import shutil
 import sqlite3
@@ -32,10 +32,22 @@ def migrate_dagster_home(home: Path, event_log_storage: Mapping[str, Any]) -> No
         if "event_log_storage" in outdated:
             _move_database(home / "history" / "event_log.db", home / "event_log.db")
             settings["event_log_storage"] = dict(event_log_storage)
-        draft = path.with_name("dagster.yaml.new")
-        shutil.copy(path, draft)  # For its permissions: the file may hold a password.
-        draft.write_text(yaml.safe_dump(settings, sort_keys=False))
-        draft.replace(path)
+        _replace(path, yaml.safe_dump(settings, sort_keys=False))
+
+
+def add_run_monitoring(home: Path, run_monitoring: Mapping[str, Any]) -> None:
+    """Turn run monitoring on in a lake's own home, unless its dagster.yaml says otherwise."""
+    path = (home / "dagster.yaml").resolve()
+    if path.exists() and b"run_monitoring" not in (text := path.read_bytes()):
+        added = yaml.safe_dump({"run_monitoring": dict(run_monitoring)}, sort_keys=False)
+        _replace(path, f"{text.decode()}\n{added}")
+
+
+def _replace(path: Path, text: str) -> None:
+    draft = path.with_name("dagster.yaml.new")
+    shutil.copy(path, draft)  # For its permissions: the file may hold a password.
+    draft.write_text(text)
+    draft.replace(path)
 
 
 def _outdated_keys(path: Path) -> list[str]:

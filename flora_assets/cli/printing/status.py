@@ -80,6 +80,13 @@ def _print_backlog(summary: Status) -> None:
         show(f"Backlog: {name}, {count(batches, 'batch')} ({', '.join(dict.fromkeys(steps))})")
     for name in {row["dataset"]: 0 for row in summary.backlog if row["paused"]}:
         show(f"A spending cap paused {name}; `flora label` resumes it.", "yellow")
+    if cancelled := [row["batch_id"] for row in summary.backlog if row["cancelled"]]:
+        others = f" and {len(cancelled) - 1} more" if cancelled[1:] else ""
+        show(
+            f"Someone cancelled the labeling of {cancelled[0]}{others}, and the daemon will not "
+            "resume it. `flora label` does, and so does launching it in the Dagster UI.",
+            "yellow",
+        )
 
 
 def _print_cost(summary: LakeSummary) -> None:
