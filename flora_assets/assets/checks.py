@@ -104,7 +104,8 @@ def asset_checks(names: Namespace) -> dg.AssetsDefinition:
 def _held_elsewhere(batch: Batch, names: Namespace) -> list[dg.AssetCheckEvaluation]:
     """Return a failure for each check that holds episodes of other batches.
 
-    It names no episode, since forgetting deletes only the runs of the episode's own batch.
+    It has no partition, so that the held batch keeps its own result. It names no episode,
+    since forgetting deletes only the runs of the episode's own batch.
     """
     failed = batch.lake.scan(CHECK_RESULTS).filter(status="failed", level="error")
     others = failed.filter(pl.col("batch_id") != batch.batch_id).select("batch_id")
@@ -117,7 +118,6 @@ def _held_elsewhere(batch: Batch, names: Namespace) -> list[dg.AssetCheckEvaluat
             check,
             passed=False,
             severity=dg.AssetCheckSeverity.ERROR,
-            partition=latest,
             description=f"It still holds {count(episodes, 'episode')} in "
             f"{count(batches, 'batch')}, the latest being {as_markdown(latest)}. "
             f"`flora sql 'FROM holds'` lists them. {accept_link(names, latest, check)}",

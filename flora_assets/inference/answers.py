@@ -14,6 +14,7 @@ from flora_assets.config.schema import UNHASHED_MODEL_SETTINGS, Model
 from flora_assets.inference.daily_cap import Lease
 from flora_assets.inference.registry import PROVIDERS, takes_video
 from flora_assets.inference.request import Answer, Request, Sample
+from flora_assets.lake.leases import lease, lease_if_free
 from flora_assets.lake.spool import Spool
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -22,6 +23,8 @@ from flora_assets.lake.tables import MODEL_CALLS
 SAMPLES = TypeAdapter(tuple[Sample, ...])
 _SAVE_EVERY_S, _COMMIT_EVERY_S = 3, 1200
 """A killed run may lose up to 5 s of answers."""
+_COMMIT_LEASE = "model_calls"
+"""Writers take turns. If hundreds race, each reads every other's commit before its own goes in."""
 
 PREFLIGHT = "preflight"
 """The kind, and the batch, of the calls that are about a server and not about an episode."""
@@ -115,8 +118,10 @@ class CallLog:
         finally:
             closing.set()
             saver.join()
-            self._commit_at = 0
             self._save()
+            if self._uncommitted:
+                with lease(self._lake, _COMMIT_LEASE):
+                    self._commit()
             if self._lease:
                 self._lease.close()
 
@@ -129,10 +134,18 @@ class CallLog:
 
     def _save(self) -> None:
         self._uncommitted += (new := [self._unsaved.get() for _ in range(self._unsaved.qsize())])
-        if self._spool and new:
+        if not self._spool:
+            self._commit()
+            return
+        if new:
             self._spool.save(self._uncommitted)
-        if self._uncommitted and (not self._spool or time.monotonic() >= self._commit_at):
-            self._lake.append(MODEL_CALLS, self._uncommitted)
-            self._uncommitted, self._commit_at = [], time.monotonic() + _COMMIT_EVERY_S
-            if self._spool:
-                self._spool.clear()
+        if self._uncommitted and time.monotonic() >= self._commit_at:
+            with lease_if_free(self._lake, _COMMIT_LEASE) as is_held:
+                if is_held:
+                    self._commit()
+
+    def _commit(self) -> None:
+        self._lake.append(MODEL_CALLS, self._uncommitted)
+        self._uncommitted, self._commit_at = [], time.monotonic() + _COMMIT_EVERY_S
+        if self._spool:
+            self._spool.clear()

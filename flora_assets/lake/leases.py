@@ -1,12 +1,14 @@
 """Leases in the lake, by which processes on any machine take turns."""
 
 import os
+import random
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 
 import psutil
@@ -16,6 +18,7 @@ from flora_assets.core.storage import describe_files, filesystem, is_remote
 from flora_assets.lake.location import LakeFolder
 
 _FOLDER = "leases"
+_MAX_POLL_S = 20
 _RENEW_S, _EXPIRE_S = 15, 90
 """In a bucket, a lease is a file that its holder rewrites. Locally, it is a file lock."""
 
@@ -25,13 +28,15 @@ def lease(
     lake: LakeFolder, name: str, while_waiting: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
     """Wait until nobody holds this lease, then hold it."""
-    while True:
+    for tries in count():
         with lease_if_free(lake, name) as is_held:
             if is_held:
                 yield
                 return
         while_waiting()
-        time.sleep(1 if is_remote(lake.uri) else 0.05)
+        # In a bucket each try costs requests, and hundreds of writers may be waiting.
+        longest_s = min(_MAX_POLL_S, 2 ** min(tries, 10)) if is_remote(lake.uri) else 0.1
+        time.sleep(random.uniform(0, longest_s))
 
 
 @contextmanager
@@ -60,7 +65,9 @@ def _take_in_bucket(uri: str, held: ExitStack) -> bool:
     files, holder = filesystem(uri), f"{socket.gethostname()} {os.getpid()}".encode()
     try:
         files.pipe_file(uri, holder, mode="create")
-    except FileExistsError:
+    except OSError as error:
+        if not _is_taken(error):
+            raise
         with suppress(FileNotFoundError):
             if _is_abandoned(uri):
                 files.rm_file(uri)
@@ -79,6 +86,13 @@ def _take_in_bucket(uri: str, held: ExitStack) -> bool:
     held.callback(renewer.join)
     held.callback(released.set)
     return True
+
+
+def _is_taken(error: OSError) -> bool:
+    """s3fs raises `FileExistsError` only for a refusal that is worded as Amazon's is."""
+    response = getattr(error.__cause__, "response", None) or {}
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return isinstance(error, FileExistsError) or status in (409, 412)
 
 
 def _is_abandoned(uri: str) -> bool:
