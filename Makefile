@@ -40,7 +40,7 @@ lint: $(DEVELOPMENT)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(DEVELOPMENT) $(TOOLS)/s3/.installed
+bench: $(DEVELOPMENT) $(TOOLS)/s3/.installed $(TOOLS)/metaworld/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: $(DEVELOPMENT)
@@ -74,6 +74,12 @@ $(TOOLS)/llama/.installed:
 $(TOOLS)/s3/.installed:
 	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH."; exit 1; }
 	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge seaweedfs
+	touch $@
+
+# It renders through Debian's libosmesa6.
+$(TOOLS)/metaworld/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'metaworld==3.1.*' av packaging pyarrow
 	touch $@
 
 $(TOOLS)/vllm/.installed: tests/renderer/install.py

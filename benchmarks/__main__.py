@@ -5,7 +5,18 @@ import sys
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 
-from benchmarks import curation, fleet, footage, growth, labeling, lake, model_work, review, soak
+from benchmarks import (
+    curation,
+    examples,
+    fleet,
+    footage,
+    growth,
+    labeling,
+    lake,
+    model_work,
+    review,
+    soak,
+)
 
 ON_FOOTAGE = [
     labeling.cpu,
@@ -17,6 +28,8 @@ ON_FOOTAGE = [
     labeling.memory,
     review.playback,
     model_work.idle,
+    examples.steps,
+    examples.embedding,
 ]
 OTHERS = [
     model_work.tokens,
@@ -26,6 +39,8 @@ OTHERS = [
     lake.lists,
     review.browsing,
     curation.curation,
+    examples.outcomes,
+    examples.search,
     growth.trickle,
     growth.growth,
     fleet.writers,

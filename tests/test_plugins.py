@@ -156,7 +156,15 @@ def test_a_label_that_reads_a_later_role_gets_an_op_of_its_own(register):
     register(type("Late", (Person,), {"role": "segmenter", "reads": ("captions",)}))
     ops = {node.name for node in definitions().resolve_job_def("label_batch").nodes}
     roles = {"segmenter", "captioner", "rewarder"}
-    assert ops == {"episodes", "scan", "windows", *roles, "label_person", "label_action_answers"}
+    assert ops == {
+        "episodes",
+        "scan",
+        "windows",
+        "embeddings",
+        *roles,
+        "label_person",
+        "label_action_answers",
+    }
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from flora_assets.api.notes import plan_notes, unmeasured_notes
+from flora_assets.api.notes import example_notes, plan_notes, skipped_notes, unmeasured_notes
 from flora_assets.api.ownership import finish_forgetting, follow_renamed_folders
 from flora_assets.api.postprocess import postprocess_and_curate
 from flora_assets.api.settings import labels_without_variants
@@ -34,6 +34,7 @@ from flora_assets.pipeline.tidying import tidy_if_due
 from flora_assets.quality.preload import preload_validation
 
 _MAX_REPLANS = 5
+_AT_MOST = "This is the most that it can cost: only the episodes that are unsure go to the model."
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def label(
     tidy_if_due(lake.trial(None))
     steps = {plan.dataset.name: plan.steps for plan in plans}
     summary = summarize(lake, steps)
-    skipped = labels_without_variants(settings)
+    skipped = [] if any(plan.skipped for plan in plans) else labels_without_variants(settings)
     result = LabelResult(
         **vars(summary),
         calls=run.budget.calls,
@@ -124,7 +125,9 @@ def label(
             for p in plans
             for s in p.leaving
         ]
-        + [f"Skipped {n}, which {LABELS[n].variants_hint}." for n in skipped],
+        + [f"Skipped {n}, which {LABELS[n].variants_hint}." for n in skipped]
+        + example_notes(plans, summary, progress)
+        + skipped_notes(plans, settings),
         missing={plan.dataset.name: plan.changes.missing for plan in plans if plan.changes.missing},
         source_errors=source_errors,
         preview=preview_single_episode(
@@ -158,7 +161,14 @@ def dry_run(
         completion_tokens=sum(row["completion_tokens"] for row in steps),
         cost=None if None in costs else sum(costs),
         steps=steps,
-        notes=plan_notes(plans) + unmeasured_notes(lake, _models(plans)),
+        notes=plan_notes(plans)
+        + unmeasured_notes(lake, _models(plans))
+        + skipped_notes(plans, settings)
+        + (
+            [_AT_MOST]
+            if any(s.examples and s.role for p in plans for s in p.dataset.specs.values())
+            else []
+        ),
         source_errors=source_errors,
     )
 
@@ -243,11 +253,10 @@ def _plan(
 
 def _report_start(plan: LabelPlan, batches: int, settings: Settings, progress: Progress) -> None:
     name, models = plan.dataset.name, ", ".join(sorted({model.name for model in plan.models}))
-    work = (
-        f"labeling {count(batches, 'batch')} with {models}"
-        if models
-        else f"scanning {count(batches, 'batch')}"
-    )
+    has_examples = any(plan.dataset.specs[step].examples for step in plan.steps)
+    labelers = " and ".join(filter(None, ["examples" if has_examples else "", models]))
+    work = f"labeling {count(batches, 'batch')} with {labelers}"
+    work = work if labelers else f"scanning {count(batches, 'batch')}"
     progress.info(f"{name}: {work}")
     if settings.default_model and any(settings.model(role).name in models for role in ROLES):
         progress.info(f"No server or model is named, so Flora runs {settings.default_model}.")

@@ -1,18 +1,25 @@
 """What to tell the user about a plan: how its sources were read, and what it leaves out."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
+from flora_assets.api.status import LakeSummary
 from flora_assets.catalog.changes import SourceChanges
 from flora_assets.catalog.datasets import load_datasets
 from flora_assets.catalog.naming import datasets_with_files
 from flora_assets.catalog.renaming import find_renaming, vanished_originals
-from flora_assets.config.schema import Model
+from flora_assets.config.schema import Model, Settings
+from flora_assets.core.progress import Progress
 from flora_assets.core.text import count, ranges
 from flora_assets.inference.profile import load_profile
+from flora_assets.labels.catalog import scan_labels
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.plan import LabelPlan
+from flora_assets.pipeline.teaching import Teachers
+
+_MAX_REPORTED_TASKS = 10
 
 
 def unmeasured_notes(lake: Lake, models: Iterable[Model]) -> list[str]:
@@ -24,6 +31,55 @@ def unmeasured_notes(lake: Lake, models: Iterable[Model]) -> list[str]:
         "The server has not been examined, so this assumes vLLM with Qwen3.5. Others may count "
         "ten times the tokens: run `flora doctor` or a pilot (--limit) first, to measure them."
     ]
+
+
+def skipped_notes(plans: list[LabelPlan], settings: Settings) -> list[str]:
+    """Return why labels were left out for want of examples or a model, and how to get them."""
+    notes, is_asked = [], settings.examples.enabled or settings.examples.from_pilots
+    for plan in plans:
+        by_reason = defaultdict(list)
+        for label, reason in plan.skipped.items():
+            by_reason[reason].append(label)
+        if is_asked or len(plan.steps) > len(scan_labels()):
+            notes += [
+                f"{plan.dataset.name}: skipped {' and '.join(labels)}, since {reason}."
+                for reason, labels in by_reason.items()
+            ]
+    if any("segments" in plan.skipped for plan in plans):
+        notes.append(
+            "For actions and outcomes with no model, mark five episodes in `flora review`, under "
+            "Worth marking, and run this again."
+        )
+    if not is_asked and any(plan.skipped for plan in plans):
+        notes.append("For all five labels, name a model: --server URL --model NAME.")
+    return notes
+
+
+def example_notes(plans: list[LabelPlan], summary: LakeSummary, progress: Progress) -> list[str]:
+    """Return how well each task's examples label each other, and how many episodes are unsure."""
+    notes = []
+    for plan in plans:
+        name, specs = plan.dataset.name, plan.dataset.specs
+        if not (
+            labels := [s for s in ("segments", "outcome") if s in plan.steps and specs[s].examples]
+        ):
+            continue
+        teachers = Teachers(
+            plan.changes.lake, plan.dataset, specs[labels[0]].examples or {}, progress
+        )
+        for task in list(teachers.examples)[:_MAX_REPORTED_TASKS]:
+            which, teacher = (
+                f" of {task[0]!r}" if len(teachers.examples) > 1 else "",
+                teachers.of(task),
+            )
+            notes += [f"{name}, {label}{which}: {teacher.report(label)}." for label in labels]
+        for row in summary.labels:
+            if row["dataset"] == name and row["step"] in labels and row["unsure"]:
+                notes.append(
+                    f"{name}, {row['step']}: unsure of {count(row['unsure'], 'episode')}. "
+                    "`flora review` lists them under Worth marking."
+                )
+    return notes
 
 
 def plan_notes(plans: list[LabelPlan]) -> list[str]:
@@ -56,7 +112,11 @@ def _dataset_notes(plan: LabelPlan) -> list[str]:
             )
     present = [listed[id_] for id_ in (listed if pilot is None else pilot) if listed[id_].tracks]
     taskless = sum(not episode.task and not episode.error for episode in present)
-    needing = [name for name in dict.fromkeys(map(label_of, plan.steps)) if LABELS[name].needs_task]
+    needing = [
+        name
+        for name in dict.fromkeys(map(label_of, plan.steps))
+        if LABELS[name].needs_task and not plan.dataset.specs[name].examples
+    ]
     if taskless and needing:
         labels = " or ".join(needing)
         notes.append(f"{count(taskless, 'episode')} with no task, so no {labels}: pass --task")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import duckdb
 
-from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.datasets import Dataset, load_datasets
 from flora_assets.catalog.stopped import stopped_batches
 from flora_assets.catalog.views import connect, named_queries
 from flora_assets.config.schema import Settings
@@ -16,6 +16,7 @@ from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.pipeline.backlog import backlog
+from flora_assets.pipeline.example_plan import ExamplePlan
 from flora_assets.pipeline.staleness import stale_steps, wanted_specs
 
 # Copy these views into tables, or each of the summary's queries would read every batch's files.
@@ -34,7 +35,8 @@ _EPISODES = """
 """
 _LABELS = """
     SELECT dataset, step, model, sum(labels)::BIGINT AS labels,
-           count(*) FILTER (status IN ('ok', 'no_actions')) AS episodes
+           count(*) FILTER (status IN ('ok', 'no_actions')) AS episodes,
+           count(*) FILTER (status = 'unsure') AS unsure
     FROM label_status GROUP BY ALL ORDER BY ALL
 """
 
@@ -46,7 +48,7 @@ class LakeSummary:
     datasets: list[Row]
     """Each dataset's episodes and hours."""
     labels: list[Row]
-    """The number of labels and of labeled episodes, by dataset, step and model."""
+    """The number of labels and of labeled and unsure episodes, by dataset, step and model."""
     failures: list[Row]
     """Failed episodes by dataset, step and reason, each with an example."""
     failed_checks: list[Row]
@@ -82,9 +84,16 @@ def status(lake: Lake, settings: Settings) -> Status:
     stale = [
         {"dataset": name, "step": step, "reason": reason}
         for name, dataset in datasets.items()
-        for step, reason in stale_steps(dataset, wanted_specs(lake, dataset, settings)).items()
+        for step, reason in _stale_steps(lake, dataset, settings).items()
     ]
     return Status(**vars(summary), backlog=pending, stale=stale)
+
+
+def _stale_steps(lake: Lake, dataset: Dataset, settings: Settings) -> dict[str, str]:
+    specs = wanted_specs(lake, dataset, settings)
+    if any(dataset.specs[step].examples for step in dataset.steps) or settings.examples.enabled:
+        specs = ExamplePlan.of(lake, dataset, settings, specs, dataset.source).specs
+    return stale_steps(dataset, specs)
 
 
 def summarize(lake: Lake, steps: Mapping[str, Sequence[str]]) -> LakeSummary:

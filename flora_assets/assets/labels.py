@@ -49,6 +49,8 @@ def _spec(name: str) -> dg.AssetSpec:
     inputs = [LABELS[each].table.name for each in label.reads] or ["episodes"]
     if label.role:
         inputs.append("motion")  # No model is asked about an episode that the scan holds.
+    if name in ("segments", "outcome"):
+        inputs.append("embeddings")
     return batch_spec(label.table, label.group, inputs, skippable=True)
 
 
@@ -70,9 +72,11 @@ def _label(context: dg.AssetExecutionContext, flora: FloraResource) -> Materiali
         }
         steps = {step: ids for step, ids in wanted.items() if label_of(step) in selected}
         later_steps = {step: ids for step, ids in wanted.items() if step not in steps}
-        if (has_model := any(specs[step].role for step in steps)) and not flora.trial:
+        if (
+            has_labeler := any(specs[s].role or specs[s].examples for s in steps)
+        ) and not flora.trial:
             resume(batch.lake, batch.batch_id)
-        with flora.spending(context, batch, run) if has_model else nullcontext():
+        with flora.spending(context, batch, run) if has_labeler else nullcontext():
             made = run_steps(batch, steps, run, later_steps)
         results = [
             materialization(

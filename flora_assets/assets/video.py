@@ -1,11 +1,14 @@
-"""The assets that read a batch's video, and record the windows that models will see."""
+"""The assets that read and embed a batch's video, and record the windows that models will see."""
+
+from typing import Any
 
 import dagster as dg
 
 from flora_assets.assets.declaring import Materializations, asset_op
 from flora_assets.assets.reporting import batch_spec, materialization, step_rows
+from flora_assets.catalog.embeddings import embed_missing
 from flora_assets.catalog.episodes import read_episodes
-from flora_assets.lake.tables import EPISODES, WINDOWS
+from flora_assets.lake.tables import EMBEDDINGS, EPISODES, WINDOWS
 from flora_assets.pipeline.windows import write_windows
 from flora_assets.resources.flora import FloraResource
 
@@ -29,3 +32,21 @@ def windows(context: dg.AssetExecutionContext, flora: FloraResource) -> Material
         made = write_windows(batch.only(flora.recordings.get("windows")))
         result = materialization(batch, WINDOWS, step_rows(batch, WINDOWS, made))
     yield result
+
+
+@asset_op(batch_spec(EMBEDDINGS, "video", [EPISODES.name]))
+def embeddings(context: dg.AssetExecutionContext, flora: FloraResource) -> Materializations:
+    """Embed each video once, if its dataset is labeled from examples, or if nothing else is run."""
+    with flora.open_batch(context) as (batch, run):
+        batch = batch.only(flora.recordings.get(EMBEDDINGS.name))
+        specs = (spec for group in batch.groups() for spec in group.dataset.specs.values())
+        encoders = {spec.examples["encoder"] for spec in specs if spec.examples}
+        if not encoders and len(context.job_def.asset_layer.selected_asset_keys) == 1:
+            encoders = {flora.settings().examples.encoder}
+        failed = sum(
+            len(embed_missing(batch.lake, batch.recordings, e, run.progress)) for e in encoders
+        )
+    metadata: dict[str, Any] = {"message": "Nothing was embedded: no label comes from examples."}
+    if encoders:
+        metadata = {"episodes": len(batch.recordings) - failed, "encoder": ", ".join(encoders)}
+    yield dg.MaterializeResult(asset_key=EMBEDDINGS.name, metadata=metadata)

@@ -74,9 +74,11 @@ class Dataset(BaseModel):
 
     @property
     def has_only_pilots(self) -> bool:
-        """Whether a pilot has run, and no model has been requested for all episodes."""
+        """Whether a pilot has run, and no labeler has been requested for all episodes."""
         ordered = (self.specs[step] for step in self.steps)
-        return bool(self.pilots) and not any(spec.is_runnable and spec.role for spec in ordered)
+        return bool(self.pilots) and not any(
+            s.is_runnable and (s.role or s.examples) for s in ordered
+        )
 
     @property
     def piloted_recordings(self) -> list[tuple[str, ...]]:
@@ -112,12 +114,18 @@ class Dataset(BaseModel):
         earlier = (each for each in self.pilots if each != pilot)
         return self.model_copy(update={"pilots": (*earlier, pilot)})
 
-    def pilots_without(self, steps: Collection[str]) -> tuple[Pilot, ...]:
-        """Return its pilots, leaving these steps out of them."""
+    def pilots_without(
+        self, steps: Collection[str], *, keep_paid: bool = False
+    ) -> tuple[Pilot, ...]:
+        """Return its pilots without these steps, or with `keep_paid` without their unpaid ones."""
+
+        def stays(step: str, spec: LabelSpec) -> bool:
+            return step not in steps or (keep_paid and spec.is_by_real_model)
+
         return tuple(
             pilot.model_copy(update={"specs": specs})
             for pilot in self.pilots
-            if (specs := {step: spec for step, spec in pilot.specs.items() if step not in steps})
+            if (specs := {step: spec for step, spec in pilot.specs.items() if stays(step, spec)})
         )
 
 

@@ -31,7 +31,7 @@ from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.spool import recover_calls
 from flora_assets.lake.store import Lake, sql_in
 from flora_assets.lake.table import Row, Table
-from flora_assets.lake.tables import ARRIVALS, FILES, FORGOTTEN, MODEL_CALLS
+from flora_assets.lake.tables import ARRIVALS, EMBEDDINGS, FILES, FORGOTTEN, MODEL_CALLS
 from flora_assets.sources.frames import read_recording
 
 _LEASE = "forgetting"
@@ -103,7 +103,7 @@ class Forgetting:
         """Return values by column. A row of the table goes if it has any of them."""
         if table is MODEL_CALLS:
             return {"recording_id": self.unshared, "revision": self.revisions}
-        if table is REVIEWS:
+        if table in (REVIEWS, EMBEDDINGS):
             return {"revision": self.revisions}
         if table is NEAR_DUPLICATES:
             return {"revision": self.revisions, "other_revision": self.revisions}

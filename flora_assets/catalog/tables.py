@@ -22,7 +22,7 @@ _FIXED_TABLES = [
 ]
 NOT_READ_BY_MANIFESTS = (
     *(tables.FILES, tables.WINDOWS, tables.MODEL_CALLS, tables.SPENDING_LEASES, tables.SERVERS),
-    *(tables.PINS, tables.KEPT_VERSIONS, tables.FORGOTTEN),
+    *(tables.PINS, tables.KEPT_VERSIONS, tables.FORGOTTEN, tables.EMBEDDINGS),
     *(quality_tables.BASELINES, quality_tables.EVALUATIONS, quality_tables.EVALUATED_EPISODES),
     *(curation_tables.SKILL_COVERAGE, curation_tables.MIXTURES, curation_tables.TRAINING_MANIFESTS),
 )

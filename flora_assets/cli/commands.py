@@ -36,7 +36,7 @@ def demo(call: Call) -> None:
     from flora_assets.cli.printing.demo import print_demo
 
     print_demo(result := call.run(), call.lake)
-    finish(ok=result.labeling is None or result.labeling.ok)
+    finish(ok=result.ok)
 
 
 @command(app, Flora.scan)
@@ -71,6 +71,11 @@ def sql(call: Call) -> None:
 @command(app, Flora.status)
 def status(call: Call) -> None:
     print_status(call.run(), as_json=call.as_json)
+
+
+@command(app, Flora.similar)
+def similar(call: Call) -> None:
+    call.report(lake.print_similar)
 
 
 @command(app, Flora.doctor)

@@ -84,6 +84,10 @@ def _layer(settings: Settings, folder: Path) -> Layer:
         layer["recipes"] = [locate_recipe(path, folder) for path in layer["recipes"]]
     for key in filter(layer.get, ("taxonomy", "delta_export")):
         layer[key] = to_uri(layer[key], folder)
+    if (encoder := layer.get("examples", {}).get("encoder")) and Path(
+        to_uri(encoder, folder)
+    ).is_dir():
+        layer["examples"]["encoder"] = to_uri(encoder, folder)
     for source in layer.get("sources", ()):
         source["path"] = to_uri(source["path"], folder)
     for label in layer.keys() - Settings.model_fields.keys():

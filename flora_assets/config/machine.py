@@ -8,8 +8,6 @@ import subprocess
 import sysconfig
 from functools import cache
 
-from flora_assets.core.notices import TINY_MODEL
-
 # The GiB that a model needs: its 16-bit weights, and room for a few long requests.
 _QWEN_NEEDS = {"27B": 75, "9B": 30, "4B": 15, "2B": 7, "0.8B": 0}
 _SMALLEST_QWEN_GIB = 3
@@ -56,15 +54,16 @@ def fitting_model(wanted: str, gpus: int) -> str:
 def default_model(*, may_download: bool) -> tuple[str, str | None, str]:
     """Choose for a user who named no model. Return a preset, any other model for it, and why.
 
+    The preset `tiny` means that no real model can be had, and `flora label` then runs none.
     Only with `may_download` is the Hub asked whether a model can be had.
     """
     if can_use_gpu():
         name = fitting_model("Qwen/Qwen3.5-27B", 1)
         if vllm_command() or not may_download or is_obtainable(name):
             return "qwen", None, "the largest Qwen3.5 that fits the GPU"
-        return "tiny", None, f"{TINY_MODEL}, since {name} cannot be downloaded"
+        return "tiny", None, f"{name} cannot be downloaded"
     if not (may_download and importlib.util.find_spec("transformers")):
-        return "tiny", None, TINY_MODEL
+        return "tiny", None, "the `local` extra is not installed"
     is_apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
     room = memory_gib() * (_APPLE_GPU_SHARE if is_apple else _CPU_SHARE)
     room = room if is_apple else min(room, _QWEN_NEEDS[_LARGEST_ON_CPU])
@@ -73,7 +72,7 @@ def default_model(*, may_download: bool) -> tuple[str, str | None, str]:
         if is_obtainable(name):
             return "laptop", name, f"{name}, the largest Qwen3.5 that this machine can carry"
     problem = "can be downloaded" if fitting else "fits this machine's memory"
-    return "tiny", None, f"{TINY_MODEL}, since no Qwen3.5 {problem}"
+    return "tiny", None, f"no Qwen3.5 {problem}"
 
 
 def memory_gib() -> float:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
 from flora_assets.config.checks import CheckSettings
+from flora_assets.config.examples import Examples, Steps
 from flora_assets.config.gripper import Gripper
 from flora_assets.config.questions import UserQuestion
 from flora_assets.config.section import ANY_CASE, ONE_OR_MANY, Frames, Pixels, Section
@@ -187,6 +188,8 @@ class Source(Section):
     """The frame rate of RLDS and HDF5 files, which store no times."""
     glossary: str | None = Field(None, max_length=MAX_TASK_CHARACTERS)
     """For the captioner: the scene, and your names for its objects. Text, a list or a table."""
+    steps: Steps = None
+    """[Your names for the task's steps](examples.md#your-own-steps): a list, or one by task."""
     grippers: tuple[Gripper, ...] | None = None
     """Where the [grippers](scan.md#grippers) are in its signals. By default, Flora finds them."""
     bgr: bool | dict[str, bool] | None = None
@@ -285,6 +288,7 @@ class Settings(Section):
     """A folder or URL at which [plain Delta tables](lake.md#other-engines) are kept up to date."""
     sources: tuple[Source, ...] = ()
     models: Models = Models()
+    examples: Examples = Examples()
     batches: Batches = Batches()
     watch: Watch = Watch()
     spending: Spending = Spending()
@@ -305,6 +309,17 @@ class Settings(Section):
     def default_model(self) -> str | None:
         """If no model, server or preset was named: which model was chosen, and why."""
         return self._default_model
+
+    @property
+    def has_no_model(self) -> bool:
+        """Whether none was named, and this machine can run none that is of any use."""
+        return bool(self.default_model) and self.preset == "tiny"
+
+    def without_models(self) -> Self:
+        """Return these settings as if they named no model, and none could be run."""
+        settings = self.model_copy(update={"preset": "tiny"})
+        settings._default_model = "none is wanted"
+        return settings
 
     def model(self, role: RoleName) -> Model:
         """Return a role's model."""

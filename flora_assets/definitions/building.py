@@ -126,6 +126,7 @@ def _assets(
     ops = [
         video.episodes,
         video.windows,
+        video.embeddings,
         *labels.label_ops(),
         checks.check_results_op(),
         curation.near_duplicates,

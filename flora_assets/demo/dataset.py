@@ -4,6 +4,7 @@ import json
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -32,9 +33,13 @@ def draw_dataset(folder: Path, episodes: int, seed: int = 0) -> list[Take]:
     existing = {int(path.stem.partition("_")[2]) for path in folder.glob("data/*/*.parquet")}
     wanted = range(seed * _EPISODES_PER_CHUNK, seed * _EPISODES_PER_CHUNK + episodes)
     takes = [Take(number) for number in sorted({*wanted, *existing})]
-    for take in (take for take in takes if take.number not in existing):
+
+    def draw(take: Take) -> None:
         _write_videos(take, folder)
         _write_rows(take, folder)  # Last, since it marks the episode as drawn.
+
+    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+        list(threads.map(draw, (take for take in takes if take.number not in existing)))
     _write_metadata(takes, folder)
     references: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for take in (take for take in takes if take.shows_its_script):

@@ -67,7 +67,7 @@ class Script:
     @property
     def task(self) -> str:
         """The episode's task instruction."""
-        return f"Put the {' and '.join(move.color for move in self.moves)} blocks on the tray."
+        return "Put both blocks on the tray."
 
     def references(self) -> dict[str, list[dict[str, Any]]]:
         """Return the true rows of each label, using the views' column names."""
@@ -75,8 +75,8 @@ class Script:
             {"start_s": start, "end_s": end, "caption": f"{action} with your {move.hand} gripper."}
             for move in self.moves
             for start, end, action in (
-                (move.reach_s, move.grasp_s, f"Pick up the {move.color} block"),
-                (move.grasp_s, move.release_s, f"Place the {move.color} block on the tray"),
+                (move.reach_s, move.grasp_s, "Pick up the block"),
+                (move.grasp_s, move.release_s, "Place the block on the tray"),
             )
         ]
         slips = [move.slip_s for move in self.moves if move.drops]

@@ -15,9 +15,9 @@ CHANNELS = [f"{hand}_{part}" for hand in HOMES for part in ("x", "y", "gripper")
 FAULTS = {3: "late start", 5: "black", 6: "dead sensor", 8: "frozen", 10: "still", 11: "copy"}
 """By episode number. Other seeds have none."""
 _WAIT_S, _FREEZES_AT, _LAG_FRAMES = 5, 0.6, 2
-SIZE = (480, 352)
-_SCENE_SIZE = (2 * SIZE[0], 2 * SIZE[1])  # Drawn large and reduced, for smooth edges.
-_WRIST_VIEW_SIZE = (336, 246)
+SIZE = (320, 240)
+_SCENE_SIZE = (3 * SIZE[0], 3 * SIZE[1])  # Drawn large and reduced, for smooth edges.
+_WRIST_VIEW_SIZE = (336, 252)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def draw_cameras(script: Script, time: float) -> dict[str, Image.Image]:
         draw.rounded_rectangle(_box(move.block_at(time), 28, 28), 6, COLORS[move.color], "#333", 3)
     for move in script.moves:
         _draw_arm(draw, move, time)
-    cameras = {"cam_high": scene.reduce(2)}
+    cameras = {"cam_high": scene.reduce(3)}
     for move in script.moves:
         x, y = _pixel(move.gripper_at(time))
         width, height = _WRIST_VIEW_SIZE

@@ -10,6 +10,7 @@ import polars as pl
 from flora_assets.catalog.datasets import load_datasets
 from flora_assets.catalog.views import connect
 from flora_assets.curation.corrections import Corrections, by_revision
+from flora_assets.export.step_progress import STEP_DESCRIPTIONS, EpisodeSteps, load_steps
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -22,7 +23,7 @@ PROGRESS, QUALITY = "flora.progress", "flora.quality"
 DESCRIPTIONS = {
     "flora.success": "1 if the episode did its task, and 0 if not.",
     QUALITY: "1 failure, 2 suboptimal, 3 normal.",
-    PROGRESS: "Cumulative progress from 0 to 1. It stays 0 in an episode that failed.",
+    PROGRESS: "From 0 to 1, by steps or else by quality. It stays 0 in an episode that failed.",
     "flora.reward": "1 on a success's last frame, less a penalty for poor quality.",
     "flora.return": "The discounted sum of the rewards from this frame to the episode's end.",
     "flora.advantage": "The return, less that of the task's other episodes at the same stage.",
@@ -58,6 +59,7 @@ class Rewards:
     _episodes: dict[str, _Episode]
     _totals: dict[str | None, Floats]
     """By task: at each stage, the sum of the known returns, and their number."""
+    _steps: dict[str, EpisodeSteps]
 
     @classmethod
     def load(
@@ -75,7 +77,8 @@ class Rewards:
         wanted = pl.DataFrame({"episode_id": list(episode_ids)}, [("episode_id", pl.String)])
         views.register("wanted", wanted)
         runs = views.sql(_RUNS).pl().rows_by_key("episode_id", named=True)
-        corrections, rewards = by_revision(lake.read(REVIEWS)), cls(discount, {}, {})
+        corrections = by_revision(lake.read(REVIEWS))
+        rewards = cls(discount, {}, {}, load_steps(views, datasets))
         for row in views.sql(_EPISODES).pl().iter_rows(named=True):
             reviews = corrections.get(row["revision"], Corrections())
             score, limits = reviews.outcome([row])[0]["score"], datasets[row["dataset"]].checks
@@ -96,18 +99,31 @@ class Rewards:
         """The number of episodes whose success is unknown."""
         return sum(np.isnan(episode.success) for episode in self._episodes.values())
 
+    @property
+    def descriptions(self) -> dict[str, str]:
+        """What each column of `by_frame` holds. Those about steps are there if any episode has."""
+        return DESCRIPTIONS | (STEP_DESCRIPTIONS if self._steps else {})
+
+    @property
+    def step_names(self) -> dict[str, tuple[str, ...]]:
+        """The steps that `flora.step` counts, by task."""
+        return {self._episodes[id_].task or "": own.names for id_, own in self._steps.items()}
+
     def by_frame(self, episode_id: str, times: Integers) -> dict[str, Floats]:
-        """Return each of `DESCRIPTIONS` at the times of all the frames that an episode keeps."""
+        """Return each of `descriptions` at the times of all the frames that an episode keeps."""
         episode = self._episodes[episode_id]
         quality, progress = _dense(episode, times)
         reward, returns = self._rewards_and_returns(episode, quality)
         total, others = self._totals[episode.task] - self._known_returns(episode)
         baseline = np.divide(total, others, out=np.full(len(total), np.nan), where=others > 0.5)
         advantage = returns - np.interp(np.linspace(0, 1, len(times)), _STAGES, baseline)
-        progress = np.zeros(len(times)) if episode.success == 0 else progress * episode.success
+        step, within, progress = *np.full((2, len(times)), np.nan), progress * episode.success
+        if episode_id in self._steps:
+            step, within, progress = self._steps[episode_id].at(times / SECOND)
+        progress = np.zeros(len(times)) if episode.success == 0 else progress
         success = np.full(len(times), episode.success)
-        values = success, quality, progress, reward, returns, advantage
-        return dict(zip(DESCRIPTIONS, values, strict=True))
+        values = success, quality, progress, reward, returns, advantage, step, within
+        return dict(zip(self.descriptions, values, strict=False))
 
     def _rewards_and_returns(self, episode: _Episode, quality: Floats) -> tuple[Floats, Floats]:
         from scipy.signal import lfilter

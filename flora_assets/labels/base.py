@@ -20,6 +20,7 @@ from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check, DriftMeasure, Suite, holds, row_key, unique
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.table import Columns, Row, Table
+from flora_assets.lake.tables import ABSTENTIONS
 from flora_assets.signals.robot import Robot
 from flora_assets.video.recording import Recording
 
@@ -39,6 +40,8 @@ class Inputs:
     """The label versions that the rows come from."""
     imported: frozenset[str] = frozenset()
     """The episodes for which the label itself was imported, so that no model need be asked."""
+    taught: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """By episode, the rows that examples gave. With a model, the unsure episodes are left out."""
 
     @classmethod
     def of(cls, rows: Mapping[str, Iterable[Row]], versions: Iterable[str] = ()) -> Self:
@@ -199,8 +202,8 @@ class Label(ABC, Generic[Options]):
             for row in self.input_rows(label, recording):
                 if row["status"] == NO_TASK.status:
                     return NO_TASK
-                if row["status"] == HELD:
-                    return Failure(HELD, row["error"])
+                if row["status"] in ABSTENTIONS:
+                    return Failure(row["status"], row["error"])
                 if row["status"] != "ok":
                     return Failure("input_failed", f"it reads {label}, which is {row['status']}")
         return None

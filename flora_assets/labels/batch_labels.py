@@ -9,6 +9,7 @@ import polars as pl
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.import_tables import IMPORT
+from flora_assets.lake.tables import ABSTENTIONS
 
 # A missing or all-null row has no status. It is no recorded failure, so the checks see it.
 NOT_FAILED = pl.col("status").fill_null("ok") == "ok"
@@ -38,7 +39,7 @@ class BatchLabels:
         return self._stored_rows[label]
 
     def rows(self, label: str) -> pl.DataFrame:
-        """Return a label's rows with `duration_s`, and nulls for each missing one, unless held."""
+        """Return a label's rows but its abstentions, with `duration_s` and with nulls for gaps."""
         if label not in self._rows:
             self._rows[label] = self._expected_rows(label)
         return self._rows[label]
@@ -47,7 +48,7 @@ class BatchLabels:
         keys = LABELS[label].expected_keys(self)
         is_optional = LABELS[label].per == "interval"
         rows = keys.join(self.tables[label], keys.columns, "inner" if is_optional else "left")
-        rows = rows.filter(pl.col("status").ne_missing("held"))
+        rows = rows.remove(pl.col("status").is_in(ABSTENTIONS))
         return rows.join(self.episodes.select("episode_id", "duration_s"), "episode_id")
 
     def values(self, label: str) -> pl.DataFrame:

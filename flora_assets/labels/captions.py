@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from statistics import fmean
 from typing import Any, Self
 
@@ -10,10 +12,11 @@ import polars as pl
 from pydantic import Field, model_validator
 
 from flora_assets.config.checks import CheckSettings
+from flora_assets.config.examples import NO_STEP, Steps, plain, steps_of
 from flora_assets.config.schema import Settings, Source
 from flora_assets.config.section import Frames, Hertz, Pixels
 from flora_assets.core.limits import MAX_TASK_CHARACTERS
-from flora_assets.inference.answer_format import AnswerFormat, unchanged_since_format_1
+from flora_assets.inference.answer_format import AnswerFormat, one_of, unchanged_since_format_1
 from flora_assets.inference.question import Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request
 from flora_assets.labels.base import Agreement, Inputs
@@ -34,11 +37,16 @@ from flora_assets.video.recording import Recording
 MAX_CHARACTERS = 1000
 _MIN_CAPTIONS_TO_REPEAT = 5
 _SHEETS_CONTEXT_S = 2.0
+_ONLY_STEPS = "the captions are your own names for the steps"
 _REFUSAL = re.compile(
     r"(I.{1,3}m )?sorry\b|I.{1,3}m (unable|not able)|I can(.t|not)\b|As an AI\b", re.I
 )
 _GLOSSARY_INTRODUCTION = (
     "Notes on the scene follow. Use their names for the objects that you see, and only for those."
+)
+_STEPS_INTRODUCTION = (
+    "Do not write a sentence of your own. Answer with the one line below that names the target "
+    "action, word for word, or with the last line if no other does."
 )
 
 CAPTIONS = label_table(
@@ -65,6 +73,8 @@ class CaptionOptions(PromptOptions):
     """Pixels per frame, with several cameras."""
     glossary: str | None = Field(None, max_length=MAX_TASK_CHARACTERS)
     """The scene, and your names for its objects. A source's own `glossary` replaces it."""
+    steps: Steps = None
+    """The only captions allowed, as a list or one by task. A source's own `steps` replace it."""
 
     @model_validator(mode="after")
     def _ranges_are_ordered(self) -> Self:
@@ -98,22 +108,34 @@ def neighbors(
     )
 
 
-def _repeated(labels: BatchLabels, limits: CheckSettings) -> Suite:
+def _freely_written(labels: BatchLabels) -> pl.DataFrame:
+    """Leave out the user's own names for steps, which may well be short, and repeat."""
+    lists = (spec.options.get("steps") or () for spec in labels.specs if spec.label == "captions")
+    names = [n for own in lists for n in (chain(*own.values()) if isinstance(own, dict) else own)]
+    is_own = pl.col("caption").is_in(names) | (pl.col("origin") == "examples")
+    return labels.values("captions").remove(is_own)
+
+
+def _repeated(labels: BatchLabels, limits: CheckSettings) -> Suite | str:
+    if (captions := _freely_written(labels)).is_empty():
+        return _ONLY_STEPS
     text = pl.col("caption").str.to_lowercase().drop_nulls()
     commonest = text.unique_counts().max() / pl.len()
     is_too_few = (pl.len() < _MIN_CAPTIONS_TO_REPEAT) & commonest.is_not_null()
     share = pl.when(is_too_few).then(0).otherwise(commonest)
-    frame = labels.values("captions").group_by("episode_id").agg(repeated_share=share)
+    frame = captions.group_by("episode_id").agg(repeated_share=share)
     limit = limits.max_repeated_share
     fault = f"over {limit:.0%} of captions alike"
     return Suite(frame, [between("repeated_share", 0, limit, fault)])
 
 
-def _degenerate(labels: BatchLabels, limits: CheckSettings) -> Suite:
+def _degenerate(labels: BatchLabels, limits: CheckSettings) -> Suite | str:
+    if (captions := _freely_written(labels)).is_empty():
+        return _ONLY_STEPS
     # Chinese has no spaces, so each of its characters counts as a word.
     words = pl.col("caption").str.to_lowercase().str.extract_all(r"\p{Han}|[\w&&\P{Han}]+")
     is_echo = pl.col("caption").str.contains(r"\b(BEFORE|TARGET|AFTER)\b|imperative sentence")
-    frame = labels.values("captions").select(
+    frame = captions.select(
         "episode_id",
         words=words.list.len(),
         distinct_share=words.list.n_unique() / words.list.len().clip(1),
@@ -162,6 +184,7 @@ class Captions(ModelLabel[CaptionOptions, Row]):
         "pixels": 262144,
         "mosaic_pixels": 524288,
         "glossary": None,
+        "steps": None,
     }
 
     @classmethod
@@ -176,7 +199,7 @@ class Captions(ModelLabel[CaptionOptions, Row]):
     def source_options(
         cls, options: CaptionOptions, source: Source, robot: Robot
     ) -> dict[str, Any]:
-        return {"glossary": source.glossary} if source.glossary else {}
+        return {name: own for name in ("glossary", "steps") if (own := getattr(source, name))}
 
     @classmethod
     def compare(cls, current: Sequence[Row], trial: Sequence[Row]) -> Agreement:
@@ -231,12 +254,17 @@ class Captions(ModelLabel[CaptionOptions, Row]):
             video = self.frame_plan(canvas, times, shown, of=2 if name == "target" else 4)
             blocks[name] = {"video": video, "start_s": _seconds(start), "end_s": _seconds(end)}
         parts = self.prompt(recording, panels=canvas.legend, **blocks)
-        if options.glossary:  # Added here, so that it also works with a prompt of the user's own.
-            from flora_assets.labels.prompt import as_text  # `flora sql` does not need Jinja.
+        from flora_assets.labels.prompt import as_text  # `flora sql` does not need Jinja.
 
+        # These are added here, so that they also work with a prompt of the user's own.
+        if options.glossary:
             parts += (as_text(f"\n\n{_GLOSSARY_INTRODUCTION}\n{options.glossary.strip()}"),)
-        request = Request(parts, options.hz, options.max_tokens, _answer_format(options.max_tokens))
-        return Question(self.name, target.start, target.end, request, _parse_row)
+        answer_format = _answer_format(options.max_tokens)
+        if steps := steps_of(options.steps, recording.task):
+            parts += (as_text("\n".join(["\n", _STEPS_INTRODUCTION, *steps, NO_STEP])),)
+            answer_format = one_of(*steps, NO_STEP)
+        request = Request(parts, options.hz, options.max_tokens, answer_format)
+        return Question(self.name, target.start, target.end, request, partial(_parse_row, steps))
 
     def _frames(self, block: str, segment: Segment) -> tuple[int, int, Sequence[int]]:
         options, start, end = self.options, segment.start, segment.end
@@ -262,8 +290,14 @@ def _answer_format(max_tokens: int) -> AnswerFormat:
     return AnswerFormat(rf"[^\s.]([^\n.]|\.[0-9]){{2,{min(300, 2 * max_tokens)}}}\.")
 
 
-def _parse_row(answer: Answer) -> Row:
-    return {"caption": parse(answer)}
+def _parse_row(steps: Sequence[str], answer: Answer) -> Row:
+    if not steps:
+        return {"caption": parse(answer)}
+    if (said := plain(answer.text)) == NO_STEP:
+        return {"status": "no_step", "error": "the model found it to be none of the steps"}
+    for step in (step for step in steps if plain(step) == said):
+        return {"caption": step}
+    raise BadAnswerError("expected one of the steps")
 
 
 def _seconds(time: int) -> float:

@@ -8,6 +8,7 @@ from flora_assets.config.schema import ROLES, Model, Settings, Source
 from flora_assets.errors import FloraError
 from flora_assets.inference.request import Request
 from flora_assets.labels.base import Inputs, Label
+from flora_assets.labels.examples.label import without_model
 from flora_assets.labels.model_label import ModelLabel
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec
@@ -74,7 +75,8 @@ def label_specs(
 
 def make_label(spec: LabelSpec, inputs: Inputs | None = None) -> AnyLabel:
     """Return the label that a spec describes."""
-    return LABELS[spec.label].made_by(spec.options)(spec, inputs)
+    label = LABELS[spec.label].made_by(spec.options)
+    return (without_model(label) if spec.has_only_examples else label)(spec, inputs)
 
 
 def example_requests(spec: LabelSpec, seconds: int = 12) -> list[Request]:

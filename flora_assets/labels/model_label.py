@@ -72,11 +72,14 @@ class ModelLabel(Label[Options], Generic[Options, Value]):
         return [{"segment_id": action["segment_id"]} | row for action, row in pairs]
 
     def questions(self, recording: Recording) -> list[Question[Value]]:
-        """Return the plan, or nothing for an episode that cannot be labeled."""
-        return [] if self.skip_reason(recording) else self.plan(recording)
+        """Return the plan, or nothing for an episode that cannot or need not be asked about."""
+        is_taught = recording.episode_id in self.inputs.taught
+        return [] if is_taught or self.skip_reason(recording) else self.plan(recording)
 
     def rows(self, recording: Recording, results: Sequence[Value | Failure]) -> list[Row]:
         """Return one episode's finished rows, or rows that say why there are none."""
+        if (taught := self.inputs.taught.get(recording.episode_id)) is not None:
+            return self.with_provenance(recording, taught)
         held = (each for each in results if isinstance(each, Failure) and each.status == HELD)
         if failure := self.skip_reason(recording) or next(held, None):
             return self.with_provenance(recording, self.failure_rows(recording, failure))

@@ -24,7 +24,7 @@ SEGMENTS = label_table(
         "unknown_end_s": (REAL, "The end of that time."),
         "hand": (TEXT, "For an action cut from grips: `left` or `right`, if there are two."),
         "event": (TEXT, "For such an action: what its gripper does, such as `gripper_close`."),
-        "description": (TEXT, "For such an action: that in a sentence."),
+        "description": (TEXT, "For such an action: that in a sentence. From examples: its step."),
     },
 )
 

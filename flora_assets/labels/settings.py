@@ -16,7 +16,7 @@ from flora_assets.inference.registry import PROVIDERS
 from flora_assets.labels.registry import LABELS
 from flora_assets.sources.registry import FORMATS
 
-_OTHER_STEPS = ("episodes", "windows", "skills", "clips", "near_duplicates")
+_OTHER_STEPS = ("episodes", "windows", "embeddings", "skills", "clips", "near_duplicates")
 
 
 def load_settings(

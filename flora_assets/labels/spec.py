@@ -36,7 +36,23 @@ class LabelSpec(BaseModel):
     @property
     def role(self) -> RoleName | None:
         """The role of the model that answers. None for a computed label."""
-        return LABELS[self.label].made_by(self.options).role
+        return None if self.has_only_examples else LABELS[self.label].made_by(self.options).role
+
+    @property
+    def has_only_examples(self) -> bool:
+        """Whether it is labeled from examples, with no model for the unsure episodes."""
+        return bool(self.examples) and not self.model.name
+
+    @property
+    def is_by_real_model(self) -> bool:
+        """Whether a model answers for every episode, and not the tiny one."""
+        return bool(self.is_runnable and self.role and not (self.examples or self.model.is_tiny))
+
+    @property
+    def examples(self) -> dict[str, Any] | None:
+        """If examples come before the model: their `encoder`, `from_pilots` and `version`."""
+        examples: dict[str, Any] | None = self.options.get("examples")
+        return examples
 
     @property
     def is_runnable(self) -> bool:

@@ -132,7 +132,7 @@ CLIP_FLAGS = {
         "A label came from the tiny model, which only tests the installation.",
     ),
     "status": (TEXT, "The caption's status, `no_caption`, or in `candidates` `whole_episode`."),
-    "origin": (TEXT, "What cut the action: `model`, `signals`, `import` or `review`."),
+    "origin": (TEXT, "What cut the action: `model`, `examples`, `signals`, `import` or `review`."),
     "caption_origin": (TEXT, "The same, for its caption."),
     "outcome_origin": (TEXT, "The same, for its episode's outcome."),
     "quality_origin": (TEXT, "The same, for its quality. `review` if any of it was reviewed."),

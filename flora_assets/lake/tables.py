@@ -8,7 +8,9 @@ NOT_IMPORTED = "not_imported"
 """The status of time that imported dense labels leave out."""
 RETIRED = "retired"
 """The version with which a question or a rubric is completed when it leaves the settings."""
-NOT_FAILURES = ("ok", "no_task", "held", NOT_IMPORTED)
+ABSTENTIONS = ("held", "unsure", "no_step")
+"""The statuses of rows that were left without a value on purpose."""
+NOT_FAILURES = ("ok", "no_task", NOT_IMPORTED, *ABSTENTIONS)
 """The statuses of rows that are not counted as failures."""
 SOURCE_FAILURES = ("missing", "source_changed")
 """The statuses for a file that was away or changing. The next run tries again by itself."""
@@ -41,7 +43,7 @@ _MODEL = {
     "prompt_version": (TEXT, "A hash of the prompt template."),
 }
 _PROVENANCE = {
-    "origin": (TEXT, "What made it: `model`, `signals`, `computed` or `import`."),
+    "origin": (TEXT, "What made it: `model`, `examples`, `signals`, `computed` or `import`."),
     **_STATUS,
     "raw_answer": (TEXT, "The last answer, where none could be parsed."),
     **_MODEL,
@@ -168,6 +170,20 @@ WINDOWS = Table(
         **_REVISION,
         **_BATCH,
         **_RESULT,
+    },
+)
+EMBEDDINGS = Table(
+    "embeddings",
+    "A video as an image encoder's vectors, for labels from examples and for `flora similar`.",
+    {
+        "embedded_at": (TIMESTAMP, "When it was stored."),
+        **_REVISION,
+        "encoder": (TEXT, "The encoder's name or folder."),
+        "summary": (pl.List(pl.Float32), "One short vector for the main camera's whole video."),
+        "vectors": (
+            pl.Binary(),
+            "An .npz file with two vectors for each camera and sampled frame.",
+        ),
     },
 )
 MODEL_CALLS = Table(

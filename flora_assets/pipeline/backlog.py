@@ -107,7 +107,9 @@ class _Judge:
                 or self._must_repeat(state, step, "motion" in pending)
             ):
                 pending.append(step)
-        return pending
+        # It has no completion, since a video's embedding is there or not, whatever its batch.
+        is_taught = any(dataset.specs[s].examples for s in pending if s in dataset.specs)
+        return ["embeddings", *pending] if is_taught else pending
 
     def _version(self, dataset: Dataset, step: str, inputs: tuple[str, ...]) -> str:
         if step == "episodes":
@@ -129,7 +131,7 @@ class _Judge:
             return False
         completion, label = done[step], LABELS[spec.label].made_by(spec.options)
         seen, changed = completion["signals_changed_at"], state.signals_changed_at
-        if label.reads_signals and changed and (seen is None or changed > seen):
+        if (label.reads_signals or spec.examples) and changed and (seen is None or changed > seen):
             return True
         held = own.intersection(completion["held"] or ())
         # A new scan may release episodes that the last one held, or find other idle time.

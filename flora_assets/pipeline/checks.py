@@ -19,6 +19,7 @@ from flora_assets.labels.registry import LABELS
 from flora_assets.lake.quality_tables import ACCEPTANCES, CHECK_FAULTS, CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
+from flora_assets.lake.tables import ABSTENTIONS
 from flora_assets.pipeline.current_labels import (
     current_completions,
     current_labels,
@@ -179,8 +180,9 @@ def nothing_to_check(check: Check, labels: BatchLabels) -> str | None:
     for label in check.reads:
         if label not in LABELS or not labels.has_run(label):
             return f"the batch has no {label} to check"
-        is_all_held = set(labels.stored_rows(label)["status"]) == {"held"}
-        if labels.rows(label).is_empty() and (is_all_held or not LABELS[label].needs_rows):
+        statuses = set(labels.stored_rows(label)["status"])
+        all_abstain = bool(statuses) and statuses <= set(ABSTENTIONS)
+        if labels.rows(label).is_empty() and (all_abstain or not LABELS[label].needs_rows):
             return f"the batch has no {label} to check"
         needs_values = check.name != "parse_failures" and not LABELS[label].is_scan
         if needs_values and labels.has_only_failures(label):

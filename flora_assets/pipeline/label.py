@@ -27,6 +27,7 @@ from flora_assets.pipeline.backlog import Steps
 from flora_assets.pipeline.current_labels import completed_rows
 from flora_assets.pipeline.inference import Ask, InferenceJob, run_inference
 from flora_assets.pipeline.lookahead import Lookahead
+from flora_assets.pipeline.teaching import taught_rows
 from flora_assets.quality.gate import held_episodes
 from flora_assets.sources.frames import decoder_threads
 from flora_assets.video.recording import Recording
@@ -58,6 +59,9 @@ def run_steps(
     by_model: dict[Model, list[_Task]] = defaultdict(list)
     results = []
     for task in _tasks(batch, steps):
+        if task.label.spec.examples:
+            taught = taught_rows(task.group, task.label, run.progress)
+            task.label.inputs = replace(task.label.inputs, taught=taught)
         if isinstance(task.label, ModelLabel):
             by_model[task.label.spec.model].append(task)
         else:
@@ -180,7 +184,9 @@ def _plannable(group: Batch, steps: Steps) -> list[AnyModelLabel]:
     """Return the model labels of these steps whose requests depend on no other label."""
     own = (step for step, ids in steps.items() if ids is None or group.ids <= ids)
     specs = filter(None, map(group.dataset.specs.get, own))
-    early = (spec for spec in specs if not (LABELS[spec.label].reads or spec.skips_idle))
+    early = (
+        spec for spec in specs if not (LABELS[spec.label].reads or spec.skips_idle or spec.examples)
+    )
     labels = (load_label(group, spec) for spec in early)
     return [label for label in labels if isinstance(label, ModelLabel)]
 

@@ -1,7 +1,7 @@
 """Turning sources and settings into a plan for each dataset, given what the lake already has."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 from flora_assets.catalog.changes import SourceChanges
@@ -29,13 +29,15 @@ from flora_assets.labels.catalog import (
     scan_labels,
     with_inputs,
 )
+from flora_assets.labels.spec import LabelSpec
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.backlog import Backlog, backlog
+from flora_assets.pipeline.example_plan import ExamplePlan
 from flora_assets.pipeline.staleness import curation_settings, keep_as_labeled, wanted_specs
 from flora_assets.sources.discovery import detected_format, list_datasets
 from flora_assets.sources.listing import SourceListing
 
-_REMOVABLE_SETTINGS = ("glossary", "grippers", "bgr", "flip", "rotate", "images")
+_REMOVABLE_SETTINGS = ("glossary", "steps", "grippers", "bgr", "flip", "rotate", "images")
 """Taking these out of flora.toml takes them out of the dataset's stored settings."""
 _MAX_SWEPT_LIST_BYTES = 2**24
 _NAME_REMEDY = "Give one another name, with --name or `name` under [[sources]] in flora.toml."
@@ -73,6 +75,8 @@ class LabelPlan:
     changes: SourceChanges
     leaving: tuple[str, ...] = ()
     """The steps to retire."""
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    """The labels that were asked for and need a model or more examples, each with the reason."""
 
     @property
     def models(self) -> list[Model]:
@@ -208,11 +212,23 @@ def _plan_steps(
     note = changes.listing.note if settings.labels else str
     specs = wanted_specs(lake, earlier, settings, note, source, robot)
     needed = with_inputs([*scan_labels(), *(chosen := chosen_labels(settings))])
+    examples = ExamplePlan(specs, {})
+    if any(specs[label].role for label in needed):
+        tasks = (episode.task for episode in changes.episodes.values())
+        examples = ExamplePlan.of(lake, earlier, settings, specs, source, tasks)
+    skipped = {label: reason for label, reason in examples.skipped.items() if label in needed}
+    specs, needed = dict(examples.specs), examples.without_skipped(needed)
     steps = [step for step, spec in specs.items() if spec.label in needed and spec.is_runnable]
     if earlier:
         asked = [step for step in steps if specs[step].label in chosen]
-        relabel = [*scan_labels(), *(asked if options.relabel else ())]
+        # New examples cost nothing, so the daemon takes them too.
+        taught = [s for s in steps if _has_only_new_examples(earlier.specs.get(s), specs[s])]
+        relabel = [*scan_labels(), *taught, *(asked if options.relabel else ())]
         specs |= keep_as_labeled(earlier, specs, relabel)
+    requested = kept.steps if kept else ()
+    if examples.uses_examples:  # The tiny model labels no more than it has.
+        requested = tuple(s for s in requested if s in steps or not specs[s].model.is_tiny)
+    replaced = steps if options.relabel else ()
     from_file = kept.steps_from_file if kept else ()
     if settings.as_in_file and changes.only is None:
         from_file = tuple(variant_steps(settings.as_in_file))
@@ -222,14 +238,21 @@ def _plan_steps(
         format=changes.listing.format,
         specs=specs,
         robot=robot,
-        steps=tuple(dict.fromkeys([*(kept.steps if kept else ()), *steps])),
-        pilots=kept.pilots_without(steps if options.relabel else ()) if kept else (),
+        steps=tuple(dict.fromkeys([*requested, *steps])),
+        pilots=kept.pilots_without(replaced, keep_paid=examples.uses_examples) if kept else (),
         steps_from_file=from_file,
         label_imported=settings.label_imported,
         is_renamed=bool(previous and previous.is_renamed),
         **curation_settings(earlier, settings),
     )
-    return LabelPlan(dataset, previous, tuple(steps), changes, tuple(leaving))
+    return LabelPlan(dataset, previous, tuple(steps), changes, tuple(leaving), skipped)
+
+
+def _has_only_new_examples(old: LabelSpec | None, new: LabelSpec) -> bool:
+    if not (old and old.examples and new.examples):
+        return False
+    renewed = old.options | {"examples": old.examples | {"version": new.examples["version"]}}
+    return old.model_copy(update={"options": renewed}).identity() == new.identity()
 
 
 def _since(

@@ -58,7 +58,8 @@ def wanted_specs(
         if not earlier or not earlier.role:
             return spec.model_copy(update={"model": models.get(spec.role, spec.model)})
         own = {k: v for k, v in spec.options.items() if preset[spec.label].options.get(k) != v}
-        return spec.model_copy(update={"model": earlier.model, "options": earlier.options | own})
+        options = {k: v for k, v in earlier.options.items() if k != "examples"} | own
+        return spec.model_copy(update={"model": earlier.model, "options": options})
 
     return {step: with_earlier_model(s) if is_fallback(s) else s for step, s in specs.items()}
 
@@ -94,6 +95,8 @@ def stale_steps(dataset: Dataset, wanted: Specs) -> dict[str, str]:
 
 
 def _differences(old: LabelSpec, new: LabelSpec) -> list[str]:
+    if old.examples != new.examples:
+        return ["the examples changed" if old.examples and new.examples else "the labeler changed"]
     if old.model.name != new.model.name:
         return [
             f"models.name changed from {old.model.name or 'none'} to {new.model.name or 'none'}"

@@ -14,7 +14,7 @@ from flora_assets.lake.store import Lake
 LABEL_JOB, POSTPROCESS_JOB, CURATE_JOB = "label_batch", "finish_batch", "curate"
 TIDY_JOB, ACCEPT_JOB = "tidy_lake", "accept_failures"
 SET_JOB, TRAIN_JOB = "write_training_set", "train_model"
-PREPARING = ("episodes", "windows")
+PREPARING = ("episodes", "windows", "embeddings")
 POSTPROCESSING = ("near_duplicates", "failure_modes", *DERIVED_STEPS, "check_results")
 CURATING = ("skill_coverage", "mixtures", "training_manifests", "delta_export")
 

@@ -152,7 +152,8 @@ class EpisodeReview:
     def models(self) -> list[str]:
         """Return the names of the models behind the labels."""
         completed = (step for steps in current_completions(self.batch).values() for step in steps)
-        return sorted({step["model"] for step in completed if step["model"]})
+        taught = ["examples"] if any(spec.examples for spec in self.current.specs) else []
+        return taught + sorted({step["model"] for step in completed if step["model"]})
 
     def notices(self) -> list[str]:
         """Return the notices to show about those models."""

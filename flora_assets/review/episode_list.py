@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from flora_assets.curation.corrections import Corrections
 from flora_assets.lake.table import Row
 from flora_assets.review.index import IndexSnapshot
+from flora_assets.review.marking import varied_episodes
 
 PAGE = 24
 
@@ -27,6 +28,14 @@ class Queue:
 
 QUEUES = {
     "all": Queue("All episodes", "", "true"),
+    "marking": Queue(
+        "Worth marking",
+        "Mark each one's steps and accept it, and `flora label --from-examples` does the rest. "
+        "Varied episodes come first, then those that the examples are unsure of.",
+        "is_complete IS NOT true AND (unsure NOTNULL OR (is_imported IS NOT true "
+        "AND list_contains($varied::TEXT[], episode_id)))",
+        "coalesce(list_position($varied::TEXT[], episode_id), 1e9), dataset, number, episode_id",
+    ),
     "checks": Queue(
         "Failed checks", "A check failed on the episode or its batch.", "failed_checks IS NOT NULL"
     ),
@@ -99,7 +108,7 @@ class Filters(BaseModel):
     model_config = ConfigDict(str_strip_whitespace=True)
 
     queue: Literal[
-        "all", "checks", "scan", "uncertain", "conflicts", "random", "seams", "sample"
+        "all", "marking", "checks", "scan", "uncertain", "conflicts", "random", "seams", "sample"
     ] = "all"
     search: str = Field("", max_length=1000)
     dataset: str = ""
@@ -197,4 +206,6 @@ class EpisodeList:
         if filters.review:
             conditions.append(_REVIEWS[filters.review])
         query = f"SELECT {columns} FROM ({_REVIEWED}) WHERE {' AND '.join(conditions)} {rest}"
+        if "$varied" in query:
+            values["varied"] = varied_episodes(self._index)
         return self._index.rows(query, **self._reviews, **values, **more)

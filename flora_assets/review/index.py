@@ -17,7 +17,7 @@ from flora_assets.lake.curation_tables import NEAR_DUPLICATES
 from flora_assets.lake.quality_tables import CHECK_RESULTS
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
-from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, DATASETS, EPISODES
+from flora_assets.lake.tables import ARRIVALS, COMPLETIONS, DATASETS, EMBEDDINGS, EPISODES
 
 _SQL = Path(__file__).parent.parent / "sql" / "review" / "index.sql"
 _SCAN_VIEWS = _SQL.parent.parent / "views" / "45_scan.sql"
@@ -83,7 +83,7 @@ class EpisodeIndex:
         return self._snapshot
 
     def _latest(self) -> list[int]:
-        tables = ARRIVALS, COMPLETIONS, CHECK_RESULTS, NEAR_DUPLICATES, DATASETS
+        tables = ARRIVALS, COMPLETIONS, CHECK_RESULTS, NEAR_DUPLICATES, DATASETS, EMBEDDINGS
         return [delta.version() if delta else -1 for delta in map(self._lake.delta, tables)]
 
     def _catch_up(self, versions: list[int]) -> Iterator[None]:
@@ -137,6 +137,7 @@ class EpisodeIndex:
         with self._database.cursor() as index:
             for name, rows in self._copies().items():
                 index.register(name, rows)
+            index.register("raw_embeddings", self._lake.scan(EMBEDDINGS).drop("vectors"))
             index.execute(
                 "CREATE TEMP VIEW episodes AS SELECT *, NULL::JSON AS metadata FROM listing"
             )

@@ -8,8 +8,10 @@ from jinja2 import Environment, FileSystemLoader
 from markupsafe import Markup
 
 from flora_assets.catalog.completions import completions
+from flora_assets.config.examples import steps_of
 from flora_assets.core.notices import REVIEW_PORT, model_notices
 from flora_assets.curation.corrections import Corrections, by_revision
+from flora_assets.curation.similar import encoder_of, similar_episodes
 from flora_assets.evaluation.diff import diff
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.store import Lake
@@ -19,10 +21,12 @@ from flora_assets.review.claims import Claims
 from flora_assets.review.episode import EpisodeReview
 from flora_assets.review.episode_list import PAGE, QUEUES, EpisodeList, Filters, last_page
 from flora_assets.review.index import EpisodeIndex
+from flora_assets.review.marking import used_steps
 from flora_assets.review.media import CHUNK_FRAMES, Media
 from flora_assets.review.overview import agreement, overview
 
 STATIC = Path(__file__).parent / "static"
+_SIMILAR = 4
 
 
 def _format_duration(seconds: float) -> str:
@@ -91,7 +95,13 @@ class Pages:
         episode = EpisodeReview.load(self._lake, episode_id)
         self.media.forget((episode_id, revision := episode.recording.revision))
         trials = map(episode.in_trial, filter(None, (filters.against, filters.trial)))
+        dataset, task = episode.batch.dataset, episode.recording.task
+        steps = steps_of(dataset.source.steps, task) or used_steps(
+            self.index.current(), self._corrections(), dataset.name, task
+        )
+        encoder = encoder_of(self._lake, revision)
         data = {
+            "steps": steps,
             "chunk_frames": CHUNK_FRAMES,
             "labels": episode.labels(),
             "trials": list(filter(None, trials)),
@@ -105,6 +115,7 @@ class Pages:
             filters=filters,
             other_reviewer=self.claims.claim(revision, reviewer),
             data=episode.footage() | data,
+            similar=similar_episodes(self._lake, revision, encoder, _SIMILAR) if encoder else [],
             notices=episode.notices(),
         )
 

@@ -6,6 +6,7 @@ from datetime import date
 from functools import cache
 from pathlib import PurePosixPath
 
+from flora_assets.config.examples import plain
 from flora_assets.config.schema import CameraRole, Source
 from flora_assets.core.limits import MAX_CAMERAS, MAX_TASK_CHARACTERS
 from flora_assets.core.storage import describe_files, list_files
@@ -74,6 +75,7 @@ def list_episodes(listing: SourceListing) -> list[SourceEpisode]:
         if not episodes:
             raise SourceError(f"{source.path} lists no episodes.")
         _check_configured_cameras(source, episodes)
+        _check_configured_tasks(source, episodes)
     roles_of = cache(lambda cameras: assign_roles(cameras, source.cameras))
     completed = [
         _apply_settings(episode, source, roles_of(tuple(track.camera for track in episode.tracks)))
@@ -130,6 +132,14 @@ def _check_configured_cameras(source: Source, episodes: list[SourceEpisode]) -> 
                 f"sources.{key}.{name}: {source.name} has no such camera, "
                 f"only {', '.join(sorted(cameras))}."
             )
+
+
+def _check_configured_tasks(source: Source, episodes: list[SourceEpisode]) -> None:
+    if isinstance(source.steps, dict):
+        tasks = {plain(task): task for e in episodes if (task := clean_task(e.task or source.task))}
+        for name in (name for name in source.steps if plain(name) not in tasks):
+            some = "; ".join(list(tasks.values())[:3]) or "none"
+            raise UsageError(f"sources.steps: {source.name} has no task {name!r}. It has: {some}")
 
 
 def _apply_settings(

@@ -18,7 +18,7 @@ PARENTS = {
     "windows": {"episodes"},
     "grips": {"episodes"},
     "motion": {"episodes"},
-    "segments": {"episodes", "motion"},
+    "segments": {"episodes", "motion", "embeddings"},
     "captions": {"segments", "motion"},
     "skills": {"captions"},
     "failure_modes": {"dense_rewards", "outcome_rewards"},
@@ -28,7 +28,7 @@ PARENTS = {
         *("skills", "outcome_rewards", "dense_rewards", "rubric_rewards", "reviews"),
         *("failure_modes", "answers", "action_answers"),
     },
-    "outcome_rewards": {"episodes", "motion"},
+    "outcome_rewards": {"episodes", "motion", "embeddings"},
     "dense_rewards": {"episodes", "motion"},
     "rubric_rewards": {"episodes", "motion"},
 }
@@ -110,4 +110,8 @@ def test_every_dependency_in_the_graph_is_a_table_that_the_op_reads(
                 partition_key=partition, instance=open_instance(Lake("flora-lake"))
             )
             parents = {parent for key in keys for parent in graph.get(key).parent_keys} - keys
-            assert {parent.to_user_string() for parent in parents} <= {*read, "sources"}
+            assert {parent.to_user_string() for parent in parents} <= {
+                *read,
+                "sources",
+                "embeddings",
+            }

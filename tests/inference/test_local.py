@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from flora_assets import Flora
 from flora_assets.core.notices import TINY_MODEL
 from flora_assets.demo.take import FAULTS
 from tests.support.painted import write_episode
@@ -15,15 +16,12 @@ def test_the_demo_writes_all_five_labels_with_the_tiny_model(flora, query):
     run = flora("demo", "--episodes", 2)
     assert "only prove the installation" in run.err
     assert query("SELECT DISTINCT model, status FROM model_calls") == [(TINY_MODEL, "ok")]
-    assert query(
-        "SELECT step FROM label_status WHERE labels > 0 AND model NOT NULL ORDER BY 1"
-    ) == [(step,) for step in ("captions", "dense", "outcome", "rubric:blocks-on-tray", "segments")]
+    assert query("SELECT step FROM active_versions WHERE model NOT NULL ORDER BY 1") == [
+        (step,) for step in ("captions", "dense", "outcome", "rubric:blocks-on-tray", "segments")
+    ]
     assert "No (actions_against_grips)" in run.out
     assert query("FROM stored_acceptances") == []
-    assert query("SELECT count(*), sum(end_s - start_s) > 10 FROM training_manifests") == [
-        (8, True)
-    ]
-    ((probabilities,),) = query("SELECT probabilities FROM outcome_rewards")
+    ((probabilities,),) = query("SELECT probabilities FROM outcome_rewards WHERE model NOT NULL")
     assert sum(probabilities) == pytest.approx(1)
     assert 0 < min(probabilities) < max(probabilities) < 1
     for command in (["status"], ["sql", "timeline"], ["sql", "rewards", "--format", "json"]):
@@ -46,9 +44,13 @@ def test_the_tiny_model_never_displaces_another_models_labels(server, flora, lab
 
 
 @pytest.mark.slow
-def test_the_scan_finds_every_fault_that_the_demo_plants(flora):
-    flora("demo", "--draw-only")
-    worst = flora("scan", "flora-demo", "--format", "json").json()["worst"]
+def test_the_demo_finds_its_faults_and_labels_the_rest_from_five_episodes(query):
+    result = Flora().demo(episodes=13)
+    assert result.against_truth["episodes"] >= 2
+    assert result.against_truth["boundaries"] >= 0.9
+    assert (result.training_set / "mixture.json").exists()
+    assert query("FROM model_calls") == []
+    worst = result.scan.worst
     found = {int(row["episode_id"].partition("/")[2]): " ".join(row["reasons"]) for row in worst}
     words = {3: "idle", 5: "black", 6: "dead", 8: "frozen", 10: "never moves", 11: "a copy"}
     assert set(found) == set(words) == set(FAULTS)

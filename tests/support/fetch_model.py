@@ -1,7 +1,9 @@
-"""Download the tiny model before the tests, which talk to loopback only."""
+"""Download the tiny model and the encoder before the tests, which talk to loopback only."""
 
 from huggingface_hub import snapshot_download
 
+from flora_assets.config.examples import Examples
 from flora_assets.core.notices import TINY_MODEL
 
-snapshot_download(TINY_MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"])
+for name in (TINY_MODEL, Examples().encoder):
+    snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"])

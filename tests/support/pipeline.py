@@ -21,6 +21,7 @@ def run_backlog(lake, backlog, plans, settings, run):
             read_episodes(batch, run)
         if "windows" in left:
             write_windows(batch.only(left.pop("windows")))
+        left.pop("embeddings", None)
         while left:
             scan = [step for step in left if step in scan_labels()]
             ready = scan or [step for step in left if not input_steps(step, left)]

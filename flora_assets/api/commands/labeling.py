@@ -16,7 +16,15 @@ from typing import (
     overload,
 )
 
-from flora_assets.api.arguments import Keys, Names, Paths, as_list, episode_keys, require_range
+from flora_assets.api.arguments import (
+    Keys,
+    Names,
+    Paths,
+    as_list,
+    episode_keys,
+    given,
+    require_range,
+)
 from flora_assets.api.commands.base import Commands
 
 if TYPE_CHECKING:
@@ -68,6 +76,8 @@ class LabelingCommands(Commands):
         trial: str | None = None,
         questions: Questions | None = None,
         label_imported: bool = False,
+        from_examples: bool = False,
+        pilot_examples: bool = False,
         postprocess: bool = True,
         dry_run: bool = False,
     ) -> LabelResult | Estimate:
@@ -96,6 +106,9 @@ class LabelingCommands(Commands):
             questions: In place of flora.toml's: a Pydantic model with a field for each, or
                 dictionaries with the keys of `[[questions]]`.
             label_imported: Also ask the models about labels that were imported.
+            from_examples: Label each task from its episodes that were imported, or accepted in
+                review. It needs no server. One that is named gets only the unsure episodes.
+            pilot_examples: The same, and take a pilot's labels by a model for examples too.
             postprocess: Also build clips, run the checks and refresh the manifests. Otherwise
                 the next `label`, `check` or `mix` does that.
             dry_run: Only estimate the calls, tokens and cost.
@@ -115,6 +128,10 @@ class LabelingCommands(Commands):
                 only=only,
                 questions=questions_of(questions) if isinstance(questions, type) else questions,
                 label_imported=label_imported or None,
+                examples=given(
+                    {"enabled": from_examples or None, "from_pilots": pilot_examples or None}
+                )
+                or None,
                 spending=None if max_cost is None else {"max_cost": max_cost},
             )
             chosen = choose_sources(settings, as_list(*sources), task=task, name=name, fps=fps)
@@ -220,20 +237,21 @@ class LabelingCommands(Commands):
         self,
         *,
         folder: str | Path = "flora-demo",
-        episodes: int = 12,
+        episodes: int = 16,
         seed: int = 0,
         draw_only: bool = False,
         server: Names | None = None,
         model: str | None = None,
     ) -> DemoResult:
-        """Draw a small pick-and-place dataset with faults. Scan it, mix it, and try a model on it.
+        """Draw a small dataset with faults, label it from five episodes, and export a training set.
 
         Args:
             folder (DIR): Where to draw the dataset.
             episodes: How many to draw.
             seed: Another seed draws other episodes.
             draw_only: Stop after drawing.
-            server, model: As for `label`.
+            server (URL): A server to write all five labels with, afterwards.
+            model: As for `label`.
         """
         from flora_assets.api.demo import DemoResult, run_demo
         from flora_assets.core.text import count
@@ -251,4 +269,6 @@ class LabelingCommands(Commands):
             settings = self._model_settings(
                 server=server, model=model, rubric=folder / RUBRIC, only=list(LABELS.built_in)
             )
-            return run_demo(folder, str(takes[0].number), self.lake, settings, progress)
+            with_model = None if settings.default_model else settings
+            without_model = self._settings({"examples": {"enabled": True}}).without_models()
+            return run_demo(folder, takes, self.lake, without_model, with_model, progress)

@@ -1,11 +1,12 @@
-"""The commands that only read the lake."""
+"""The commands that look into the lake."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from flora_assets.api.arguments import require_range
 from flora_assets.api.commands.base import Commands
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class QueryCommands(Commands):
-    """`sql`, `connect`, `status` and `review`."""
+    """`sql`, `connect`, `status`, `similar` and `review`."""
 
     def sql(
         self,
@@ -56,6 +57,26 @@ class QueryCommands(Commands):
         with self._working():
             settings = self._settings()
             return status(self._open(), settings)
+
+    def similar(
+        self, episode: str, *, start: float | None = None, end: float | None = None, top: int = 10
+    ) -> list[dict[str, Any]]:
+        """List the episodes that look most like one, or the clips most like a stretch of it.
+
+        Each has its `episode_id`, `task`, `revision` and `distance`. A clip also has `start_s` and
+        `end_s`. If the episode has no embedding yet, its dataset is embedded first.
+
+        Args:
+            episode: Its id, DATASET/KEY.
+            start (S): Where the stretch starts, in seconds.
+            end (S): Where it ends.
+            top: How many to list.
+        """
+        from flora_assets.api.similar import similar
+
+        with self._working() as progress:
+            require_range("--top", top, 1, 10_000)
+            return similar(self._open(), episode, (start, end), top, self._settings, progress)
 
     def review(self, *, html: str | Path) -> Path:
         """Write the review page's overview as one HTML file, and return its path."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.filesize import decimal
 
@@ -134,3 +134,12 @@ def print_tidy(result: TidyResult, keep_hours: int) -> None:
     show(f"Merged {merged}. Deleted {deleted}, which freed {decimal(result.bytes_freed)}.")
     if keep_hours and (result.files_merged or result.rows_dropped):
         show(f"The files replaced just now stay for {count(keep_hours, 'hour')}: see --keep-hours.")
+
+
+def print_similar(rows: list[dict[str, Any]]) -> None:
+    """Print the nearest episodes or clips."""
+    if not rows:
+        show("No other video in the lake has been embedded.")
+        return
+    columns = [n for n in ("episode_id", "start_s", "end_s", "distance", "task") if n in rows[0]]
+    show_table(columns, [[row[name] for name in columns] for row in rows])

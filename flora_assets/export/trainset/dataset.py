@@ -101,7 +101,7 @@ class DatasetWriter:
         if not self._modality:
             self._modality = modality_of(signature, stored, sources.datasets[source].robot)
         self.left_out[source] |= {
-            f"its own {name}" for name in DESCRIPTIONS if name in stored.columns
+            f"its own {name}" for name in self.rewards.descriptions if name in stored.columns
         }
         for name in (name for name in (ACTION, STATE) if name in stored.columns):
             self.magnitudes.add(name, source, stored.columns[name])

@@ -12,7 +12,7 @@ from flora_assets.catalog.views import connect
 from flora_assets.core.text import count
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.export.job import ExportJob
-from flora_assets.export.rewards import DESCRIPTIONS, Rewards
+from flora_assets.export.rewards import Rewards
 from flora_assets.export.sources import CheckedSources
 from flora_assets.export.trainset.dataset import DatasetWriter
 from flora_assets.export.trainset.plan import PlannedDataset, plan_datasets
@@ -44,7 +44,7 @@ def write(job: ExportJob, out: Path) -> list[str]:
     (out / "mixture.json").write_text(json.dumps(mixture, indent=4))
     job.notices.extend(_notices(job, written, rewards))
     job.notices.extend(_opposite_grippers(mixture, sources))
-    write_cards(job, mixture, _shares(planned), out)
+    write_cards(job, mixture, _shares(planned), rewards, out)
     copied, encoded = sum(d.copied for d in written), sum(d.encoded for d in written)
     notes = [
         f"{row['path']}: {count(row['episodes'], 'episode')} with repeats, "
@@ -141,7 +141,9 @@ def _opposite_grippers(mixture: list[Row], sources: CheckedSources) -> Iterator[
                 )
 
 
-def write_cards(job: ExportJob, mixture: list[Row], shares: dict[str, float], out: Path) -> None:
+def write_cards(
+    job: ExportJob, mixture: list[Row], shares: dict[str, float], rewards: Rewards, out: Path
+) -> None:
     """Write a README.md for the whole set, and one in each dataset."""
     assert job.manifest is not None
     revisions = job.clips["revision"].unique().to_list()
@@ -151,7 +153,8 @@ def write_cards(job: ExportJob, mixture: list[Row], shares: dict[str, float], ou
         "models": job.models.to_dicts(),
         "reviewers": connect(job.labels).sql(_REVIEWERS, params=[revisions]).pl().to_dicts(),
         "shares": list(shares.items())[:50],
-        "rewards": DESCRIPTIONS,
+        "rewards": rewards.descriptions,
+        "steps": rewards.step_names,
     }
     template = _TEMPLATES.get_template("card.jinja")
     (out / "README.md").write_text(template.render(values, datasets=mixture, own=None), "utf-8")

@@ -58,7 +58,7 @@ const EFFECTS = {
   boundary: onActions(({ start_s, end_s }, action) => [{ ...action, start_s, end_s }]),
   split: onActions(({ start_s }, action) => [{ ...action, end_s: start_s }, { ...action, start_s }]),
   merge: onActions((_, a, b) => [{ ...a, end_s: Math.max(a.end_s, b.end_s), caption: a.caption ?? b.caption }]),
-  add: onActions(({ start_s, end_s }) => [{ start_s, end_s, caption: null, hand: null }]),
+  add: onActions(({ start_s, end_s, caption = null }) => [{ start_s, end_s, caption, hand: null }]),
   delete: onActions(() => []),
   outcome: (_, { score }) => ({ outcome: reviewed({ score }) }),
   quality: paint,

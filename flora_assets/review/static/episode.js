@@ -3,7 +3,7 @@ import { findAction, newId, nextOfHand } from "./edits.js";
 import { showEvidence } from "./evidence.js";
 import { Fields } from "./fields.js";
 import { bindCommands } from "./keys.js";
-import { showPanel } from "./panel.js";
+import { STEP_KEYS, showPanel } from "./panel.js";
 import { Player } from "./player.js";
 import { Saver } from "./saving.js";
 import { Timeline } from "./timeline.js";
@@ -103,6 +103,17 @@ function add() {
   else interruptTyping("The range is empty, so no action was added. Mark its start with I and its end with O.");
 }
 
+// Name the range or the action at the playhead. With neither, the step lasted from the last one until now.
+function markStep(caption) {
+  const { actions } = saver.labels;
+  const now = player.time >= page.times.at(-1) ? page.duration_s : player.time;
+  const isHere = (action) => action?.segment_id && action.start_s <= now && now <= action.end_s;
+  const here = [selection(), ...actions].find(isHere);
+  if (here && chosen?.kind !== "range") return edit({ change: "caption", ...named(here), caption });
+  const since = { start_s: Math.max(0, ...actions.map(({ end_s }) => end_s).filter((end) => end <= now)), end_s: now };
+  edit({ change: "add", new_ids: [newId()], caption, ...span(chosen?.kind === "range" ? chosen : since) });
+}
+
 function editCaption() {
   if (byId("caption")) byId("caption").select();
   else interruptTyping("Select an action first, to edit its caption.");
@@ -148,6 +159,7 @@ bindCommands({
   markIn: ["i", "Start a range at the playhead", () => mark((markedFrom = player.time))],
   markOut: ["o", "End the range there", () => mark(markedFrom, player.time)],
   add: ["n", "Add an action over the range", add],
+  ...Object.fromEntries(page.steps.map((name, n) => [`step${n}`, [STEP_KEYS[n] ?? "", `The step "${name}" ends here`, () => markStep(name)]])),
   failure: ["q", "Paint the selection as failure", () => paint(1)],
   suboptimal: ["w", "Paint it as suboptimal", () => paint(2)],
   normal: ["e", "Paint it as normal", () => paint(3)],

@@ -1,6 +1,7 @@
 import { byId, element, interval, update } from "./dom.js";
 
 const QUALITIES = { 1: "Failure", 2: "Suboptimal", 3: "Normal" };
+const ORIGINS = { import: "Imported.", examples: "From the examples." };
 const YES_OR_NO = { true: "yes", false: "no" };
 
 const button = (command, text, key, attributes) =>
@@ -20,10 +21,13 @@ function card(title, note, ...children) {
   return element("section.card", {}, heading, children.flat());
 }
 
+export const STEP_KEYS = [..."dfghrtyuvbxp"];
+
 export function showPanel(page, saver, selection) {
   const { labels } = saver;
   const whole = { start_s: 0, end_s: page.duration_s };
   update(byId("panel"), [
+    ...steps(page),
     selected(selection),
     ...answers(labels, selection, whole),
     outcome(labels, evidence("What the model saw", "outcome", whole)),
@@ -32,6 +36,15 @@ export function showPanel(page, saver, selection) {
     ...(labels.findings.length ? [card("Found by the scan", null, labels.findings.map(quiet))] : []),
     history(saver, page.reviewer),
   ]);
+}
+
+function steps({ steps, queue }) {
+  if (!steps.length) {
+    const how = "Mark a step's start with I and its end with O, then press N and name it. In the next episode, each name has a key.";
+    return queue === "marking" ? [card("Steps", null, quiet(how))] : [];
+  }
+  return [card("Steps", null, buttons(steps.map((name, n) => button(`step${n}`, name, STEP_KEYS[n]?.toUpperCase() ?? ""))),
+    quiet("Press a step's key where it ends. Over an action, the key renames it."))];
 }
 
 function selected(selection) {
@@ -67,7 +80,7 @@ function outcome({ outcome, verdict }, evidence) {
     return element("button", attributes, share != null && element("small", {}, `${Math.round(100 * share)}%`),
       element("i", { style: `height: ${32 * (share ?? 0)}px` }), `${n}`);
   };
-  const said = outcome?.is_reviewed && verdict?.score ? `Reviewed. It was ${verdict.score}.` : verdict?.origin === "import" ? "Imported." : "";
+  const said = outcome?.is_reviewed && verdict?.score ? `Reviewed. It was ${verdict.score}.` : (ORIGINS[verdict?.origin] ?? "");
   return card("Outcome", verdict && evidence, element("div.scores", {}, [1, 2, 3, 4, 5].map(score)),
     quiet(said), quiet(verdict ? (verdict.rationale ?? verdict.error) : "No model has scored it."));
 }

@@ -16,7 +16,7 @@ WITH faults AS (
 SELECT
     episode_id, dataset, batch_id, revision, task, duration_s, status, error,
     coalesce(try_cast(split_part(episode_id, '/', 2) AS BIGINT), (2 ** 62)::BIGINT) AS number,
-    score, probability, worst_quality, has_unresolved_seam, failed_checks
+    score, probability, worst_quality, has_unresolved_seam, failed_checks, unsure, is_imported
 FROM episodes
 LEFT JOIN (
     SELECT episode_id, score, list_max(probabilities) AS probability FROM outcome_rewards
@@ -28,6 +28,11 @@ LEFT JOIN (
 ) USING (episode_id)
 LEFT JOIN (
     SELECT episode_id, true AS has_unresolved_seam FROM segments WHERE unresolved_seam GROUP BY 1
+) USING (episode_id)
+LEFT JOIN (
+    SELECT episode_id, min(error) FILTER (status = 'unsure') AS unsure,
+           bool_or(origin = 'import' AND step = 'segments') AS is_imported
+    FROM label_rows WHERE step IN ('segments', 'outcome') GROUP BY 1
 ) USING (episode_id)
 LEFT JOIN (
     SELECT episode_id, list(check_name ORDER BY check_name) AS failed_checks FROM faults GROUP BY 1
@@ -76,6 +81,6 @@ JOIN (SELECT recording_id, sample_seed FROM raw_episodes) USING (recording_id)
 WINDOW own AS (PARTITION BY batch_id, skill)
 QUALIFY row_number() OVER (own ORDER BY draw) <= 20;
 
--- What the view `scans` reads, without the pictures.
+-- What the view `scans` reads, without the pictures. The sketches tell takes apart.
 CREATE TEMP VIEW index_motion AS
-SELECT * REPLACE (NULL AS fingerprint, NULL AS sketch) FROM motion;
+SELECT * REPLACE (NULL AS fingerprint, sketch::FLOAT[] AS sketch) FROM motion;

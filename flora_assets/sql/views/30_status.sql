@@ -1,4 +1,5 @@
 -- A label that has run on an episode. Its status is `ok`, a failure's reason, `no_task`, `held`,
+-- `unsure` (the examples cannot speak for it), `no_step` (an action is none of the source's steps),
 -- `no_actions` (the segmenter found no actions) or `not_applicable`.
 CREATE TEMP VIEW label_status AS
 WITH imported AS (SELECT DISTINCT episode_id, step FROM label_rows WHERE origin = 'import'),
@@ -30,4 +31,4 @@ SELECT episode_id, 'episodes' AS step, status, error, NULL AS raw_answer
 FROM episodes WHERE status NOT IN ('ok', 'pending')
 UNION ALL
 SELECT * EXCLUDE (origin) FROM label_rows
-WHERE status NOT IN ('ok', 'no_task', 'held', 'not_imported');
+WHERE status NOT IN ('ok', 'no_task', 'held', 'unsure', 'no_step', 'not_imported');

@@ -25,6 +25,30 @@ CREATE TEMP VIEW near_duplicates AS
 SELECT episode_id, duplicate_of, difference, original_revision
 FROM episodes JOIN originals USING (revision) WHERE duplicate_of NOT NULL;
 
+-- An embedded episode, and how many times as far from the mean of its task it looks as the median
+-- one does. It needs five episodes.
+CREATE TEMP VIEW visual_distances AS
+WITH embedded AS MATERIALIZED (
+    SELECT episode_id, summary, hash(dataset, task, encoder) AS task_id
+    FROM (SELECT revision, encoder, summary, embedded_at FROM raw_embeddings)
+    JOIN episodes USING (revision)
+    QUALIFY row_number() OVER (PARTITION BY episode_id ORDER BY embedded_at DESC) = 1
+),
+centers AS (
+    SELECT task_id, list(value ORDER BY place)::FLOAT[] AS center
+    FROM (
+        SELECT task_id, place, avg(value) AS value
+        FROM (SELECT task_id, unnest(summary) AS value, generate_subscripts(summary, 1) AS place FROM embedded)
+        GROUP BY ALL HAVING count(*) >= 5
+    )
+    GROUP BY 1
+)
+SELECT episode_id, distance / greatest(median(distance) OVER (PARTITION BY task_id), 0.02) AS distance
+FROM (
+    SELECT episode_id, task_id, list_distance(summary, center) AS distance
+    FROM embedded JOIN centers USING (task_id)
+);
+
 -- An episode as the scan found it. `unusualness` is how far its length, idle share, jerk or grips
 -- are from the median of its task, in robust standard deviations. It needs five episodes.
 -- `source_success` is the source's own verdict.
@@ -64,6 +88,7 @@ SELECT
     coalesce(flag, last_success, if(is_sparse, last_reward = 1, NULL)) AS source_success,
     list_filter(coalesce(findings, [error]) || [
         'a copy of ' || duplicate_of,
-        if(oddest[1] >= 3.5, 'its ' || oddest[2] || ' is unusual for its task', NULL)
+        if(oddest[1] >= 3.5, 'its ' || oddest[2] || ' is unusual for its task', NULL),
+        if(distance >= 3, 'it looks unlike the rest of its task: is its task text right?', NULL)
     ], lambda reason: reason IS NOT NULL) AS reasons
-FROM scored LEFT JOIN originals USING (revision);
+FROM scored LEFT JOIN originals USING (revision) LEFT JOIN visual_distances USING (episode_id);

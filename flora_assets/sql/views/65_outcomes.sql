@@ -7,13 +7,13 @@ SELECT
     CASE
         WHEN reviewed_score IS NOT NULL THEN 'review'
         WHEN imported_score IS NOT NULL THEN 'import'
-        WHEN model_score IS NOT NULL THEN 'model'
+        WHEN model_score IS NOT NULL THEN model_origin
     END AS origin,
     model_score, imported_score, reviewed_score, model, outcome_status, answers
     /* episode variant columns */
 FROM episodes
 LEFT JOIN (
-    SELECT episode_id, score AS model_score, model, status AS outcome_status
+    SELECT episode_id, score AS model_score, origin AS model_origin, model, status AS outcome_status
     FROM active_outcome_rewards WHERE origin != 'import'
 ) USING (episode_id)
 LEFT JOIN (
