@@ -65,7 +65,7 @@ def test_five_takes_label_the_rest_and_odd_ones_are_unsure(flora, found, query, 
     out = flora("label", "data", "--from-examples").out
     assert "5 examples; with one left out" in out
     assert "by merely stretching" in out
-    assert "skipped outcome, since it has examples of which 0 that succeed" in out
+    assert "skipped outcome, since it has 0 marked as a success" in out
     assert "skipped dense" in out
 
     steps, true = found(), [[Step(*step) for step in own] for own in truth.values()]

@@ -8,7 +8,13 @@ import numpy as np
 
 from flora_assets.labels.examples.decoding import Decoder, Run
 from flora_assets.labels.examples.embedding import Vectors
-from flora_assets.labels.examples.observations import GRIPS, Observation, Scaler, stream_choices
+from flora_assets.labels.examples.observations import (
+    GRIPS,
+    MOVING,
+    Observation,
+    Scaler,
+    stream_choices,
+)
 from flora_assets.labels.examples.steps import TOLERANCE_S, Accuracy, Step, accuracy
 from flora_assets.signals.columns import Floats
 from flora_assets.signals.motion import Flags
@@ -20,6 +26,8 @@ _MAX_TRAINING_FRAMES, _MAX_FOLDS = 1500, 5
 _RIDGE, _GAMMA = 0.1, 0.25
 _TIME, _TIME_WEIGHT = "", 0.05
 """The share of the episode that has passed is a stream too, which only breaks ties."""
+_MOVING_WEIGHT = 3
+"""What moves carries over to other takes better than the whole picture does."""
 _EVIDENCE = 2.0
 """The log-likelihood that one frame gives a step of which the classifier is certain."""
 _MIN_GAIN = 0.01
@@ -84,8 +92,10 @@ class StepFinder:
         if stream == GRIPS:  # Whether it has closed yet, and whether it still will.
             so_far, to_come = np.maximum.accumulate(now), np.maximum.accumulate(now[::-1])[::-1]
             return np.stack([now, before, after, so_far, to_come], axis=1)
+        earlier, later = (observation.at(stream, times_s + s) for s in (-2 * lag_s, 2 * lag_s))
+        changes = now - earlier, now - before, after - now, later - now
         # Less its own mean, a take no longer shows where the table stood that day.
-        return np.stack([now - now.mean(axis=0), now - before, after - now], axis=1)
+        return np.stack([now - now.mean(axis=0), *changes], axis=1)
 
     def _kernel(self, stream: str, rows: Vectors) -> Floats:
         from sklearn.metrics.pairwise import rbf_kernel  # scikit-learn imports slowly.
@@ -134,9 +144,9 @@ class StepFinder:
 
 
 def _joined(kernels: dict[str, Floats], streams: Sequence[str]) -> Floats:
-    return np.asarray(
-        sum(kernels[each] for each in streams) / len(streams) + _TIME_WEIGHT * kernels[_TIME]
-    )
+    weights = {each: _MOVING_WEIGHT if each.startswith(MOVING) else 1 for each in streams}
+    total = sum(kernels[each] * weight for each, weight in weights.items())
+    return np.asarray(total / sum(weights.values()) + _TIME_WEIGHT * kernels[_TIME])
 
 
 def _merit(accuracy: Accuracy) -> float:

@@ -45,8 +45,8 @@ def lacking(label: str, examples: Sequence[Example]) -> str | None:
     sides = Counter(each.is_success for each in examples)
     if min(sides[True], sides[False]) >= MIN_OF_EACH_OUTCOME:
         return None
-    has = f"{sides[True]} that succeed and {sides[False]} that fail"
-    return f"examples of which {has}: it needs {MIN_OF_EACH_OUTCOME} of each"
+    has = f"{sides[True]} marked as a success and {sides[False]} as a failure"
+    return f"{has}: it needs {MIN_OF_EACH_OUTCOME} of each"
 
 
 class Teacher:
