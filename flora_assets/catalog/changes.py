@@ -70,7 +70,7 @@ class SourceChanges:
         self.others: list[Row] = []
         """The last arrivals of recordings that have left, and those of other refs."""
         self._in_place: set[str] = set()
-        self._arrivals_read = 0
+        self._last_arrivals, self._arrivals_read = pl.DataFrame(schema=ARRIVALS.stored_schema), 0
         self._episode_rows: dict[str, Row | None] = {}
         self._hashed: dict[str, Recording | None] = {}
         self._listed_at = datetime.now(UTC)
@@ -174,16 +174,28 @@ class SourceChanges:
         return min((abs(self._listed_at - time).total_seconds() for time in times), default=inf)
 
     def catch_up(self, arrivals: pl.LazyFrame) -> bool:
-        """Read any new arrivals, and return whether there were some. The table is append-only."""
+        """Read any new arrivals, and return whether there may be some. They are only appended."""
+        if (total := self.lake.collect(arrivals.select(pl.len())).item()) == self._arrivals_read:
+            return False
         own = arrivals.filter(dataset_id=self.dataset_id)
         if self.listing.is_partial:
-            keys = [episode.key for episode in self.episodes.values()]
-            listed = own.filter(_among("key", keys)).select("recording_id")
-            ids = self.lake.collect(listed)["recording_id"].to_list()
-            own = own.filter(pl.col("recording_id").is_in(ids))
-        if (total := self.lake.collect(own.select(pl.len())).item()) == self._arrivals_read:
-            return False
-        last = self.lake.collect(self.names.joined(latest(own, "ref", "recording_id")))
+            keys, columns = [e.key for e in self.episodes.values()], ("batch_id", "recording_id")
+            listed = self.lake.collect(own.filter(_among("key", keys)).select(columns))
+            own = own.filter(*(_among(name, listed[name].unique().to_list()) for name in columns))
+        self._keep(own, total)
+        return True
+
+    def add_arrivals(self, written: list[Row]) -> None:
+        """Take in the rows that were appended right after the last `catch_up`, with no search."""
+        if written:
+            new = ARRIVALS.frame(written).select(self._last_arrivals.columns)
+            self._keep(
+                pl.concat([self._last_arrivals, new]).lazy(), self._arrivals_read + new.height
+            )
+
+    def _keep(self, arrivals: pl.LazyFrame, total: int) -> None:
+        self._last_arrivals = self.lake.collect(latest(arrivals, "ref", "recording_id"))
+        last = self.names.joined(self._last_arrivals.lazy()).collect()
         self.known, self.others, self._arrivals_read = {}, [], total
         self._in_place = set(last.filter(ref=self.lake.ref, removed=False)["recording_id"])
         for row in last.sort("written_at").to_dicts():
@@ -191,13 +203,11 @@ class SourceChanges:
                 self.others.append(row)
             elif row["episode_id"] in self.episodes or not self.listing.is_partial:
                 self.known[row["episode_id"]] = row
-        return True
 
     def save_list_positions(self) -> None:
         """After an ingest, remember which rows of episode lists need not be read again."""
         if not self.listing.list_tails or self.only is not None or self.lake.trial_name:
             return
-        self.catch_up(self.lake.scan(ARRIVALS))
         waiting = {
             episode.key
             for id_, episode in self.episodes.items()

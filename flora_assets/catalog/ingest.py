@@ -47,6 +47,7 @@ def ingest(source: SourceChanges, limits: Batches, max_wait_s: float = 0) -> lis
         return source.names.stored(rows, source.dataset_id).to_dicts()
 
     written = lake.append_if_unchanged(ARRIVALS, arrivals)
+    source.add_arrivals(written)
     source.save_list_positions()
     return written
 
@@ -132,7 +133,7 @@ def _growth(source: SourceChanges, episode_ids: list[str]) -> int:
 def _new_batch_ids(lake: Lake, arrivals: pl.LazyFrame, dataset_id: str) -> Iterator[str]:
     """Go on from the dataset's last batch. No id is used twice, even if it was forgotten."""
     is_alike = pl.col("batch_id").str.contains(rf"^{pl.escape_regex(dataset_id)}-\d+$")
-    batches = arrivals.select("dataset_id", "batch_id").unique()
+    batches = arrivals.select("dataset_id", "batch_id").unique("batch_id")
     taken = batches.filter((pl.col("dataset_id") == dataset_id) | is_alike).collect()["batch_id"]
     barred = set(lake.read(FORGOTTEN, kind="batch")["hash"])
     first = max((int(id_.rpartition("-")[2]) for id_ in taken), default=0) + 1
