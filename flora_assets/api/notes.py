@@ -91,7 +91,7 @@ def _dataset_notes(plan: LabelPlan) -> list[str]:
     notes = list(plan.changes.listing.notes)
     if plan.previous is None and not plan.changes.lake.trial_name:
         notes += _doubled_episode_notes(plan.changes)
-    if plan.dataset.robot:
+    if plan.dataset.robot and plan.dataset.robot.note:
         notes.append(plan.dataset.robot.note)
     if missing := plan.changes.missing:
         notes.append(f"{count(len(missing), 'episode')} missing (no video yet): {ranges(missing)}")

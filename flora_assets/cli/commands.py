@@ -44,6 +44,11 @@ def scan(call: Call) -> None:
     finish(ok=call.report(labeling.print_scan).ok)
 
 
+@command(app, Flora.clean)
+def clean(call: Call) -> None:
+    finish(ok=call.report(labeling.print_cleaning).ok)
+
+
 @command(app, Flora.label)
 def label(call: Call) -> None:
     if call.arguments["dry_run"]:

@@ -26,6 +26,8 @@ class Gripper(Section):
     """Its value when fully closed."""
     rest: Share | None = None
     """How closed it is while the robot rests, from 0 to 1. Resting is no grip."""
+    end: Share | None = None
+    """How closed it is at the end of most episodes. It helps to tell one that is flipped."""
 
     @property
     def name(self) -> str:

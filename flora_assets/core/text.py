@@ -63,3 +63,8 @@ def ranges(keys: list[str]) -> str:
     spans = [[key for _, key in run] for _, run in runs]
     parts = [f"{span[0]}-{span[-1]}" if span[1:] else span[0] for span in spans]
     return ", ".join(parts[:_MAX_RANGES]) + (", ..." if parts[_MAX_RANGES:] else "")
+
+
+def natural_order(text: str) -> list[str | int]:
+    """Return a key that sorts `take2` before `take10`."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]{1,99})", text))]

@@ -56,19 +56,8 @@ def export_current_rows(lake: Lake, out: str) -> ExportResult:
 
 def export(format_name: str, job: ExportJob, out: Path) -> ExportResult:
     """Write the job's clips in a format. `out` is created only if the whole export succeeds."""
-    target = out.resolve()
-    for dataset in load_datasets(job.lake).values():
-        if target.is_relative_to(Path(dataset.source.path).resolve()):
-            raise UsageError(
-                f"{out} is inside the source {dataset.source.path}: pass another --out."
-            )
-        if dataset.name in job.clips["dataset"] and _has_vanished(dataset.source.path):
-            raise SourceError(
-                f"{dataset.source.path} is gone, so the export would point at nothing. If it has "
-                "moved, run `flora scan` on its new place. If the lake has its videos under "
-                f"another name, run `flora lake forget {dataset.name}`, and mix again."
-            )
-    with _working_folder(target) as scratch:
+    require_sources(job, target := out.resolve())
+    with working_folder(target) as scratch:
         is_empty_folder = target.is_dir() and not any(target.iterdir())
         if target.exists() and not (is_empty_folder and format_name not in ("parquet", "jsonl")):
             raise UsageError(f"{out} is already there: remove it, or pass another --out.")
@@ -82,8 +71,26 @@ def export(format_name: str, job: ExportJob, out: Path) -> ExportResult:
     return ExportResult(out, job.clips.height, episodes, notes, job.notices + outdated)
 
 
+def require_sources(job: ExportJob, out: Path) -> None:
+    """Raise if the export would be written into a source, or if one of its sources is gone."""
+    for dataset in load_datasets(job.lake).values():
+        require_outside(out, dataset.source.path)
+        if dataset.name in job.clips["dataset"] and _has_vanished(dataset.source.path):
+            raise SourceError(
+                f"{dataset.source.path} is gone, so the export would point at nothing. If it has "
+                "moved, run `flora scan` on its new place. If the lake has its videos under "
+                f"another name, run `flora lake forget {dataset.name}`, and mix again."
+            )
+
+
+def require_outside(out: Path, source: str) -> None:
+    """Raise if a path is inside a source."""
+    if out.resolve().is_relative_to(Path(source).resolve()):
+        raise UsageError(f"{out} is inside the source {source}: pass another --out.")
+
+
 @contextmanager
-def _working_folder(target: Path) -> Iterator[Path]:
+def working_folder(target: Path) -> Iterator[Path]:
     """Yield an empty folder beside the target, which only one export to that path can have."""
     hidden = target.parent / f".flora-{digest(target.name, length=8)}"
     try:

@@ -1,8 +1,9 @@
 """The clips to export, and the state of the lake that they come from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, Self
 
 import polars as pl
 
@@ -10,9 +11,10 @@ from flora_assets.catalog.arrivals import find_recordings, present
 from flora_assets.catalog.names import Names
 from flora_assets.catalog.opening import open_lake
 from flora_assets.catalog.views import connect
+from flora_assets.core.limits import MAX_EPISODE_HOURS
 from flora_assets.core.notices import model_notices
 from flora_assets.core.progress import Progress
-from flora_assets.core.text import count
+from flora_assets.core.text import count, natural_order
 from flora_assets.curation.manifests import Manifest, find_manifest
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.export.rewards import DISCOUNT
@@ -29,10 +31,7 @@ _USABLE_CLIPS = """
     WHERE clips.status = 'ok' AND passed_checks AND coalesce(clips.dataset = $dataset, true)
     ORDER BY episode_id, start_s, end_s, segment_id
 """
-_ACTIVE = """
-    SELECT episode_id, active_start_s AS start_s, active_end_s AS end_s FROM motion
-    WHERE active_start_s IS NOT NULL
-"""
+_SCANS = "SELECT recording_id, active_start_s, active_end_s, gaps, grippers FROM motion"
 _MODELS = """
     SELECT dataset, step, model, source_uri AS imported_from, count(*) AS episodes
     FROM (FROM label_status SEMI JOIN exported USING (episode_id)) AS status
@@ -66,6 +65,9 @@ class ExportJob:
     link: bool = False
     layout: str = "v3"
     trim_idle: bool = False
+    keep_still_end: bool = False
+    """With `trim_idle`, cut only the start."""
+    with_rewards: bool = True
     discount: float = DISCOUNT
     progress: Progress = field(default_factory=Progress)
     outdated: str | None = None
@@ -77,12 +79,22 @@ class ExportJob:
         return self.manifest.lake_as_read if self.manifest else self.lake
 
     @cached_property
+    def scans(self) -> dict[str, Row]:
+        """By episode, what today's scan says of its idle ends, gaps and grippers."""
+        ids = connect(self.labels).sql("SELECT episode_id, recording_id FROM episodes").pl()
+        ids = ids.join(self.clips, "episode_id", "semi")
+        rows = ids.join(connect(self.lake).sql(_SCANS).pl(), "recording_id")
+        return dict(rows.rows_by_key("episode_id", named=True, unique=True))
+
+    @cached_property
     def trimmed(self) -> dict[str, Row]:
         """If idle ends are trimmed: the `start_s` and `end_s` that each episode keeps."""
-        if not self.trim_idle:
-            return {}
-        spans = connect(self.lake).sql(_ACTIVE).pl()
-        return dict(spans.rows_by_key("episode_id", named=True, unique=True))
+        return {
+            id_: {"start_s": scan["active_start_s"], "end_s": scan["active_end_s"]}
+            | ({"end_s": MAX_EPISODE_HOURS * 3600} if self.keep_still_end else {})
+            for id_, scan in (self.scans if self.trim_idle else {}).items()
+            if scan["active_start_s"] is not None
+        }
 
     def kept_frames(self, recording: Recording) -> range:
         """Return an episode's frames, without any idle ends that are trimmed."""
@@ -98,6 +110,12 @@ class ExportJob:
         """Yield each episode's ID and clips."""
         for (episode_id,), clips in self.clips.group_by("episode_id", maintain_order=True):
             yield episode_id, clips.to_dicts()
+
+    def in_order(self, key: Callable[[str], Any]) -> Self:
+        """Return it with its episodes sorted by this function of their ids."""
+        places = {id_: n for n, id_ in enumerate(sorted(self.episode_ids, key=key))}
+        clips = self.clips.sort(pl.col("episode_id").replace_strict(places), maintain_order=True)
+        return replace(self, clips=clips)
 
 
 def gather(location: str, title: str | None, dataset: str | None) -> ExportJob:
@@ -123,7 +141,9 @@ def gather(location: str, title: str | None, dataset: str | None) -> ExportJob:
     models = views.sql(_MODELS).pl()
     notices += model_notices(models["model"])
     outdated = _describe_outdated(lake, manifest, clips) if manifest else None
-    return ExportJob(lake, manifest, clips, models, notices, outdated=outdated)
+    return ExportJob(lake, manifest, clips, models, notices, outdated=outdated).in_order(
+        natural_order
+    )
 
 
 def _describe_outdated(lake: Lake, manifest: Manifest, clips: pl.DataFrame) -> str | None:

@@ -30,6 +30,7 @@ class Grips(ScanLabel[ScanOptions]):
     table = GRIPS
     options_type = ScanOptions
     per = "interval"
+    code_version = 2
 
     def compute(self, recording: Recording) -> list[Row]:
         if not (grippers := self.options.grippers):

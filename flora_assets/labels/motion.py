@@ -1,31 +1,47 @@
 """Motion: how an episode moved, and the health of its signals and cameras."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from textwrap import shorten
 
 import numpy as np
 import polars as pl
 
 from flora_assets.config.checks import CheckSettings
+from flora_assets.config.gripper import Gripper
+from flora_assets.core.text import count
 from flora_assets.errors import EpisodeError
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check, Suite, holds
+from flora_assets.labels.motion_cameras import LOOKS, CameraView, close_samples, samples
 from flora_assets.labels.scan import ScanLabel, ScanOptions
 from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, Row
 from flora_assets.lake.tables import label_table
-from flora_assets.signals import motion, pixels
-from flora_assets.signals.columns import Signals, content_hash, on_clock, row_count
+from flora_assets.signals import gaps, motion, pixels
+from flora_assets.signals.columns import (
+    TIMESTAMP,
+    Floats,
+    Signals,
+    content_hash,
+    is_action,
+    on_clock,
+    row_count,
+)
+from flora_assets.signals.gaps import Gap
 from flora_assets.signals.grips import find_grips
+from flora_assets.signals.own_gripper import describe_difference, own_gripper
+from flora_assets.signals.traits import Traits, zero_commands
 from flora_assets.sources.signals import last_results, only_signals, read_columns
-from flora_assets.video.canvas import gray
-from flora_assets.video.clock import SECOND
+from flora_assets.video.clock import SECOND, Clock
 from flora_assets.video.coverage import cameras_end_us, lost_end_share
 from flora_assets.video.frame_plan import FramePlan
-from flora_assets.video.recording import Camera, Recording
+from flora_assets.video.recording import Recording
 
-_SAMPLES, _PIXEL_HZ, _MAX_PIXEL_SAMPLES = 16, 2, 2000
 _LONG_IDLE_S, _LONG_IDLE_SHARE = 2, 0.25
 _CAMERA = pl.Struct({"name": TEXT, "black_share": REAL, "frozen_share": REAL})
+_GAP = pl.Struct({"start_s": REAL, "end_s": REAL, "reason": TEXT})
+_GRIPPER = pl.Struct({"name": TEXT, "open_at": REAL, "closed_at": REAL})
+_UNUSABLE_CAMERA, _MAX_LISTED_GAPS = 0.5, 3
 
 MOTION = label_table(
     "motion",
@@ -51,6 +67,10 @@ MOTION = label_table(
         "fingerprint": (pl.Binary(), "Eight gray thumbnails of 16x12, for finding copies."),
         "sketch": (pl.List(REAL), "A short projection of the fingerprint, for searching."),
         "lost_end_share": (REAL, "The share of the episode after its main camera has stopped."),
+        "dropped_frames": (INTEGER, "How many frames its main camera lost while recording."),
+        "gaps": (pl.List(_GAP), "What a training set leaves out. One without length is a cut."),
+        "faults": (pl.List(TEXT), "The findings for which `flora clean` leaves it out."),
+        "grippers": (pl.List(_GRIPPER), "Each gripper's levels in this episode."),
     },
 )
 
@@ -59,6 +79,7 @@ class MotionOptions(ScanOptions):
     """Filled in for each dataset from its signals."""
 
     moving_channels: dict[str, tuple[int, ...]] = {}
+    usual: Traits = Traits()
 
 
 def _arm_moves(labels: BatchLabels, limits: CheckSettings) -> Suite | str:
@@ -90,12 +111,28 @@ def _signals_are_sound(labels: BatchLabels, limits: CheckSettings) -> Suite | st
 ARM_MOVES = Check("arm_moves", "The robot moves at all.", _arm_moves)
 
 
+@dataclass
+class _Measured:
+    """What an episode's signals showed, as far as they could be used."""
+
+    row: Row
+    signals: Signals = field(default_factory=dict)
+    stated_s: Floats | None = None
+    """When its rows say that they were recorded."""
+    is_moving: motion.Flags | None = None
+    """For each frame, whether the arm moves."""
+    gaps: list[Gap] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
 class Motion(ScanLabel[MotionOptions]):
     """Measures an episode's movement from its signals, or else from its pixels."""
 
     name = "motion"
     table = MOTION
     options_type = MotionOptions
+    code_version = 2
     checks = (
         ARM_MOVES,
         Check("signals", "State and action are whole.", _signals_are_sound, is_warning=True),
@@ -103,118 +140,101 @@ class Motion(ScanLabel[MotionOptions]):
 
     def frame_plans(self, recording: Recording) -> list[FramePlan]:
         """Plan a few thumbnails of each camera. Without signals, plan more to measure motion."""
-        plans = [_samples(recording, camera) for camera in recording.cameras]
-        return plans if recording.signals else [*plans, _close_samples(recording)]
+        plans = [samples(recording, camera) for camera in recording.cameras]
+        return plans if recording.signals else [*plans, close_samples(recording)]
 
     def compute(self, recording: Recording) -> list[Row]:
         from flora_assets.sources.frames import gray_thumbnails  # `flora sql` does not need FFmpeg.
 
-        clock, row = recording.clock, {"frames": len(recording.clock.times)}
-        measures, is_moving = self._from_signals(recording)
-        samples, close = _samples(recording, recording.cameras[0]), _close_samples(recording)
-        main, *closer = gray_thumbnails(
-            recording, [samples, close] if is_moving is None else [samples]
-        )
+        clock, found = recording.clock, self._from_signals(recording)
+        views = [CameraView.of(recording, camera) for camera in recording.cameras]
+        row, is_moving, main = found.row, found.is_moving, views[0].samples
         if is_moving is not None and not is_moving.any() and pixels.changes(main).mean() > 0.5:
-            measures |= _problem("bad_signals", "its signals never change, but its video does")
-            closer, is_moving = gray_thumbnails(recording, [close]), None
+            row |= _problem("bad_signals", "its signals never change, but its video does")
+            is_moving = None
         if is_moving is None:
+            (closer,) = gray_thumbnails(recording, [close := close_samples(recording)])
             edges_s = np.array([*close.times[:-1], clock.duration]) / SECOND
-            activity = motion.activity(pixels.changes(closer[0]), edges_s)
-            measures |= asdict(activity) | {"measured_from": "pixels", "grips": None}
-        cameras = list(self._cameras(recording, samples.times, main, is_moving))
-        fingerprint = pixels.fingerprint(main[::2])
-        pictures = {
-            "cameras": cameras,
-            "fingerprint": fingerprint,
+            activity = motion.activity(pixels.changes(closer), edges_s)
+            row |= asdict(activity) | {"measured_from": "pixels", "grips": None}
+        times_s = gaps.recorded_times(found.stated_s, clock)
+        lost = [*found.gaps, *gaps.lost_time(times_s, clock), *(g for v in views for g in v.gaps)]
+        looks = {view.camera.name: view.samples[LOOKS] for view in views}
+        traits = Traits.of(found.signals, clock.fps, looks)
+        is_bad = row.get("status") == "bad_signals"
+        differences = [] if is_bad else traits.differences(self.options.usual, found.signals)
+        row |= {
+            "frames": len(clock.times),
+            "cameras": [view.health(recording, is_moving) for view in views],
+            "fingerprint": (fingerprint := pixels.fingerprint(main[::2])),
             "sketch": pixels.sketch(fingerprint),
+            "dropped_frames": gaps.dropped_frames(times_s),
+            "gaps": [asdict(gap) for gap in sorted(lost, key=lambda gap: gap.start_s)],
         }
-        whole = row | measures | pictures
-        return [whole | {"findings": list(_findings(whole, clock.duration / SECOND))}]
+        faults = [*_faults(row, self.options.usual), *differences, *found.faults]
+        findings = dict.fromkeys([*_findings(row, clock.duration / SECOND), *faults, *found.notes])
+        return [row | {"faults": faults, "findings": list(findings)}]
 
-    def _from_signals(self, recording: Recording) -> tuple[Row, motion.Flags | None]:
-        """Return the measures, and for each frame whether the arm moves. None without signals."""
-        row: Row = {"lost_end_share": _lost_end_share(recording, {})}
+    def _from_signals(self, recording: Recording) -> _Measured:
+        found = _Measured({"lost_end_share": _lost_end_share(recording, {})})
+        row = found.row
         try:
             columns = read_columns(recording.signals, recording.tracks[0])
             row |= last_results(columns)
+            found.stated_s = columns[TIMESTAMP].values[:, 0] if TIMESTAMP in columns else None
             stored = only_signals(columns)
             row |= {"rows": row_count(stored), "signals_revision": content_hash(stored)}
             row["lost_end_share"] = _lost_end_share(recording, stored)
-            signals = on_clock(stored, recording.clock)
-            row["nan_share"] = motion.nan_share(signals)
-            measures, is_moving = self._measure(signals, recording)
+            found.signals = on_clock(stored, recording.clock)
+            row["nan_share"] = motion.nan_share(found.signals, is_timed=row["rows"] is None)
+            self._measure(found, recording.clock)
         except EpisodeError as error:
-            return row | (_problem(error.status, str(error)) if recording.signals else {}), None
-        return row | measures, is_moving
+            row |= _problem(error.status, str(error)) if recording.signals else {}
+        return found
 
-    def _measure(self, signals: Signals, recording: Recording) -> tuple[Row, motion.Flags]:
-        clock, grippers = recording.clock, self.options.grippers
+    def _measure(self, found: _Measured, clock: Clock) -> None:
+        signals, fps, edges_s = found.signals, clock.fps, gaps.edges_of(clock)
         if len(clock.times) < 3:
             raise EpisodeError("no_signals", "it is too short for its signals to show any motion")
-        grips = find_grips(signals, grippers, clock)
-        positions = motion.arm_positions(signals, grippers)
-        arm_moves = motion.is_moving(positions, clock.fps)
-        is_active = np.any(
-            [arm_moves, *motion.grippers_moving(signals, grippers, clock.fps)], axis=0
-        )
-        dead = motion.dead_channels(signals, self.options.moving_channels, grippers)
-        edges_s = np.append(clock.times, clock.duration) / SECOND
-        return asdict(motion.activity(is_active, edges_s)) | {
+        found.gaps += gaps.missing_values(signals, clock)
+        found.faults += zero_commands(signals, self.options.usual)
+        grippers, grips = self._grips(found, clock)
+        positions = motion.arm_positions(signals, self.options.grippers)
+        if stale := gaps.stale_rows(positions, fps):
+            jump = np.abs(positions[stale] - positions[stale - 1]).max()
+            reason = f"its state jumps by {jump:.0%} of its range after {count(stale, 'row')}"
+            found.gaps.append(Gap(0, float(edges_s[stale]), reason))
+            kept = np.arange(len(positions)).clip(stale)
+            signals = {name: replace(c, values=c.values[kept]) for name, c in signals.items()}
+            positions = motion.arm_positions(signals, self.options.grippers)
+        arm_moves = motion.is_moving(positions, fps)
+        is_active = np.any([arm_moves, *motion.grippers_moving(signals, grippers, fps)], axis=0)
+        dead = motion.dead_channels(signals, self.options.moving_channels, self.options.grippers)
+        saturated = motion.saturated_channels(signals, self.options.grippers, fps)
+        # A policy learns to ignore a channel that is dead in every episode.
+        state = {name: column for name, column in signals.items() if not is_action(name)}
+        if is_active.any() and motion.dead_channels(state, self.options.moving_channels, grippers):
+            found.faults.append(f"dead: {shorten(', '.join(dead), 120)}")
+        found.is_moving = arm_moves if arm_moves.any() else is_active
+        found.row |= asdict(motion.activity(is_active, edges_s)) | {
             "measured_from": "signals",
-            "jerk": motion.jerk(positions, clock.fps),
-            "grips": len(grips) if grippers else None,
+            "jerk": motion.jerk(positions, fps),
+            "grips": grips,
+            "grippers": [{key: getattr(g, key) for key in _GRIPPER.to_schema()} for g in grippers],
             "dead_channels": ", ".join(dead) if dead and is_active.any() else None,
-            "saturated_channels": ", ".join(motion.saturated_channels(signals, grippers, clock.fps))
-            or None,
-        }, arm_moves if arm_moves.any() else is_active
+            "saturated_channels": ", ".join(saturated) or None,
+        }
 
-    def _cameras(
-        self,
-        recording: Recording,
-        times: tuple[int, ...],
-        main: pixels.Thumbnails,
-        is_moving: motion.Flags | None,
-    ) -> Iterator[Row]:
-        from flora_assets.sources.frames import gray_thumbnails
-
-        frames = recording.clock.nearest(times)
-        # In a very short episode, several times share a frame.
-        distinct = np.flatnonzero(np.diff(frames, prepend=-1))
-        robot_moves = None
-        if is_moving is not None:
-            steps = zip(np.take(frames, distinct), np.take(frames, distinct[1:]), strict=False)
-            robot_moves = np.array([is_moving[a:b].mean() > 0.5 for a, b in steps], bool)
-        for index, camera in enumerate(recording.cameras):
-            plan = _samples(recording, camera)
-            thumbnails = gray_thumbnails(recording, [plan])[0] if index else main
-            is_repeat = pixels.repeats(thumbnails[distinct])
-            # A wrist camera is still while only the other arm moves.
-            moves = None if index and camera.role.endswith("_wrist") else robot_moves
-            frozen = pixels.frozen_share(is_repeat, moves) if len(distinct) > 3 else 0.0
-            if index and camera.role.endswith("_wrist") and robot_moves is not None:
-                frozen = frozen if is_repeat.all() and robot_moves.any() else 0.0
-            yield {
-                "name": camera.name,
-                "black_share": pixels.black_share(thumbnails),
-                "frozen_share": frozen,
-            }
-
-
-def _samples(recording: Recording, camera: Camera) -> FramePlan:
-    """Plan a few thumbnails, spread over the episode."""
-    return _thumbnails(camera, (np.arange(_SAMPLES) + 0.5) * recording.clock.duration / _SAMPLES)
-
-
-def _close_samples(recording: Recording) -> FramePlan:
-    """Plan thumbnails of the main camera that are close enough in time to show when it moves."""
-    steps = min(_MAX_PIXEL_SAMPLES, round(recording.clock.duration / SECOND * _PIXEL_HZ))
-    return _thumbnails(recording.cameras[0], np.linspace(0, recording.clock.last, steps + 2))
-
-
-def _thumbnails(camera: Camera, times: Iterable[float]) -> FramePlan:
-    whole = tuple(map(int, times))
-    return FramePlan(gray(camera, *pixels.THUMBNAIL_SIZE), whole, whole)
+    def _grips(self, found: _Measured, clock: Clock) -> tuple[list[Gripper], int | None]:
+        """Return the grippers as this episode has them, and its number of grips if known."""
+        usual, own = self.options.grippers, list[Gripper]()
+        try:
+            own = [own_gripper(found.signals, each, clock.fps) for each in usual]
+            found.faults += filter(None, map(describe_difference, own, usual))
+            return own, len(find_grips(found.signals, usual, clock)) if usual else None
+        except EpisodeError as error:
+            found.notes.append(f"its grips are unknown, since {error}")
+            return own, None
 
 
 def _lost_end_share(recording: Recording, signals: Signals) -> float:
@@ -238,23 +258,37 @@ def _problem(status: str, error: str) -> Row:
     return {"status": status, "error": error}
 
 
+def _faults(row: Row, usual: Traits) -> Iterator[str]:
+    """A camera that is black in most episodes only fills a place, and a policy can ignore it."""
+    cameras = [c for c in row["cameras"] if max(usual.looks.get(c["name"], [255])) > pixels.BLACK]
+    yield from _camera_findings(cameras, _UNUSABLE_CAMERA)
+    if row.get("status") == "bad_signals":
+        yield row["error"]
+
+
+def _camera_findings(cameras: list[Row], smallest_share: float) -> Iterator[str]:
+    for camera in cameras:
+        for fault in ("black", "frozen"):
+            if (share := camera[f"{fault}_share"]) > smallest_share:
+                yield f"{camera['name']} is {fault} for {share:.0%} of it"
+                break
+
+
 def _findings(row: Row, duration_s: float) -> Iterator[str]:
     if lost := row["lost_end_share"]:
         yield f"{row['cameras'][0]['name']} stops early, and misses the last {lost:.0%} of it"
-    for camera in row["cameras"]:
-        for fault in ("black", "frozen"):
-            if share := camera[f"{fault}_share"]:
-                yield f"{camera['name']} is {fault} for {share:.0%} of it"
-                break
-    if row.get("status") == "bad_signals":
-        yield row["error"]
-    elif row.get("rows") not in (None, row["frames"]):
+    yield from _camera_findings(row["cameras"], 0)
+    if row.get("status") != "bad_signals" and row.get("rows") not in (None, row["frames"]):
         yield f"it has {row['rows']:,} rows of signals for {row['frames']:,} frames"
     if row.get("nan_share"):
         yield f"values are missing in {row['nan_share']:.1%} of its rows"
+    reasons = [gap["reason"] for gap in row["gaps"] if gap["reason"]]
+    yield from reasons[:_MAX_LISTED_GAPS]
+    if more := len(reasons[_MAX_LISTED_GAPS:]):
+        yield f"{count(more, 'more gap')} in its frames or values"
     for fault in ("dead", "saturated"):
         if channels := row.get(f"{fault}_channels"):
-            yield f"{fault}: {channels if len(channels) < 120 else channels[:120] + '...'}"
+            yield f"{fault}: {shorten(channels, 120)}"
     if row["active_start_s"] is None:
         yield "the arm never moves" if row["measured_from"] == "signals" else "nothing moves"
         return

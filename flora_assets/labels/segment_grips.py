@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from flora_assets.core.identity import digest
 from flora_assets.errors import EpisodeError
 from flora_assets.inference.question import Failure
@@ -12,6 +10,7 @@ from flora_assets.labels.segment_schema import SEGMENTS, SegmentOptions
 from flora_assets.lake.table import Row
 from flora_assets.signals import motion
 from flora_assets.signals.columns import runs
+from flora_assets.signals.gaps import edges_of
 from flora_assets.signals.grips import Grip, find_grips
 from flora_assets.sources.signals import signals_of
 from flora_assets.video.clock import SECOND, micros
@@ -30,6 +29,7 @@ class GripSegments(ComputedLabel[SegmentOptions]):
     options_type = SegmentOptions
     per = "interval"
     reads_signals = True
+    code_version = 2
 
     def compute(self, recording: Recording) -> list[Row]:
         clock, grippers = recording.clock, self.options.grippers
@@ -40,7 +40,7 @@ class GripSegments(ComputedLabel[SegmentOptions]):
         for gripper in grippers:
             positions = motion.arm_positions(signals, grippers, gripper.hand)
             waits = runs(~motion.is_moving(positions, clock.fps))
-            edges_s = np.append(clock.times, clock.duration) / SECOND
+            edges_s = edges_of(clock)
             starts_s = [edges_s[b] for a, b in waits if not a or edges_s[b] - edges_s[a] >= _WAIT_S]
             own = [grip for grip in grips if grip.gripper == gripper.name]
             rows += [

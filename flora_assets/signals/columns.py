@@ -16,11 +16,17 @@ from flora_assets.video.clock import SECOND, Clock
 Floats: TypeAlias = NDArray[np.float64]
 
 MAX_CHANNELS = 256
+TIMESTAMP = "timestamp"
+"""The column in which a source says when each row was recorded."""
+ORDINARY_STEP = 3.5
+"""In periods. A longer step has lost more than the frame or two that any recording loses."""
+_LONGEST_PERIOD_S = 0.25
 _SIGNAL_WORDS = {"state", "states", "action", "actions", "gripper", "joint", "joints", "qpos"}
 _SIGNAL_WORDS |= {"eef", "ee", "effector", "proprio", "pose"}
 _NOT_POSITIONS = {"vel", "qvel", "velocity", "velocities", "effort", "torque", "torques", "force"}
 _NOT_POSITIONS |= {"current", "annotation", "timestamp", "terminate", "environment", "next", "is"}
-_NOT_POSITIONS |= {"load", "temperature", "voltage"}
+_NOT_POSITIONS |= {"load", "temperature", "voltage", "object"}
+_ACTION_WORDS = {"action", "actions", "command", "commands", "cmd", "cmds", "master"}
 _RESULTS = ("success", "reward")
 _END_WORDS = {*_RESULTS, "done", "terminal", "last"}
 _MAX_MISMATCH_S = 0.5
@@ -97,7 +103,7 @@ def is_position(channel: str) -> bool:
 
 def is_action(column: str) -> bool:
     """Return whether a column holds commands, and not measurements."""
-    return bool(words(column) & {"action", "actions", "command", "commands", "cmd", "master"})
+    return bool(words(column) & _ACTION_WORDS)
 
 
 def side_of(name: str) -> str | None:
@@ -140,14 +146,28 @@ def on_clock(signals: Signals, clock: Clock) -> Signals:
     aligned = {}
     for name, column in signals.items():
         if column.times_s is None:
-            picked = np.arange(frames)
-        elif column.times_s[0] > times_s[-1] or column.times_s[-1] < 0:
-            raise EpisodeError("bad_signals", f"{name} was recorded at other times than the video")
+            values = column.values[np.arange(frames).clip(0, len(column.values) - 1)]
         else:
-            picked = np.searchsorted(column.times_s, times_s, "right") - 1
-        values = column.values[picked.clip(0, len(column.values) - 1)]
+            channels = (_at(times_s, column.times_s, each, clock.fps) for each in column.values.T)
+            values = np.column_stack(list(channels))
+            if np.isnan(values).all():
+                cause = f"{name} was recorded at other times than the video"
+                raise EpisodeError("bad_signals", cause)
         aligned[name] = replace(column, values=values, times_s=None)
     return aligned
+
+
+def _at(wanted_s: Floats, times_s: Floats, values: Floats, fps: float) -> Floats:
+    """Return the value nearest to each time, or NaN where more than a few messages are missing."""
+    times_s, values = times_s[np.isfinite(values)], values[np.isfinite(values)]
+    if not values.size:
+        return np.full(len(wanted_s), np.nan)
+    period = min(np.median(np.diff(times_s)), _LONGEST_PERIOD_S) if values.size > 1 else 0
+    edges, after = np.r_[-np.inf, times_s, np.inf], times_s.searchsorted(wanted_s)
+    since, until = wanted_s - edges[after], edges[after + 1] - wanted_s
+    is_known = since + until <= ORDINARY_STEP * max(period, 1 / fps)
+    is_known |= np.minimum(since, until) <= max(period, 1 / fps) / 2
+    return np.where(is_known, values[after - (since <= until)], np.nan)
 
 
 def without_glitches(values: Floats, fps: float) -> Floats:

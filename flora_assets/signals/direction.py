@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from flora_assets.signals.closure import STOPPED_SHORT, steadied, turning_points
 from flora_assets.signals.columns import Floats, runs, words
-from flora_assets.signals.grips import STOPPED_SHORT, steadied, turning_points
 
 Direction: TypeAlias = Literal["low", "high"]
 
@@ -15,7 +15,7 @@ _CLOSED_WHEN_HIGH = {"closed", "close", "closedness", "closure", "knuckle"}
 _CLOSED_WHEN_LOW = {"open", "opening", "openness", "width", "gap", "aperture", "distance"}
 _ROBOTS_CLOSED_WHEN_LOW = r"so.?10[01]|koch|kiwi|aloha|viper|widow|inspire"
 _MOST = 0.7
-_HELD_S = 1
+_HELD_S, _SETTLED_S, _REACHED = 1, 0.3, 0.05
 _SOON_S, _SOON_SHARE = 2.5, 0.2
 
 
@@ -69,6 +69,35 @@ def direction_by_shortfall(
     return _majority(votes, max(len(votes), len(commands) // 2))
 
 
+def direction_by_gap(
+    commands: Sequence[Floats], measurements: Sequence[Floats], fps: float
+) -> Direction | None:
+    """Return the end at which the measurement settles short of its command, in the same unit."""
+    votes = []
+    for command, measured in zip(commands, measurements, strict=True):
+        if not (size := np.ptp(command)) or len(command) != len(measured):
+            continue
+        level, error = (command - command.min()) / size, (measured - command) / size
+        low, high = _settled(error, level < 0.1, fps), _settled(-error, level > 0.9, fps)
+        for is_high, short, reached in ((False, low, high), (True, high, low)):
+            if short and reached and STOPPED_SHORT < max(short) < 0.8:
+                votes += [is_high] if max(map(abs, reached)) < _REACHED else []
+    return _majority(votes, max(len(votes), len(commands) // 2))
+
+
+def are_fingers(fingers: Sequence[Floats]) -> bool:
+    """Return whether two channels mirror each other, as fingers that meet at 0 do."""
+    values = np.concatenate(fingers)
+    is_mirrored = np.abs(values.sum(axis=1)).max() < 0.1 * np.ptp(values[:, 0])
+    return values.shape[1] == 2 and bool(is_mirrored)
+
+
+def _settled(error: Floats, is_at_end: np.ndarray, fps: float) -> list[float]:
+    rows = max(2, round(_SETTLED_S * fps))
+    lasts = [error[b - rows : b] for a, b in runs(is_at_end) if b - a >= 2 * rows]
+    return [float(last.mean()) for last in lasts if np.ptp(last) < _REACHED]
+
+
 def _is_held_back(command: Floats, measured: Floats, fps: float) -> bool:
     """Return whether the measurement comes to a stop at 0 first, and later well above it."""
     rows = max(2, round(_HELD_S * fps))
@@ -93,6 +122,12 @@ def direction_by_start(levels: Sequence[Floats], fps: float) -> Direction | None
             votes.append(turns[0] < 0.5)
     moving = sum(len(turning_points(steadied(level, fps))) > 1 for level in levels)
     return None if partial_returns >= _MOST * moving else _majority(votes, moving)
+
+
+def comes_back(levels: Sequence[Floats], fps: float) -> bool:
+    """Return whether it often moves both ways. One move alone may be a grasp or a release."""
+    turns = [len(turning_points(steadied(each, fps))) for each in levels]
+    return 4 * sum(count > 2 for count in turns) >= sum(count > 1 for count in turns)
 
 
 def _returns_partly(level: Floats, turns: Floats, fps: float) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flora_assets.config.gripper import Gripper
+from flora_assets.signals.closure import closure, position
 from flora_assets.signals.columns import (
     Column,
     Floats,
@@ -16,8 +17,8 @@ from flora_assets.signals.columns import (
     is_position,
     runs,
     side_of,
+    words,
 )
-from flora_assets.signals.grips import closure, position
 
 Flags = NDArray[np.bool_]
 
@@ -145,10 +146,12 @@ def saturated_channels(signals: Signals, grippers: Sequence[Gripper], fps: float
     return saturated
 
 
-def nan_share(signals: Signals) -> float:
+def nan_share(signals: Signals, *, is_timed: bool = False) -> float:
     """Return the share of rows in which any value is missing or infinite."""
-    is_bad = [~np.isfinite(column.values).all(axis=1) for column in signals.values()]
-    return round(float(np.any(is_bad, axis=0).mean()), 4)
+    is_bad = np.any([~np.isfinite(each.values).all(axis=1) for each in signals.values()], axis=0)
+    # The topics of a bag start and stop a frame or two apart.
+    inner = is_bad[2:-2] if is_timed and len(is_bad) > 4 else is_bad
+    return round(float(is_bad.mean()), 4) if inner.any() else 0
 
 
 def _arm_channels(
@@ -164,6 +167,8 @@ def _arm_channels(
     }
     for index in (index for index in range(width) if index not in taken):
         name = names[index] if names else ""
+        if grippers and "gripper" in words(name) and not words(name) & {"x", "y", "z"}:
+            continue
         if is_position(name) and (not hand or (side_of(name) or side_of(column) or hand) == hand):
             yield index
 

@@ -1,5 +1,6 @@
 """What small gray thumbnails of a camera show: motion, darkness, freezes, and copies."""
 
+from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
 from typing import TypeAlias
@@ -19,14 +20,17 @@ SKETCH_RADIUS = 6.0
 """No value of a copy's sketch is further than this from the original's."""
 _FINGERPRINT_SHAPE = 8, 12, 16
 # In gray levels out of 255. Encoding the same image twice changes a thumbnail by a few levels.
-_BLACK, _VISIBLE_CHANGE = 24, 8
+BLACK, _VISIBLE_CHANGE = 24, 8
+_CLEAR_CHANGE = 20
+_SMALLEST_JUMP, _JUMP_RATIO = 0.01, 4
+_OVERSIZED, _MAX_SUSPECTS = 2, 3
 _COPY_MEAN, _COPY_WORST = 1.5, 10
 _MIN_FROZEN_STEPS, _UNEXPLAINED_FREEZE = 3, 1 / 3
 
 
 def black_share(thumbnails: Thumbnails) -> float:
     """Return the share of thumbnails that are black."""
-    dark_shares = np.mean(thumbnails < _BLACK, axis=(1, 2))
+    dark_shares = np.mean(thumbnails < BLACK, axis=(1, 2))
     return round(float(np.mean(dark_shares > 0.99)), 3)
 
 
@@ -53,6 +57,40 @@ def repeats(thumbnails: Thumbnails) -> Flags:
         is_repeat.append(_difference(first, thumbnail).max() <= _VISIBLE_CHANGE)
         first = first if is_repeat[-1] else thumbnail
     return np.array(is_repeat, bool)
+
+
+def stale_frames(first: Sequence[Thumbnails]) -> tuple[int, float, float] | None:
+    """Find the first frame or two that are from before the take, as a jump after them shows.
+
+    Return how many, the share of the picture that jumps, and the share that changes afterwards.
+    """
+    changed = [float(np.mean(_difference(*pair) > _CLEAR_CHANGE)) for pair in pairwise(first)]
+    for place in reversed(range(len(changed) - 1)):
+        others = max(changed[place + 1 :])
+        is_one_picture = max(changed[:place], default=0) < _SMALLEST_JUMP / 5
+        if changed[place] > max(_SMALLEST_JUMP, _JUMP_RATIO * others) and is_one_picture:
+            return place + 1, changed[place], others
+    return None
+
+
+def torn_share(before: Thumbnails, frame: Thumbnails, after: Thumbnails) -> float:
+    """Return the share of a frame that is like neither neighbor, if they are like each other."""
+    is_odd = np.minimum(_difference(before, frame), _difference(frame, after)) > _CLEAR_CHANGE
+    moves = _difference(before, after) > _CLEAR_CHANGE
+    is_odd &= ~moves
+    is_band = is_odd.any(axis=0).mean() >= 0.5  # A tear runs across the picture.
+    share = float(is_odd.mean())
+    return share if is_band and share > 2 * max(_SMALLEST_JUMP, moves.mean()) else 0
+
+
+def oversized(packets: Sequence[tuple[int, bool]]) -> list[int]:
+    """Return the few frames that took far more bytes than those around them, keyframes aside."""
+    from scipy.ndimage import rank_filter  # `flora sql` does not need SciPy.
+
+    places = [place for place, (_, is_keyframe) in enumerate(packets) if not is_keyframe]
+    sizes = np.array([packets[place][0] for place in places], float)
+    ratios = sizes / rank_filter(sizes, -4, 17, mode="mirror") if len(sizes) > 17 else sizes[:0]
+    return [places[n] for n in np.argsort(-ratios)[:_MAX_SUSPECTS] if ratios[n] > _OVERSIZED]
 
 
 def frozen_share(is_repeat: Flags, robot_moves: Flags | None) -> float:

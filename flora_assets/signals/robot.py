@@ -3,25 +3,33 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from flora_assets.config.gripper import Gripper
 from flora_assets.errors import UsageError
-from flora_assets.signals import direction
 from flora_assets.signals.candidates import Candidate, by_name, by_robot_type, by_shape, switches
-from flora_assets.signals.columns import Column, Floats, Signals, is_action, without_glitches
+from flora_assets.signals.closure import closed_spans, closure
+from flora_assets.signals.columns import Column, Signals, is_action, without_glitches
 from flora_assets.signals.direction import Direction
-from flora_assets.signals.grips import closed_spans, closure
+from flora_assets.signals.traces import (
+    Trace,
+    carried_over,
+    correlation,
+    direction_of,
+    follows,
+    is_change,
+    traces_of,
+    without_odd_starts,
+)
+from flora_assets.signals.traits import Traits
 
 _SETTING = 'Set grippers = [{column = "...", channels = [0], closed = "low"}] under [[sources]].'
-_NEVER_GRIPS = ", and moves but never grips in the sample"
 _ALOHA_COLUMN = "observations/qpos"
 _USUALLY, _RESTS_CLOSED = 0.8, 0.65
-_FEW_TICKS, _SETTLE_S = 40, 1
+_SETTLE_S = 1
 _IDLE_SHARE = 0.15
 """A hand that moves less than this share of the other's range may be doing nothing."""
 
@@ -35,46 +43,13 @@ class Robot(BaseModel):
     """Each with its direction and levels. Empty if there is none, or if any is unclear."""
     moving_channels: dict[str, tuple[int, ...]] = {}
     """By column, the channels that move in most episodes. Where one does not, it is dead."""
+    usual: Traits = Traits()
+    """What each episode is compared with."""
     note: str = ""
     """What was taken and why, or what is unclear, for the user."""
     sample: tuple[str, ...] = ()
     basis: str = ""
     """`sample` is hashes of the keys that it was found from. `basis` hashes their files."""
-
-
-@dataclass(frozen=True)
-class _Trace:
-    """One candidate's positions in each episode of the sample."""
-
-    candidate: Candidate
-    series: list[Floats]
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        moving = [each for each in self.series if np.ptp(each) >= 0.3 * self.amplitude]
-        lows, highs = [each.min() for each in moving], [each.max() for each in moving]
-        return float(np.percentile(lows, 20)), float(np.percentile(highs, 80))
-
-    @property
-    def amplitude(self) -> float:
-        return float(max(map(np.ptp, self.series)))
-
-    @property
-    def levels(self) -> list[Floats]:
-        low, high = self.bounds
-        return [(each - low) / (high - low) for each in self.series]
-
-    def is_position(self, fps: float) -> bool:
-        """Return whether it moves and also holds still, and is not a change per step."""
-        widest = max(self.series, key=np.ptp)
-        size = np.abs(widest).max()
-        # An encoder's zero is anywhere, so its ticks may change by only a small share.
-        tremble = min(0.1 * size, max(_FEW_TICKS, 0.015 * size))
-        if len(widest) < 3 or self.amplitude <= max(1e-3, tremble):
-            return False
-        step = max(1, round(0.2 * fps))
-        changes = np.abs(widest[step:] - widest[:-step]) / self.amplitude
-        return bool(changes.size and np.mean(changes < 0.06) > 0.45 and not _is_change(widest))
 
 
 def find_robot(
@@ -85,11 +60,17 @@ def find_robot(
     usual = Counter(layouts).most_common(1)[0][0]
     episodes = [each for each, layout in zip(episodes, layouts, strict=True) if layout == usual]
     moving = _moving_channels(episodes)
+    # A column with long gaps gives no grips, so another that records the gripper should.
+    whole = {
+        name for name, _ in usual if 2 * sum(_is_whole(e[name]) for e in episodes) >= len(episodes)
+    }
+    if given is None and whole:
+        episodes = [{name: each[name] for name in each if name in whole} for each in episodes]
     episodes = [{name: _cleaned(c, fps) for name, c in each.items()} for each in episodes]
     if not robot_type and (_ALOHA_COLUMN, 14) in usual:
         robot_type = "aloha"
     if given is not None:
-        groups = [_traces([_given_candidate(episodes[0], each)], episodes) for each in given]
+        groups = [traces_of([_given_candidate(episodes[0], each)], episodes) for each in given]
         found_by = "as set"
     else:
         found_by, groups = _find(episodes, fps, robot_type)
@@ -99,11 +80,9 @@ def find_robot(
     elif not groups:
         note = f"no grips, since no channel of its signals is clearly a gripper. {_SETTING}"
     elif not grippers:
-        note = f"no grips, since {'; '.join(notes)}. {_SETTING}"
+        note = f"no grips, since {'; '.join(notes)}"
     else:
         note = f"grippers ({found_by}): {'; '.join(notes)}"
-        if _NEVER_GRIPS in note:
-            note += f". Its direction or its rest may be wrong. {_SETTING}"
     return Robot(grippers=tuple(grippers), moving_channels=moving, note=note)
 
 
@@ -114,29 +93,27 @@ def is_about_the_same(old: Robot, new: Robot) -> bool:
         levels = np.array([[each.open_at, each.closed_at] for each in (a, b)], float)
         is_near = np.abs(levels[0] - levels[1]).max() < 0.15 * np.ptp(levels[0])
         rests_alike = abs((a.rest or 0) - (b.rest or 0)) < 0.15
+        rests_alike &= a.end is not None or b.end is None
         return bool(is_near) and rests_alike and (a.name, a.hand) == (b.name, b.hand)
 
     return len(old.grippers) == len(new.grippers) and all(map(is_alike, old.grippers, new.grippers))
 
 
+def _is_whole(column: Column) -> bool:
+    return bool(np.isfinite(column.values).any(axis=1).mean() > 0.9)
+
+
 def _cleaned(column: Column, fps: float) -> Column:
     """Fill gaps and remove glitches, which would set the levels. Pulses are no glitches."""
     values = column.filled()
-    cleaned = np.where(_is_change(values), values, without_glitches(values, fps))
+    cleaned = np.where(is_change(values), values, without_glitches(values, fps))
     return replace(column, values=cleaned)
-
-
-def _is_change(values: Floats) -> NDArray[np.bool_]:
-    """Return for each channel whether it is mostly 0, with pulses of both signs that are alike."""
-    ups, downs = (values > 0).sum(axis=0), (values < 0).sum(axis=0)
-    are_alike = np.minimum(ups, downs) > 0.15 * np.maximum(ups, downs)
-    return np.asarray(are_alike & (ups + downs < len(values) / 2))
 
 
 def _find(
     episodes: Sequence[Signals], fps: float, robot_type: str
-) -> tuple[str, list[list[_Trace]]]:
-    named = [_traces(group, episodes) for group in by_name(episodes[0])]
+) -> tuple[str, list[list[Trace]]]:
+    named = [traces_of(group, episodes) for group in by_name(episodes[0])]
     # A channel that is called a gripper but moves like an arm's joint has the wrong name.
     is_misnamed = named and not any(
         trace.is_position(fps) or trace.amplitude < 1e-3 for group in named for trace in group
@@ -144,12 +121,12 @@ def _find(
     if named and not is_misnamed:
         return "by name", [_with_command(group, episodes, fps) for group in _one_per_gripper(named)]
     if typed := by_robot_type(episodes[0], robot_type):
-        return "by the robot's type", [_traces(group, episodes) for group in typed]
-    shaped = [_traces(group, episodes) for group in by_shape(episodes, fps)]
+        return "by the robot's type", [traces_of(group, episodes) for group in typed]
+    shaped = [traces_of(group, episodes) for group in by_shape(episodes, fps)]
     return ("by how they move", shaped) if shaped else ("by name", named)
 
 
-def _one_per_gripper(groups: list[list[_Trace]]) -> list[list[_Trace]]:
+def _one_per_gripper(groups: list[list[Trace]]) -> list[list[Trace]]:
     """Two neighboring channels that move as one are a gripper's two fingers, not two hands."""
     if len(groups) != 2 or not all(group[0].amplitude for group in groups):
         return groups
@@ -158,7 +135,7 @@ def _one_per_gripper(groups: list[list[_Trace]]) -> list[list[_Trace]]:
     is_arm_named = re.search(r"(^| )(left|right)", one.label.lower())
     # Two named hands may close together, but only fingers have values that mirror each other.
     are_hands = one.hand and other.hand and not re.search("finger|jaw", one.label.lower())
-    alike = _correlation(groups[0][0], groups[1][0])
+    alike = correlation(groups[0][0], groups[1][0])
     are_mirrored = alike < 0 and np.allclose(
         groups[0][0].bounds, -np.flip(groups[1][0].bounds), atol=0.05 * groups[0][0].amplitude
     )
@@ -167,51 +144,24 @@ def _one_per_gripper(groups: list[list[_Trace]]) -> list[list[_Trace]]:
     return [[replace(each, candidate=replace(each.candidate, hand=None)) for each in groups[0]]]
 
 
-def _with_command(group: list[_Trace], episodes: Sequence[Signals], fps: float) -> list[_Trace]:
+def _with_command(group: list[Trace], episodes: Sequence[Signals], fps: float) -> list[Trace]:
     """Add the unnamed channel of the action that a named measurement follows, if there is one."""
     measured = group[0]
     if is_action(measured.candidate.column) or not measured.amplitude:
         return group
     shaped = [c for each in by_shape(episodes, fps) for c in each if is_action(c.column)]
-    commands = _traces([replace(c, hand=measured.candidate.hand) for c in shaped], episodes)
-    followed = [each for each in commands if each.amplitude and _follows(measured, each)]
+    commands = traces_of([replace(c, hand=measured.candidate.hand) for c in shaped], episodes)
+    followed = [each for each in commands if each.amplitude and follows(measured, each)]
     return [*followed, *group] if len(followed) == 1 else group
 
 
-def _follows(measured: _Trace, command: _Trace) -> bool:
-    return abs(_correlation(command, measured)) > 0.4
-
-
-def _traces(candidates: Sequence[Candidate], episodes: Sequence[Signals]) -> list[_Trace]:
-    """Return the candidates' positions, commands first: an object does not stop those short."""
-    traces = []
-    for each in sorted(candidates, key=lambda candidate: not is_action(candidate.column)):
-        columns = [episode[each.column].values for episode in episodes]
-        channels = _moving_together(columns, each.channels)
-        kept = replace(each, channels=channels, every_channel=each.channels)
-        traces.append(_Trace(kept, [values[:, list(channels)].mean(axis=1) for values in columns]))
-    return traces
-
-
-def _moving_together(columns: list[Floats], channels: tuple[int, ...]) -> tuple[int, ...]:
-    """Leave out a hand's joints that stay still or move otherwise, such as a mirrored finger."""
-    values = np.concatenate([(each - each.mean(axis=0))[:, list(channels)] for each in columns])
-    spread = values.std(axis=0)
-    moving = np.flatnonzero(spread > 0.1 * spread.max())
-    if len(moving) < 2:
-        return tuple(channels[i] for i in moving) or channels
-    is_alike = np.corrcoef(values[:, moving].T) > 0.6
-    is_positive = columns[0][:, list(channels)].mean(axis=0)[moving] > 0
-    lead = (is_alike.sum(axis=1) + is_positive / 2).argmax()
-    return tuple(channels[i] for i in moving[is_alike[lead]])
-
-
 def _complete(
-    groups: list[list[_Trace]], given: Sequence[Gripper | None], fps: float, robot_type: str
+    groups: list[list[Trace]], given: Sequence[Gripper | None], fps: float, robot_type: str
 ) -> tuple[list[Gripper], list[str]]:
     """Return each group's gripper with a note, or no gripper and why if any is unclear."""
     grippers, notes, idle, taken = list[Gripper](), [], [], []
-    for group, setting in zip(groups, given, strict=True):
+    for whole, setting in zip(groups, given, strict=True):
+        group = without_odd_starts(whole)
         live = [trace for trace in group if trace.is_position(fps) or (setting and trace.amplitude)]
         # A hand that is never commanded may still settle into place, or tremble.
         is_small = not setting and _is_dwarfed(group[0], groups)
@@ -220,24 +170,28 @@ def _complete(
             continue
         # A command that the measurement does not follow is a pulse, and not a position.
         measured = next((t for t in live if not is_action(t.candidate.column)), live[0])
-        live = [trace for trace in live if _follows(measured, trace)]
+        live = [trace for trace in live if follows(measured, trace)]
         chosen, reason = live[0], "as set"
         if not (closed := setting and setting.direction):
-            closed, reason = _direction(live, fps, robot_type)
+            closed, reason = direction_of(live, fps, robot_type)
         if closed is None:
-            return [], [f"it is unclear which way {_gripper(chosen, 'low').name} closes"]
+            return [], [_unclear(chosen, groups, "it is unclear which way {} closes")]
         gripper = _gripper(chosen, closed, setting)
         if (gripper.rest or 0) > _RESTS_CLOSED and not setting:
             # Only the measurement, which an object stops short, tells a grip from rest.
-            other = _gripper(measured, _carried_over(closed, chosen, measured))
+            other = _gripper(measured, carried_over(closed, chosen, measured))
             if _episodes_with_grips(measured, other, fps) >= _episodes_with_grips(
                 chosen, gripper, fps
             ):
                 chosen, gripper = measured, other
+        has_grips = _episodes_with_grips(chosen, gripper, fps)
+        if not (has_grips or setting):
+            cause = f"{{}} moves, but never grips if it is closed when {gripper.closed} ({reason})"
+            return [], [_unclear(chosen, groups, cause)]
         grippers.append(gripper)
         taken.append(chosen.candidate)
         rests = ", rests closed" if (gripper.rest or 0) > _RESTS_CLOSED else ""
-        never = "" if _episodes_with_grips(chosen, gripper, fps) else _NEVER_GRIPS
+        never = "" if has_grips else ", and moves but never grips in the sample"
         notes.append(f"{_title(gripper)} is closed when {gripper.closed} ({reason}){rests}{never}")
     for group in idle:
         own = group[0].candidate
@@ -255,59 +209,46 @@ def _complete(
     return grippers, notes
 
 
-def _episodes_with_grips(trace: _Trace, gripper: Gripper, fps: float) -> int:
+def _unclear(trace: Trace, groups: list[list[Trace]], cause: str) -> str:
+    """Give both settings, each with the value at which it says that the gripper is closed."""
+    own, (low, high) = trace.candidate, trace.bounds
+    candidates = [own, *(g[0].candidate for g in groups if g[0].candidate.hand != own.hand)]
+    entries = ", ".join(
+        f'{{column = "{each.column}", channels = {list(each.channels)}, '
+        + (f'hand = "{each.hand}", ' if each.hand else "")
+        + 'closed = "..."}'
+        for each in candidates
+    )
+    start = np.median([each[0] for each in trace.series])
+    return (
+        f"{cause.format(_gripper(trace, 'low').name)}. Under [[sources]], set grippers = "
+        f'[{entries}], with "low" if it is closed at {low:.3g}, or "high" if at {high:.3g}. '
+        f"The episodes start at {start:.3g}"
+    )
+
+
+def _episodes_with_grips(trace: Trace, gripper: Gripper, fps: float) -> int:
     closures = (closure(values, gripper, fps) for values in trace.series)
     return sum(bool(closed_spans(each, gripper.rest or 0)) for each in closures)
 
 
-def _is_dwarfed(trace: _Trace, groups: list[list[_Trace]]) -> bool:
+def _is_dwarfed(trace: Trace, groups: list[list[Trace]]) -> bool:
     others = (t for group in groups for t in group if t.candidate.column == trace.candidate.column)
     return trace.amplitude < _IDLE_SHARE * max(other.amplitude for other in others)
 
 
-def _is_clearly_used(trace: _Trace, fps: float) -> bool:
+def _is_clearly_used(trace: Trace, fps: float) -> bool:
     """Return whether it opens and closes in earnest, so that a small range is only its unit."""
     settled = [each[min(round(_SETTLE_S * fps), len(each) - 1) :] for each in trace.series]
     used = sum(np.ptp(each) > 0.5 * trace.amplitude for each in settled)
     return bool(used >= min(2, len(settled))) and switches(settled, fps)
 
 
-def _direction(live: list[_Trace], fps: float, robot_type: str) -> tuple[Direction | None, str]:
-    """Return which end of the first trace is closed. The others' evidence carries over to it."""
-    measured = live[-1]
-    evidence = [
-        *((t, direction.direction_by_name(t.candidate.label), "its name says so") for t in live),
-        (measured, direction.direction_by_robot_type(robot_type), "as on this type of robot"),
-        *((t, direction.direction_by_blocking(t.levels, fps), "objects stop it") for t in live),
-        (live[0], _direction_by_shortfall(live[0], measured, fps), "objects stop it"),
-        (live[0], direction.direction_by_start(live[0].levels, fps), "it starts open"),
-    ]
-    for trace, closed, reason in evidence:
-        if closed and _follows(trace, live[0]):
-            return _carried_over(closed, trace, live[0]), reason
-    return None, ""
-
-
-def _direction_by_shortfall(command: _Trace, measured: _Trace, fps: float) -> Direction | None:
-    if not is_action(command.candidate.column) or is_action(measured.candidate.column):
-        return None
-    is_alike = _correlation(command, measured) > 0
-    levels = [each if is_alike else 1 - each for each in measured.levels]
-    return direction.direction_by_shortfall(command.levels, levels, fps)
-
-
-def _carried_over(closed: Direction, known: _Trace, other: _Trace) -> Direction:
-    return "high" if (closed == "high") == (_correlation(known, other) > 0) else "low"
-
-
-def _correlation(one: _Trace, other: _Trace) -> float:
-    pairs = [(a[: len(b)], b[: len(a)]) for a, b in zip(one.series, other.series, strict=True)]
-    return float(np.corrcoef(np.concatenate(pairs, axis=1))[0, 1])
-
-
-def _gripper(trace: _Trace, closed: Direction, setting: Gripper | None = None) -> Gripper:
+def _gripper(trace: Trace, closed: Direction, setting: Gripper | None = None) -> Gripper:
     open_at, closed_at = trace.bounds if closed == "high" else trace.bounds[::-1]
     start = np.median([(each[0] - open_at) / (closed_at - open_at) for each in trace.series])
+    ends = np.array([(each[-1] - open_at) / (closed_at - open_at) for each in trace.series])
+    is_alike = np.mean(np.abs(ends - np.median(ends)) < 0.25) >= _USUALLY and len(ends) > 1
     found = Gripper(
         column=trace.candidate.column,
         channels=trace.candidate.channels,
@@ -316,6 +257,7 @@ def _gripper(trace: _Trace, closed: Direction, setting: Gripper | None = None) -
         open_at=float(f"{open_at:.4g}"),
         closed_at=float(f"{closed_at:.4g}"),
         rest=round(float(start.clip(0, 1)), 1),
+        end=round(float(np.median(ends).clip(0, 1)), 1) if is_alike else None,
     )
     overrides = setting.model_dump(exclude_none=True, exclude={"channels"}) if setting else {}
     return found.model_copy(update=overrides)

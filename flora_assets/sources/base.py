@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import ClassVar
 
 from flora_assets.errors import SourceError, require_extra
-from flora_assets.signals.columns import Signals, on_clock
+from flora_assets.signals.columns import TIMESTAMP, Signals, on_clock
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.listing import SourceListing
 from flora_assets.sources.registry import FORMATS
@@ -23,6 +24,8 @@ class SourceFormat(ABC):
     """The name of the pip extra that it needs, followed by the modules that the extra installs."""
     reader: ClassVar[str | None] = None
     """The `Track.reader` that `open_camera` opens. Video files need none."""
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    """The endings of the recordings that it reads. The user is told of any others."""
     is_conclusive: ClassVar[bool] = False
     """Whether detection is certain, so the user is not told about other formats that also match."""
 
@@ -44,9 +47,11 @@ class SourceFormat(ABC):
 
     def read_rows(self, track: Track, recording: Recording) -> StoredRows:
         """Read all that is stored for each frame, for a training set. By default, the signals."""
-        signals = self.read_signals(track, recording.tracks[0])
+        signals = dict(self.read_signals(track, recording.tracks[0]))
+        stamps = signals.pop(TIMESTAMP, None)
         is_timed = any(column.times_s is not None for column in signals.values())
-        return StoredRows.of(on_clock(signals, recording.clock) if is_timed else signals)
+        rows = StoredRows.of(on_clock(signals, recording.clock) if is_timed else signals)
+        return replace(rows, times_s=stamps.values[:, 0] if stamps else None)
 
     def require_extra(self) -> None:
         """Raise an error with the install command if the format's pip extra is missing."""

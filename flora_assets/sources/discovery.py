@@ -10,11 +10,12 @@ from flora_assets.config.examples import plain
 from flora_assets.config.schema import CameraRole, Source
 from flora_assets.core.limits import MAX_CAMERAS, MAX_TASK_CHARACTERS
 from flora_assets.core.storage import describe_files, list_files
+from flora_assets.core.text import ranges
 from flora_assets.errors import EpisodeError, SourceError, UsageError
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.dates import read_times
 from flora_assets.sources.episode import SourceEpisode, clean_task
-from flora_assets.sources.listing import SourceListing
+from flora_assets.sources.listing import RECORDING_SUFFIXES, SourceListing
 from flora_assets.sources.recent import list_recent_files
 from flora_assets.sources.registry import FORMATS
 from flora_assets.video.recording import Track
@@ -46,7 +47,11 @@ def list_datasets(source: Source, since: date | None = None) -> list[SourceListi
     folders = sorted({name.partition("/")[0] for name in files if "/" in name})
     children = [source.model_copy(update={"path": f"{source.path}/{name}"}) for name in folders]
     found = [listing for child in children for listing in list_datasets(child, since)]
-    found = [each for each in found if _detect_formats(each)]
+    unknown = [each for each in found if not _detect_formats(each)]
+    found = [each for each in found if each not in unknown]
+    for each in unknown:
+        if found and (unread := _unread(each, set(), ())):
+            found[0].note(f"Flora cannot read {unread}, in {each.source.path}")
     loose = SourceListing(source, {name: file for name, file in files.items() if "/" not in name})
     if found and _detect_formats(loose):
         found[0].note(
@@ -76,6 +81,9 @@ def list_episodes(listing: SourceListing) -> list[SourceEpisode]:
             raise SourceError(f"{source.path} lists no episodes.")
         _check_configured_cameras(source, episodes)
         _check_configured_tasks(source, episodes)
+    used = {e.signals.uri if e.signals else e.damaged_uri for e in episodes}
+    if unread := _unread(listing, used, source_format.suffixes):
+        listing.note(f"not reading {unread}, since the source is read as {source_format.name}")
     roles_of = cache(lambda cameras: assign_roles(cameras, source.cameras))
     completed = [
         _apply_settings(episode, source, roles_of(tuple(track.camera for track in episode.tracks)))
@@ -113,7 +121,11 @@ def _allowed_formats(source: Source, detected: list[SourceFormat]) -> list[Sourc
 def _choose_format(listing: SourceListing) -> SourceFormat:
     source = listing.source
     if not (detected := _detect_formats(listing)):
-        raise SourceError(f"{source.path} holds nothing that Flora reads: {', '.join(FORMATS)}.")
+        unread = _unread(listing, set(), ())
+        raise SourceError(
+            f"{source.path} holds nothing that Flora reads: {', '.join(FORMATS)}."
+            + (f" It cannot read {unread}." if unread else "")
+        )
     if not (allowed := _allowed_formats(source, detected)):
         raise SourceError(f"{source.path} is not in the format {source.format}.")
     first, *others = allowed
@@ -121,6 +133,12 @@ def _choose_format(listing: SourceListing) -> SourceFormat:
         names = " or ".join(each.name for each in others)
         listing.note(f"read as {first.name}; set format to read it as {names}")
     return first
+
+
+def _unread(listing: SourceListing, used: set[str | None], suffixes: tuple[str, ...]) -> str:
+    """Name the recordings that are not among `used`, and do not end in one of these."""
+    others = listing.with_suffix(*(each for each in RECORDING_SUFFIXES if each not in suffixes))
+    return ranges([str(path) for path, file in others.items() if file.uri not in used])
 
 
 def _check_configured_cameras(source: Source, episodes: list[SourceEpisode]) -> None:

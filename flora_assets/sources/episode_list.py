@@ -12,7 +12,7 @@ from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import TASK_KEYS, SourceEpisode
 from flora_assets.sources.folder import VIDEO_SUFFIXES
 from flora_assets.sources.list_tail import ListTail, read_tail
-from flora_assets.sources.listing import SourceListing, reading
+from flora_assets.sources.listing import RECORDING_SUFFIXES, SourceListing, reading
 
 _ID_COLUMNS = ("id", "episode_id", "episode")
 _KNOWN_COLUMNS = (*_ID_COLUMNS, *TASK_KEYS, "video", "path", "file_name")
@@ -55,7 +55,7 @@ class EpisodeTable(SourceFormat):
 def _find_lists(listing: SourceListing) -> list[File]:
     """Return the source itself, the list at the top of a folder of videos, or a folder's lists."""
     lists = listing.with_suffix(*CSV_SUFFIXES, *JSON_SUFFIXES)
-    has_recordings = listing.has_suffix(*VIDEO_SUFFIXES, ".mcap", ".hdf5", ".h5")
+    has_recordings = listing.has_suffix(*VIDEO_SUFFIXES, *RECORDING_SUFFIXES)
     is_all_lists = "" in listing.files or listing.source.format == "list"
     if not has_recordings and (is_all_lists or _look_like_lists(list(lists.values()), listing)):
         return list(lists.values())

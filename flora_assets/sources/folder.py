@@ -7,9 +7,16 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from flora_assets.core.limits import MAX_CAMERAS
+from flora_assets.signals.columns import Signals
 from flora_assets.sources.base import SourceFormat
 from flora_assets.sources.episode import SourceEpisode
 from flora_assets.sources.listing import SourceListing
+from flora_assets.sources.signal_files import (
+    SignalFiles,
+    droid_episode,
+    read_table,
+    with_agibot_files,
+)
 from flora_assets.video.recording import FrameReader, Track
 from flora_assets.video.roles import is_camera_name, is_named
 from flora_assets.video.videofile import open_video
@@ -33,12 +40,18 @@ class VideoFolder(SourceFormat):
         folders: dict[PurePosixPath, Videos] = defaultdict(dict)
         for path, file in listing.with_suffix(*VIDEO_SUFFIXES).items():
             folders[path.parent][path] = listing.video_track(path.stem, file)
+        for folder in list(folders):
+            if episode := droid_episode(listing, folder, folders[folder]):
+                del folders[folder]
+                yield episode
+        beside = SignalFiles(listing)
         grouped = _camera_folders(listing, folders)
         standalone_videos = 0
         for folder, videos in folders.items():
             if folder in grouped:
                 name = str(folder) if folder.name else source.name
-                episode = SourceEpisode(name, tuple(videos.values()))
+                episode = SourceEpisode(name, tuple(videos.values()), signals=beside.folder(folder))
+                episode = with_agibot_files(listing, episode, folder)
                 own = f"{folder}.txt", folder / "task.txt"
                 cameras = (path.with_suffix(".txt") for path in videos)
                 yield listing.with_task_from(
@@ -51,7 +64,8 @@ class VideoFolder(SourceFormat):
             for path, track in videos.items():
                 key = path.with_suffix("") if stems[path.stem] == 1 else path
                 camera = replace(track, camera="video")
-                episode = SourceEpisode(str(key), (camera,))
+                signals = beside.video(path, is_alone=len(videos) == 1)
+                episode = SourceEpisode(str(key), (camera,), signals=signals)
                 yield listing.with_task_from(episode, path.with_suffix(".txt"))
                 standalone_videos += 1
         if grouped:
@@ -61,6 +75,9 @@ class VideoFolder(SourceFormat):
 
     def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
         return open_video(track)
+
+    def read_signals(self, track: Track, main_camera: Track) -> Signals:
+        return read_table(track.uri)
 
 
 def _camera_folders(

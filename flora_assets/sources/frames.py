@@ -1,6 +1,6 @@
 """Opening an episode's tracks, first to measure and hash them and later to decode frames."""
 
-from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -116,9 +116,14 @@ def read_frames(
     return [np.rot90(at[micros(time)], chosen.rotation // 90) for time in times_s]
 
 
-def gray_thumbnails(recording: Recording, plans: Sequence[FramePlan]) -> list[Thumbnails]:
+def gray_thumbnails(
+    recording: Recording,
+    plans: Sequence[FramePlan],
+    readers: Mapping[Camera, FrameReader] | None = None,
+) -> list[Thumbnails]:
     """Return the thumbnails of each of these plans, which must have gray canvases."""
-    ((_, painted),) = decode(recording, [plans])
+    cache = recording.frame_cache
+    ((_, painted),) = render(readers, [plans], cache) if readers else decode(recording, [plans])
     return [
         np.frombuffer(b"".join(own), np.uint8).reshape(-1, plan.canvas.height, plan.canvas.width)
         for plan, own in zip(plans, painted, strict=True)

@@ -1,6 +1,7 @@
 """HDF5 files, with one episode or many in each."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -22,6 +23,11 @@ from flora_assets.video.stills import Still, Stills, steady_times
 from flora_assets.video.videofile import check_limits
 
 _SUFFIXES = (".hdf5", ".h5")
+# The simulator's whole state, objects included, and what only repeats the state or the action.
+_NOT_THE_ROBOTS = re.compile(
+    r"(states|initial_state|next_obs|compress_len|processed_actions|obs/actions|(obs/)?datagen_info"
+    r"|action/robot_state|action/\w+/index)(/|$)"
+)
 
 
 class Hdf5(SourceFormat):
@@ -30,6 +36,7 @@ class Hdf5(SourceFormat):
     name = "hdf5"
     reader = "hdf5"
     extra = ("hdf5", "h5py")
+    suffixes = _SUFFIXES
 
     def detect(self, listing: SourceListing) -> bool:
         return listing.has_suffix(*_SUFFIXES)
@@ -39,11 +46,14 @@ class Hdf5(SourceFormat):
         for path, file in listing.with_suffix(*_SUFFIXES).items():
             key = path.with_suffix("")
             try:
-                demos = listing.inspect(file, f"hdf5 at {images}", partial(_inspect, images))
-            except EpisodeError as error:
-                yield SourceEpisode(str(key), error=str(error), damaged_uri=file.uri)
+                demos = listing.inspect(file, f"episodes at {images}", partial(_inspect, images))
+            except EpisodeError as damage:
+                yield SourceEpisode(str(key), error=str(damage), damaged_uri=file.uri)
                 continue
             for demo in demos:
+                if error := demo.get("error"):
+                    yield SourceEpisode(str(key / demo["name"]), error=f"{file.uri}: {error}")
+                    continue
                 tracks = tuple(_tracks(listing, file, demo))
                 episode = SourceEpisode(
                     str(key / demo["name"]),
@@ -64,7 +74,7 @@ class Hdf5(SourceFormat):
         return _read_arrays(track, is_scanned)
 
     def read_rows(self, track: Track, recording: Recording) -> StoredRows:
-        arrays = _read_arrays(track, lambda name: not name.startswith(("next_obs", "compress_len")))
+        arrays = _read_arrays(track, lambda name: True)
         frames = len(recording.clock.times)
         kept = {n: a for n, a in arrays.items() if is_signal(n) or len(a.values) == frames}
         return StoredRows.of(kept)
@@ -75,9 +85,8 @@ def _read_arrays(track: Track, is_wanted: Callable[[str], bool]) -> Signals:
 
     def keep(name: str, item: Any) -> None:
         shape = getattr(item, "shape", None)
-        is_rows = shape and len(shape) <= 2 and item.dtype.kind in "fib"
-        # In robomimic's files, `states` is the simulator's whole state, objects included.
-        if is_rows and is_wanted(name) and name != "states":
+        is_rows = shape and shape[0] > 1 and len(shape) <= 2 and item.dtype.kind in "fib"
+        if is_rows and is_wanted(name) and not _NOT_THE_ROBOTS.match(name):
             found[name] = Column.of(item[()])
 
     with _open(track.uri) as root:

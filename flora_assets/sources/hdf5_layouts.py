@@ -52,8 +52,17 @@ def find_demos(uri: str, root: Any, given: Sequence[str]) -> list[dict[str, Any]
                     group = path[: match.end("episode")] if name else "/"
                     episodes[name, group][f"/{path}"] = len(arrays[path])
         if episodes:
-            in_order = sorted(episodes, key=lambda key: (len(key[0]), key))
-            return [_describe(uri, root, layout, *key, episodes[key]) for key in in_order]
+            # An episode without frames would otherwise be passed over in silence.
+            parent: Any = next((root[group].parent for name, group in episodes if name), {})
+            for name, group in parent.items():
+                if hasattr(group, "keys") and re.search(r"\d$", name):
+                    episodes.setdefault((name, group.name.lstrip("/")), {})
+            return [
+                _describe(uri, root, layout, *key, episodes[key])
+                if episodes[key]
+                else {"name": key[0], "error": f"{key[1]} has no color frames"}
+                for key in sorted(episodes, key=lambda key: (len(key[0]), key))
+            ]
     found = ", ".join(list(arrays)[:_MAX_LISTED])
     hint = f"Name them with images under [[sources]]. It has {found}" if found else _READABLE
     raise unreadable(uri, f"no color frames are where Flora looks for them. {hint}")
@@ -129,6 +138,8 @@ def _json_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
         with suppress(KeyError, ValueError, TypeError):
             values |= json.loads(attributes[key])
             values |= values.get("env_kwargs", {})
+    with suppress(KeyError, TypeError, ZeroDivisionError):  # Isaac Lab acts at every few steps.
+        values["fps"] = round(1 / values["sim_args"]["dt"] / values["sim_args"]["decimation"], 3)
     return values
 
 

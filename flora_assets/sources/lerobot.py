@@ -56,8 +56,9 @@ class LeRobot(SourceFormat):
         except EpisodeError as error:
             raise SourceError(str(error)) from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise SourceError(
-                f"{listing.source.path}/meta is not valid LeRobot metadata: {error!r}"
+                f"{listing.source.path}/meta is not valid LeRobot metadata: {cause}"
             ) from error
 
     def open_camera(self, track: Track) -> AbstractContextManager[FrameReader]:
@@ -87,6 +88,7 @@ class _LeRobotDataset:
         file = listing.files.get("meta/tasks.parquet") or listing.files.get("meta/tasks.jsonl")
         self.tasks = TaskTable(file)
         self.data = DataFiles(listing, _read_json(listing, "meta/modality.json"), self.is_packed)
+        self.bad_entries: dict[int, str] = {}
         entries, self.list_errors = self._read_list()
         fitting = {index: self._fitting_entries(index, own) for index, own in entries.items()}
         self.listed = {index: own[-1] for index, own in fitting.items()}
@@ -108,16 +110,22 @@ class _LeRobotDataset:
         tasks = self._check_tasks()
         for note in tasks.notes:
             self.listing.note(note)
-        for index in self.listed:
+        for index in sorted({*self.listed, *self.bad_entries}):
+            if index not in self.listed:
+                yield SourceEpisode(str(index), error=self.bad_entries[index])
+                continue
             doubt = self.list_doubts.get(index) or tasks.doubts.get(index)
             yield self._episode(index, placements, doubt)
         if self.list_errors:
             # Infer from the total count which episodes the unreadable files listed.
             total = int(self.info.get("total_episodes", 0))
-            if not (unlisted := [index for index in range(total) if index not in self.listed]):
+            unlisted = sorted(set(range(total)) - {*self.listed, *self.bad_entries})
+            if not (unlisted or self.listed):
                 raise SourceError(self.list_errors[0])
+            if not unlisted:
+                self.listing.note(self.list_errors[0])
             yield from (SourceEpisode(str(i), error="; ".join(self.list_errors)) for i in unlisted)
-        elif unlisted := sorted(self._episodes_in_files() - set(self.listed)):
+        elif unlisted := sorted(self._episodes_in_files() - {*self.listed, *self.bad_entries}):
             self.listing.note(
                 f"leaving out {count(len(unlisted), 'unlisted episode')}, in the files but not in "
                 f"meta/episodes: {ranges(list(map(str, unlisted)))}"
@@ -125,13 +133,18 @@ class _LeRobotDataset:
 
     def _read_list(self) -> tuple[dict[int, list[Row]], list[str]]:
         """Return each episode's entries in the list, and the errors of its unreadable files."""
-        rows, errors = dict[int, list[Row]](), []
+        rows, errors = dict[int, list[Row]](), list[str]()
         for path, file in self.listing.files.items():
             is_v3_list = path.startswith("meta/episodes/") and path.endswith(".parquet")
             if is_v3_list if self.is_packed else path == "meta/episodes.jsonl":
                 try:
-                    for row in read_list(file):
-                        rows.setdefault(int(row["episode_index"]), []).append(row)
+                    for row in read_list(file, errors):
+                        if not _is_count(index := row.get("episode_index")):
+                            errors.append(f"{file.uri}: an entry has the episode_index {index}")
+                        elif fault := _fault_of(row):
+                            self.bad_entries[int(row["episode_index"])] = f"{file.uri}: {fault}"
+                        else:
+                            rows.setdefault(int(row["episode_index"]), []).append(row)
                 except EpisodeError as error:
                     errors.append(str(error))
         return dict(sorted(rows.items())), errors
@@ -179,6 +192,8 @@ class _LeRobotDataset:
             self.listing.note("some episodes have no data file; taking their tasks from the list")
         data = data or File(f"{root}/{self._data_path(index)}", "", None)
         selector, fps = json.dumps([root, index]), self.info["fps"]
+        if rows and index in self._by_frame and rows.last_frame - rows.first_frame >= rows.count:
+            selector = json.dumps([root, index, "by frame"])
         return SourceEpisode(
             key=str(index),
             tracks=tuple(track for track in tracks.values() if track),
@@ -198,6 +213,11 @@ class _LeRobotDataset:
                 "signals", data.uri, data.fingerprint, reader="parquet", selector=selector, fps=fps
             ),
         )
+
+    @cached_property
+    def _by_frame(self) -> dict[int, dict[str, float]]:
+        """For episodes that have lost rows: by camera, the seconds before the first row."""
+        return {}
 
     def _rows(self, index: int) -> EpisodeRows | None:
         if self._trusts_the_list:
@@ -266,6 +286,10 @@ class _LeRobotDataset:
         counts = [int(length)] if (length := self.listed[index].get("length")) else []
         with suppress(EpisodeError):
             counts = [rows.count, *counts] if (rows := self._rows(index)) else counts
+            if rows and rows.is_for_more_frames((end_s - start_s) * video.fps):
+                self._by_frame.setdefault(index, {})[camera] = rows.first_frame / video.fps
+                self.listing.note("some episodes have lost rows; using the frames that theirs name")
+                counts = [rows.last_frame + 1]
         # Where the rows and the stated length differ, one that fits the window is right.
         fitting = [n for n in counts if abs((end_s - start_s) * video.fps - n) < 1.5]
         return Window(index, path, start_s, end_s, next(iter(fitting + counts), None))
@@ -287,6 +311,9 @@ class _LeRobotDataset:
         if window := placement.corrected.get(index):
             path, start, end = window.path, window.start_s, window.end_s
             declared = end - start
+        if (skipped_s := self._by_frame.get(index, {}).get(camera)) and (rows := self._rows(index)):
+            start = (start or 0) + skipped_s
+            declared = (rows.last_frame + 1 - rows.first_frame) / self.info["fps"]
         if not (file := self._file(path)):
             return None
         track = Track(camera, file.uri, file.fingerprint)
@@ -348,6 +375,21 @@ def _require_readable(listing: SourceListing, info: Row) -> None:
             f"{root} has LeRobot's storage format {storage}, which Flora cannot read. "
             "Convert it to parquet and video files."
         )
+
+
+def _is_count(value: object) -> bool:
+    return str(value).removesuffix(".0").isdecimal()
+
+
+def _fault_of(entry: Row) -> str | None:
+    """Return what is wrong with an entry's length or pointers. One that is null is only absent."""
+    for key, value in entry.items():
+        is_count = key == "length" or re.fullmatch(r"(data|videos/.*)/(chunk|file)_index", key)
+        is_time = re.fullmatch(r"videos/.*/(from|to)_timestamp", key)
+        is_bad = (is_count and not _is_count(value)) or (is_time and isinstance(value, str))
+        if is_bad and value is not None:
+            return f"episode {int(entry['episode_index'])} has the {key} {value}"
+    return None
 
 
 def _claims(entry: Row) -> str:

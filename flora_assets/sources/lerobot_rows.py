@@ -21,6 +21,14 @@ class EpisodeRows:
     count: int
     tasks: list[int | str]
     """Its distinct task indices, or texts, in order of appearance."""
+    first_frame: int
+    last_frame: int
+    """The frames that its first and last rows name."""
+
+    def is_for_more_frames(self, frames: float) -> bool:
+        """Return whether rows were taken out, and a video of so many frames still has theirs."""
+        named = self.last_frame + 1
+        return named - 0.5 < frames + 1 and abs(frames - named) < abs(frames - self.count) - 0.5
 
 
 @dataclass
@@ -59,7 +67,9 @@ class DataFiles:
     def _in_file(self, file: File) -> dict[int, EpisodeRows]:
         if file.uri not in self._read:
             columns = instruction_columns(self.modality)
-            listed = self.listing.inspect(file, f"rows by {columns[0]}", partial(_inspect, columns))
+            listed = self.listing.inspect(
+                file, f"rows and frames by {columns[0]}", partial(_inspect, columns)
+            )
             self._read[file.uri] = {index: EpisodeRows(file, *rest) for index, *rest in listed}
         return self._read[file.uri]
 
@@ -74,16 +84,25 @@ def instruction_columns(modality: dict[str, Any]) -> tuple[str, ...]:
     return (*named, *_TASK_COLUMNS)
 
 
-def read_list(file: File) -> list[dict[str, Any]]:
-    """Read a list of episodes or of tasks, without any statistics."""
+def read_list(file: File, errors: list[str] | None = None) -> list[dict[str, Any]]:
+    """Read a list of episodes or of tasks, without any statistics.
+
+    With `errors`, a damaged line is added to those, and the others are read.
+    """
     if file.uri.endswith(".parquet"):
         with open_parquet(file.uri) as parquet:
             names = [name for name in parquet.schema_arrow.names if not name.startswith("stats/")]
             return list(parquet.read(names).to_pylist())
-    try:
-        return [json.loads(line) for line in read_text(file.uri).split("\n") if line.strip()]
-    except ValueError as error:
-        raise unreadable(file.uri, f"not valid JSON Lines ({error})") from error
+    rows = []
+    for number, line in enumerate(read_text(file.uri).split("\n"), start=1):
+        try:
+            rows += [dict(json.loads(line))] if line.strip() else []
+        except (ValueError, TypeError) as error:
+            fault = unreadable(file.uri, f"line {number} is not valid JSON Lines")
+            if errors is None:
+                raise fault from error
+            errors.append(str(fault))
+    return rows
 
 
 def read_tasks(file: File | None) -> dict[int, str]:
@@ -99,16 +118,22 @@ def read_task_rows(file: File | None) -> list[tuple[int, str]]:
     ]
 
 
-def _inspect(task_columns: tuple[str, ...], uri: str) -> list[tuple[int, int, list[int | str]]]:
-    counts: dict[int, int] = {}
+def _inspect(task_columns: tuple[str, ...], uri: str) -> list[tuple[object, ...]]:
+    frames: dict[int, list[Any]] = {}
     tasks: dict[int, dict[int | str, None]] = {}
     with open_parquet(uri) as parquet:
         names = parquet.schema_arrow.names
         episodes = scalars(parquet, "episode_index") if "episode_index" in names else []
         column = next((name for name in task_columns if name in names), None)
         values: list[Any] = scalars(parquet, column) if column else [None] * len(episodes)
-    for episode, task in zip(episodes, values, strict=False):
-        if episode is not None:
-            counts[episode] = counts.get(episode, 0) + 1
+        named = scalars(parquet, "frame_index") if "frame_index" in names else [0] * len(episodes)
+    for episode, task, frame in zip(episodes, values, named, strict=False):
+        if isinstance(episode, int):
+            frames.setdefault(episode, []).append(frame)
             tasks.setdefault(episode, {})[task] = None
-    return [(index, count, list(tasks[index])) for index, count in counts.items()]
+    return [(i, len(own), list(tasks[i]), *_first_and_last(own)) for i, own in frames.items()]
+
+
+def _first_and_last(frames: list[Any]) -> tuple[int, int]:
+    are_sound = all(isinstance(n, int) and n >= 0 for n in frames) and len({*frames}) == len(frames)
+    return (min(frames), max(frames)) if are_sound else (0, len(frames) - 1)

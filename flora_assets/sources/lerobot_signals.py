@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from flora_assets.core.storage import describe_files, is_remote, read_text
-from flora_assets.signals.columns import Column, Signals, is_scanned
+from flora_assets.signals.columns import TIMESTAMP, Column, Signals, is_scanned
 from flora_assets.sources.lerobot_rows import instruction_columns, read_list, read_tasks
 from flora_assets.sources.parquet import open_parquet
 from flora_assets.sources.rows import StoredRows
@@ -21,15 +21,15 @@ _DEFAULT_COLUMNS = {"state": "observation.state", "action": "action"}
 
 def read_lerobot_signals(track: Track) -> Signals:
     """Read the rows of the episode that the track's selector names."""
-    root, episode = json.loads(str(track.selector))
+    root, *_ = json.loads(str(track.selector))
     features = _metadata(f"{root}/meta/info.json")["features"]
     wanted = tuple(
         name
         for name, feature in features.items()
-        if is_scanned(name)
+        if (is_scanned(name) or name == TIMESTAMP)
         and str(feature.get("dtype")).startswith(("float", "int", "uint", "bool"))
     )
-    rows, slices = _episode_rows(track, episode, wanted), _modality_slices(root)
+    rows, slices = _episode_rows(track, wanted), _modality_slices(root)
     columns = {}
     for name in (name for name in wanted if name in rows.columns):
         column = Column.of(_numbers(rows[name]), _channel_names(features[name].get("names")))
@@ -42,7 +42,7 @@ def read_lerobot_signals(track: Track) -> Signals:
 
 def read_lerobot_rows(track: Track) -> StoredRows:
     """Read every column of an episode, with the types that the dataset declares."""
-    root, episode = json.loads(str(track.selector))
+    root, *_ = json.loads(str(track.selector))
     features = _metadata(f"{root}/meta/info.json")["features"]
     modality = _metadata(f"{root}/meta/modality.json")
     others = [
@@ -52,7 +52,7 @@ def read_lerobot_rows(track: Track) -> StoredRows:
         or name == "subtask_index"
     ]
     wanted = tuple(name for name in features if name not in (*others, *_INDICES))
-    rows = _episode_rows(track, episode, (*wanted, "task_index"))
+    rows = _episode_rows(track, (*wanted, "task_index", TIMESTAMP))
     columns, task_columns = {}, dict[str, list[str] | None]()
 
     def texts(column: str) -> list[str]:
@@ -69,7 +69,8 @@ def read_lerobot_rows(track: Track) -> StoredRows:
         else:
             is_bare = rows[name].dtype.is_integer()  # A double would round large ones.
             values = rows[name].to_numpy() if is_bare else _numbers(rows[name])
-            columns[name] = values.astype(dtype)
+            is_float = np.dtype(dtype).kind == "f"
+            columns[name] = (values if is_float else np.nan_to_num(values)).astype(dtype)
     names = {name: tuple(_channel_names(features[name].get("names"))) for name in columns}
     names = {name: each for name, each in names.items() if len(each) == columns[name][:1].size}
     others += ["sub_tasks"] if _has_sub_tasks(root) else []
@@ -78,10 +79,12 @@ def read_lerobot_rows(track: Track) -> StoredRows:
     )
     frame_tasks = next(map(texts, changing), [])
     frame_tasks = frame_tasks if len(set(frame_tasks)) > 1 else []
-    return StoredRows(columns, names, True, task_columns, others, modality, frame_tasks)
+    times_s = _numbers(rows[TIMESTAMP]).ravel() if TIMESTAMP in rows.columns else None
+    return StoredRows(columns, names, True, task_columns, others, modality, frame_tasks, times_s)
 
 
-def _episode_rows(track: Track, episode: int, columns: tuple[str, ...]) -> pl.DataFrame:
+def _episode_rows(track: Track, columns: tuple[str, ...]) -> pl.DataFrame:
+    _, episode, *is_by_frame = json.loads(str(track.selector))
     tables = [
         _row_group(track.uri, track.fingerprint, group, columns).filter(episode_index=episode)
         for group, (first, last) in enumerate(_episode_ranges(track.uri, track.fingerprint))
@@ -89,6 +92,10 @@ def _episode_rows(track: Track, episode: int, columns: tuple[str, ...]) -> pl.Da
     ]
     if not tables or (rows := pl.concat(tables)).is_empty():
         raise ValueError(f"no row is of episode {episode}")
+    if is_by_frame:  # A frame without a row gets nulls.
+        first, last = (int(edge) for edge in np.sort(rows["frame_index"])[[0, -1]])
+        frames = pl.DataFrame({"frame_index": np.arange(first, last + 1.0)})
+        rows = frames.join(rows, "frame_index", "left")
     return rows.sort("frame_index", maintain_order=True) if "frame_index" in rows.columns else rows
 
 
@@ -142,7 +149,9 @@ def _numbers(values: pl.Series) -> Any:
     """Return a column of numbers or of lists as an array, with NaN for each null."""
     if not isinstance(values.dtype, pl.List | pl.Array):
         return values.cast(pl.Float64, strict=False).to_numpy()
-    if isinstance(values.dtype, pl.Array) and values.dtype.inner.is_float():
+    if isinstance(values.dtype, pl.List) and values.list.len().n_unique() == 1 and values.count():
+        values = values.list.to_array(len(values[0]))
+    if isinstance(values.dtype, pl.Array) and values.dtype.inner.is_float() and values.dtype.size:
         return values.to_numpy().astype(np.float64)  # Much faster than going through lists.
     rows = values.to_list()
     blank = np.full(np.shape(next((row for row in rows if row), 0)), np.nan)

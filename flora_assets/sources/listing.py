@@ -18,6 +18,12 @@ from flora_assets.video.recording import Track
 Inspections = dict[tuple[str, str, str], tuple[str | None, str | None]]
 """Cached results of `inspect`: (URI, fingerprint, reader) maps to (JSON contents, error)."""
 
+RECORDING_SUFFIXES = (
+    *(".mcap", ".db3", ".bag", ".hdf5", ".h5", ".zarr.zip"),
+    *(".mcap.zstd", ".db3.zstd", ".bag.active", ".svo", ".svo2", ".vrs", ".rrd", ".tfrecord"),
+)
+"""Files other than videos that hold recordings, whether Flora can read them or not."""
+
 _parse_json = lru_cache(maxsize=8)(json.loads)  # Episodes that share a file parse the same JSON.
 
 
@@ -103,6 +109,11 @@ class SourceListing:
         """Return the files whose names end in one of these lowercase suffixes, keyed by path."""
         return {PurePosixPath(name): file for name, file in self._named(suffixes)}
 
+    def in_folder(self, folder: PurePosixPath, prefix: str) -> list[File]:
+        """Return the files directly in a folder whose names start with `prefix`."""
+        own = self._by_folder.get(folder, {})
+        return [file for name, file in own.items() if name.startswith(prefix)]
+
     def _named(self, suffixes: tuple[str, ...]) -> Iterator[tuple[str, File]]:
         source_name = PurePosixPath(self.source.path).name
         named = ((name or source_name, file) for name, file in self.files.items())
@@ -124,6 +135,13 @@ class SourceListing:
         if contents is None:
             raise EpisodeError("unreadable", str(error))
         return _parse_json(contents)
+
+    def remembered(self, name: str, value: Any) -> Any:
+        """Return the first value that the dataset had under this name, in any run."""
+        source = File(self.source.path, "", None)
+        if (source.uri, source.fingerprint, name) not in self.inspections:
+            self.recall([source])
+        return self.inspect(source, name, lambda uri: value)
 
     def video_header(self, file: File) -> VideoHeader | None:
         """Return what a video file's header says. None if it is unreadable: `episodes` says why."""
@@ -195,6 +213,13 @@ class SourceListing:
                 "pass --task '' to read the file"
             )
         return None
+
+    @cached_property
+    def _by_folder(self) -> dict[PurePosixPath, dict[str, File]]:
+        folders: dict[PurePosixPath, dict[str, File]] = {}
+        for name, file in self.files.items():
+            folders.setdefault((path := PurePosixPath(name)).parent, {})[path.name] = file
+        return folders
 
     @cached_property
     def _by_folded_name(self) -> dict[str, File]:

@@ -13,9 +13,10 @@ FORMATS: "Registry[type[SourceFormat]]" = Registry(
     {
         "lerobot": "flora_assets.sources.lerobot:LeRobot",
         "rlds": "flora_assets.sources.rlds:Rlds",
+        "zarr": "flora_assets.sources.replay_buffer:ReplayBuffer",
         "list": "flora_assets.sources.episode_list:EpisodeTable",
         "videos": "flora_assets.sources.folder:VideoFolder",
-        "mcap": "flora_assets.sources.ros:Mcap",
+        "mcap": "flora_assets.sources.ros:Bags",
         "hdf5": "flora_assets.sources.hdf5:Hdf5",
     },
 )

@@ -49,7 +49,7 @@ class Rlds(SourceFormat):
             if (shard := _SHARD.fullmatch(name)) is None:
                 continue
             prefix = f"{shard['folder'] or ''}{shard['split']}-{shard['shard']}"
-            for number, record in enumerate(listing.inspect(file, "rlds", _scan_shard)):
+            for number, record in enumerate(listing.inspect(file, "records", _scan_shard)):
                 tracks = tuple(
                     Track(
                         camera,
@@ -154,7 +154,7 @@ def _describe_record(uri: str, features: dict[str, Any]) -> dict[str, Any]:
     tasks = (
         clean_task(text)
         for name, values in features.items()
-        if name.rpartition("/")[2] in TASK_KEYS
+        if re.sub(r"_\d$", "", name.rpartition("/")[2]) in TASK_KEYS
         for text in _texts(values, max(cameras.values()) if name in steps else 1)
     )
     metadata = {
@@ -163,7 +163,13 @@ def _describe_record(uri: str, features: dict[str, Any]) -> dict[str, Any]:
         if name not in steps and len(values) == 1
     }
     short = {name: value for name, value in metadata.items() if len(str(value)) <= 1000}
-    return {"cameras": cameras, "task": next(filter(None, tasks), None), "facts": short}
+    # DROID has up to three instructions, and keeps its successes in a folder of that name.
+    task, *others = dict.fromkeys(filter(None, tasks)) or [None]
+    if others and "steps/language_instruction_2" in steps:
+        short["other_instructions"] = others
+    if verdict := re.search("/(success|failure)/", str(short.get("file_path"))):
+        short.setdefault("success", verdict[1] == "success")
+    return {"cameras": cameras, "task": task, "facts": short}
 
 
 def _texts(values: Any, steps: int) -> Iterator[object]:

@@ -3,15 +3,17 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import av
 import numpy as np
 
 from flora_assets.errors import unreadable
-from flora_assets.sources.ros_messages import Message, messages, payload, stamp
-from flora_assets.video.clock import SECOND
+from flora_assets.sources.ros_messages import Message, are_stamps_sound, messages, payload, stamp
+from flora_assets.video.lost_packets import garbled_packets, packet_headers
 from flora_assets.video.rgb import as_rgb
 from flora_assets.video.stills import Still, Stills
 from flora_assets.video.videofile import check_limits
@@ -46,8 +48,6 @@ _VIDEO_CODECS = {
     "vp9": "vp9",
     "av1": "libdav1d",
 }
-# If a header's timestamp is further than this from the log time, the camera has a separate clock.
-_MAX_LATENCY = 5 * SECOND
 
 
 def shows_color_or_gray(first: Message) -> bool:
@@ -58,27 +58,78 @@ def shows_color_or_gray(first: Message) -> bool:
     return "depth" not in str(image.format).lower()
 
 
-def open_topic(parts: Sequence[str], topic: str) -> Stills:
-    """Read a topic's times, and return a reader of its frames."""
-    log_times, header_times, codec, content = [], [], None, hashlib.sha256()
-    for message in messages(parts, [topic]):
-        image = message.decode()
-        log_times.append(message.log_time // 1000)
-        header_times.append(stamp(image))
-        if codec := codec or _video_codec(image):
-            content.update(payload(image))
-    # A video's headers are not in order if it has B-frames.
-    in_order = sorted(header_times) if codec else header_times
-    are_headers_sound = all(a < b for a, b in pairwise(in_order)) and all(
-        abs(a - b) <= _MAX_LATENCY for a, b in zip(log_times, header_times, strict=True)
-    )
-    times = header_times if are_headers_sound else log_times
-    if codec:
-        shown = sorted(times[frame.pts or 0] for frame in _decoded(parts, topic, codec))
+@dataclass(frozen=True)
+class Topic:
+    """When each message of a camera was taken and logged, in microseconds."""
+
+    parts: Sequence[str]
+    name: str
+    times: list[int]
+    log_times: list[int]
+    codec: str | None
+    """Set if the messages are the packets of a video, as are the next two."""
+    content: bytes
+    garbled: set[int]
+
+    @classmethod
+    def read(cls, parts: Sequence[str], name: str) -> Self:
+        """Go through a topic's messages, without decoding any picture."""
+        log_times, stamps, senders, starts = [], [], [], []
+        codec, content = None, hashlib.sha256()
+        for message in messages(parts, [name]):
+            image = message.decode()
+            log_times.append(message.log_time // 1000)
+            stamps.append(stamp(image))
+            senders.append(getattr(getattr(image, "header", image), "frame_id", ""))
+            if codec := codec or video_codec(image):
+                content.update(payload(image))
+            starts.append(packet_headers(codec, payload(image)) if codec else [])
+        if sum(a != b for a, b in pairwise(senders)) > 2 and len(known := set(senders)) <= 4:
+            frames = " and ".join(sorted(known))
+            raise unreadable(parts[0], f"two publishers share {name}: its frames are of {frames}")
+        # A video's stamps are not in order if it has B-frames.
+        is_sound = are_stamps_sound(sorted(stamps) if codec else stamps, log_times)
+        times = stamps if is_sound else log_times
+        garbled = garbled_packets(codec, starts, times) if codec else set()
+        return cls(parts, name, times, log_times, codec, content.digest(), garbled)
+
+    def first_frame(self) -> int:
+        """Return the number of the message that holds the first frame that can be shown."""
+        if self.codec:
+            return next((frame.pts or 0 for frame in self._decoded()), 0)
+        return int(np.argmin(self.times))
+
+    def open(self) -> Stills:
+        """Return a reader of its frames."""
+        parts = self.parts
+        if self.codec:
+            shown = sorted(self.times[frame.pts or 0] for frame in self._decoded())
+            return _stills(parts, shown, self._decoded, as_rgb, self.content)
         return _stills(
-            parts, shown, lambda: _decoded(parts, topic, codec), as_rgb, content.digest()
+            parts, self.times, lambda: messages(parts, [self.name]), partial(_still, parts[0])
         )
-    return _stills(parts, times, lambda: messages(parts, [topic]), lambda m: _still(parts[0], m))
+
+    def _decoded(self) -> Iterator[av.VideoFrame]:
+        """Yield the frames that have all that they refer to. `pts` is their message's number."""
+        decoder = av.CodecContext.create(str(self.codec), "r")
+        assert isinstance(decoder, av.VideoCodecContext)
+        decoder.thread_count, whole = 1, range(0)
+
+        def packets() -> Iterator[Any]:
+            for number, message in enumerate(messages(self.parts, [self.name])):
+                packet = av.Packet(payload(message.decode()))
+                packet.pts = number
+                yield packet
+            yield None
+
+        for packet in packets():
+            with suppress(av.FFmpegError):  # A recording may begin between two keyframes.
+                for frame in decoder.decode(packet):
+                    if frame.key_frame and frame.pts is not None:
+                        later = (number for number in self.garbled if number > frame.pts)
+                        whole = range(min(later, default=len(self.times)))
+                    if frame.pts in whole and not frame.is_corrupt:
+                        yield frame
 
 
 def _stills(
@@ -104,34 +155,14 @@ def _stills(
     return Stills(parts[0], list(positions), read, content=content)
 
 
-def _video_codec(image: Any) -> str | None:
+def video_codec(image: Any) -> str | None:
+    """Return the decoder for a message that is a packet of a video, or else None."""
     stated = str(getattr(image, "format", "")).lower()
     codec = next((name for word, name in _VIDEO_CODECS.items() if word in stated), None)
     has_start_code = hasattr(image, "format") and payload(image).startswith(
         (b"\0\0\0\1", b"\0\0\1")
     )
     return codec or ("h264" if has_start_code else None)
-
-
-def _decoded(parts: Sequence[str], topic: str, codec: str) -> Iterator[av.VideoFrame]:
-    """Yield a video's frames from its first keyframe on. `pts` is the number of their message."""
-    decoder = av.CodecContext.create(codec, "r")
-    assert isinstance(decoder, av.VideoCodecContext)
-    decoder.thread_count, has_started = 1, False
-
-    def packets() -> Iterator[Any]:
-        for number, message in enumerate(messages(parts, [topic])):
-            packet = av.Packet(payload(message.decode()))
-            packet.pts = number
-            yield packet
-        yield None
-
-    for packet in packets():
-        with suppress(av.FFmpegError):  # A recording may begin between two keyframes.
-            for frame in decoder.decode(packet):
-                has_started = has_started or frame.key_frame
-                if has_started and not frame.is_corrupt:
-                    yield frame
 
 
 def _still(uri: str, message: Message) -> Still:

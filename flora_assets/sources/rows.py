@@ -25,6 +25,8 @@ class StoredRows:
     """GR00T's `modality.json`."""
     frame_tasks: Sequence[str] = ()
     """Each row's task, if that changes within the episode."""
+    times_s: np.ndarray | None = None
+    """When the source says that each row was recorded."""
 
     @classmethod
     def of(cls, signals: Signals) -> Self:

@@ -32,7 +32,7 @@ class Track:
     declared_s: float | None = None
     """The duration according to the metadata, known before the frames are read."""
     fps: float | None = None
-    """The frame rate, for frames that are stored without timestamps."""
+    """The frame rate, for frames that are stored without timestamps, or with wrong ones."""
     corrections: tuple[str, ...] = ()
     """What to do to each frame: `hdr`, `bgr`, `flip=vertical`, `flip=horizontal`, `rotate=90`."""
 

@@ -66,10 +66,14 @@ class VideoFile:
         self._first_keyframe: int | None = None
         self._begins_with_keyframe = True
         self._undecodable_before = float("-inf")
+        self._sizes: dict[int, tuple[int, bool]] = {}
         hashes = self._index_packets(track)
         self.timestamps = sorted(hashes)
         self._drop_frames_before_first_keyframe()
         self.clock = Clock.from_ticks(self.timestamps, tick, self._period)
+        self._is_retimed = bool(track.fps)
+        if track.fps:
+            self.clock = Clock.from_ticks(range(len(self.timestamps)), 1 / Fraction(track.fps), 1)
         check_limits(track.uri, stream.width, stream.height, self.clock.duration / 1e6)
         content = hashlib.sha256(self.clock.times.astype("<i8").tobytes())
         content.update(b"".join(hashes[pts] for pts in self.timestamps))
@@ -78,7 +82,12 @@ class VideoFile:
     @property
     def first_frame_s(self) -> float | None:
         """When its first frame is, as `Track.start_s` counts. None if a part cannot be opened."""
-        return float((self.timestamps[0] - self._origin) * self._tick)
+        return None if self._is_retimed else float((self.timestamps[0] - self._origin) * self._tick)
+
+    @property
+    def packet_sizes(self) -> list[tuple[int, bool]]:
+        """Each frame's size in bytes, and whether it is a keyframe."""
+        return [self._sizes[pts] for pts in self.timestamps]
 
     def _index_packets(self, track: Track) -> dict[int, bytes]:
         """Return each packet's hash by timestamp."""
@@ -101,6 +110,7 @@ class VideoFile:
                 if packet.is_corrupt and self._first_keyframe is not None:
                     raise unreadable(self._uri, "the video is cut off or damaged")
                 hashes[pts] = hashlib.sha256(packet).digest()[:16]
+                self._sizes[pts] = packet.size, packet.is_keyframe
             latest = max(latest, pts + (packet.duration or self._period))
         else:
             if self._is_truncated(latest):

@@ -141,7 +141,7 @@ def test_an_unclear_direction_gives_no_grips_until_it_is_set():
 
     found, note = grips(make)
     assert found == []
-    assert "Set grippers" in note
+    assert "set grippers" in note
     assert grips(make, "so101_follower")[0] == [(None, 3, 7)]
     assert grips(make, given=[Gripper(column="state", channels=5, closed="low")])[0] == [
         (None, 3, 7)
@@ -286,13 +286,13 @@ def test_a_measurement_that_falls_short_of_its_command_says_which_end_is_closed(
     signals = {name: column(sign * each.values) for name, each in signals.items()}
     assert grips(lambda n: signals)[0] == [(None, 4, 10)]
     found, note = grips(lambda n: {"observation.gripper": signals["observation.gripper"]})
-    assert (found, "Set grippers" in note) == ([], True)
+    assert (found, "set grippers" in note) == ([], True)
 
 
 def test_a_gripper_that_moves_but_never_grips_names_the_setting():
     inverted = {"action.gripper": column(100 * GRIP)}
     found, note = grips(lambda n: inverted, "so101")
-    assert (found, "never grips" in note, "Set grippers" in note) == ([], True, True)
+    assert (found, "never grips" in note, "set grippers" in note) == ([], True, True)
     setting = [Gripper(column="action.gripper", closed="high")]
     assert grips(lambda n: inverted, "so101", setting)[0] == [(None, 3, 7)]
 

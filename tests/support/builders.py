@@ -1,6 +1,7 @@
 """Labelers and recordings without files, for the method's pure steps."""
 
 import io
+from dataclasses import replace
 from fractions import Fraction
 
 from PIL import Image
@@ -75,7 +76,8 @@ def discover(path, **settings):
 
 
 def probed(episode):
-    return read_recording(episode.key, episode.task, episode.tracks)
+    recording = read_recording(episode.key, episode.task, episode.tracks)
+    return replace(recording, signals=episode.signals)
 
 
 def jpegs_at(recording, seconds, camera=0):

@@ -11,12 +11,41 @@ from flora_assets.api.commands.base import Commands
 from flora_assets.errors import UsageError
 
 if TYPE_CHECKING:
+    from flora_assets.api.clean import CleanResult
     from flora_assets.api.mix import ManifestSummary
     from flora_assets.export.formats import ExportResult
 
 
 class CurationCommands(Commands):
-    """`mix`, `why` and `export`."""
+    """`clean`, `mix`, `why` and `export`."""
+
+    def clean(
+        self,
+        *sources: Paths,
+        out: str | Path,
+        layout: str = "v3",
+        task: str | None = None,
+        name: str | None = None,
+        fps: float | None = None,
+    ) -> CleanResult:
+        """Write a LeRobot set without what cannot be trained on. It calls no model.
+
+        Args:
+            sources (SOURCE): Datasets, bags, or folders of them. By default, flora.toml's.
+            out (DIR): A new folder, or one that this command wrote, to add new takes to.
+            layout (v3|v2): v3, or v2 for GR00T and openpi.
+            task (TEXT): The instruction for episodes that have none.
+            name: The dataset's name in the lake. By default, the last part of its path.
+            fps: The frame rate of files that store no times.
+        """
+        from flora_assets.api.clean import clean
+        from flora_assets.api.settings import choose_sources
+        from flora_assets.export.trainset.layouts import LAYOUTS
+
+        with self._working() as progress:
+            settings, layout = self._settings(), one_of("--layout", layout, LAYOUTS)
+            chosen = choose_sources(settings, as_list(*sources), task=task, name=name, fps=fps)
+            return clean(self.lake, chosen, settings, Path(out), layout, progress)
 
     def mix(
         self, *recipes: Paths, as_of: str | None = None, dry_run: bool = False
@@ -24,7 +53,7 @@ class CurationCommands(Commands):
         """Choose and weight clips by each recipe, and publish them as a manifest.
 
         Args:
-            recipes (RECIPE): Files, or pretraining, success-only, successes or recovery. By
+            recipes (RECIPE): Files, or pretraining, success-only, successes, recovery or clean. By
                 default, flora.toml's.
             as_of (NAME@VERSION): Read the lake as this manifest read it.
             dry_run: Publish nothing.

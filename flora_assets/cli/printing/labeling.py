@@ -16,6 +16,7 @@ from flora_assets.core.console import say
 from flora_assets.core.text import count, length, money
 
 if TYPE_CHECKING:
+    from flora_assets.api.clean import CleanResult
     from flora_assets.api.doctor import DoctorReport
     from flora_assets.api.imports import ImportResult
     from flora_assets.api.label import Estimate, LabelResult
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _MAX_PREVIEW_ROWS = 40
 _COUNTS = ("calls", "prompt_tokens", "completion_tokens")
+_MAX_ROWS = 20
 _MAX_UNKNOWN = 50
 _STYLES = {"ok": "green", "failed": "red", "unknown": "yellow"}
 
@@ -123,6 +125,28 @@ def print_scan(result: ScanResult) -> None:
     show(
         f"Scanned in {result.seconds:.0f} s, with no model. `flora sql 'FROM scans'` has the rest."
     )
+
+
+def print_cleaning(result: CleanResult) -> None:
+    """Print how the sources were read, what was left out or cut, and what was written."""
+    for note in result.notes:
+        show(note)
+    for error in result.source_errors:
+        show(error, "red")
+    for title, rows in (("Left out", result.left_out), ("Cut", result.cut)):
+        if rows:
+            show(f"\n{title}: {count(len(rows), 'episode')}", "bold")
+            show_table(
+                ["episode", "why"], [[row["episode_id"], row["why"]] for row in rows[:_MAX_ROWS]]
+            )
+            if more := len(rows[_MAX_ROWS:]):
+                show(f"The page lists {more:,} more.")
+    show("")
+    for row in result.datasets:
+        episodes, frames = count(row["episodes"], "episode"), count(row["frames"], "frame")
+        show(f"Wrote {row['path']}: {episodes}, {frames}.")
+    show(f"Idle starts made up {length(result.idle_s / 3600)}, and are cut off.")
+    show(f"To see each episode's first and last frame, open {result.page}")
 
 
 def print_import(result: ImportResult, verb: str) -> None:

@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from flora_assets.errors import EpisodeError
 from flora_assets.export import subtasks
 from flora_assets.export.job import ExportJob
 from flora_assets.export.lerobot_scores import open_scores, write_scores
@@ -22,19 +21,15 @@ from flora_assets.export.trainset.layouts import CHUNK_SIZE, LAYOUTS
 from flora_assets.export.trainset.modality import modality_of
 from flora_assets.export.trainset.plan import Piece, PlannedDataset
 from flora_assets.export.trainset.rows import (
-    ACTION,
-    STATE,
     camera_names,
     dtype_name,
     read_rows,
-    signature_of,
 )
-from flora_assets.export.trainset.statistics import Magnitudes, Statistics
-from flora_assets.export.trainset.videos import Cut
+from flora_assets.export.trainset.statistics import Statistics
+from flora_assets.export.trainset.videos import Cut, keyframe_row
 from flora_assets.lake.table import Row
 from flora_assets.sources.frames import open_cameras
 from flora_assets.sources.rows import StoredRows
-from flora_assets.video.clock import SECOND
 from flora_assets.video.recording import Recording
 
 Columns = dict[str, np.ndarray]
@@ -44,17 +39,16 @@ class DatasetWriter:
     """Writes a planned dataset, one source episode at a time."""
 
     def __init__(
-        self, job: ExportJob, planned: PlannedDataset, rewards: Rewards, root: Path
+        self, job: ExportJob, planned: PlannedDataset, rewards: Rewards | None, root: Path
     ) -> None:
         self.job, self.planned, self.rewards, self.root = job, planned, rewards, root
         self.fps = planned.signature.fps
         self.layout = LAYOUTS[job.layout](root, self.fps)
         self.has_language = job.layout == "v3" and any(piece.subtasks for piece in planned.pieces)
         self.episodes = self.frames = self.copied = self.encoded = 0
-        self.with_nans = self.with_gaps = 0
+        self.written: list[Piece] = []
         self.left_out: dict[str, set[str]] = defaultdict(set)
         """By source: what it has that the training set does not."""
-        self.magnitudes = Magnitudes()
         self._tasks: dict[str, int] = {}
         self._features: Row = {}
         self._statistics: dict[str, Statistics] = defaultdict(Statistics)
@@ -77,7 +71,7 @@ class DatasetWriter:
         files |= {"modality": self._modality} if self.job.layout == "v2" else {}
         for name, content in files.items():
             (self.root / f"meta/{name}.json").write_text(json.dumps(content, indent=4))
-        if self.job.layout == "v3":
+        if self.job.layout == "v3" and self.rewards:
             self._write_scores(info)
 
     def unknown_columns(self) -> Iterator[str]:
@@ -92,31 +86,26 @@ class DatasetWriter:
         self, recording: Recording, pieces: list[Piece], sources: CheckedSources
     ) -> None:
         stored, signature = read_rows(recording), self.planned.signature
-        if signature_of(recording, stored, signature.robot) != signature:
-            raise EpisodeError(
-                "bad_signals", "its columns differ from its dataset's other episodes'"
-            )
         source = recording.episode_id.partition("/")[0]
         self.left_out[source] |= set(stored.left_out) - {c.name for c in recording.cameras}
         if not self._modality:
             self._modality = modality_of(signature, stored, sources.datasets[source].robot)
-        self.left_out[source] |= {
-            f"its own {name}" for name in self.rewards.descriptions if name in stored.columns
-        }
-        for name in (name for name in (ACTION, STATE) if name in stored.columns):
-            self.magnitudes.add(name, source, stored.columns[name])
-        kept, times = self.job.kept_frames(recording), recording.clock.times
+        kept = self.job.kept_frames(recording)
         length = min([kept.stop, *map(len, stored.columns.values())])
-        self.with_gaps += bool((np.diff(times) > 1.75 * SECOND / self.fps).any())
-        kept_times = times[kept.start : max(length, kept.start + 1)]
-        rewards = self.rewards.by_frame(recording.episode_id, kept_times)
+        kept_times = recording.clock.times[kept.start : max(length, kept.start + 1)]
+        rewards = self.rewards.by_frame(recording.episode_id, kept_times) if self.rewards else {}
         columns = stored.columns | {
-            name: np.pad(each.astype(np.float32), (kept.start, 0)) for name, each in rewards.items()
+            name: np.pad(each.astype(np.float32), (kept.start, 0), "edge")
+            for name, each in rewards.items()
         }
+        self.left_out[source] |= {f"its own {name}" for name in rewards if name in stored.columns}
         with open_cameras(recording, recording.cameras) as readers:
             for piece in pieces:
-                if not (rows := range(piece.rows.start, min(piece.rows.stop, length))):
-                    continue
+                rows = piece.rows
+                first = keyframe_row(
+                    recording, readers, range(rows.start - piece.lead, rows.start + 1)
+                )
+                rows = rows if first is None else range(first, rows.stop)
                 pixels = {}
                 cameras = zip(camera_names(recording), recording.cameras, strict=True)
                 for name, camera in sorted(cameras, key=lambda pair: pair[0]):
@@ -142,15 +131,10 @@ class DatasetWriter:
             columns[name] = np.array([self._task_index(text) for text in own])
         columns["frame_index"] = np.arange(length)
         columns["timestamp"] = (columns["frame_index"] / self.fps).astype(np.float32)
-        self.with_nans += any(
-            not np.isfinite(columns[n]).all() for n in (ACTION, STATE) if n in columns
-        )
+        self.written.append(piece)
         statistics = self._count(columns | pixels, piece.repeats, length)
-        spans = [
-            (first, min(after, length), text)
-            for first, after, text in piece.subtasks
-            if first < length
-        ]
+        start = piece.rows.start
+        spans = [(first - start, after - start, text) for first, after, text in piece.subtasks]
         language = self._language(spans, piece.task, columns["timestamp"])
         filled = subtasks.with_gaps_filled(spans, piece.task, length)
         for repeat in range(piece.repeats):

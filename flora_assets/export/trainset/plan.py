@@ -1,24 +1,31 @@
 """Which frames of a manifest become which episodes of which dataset, before anything is written."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import polars as pl
 
+from flora_assets.core.text import count
 from flora_assets.export.job import ExportJob
 from flora_assets.export.sources import CheckedSources, naming
 from flora_assets.export.subtasks import Span, frames_of, spans_of
 from flora_assets.export.trainset.repeats import Counted, repeats_for
-from flora_assets.export.trainset.rows import Signature, read_rows, signature_of
+from flora_assets.export.trainset.rows import Signature, read_rows, signature_of, trained_on
+from flora_assets.export.trainset.units import KnownUnits, Units
 from flora_assets.lake.table import Row
+from flora_assets.signals import gaps
+from flora_assets.signals.gaps import Gap
 from flora_assets.sources.rows import StoredRows
 from flora_assets.video.recording import Recording
 
 # Lake format 1 stored no cell. Clips of one cell have the same weight.
 _CELL = pl.coalesce("cell", pl.col("weight").cast(pl.String))
 _HOURS = pl.col("weight") * (pl.col("end_s") - pl.col("start_s")) / 3600
+_SHORTEST_S, _KEYFRAME_LEAD_S = 1, 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +36,10 @@ class Piece:
     rows: range
     task: str
     subtasks: list[Span]
-    """In frames from its own start."""
+    """In the source's frames."""
     counted: Counted
+    lead: int = 0
+    """How many idle frames before it may be added, so that it starts on a keyframe."""
     repeats: int = 1
 
 
@@ -41,6 +50,7 @@ class PlannedDataset:
     name: str
     split: str
     signature: Signature
+    units: Units
     pieces: list[Piece] = field(default_factory=list)
     hours: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """By cell: the weighted hours that it stands for."""
@@ -53,27 +63,33 @@ def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDatase
     assert job.manifest is not None
     is_whole = job.manifest.recipe.unit == "episodes"
     job = replace(job, clips=job.clips.with_columns(cell=_CELL, hours=_HOURS))
-    datasets: dict[tuple[str, Signature], PlannedDataset] = {}
-    signatures: dict[object, Signature] = {}
+    datasets: dict[tuple[str, Signature, Units], PlannedDataset] = {}
+    units, cut = KnownUnits(job.notices), []
     for (_, clips), recording in zip(
         job.by_episode(), sources.checked(job.episode_ids), strict=True
     ):
-        first, frames = clips[0], job.kept_frames(recording)
-        if not (pieces := list(_pieces(recording, clips, frames, is_whole=is_whole))):
+        with naming(recording.episode_id):
+            stored = read_rows(recording)
+        scan = job.scans.get(recording.episode_id, {})
+        usable = usable_frames(recording, stored, scan)
+        if sum(map(len, usable)) < len(recording.clock.times) - 4 or usable[1:]:
+            cut.append(recording.episode_id)
+        kept = job.kept_frames(recording)
+        pieces = [p for each in usable for p in _pieces(recording, clips, each, kept, is_whole)]
+        if not pieces:
             continue
-        # Reading rows is slow, so they are taken to be alike until the writer finds otherwise.
-        likeness = first["dataset"], signature_of(recording, StoredRows(), first["embodiment"])
-        if likeness not in signatures:
-            with naming(recording.episode_id):
-                signatures[likeness] = signature_of(
-                    recording, read_rows(recording), first["embodiment"]
-                )
-        key = first["split"], signatures[likeness]
+        signature = signature_of(recording, stored, clips[0]["embodiment"])
+        key = clips[0]["split"], signature, units.of(recording.episode_id, signature, stored, scan)
         dataset = datasets.setdefault(key, PlannedDataset("", *key))
         dataset.pieces += pieces
         kept_cells = {cell for piece in pieces for cell in piece.counted.frames}
         for clip in (clip for clip in clips if clip["cell"] in kept_cells):
             dataset.hours[clip["cell"]] += clip["hours"]
+    if cut:
+        job.notices.append(
+            f"Cut {count(len(cut), 'episode')}, such as {cut[0]}, where frames or values are "
+            "missing or faulty. `flora sql 'SELECT episode_id, gaps FROM motion'` says where."
+        )
     planned = sorted(datasets.values(), key=lambda dataset: dataset.split)
     _name(planned)
     hours = dict(job.clips.group_by("cell").agg(pl.sum("hours")).rows())
@@ -87,9 +103,26 @@ def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDatase
     return planned
 
 
+def usable_frames(recording: Recording, stored: StoredRows, scan: Row) -> list[range]:
+    """Return the runs of frames in which nothing is missing or faulty, but for brief remnants."""
+    clock = recording.clock
+    rows = min(map(len, [clock.times, *stored.columns.values()]))
+    found = [
+        *(Gap(**gap) for gap in scan.get("gaps") or ()),
+        # An episode may have been scanned by a release that did not look for these.
+        *gaps.missing_values(trained_on(stored), clock),
+        *gaps.lost_time(gaps.recorded_times(stored.times_s, clock), clock),
+        Gap(gaps.edges_of(clock)[rows], np.inf),
+    ]
+    shortest = min(_SHORTEST_S * clock.fps, rows / 2)
+    return [each for each in gaps.stretches(found, clock) if len(each) >= shortest]
+
+
 def _pieces(
-    recording: Recording, clips: list[Row], frames: range, *, is_whole: bool
+    recording: Recording, clips: list[Row], usable: range, kept_frames: range, is_whole: bool
 ) -> Iterator[Piece]:
+    frames = range(max(usable.start, kept_frames.start), min(usable.stop, kept_frames.stop))
+
     def within(first: int, after: int) -> range:
         return range(max(first, frames.start), min(after, frames.stop))
 
@@ -106,23 +139,24 @@ def _pieces(
         # If all of its clips are in one cell, so are the pauses between them.
         counts = dict.fromkeys(by_cell, len(frames)) if len(by_cell) == 1 else by_cell
         subtasks = [
-            (rows.start - frames.start, rows.stop - frames.start, caption)
+            (rows.start, rows.stop, caption)
             for first, after, caption in spans_of(clips, clock)
             if (rows := within(first, after))
         ]
-        yield Piece(episode_id, frames, task, subtasks, Counted(clips[0]["weight"], counts))
+        lead = min(frames.start - usable.start, math.ceil(_KEYFRAME_LEAD_S * clock.fps) - 1)
+        yield Piece(episode_id, frames, task, subtasks, Counted(clips[0]["weight"], counts), lead)
 
 
 def _name(datasets: list[PlannedDataset]) -> None:
     """Name each after its robot and split, with a number if a robot has several kinds of data."""
-    names: dict[Signature, str] = {}
+    names: dict[object, str] = {}
     for dataset in datasets:
-        if dataset.signature not in names:
+        if (kind := (dataset.signature, dataset.units)) not in names:
             robot = re.sub(r"[^a-z0-9]+", "_", (dataset.signature.robot or "").lower())[:60]
             name = robot.strip("_") or "robot"
             taken = sum(each.partition("-")[0] == name for each in names.values())
-            names[dataset.signature] = f"{name}-{taken + 1}" if taken else name
-        dataset.name = f"{names[dataset.signature]}-{dataset.split}"
+            names[kind] = f"{name}-{taken + 1}" if taken else name
+        dataset.name = f"{names[kind]}-{dataset.split}"
 
 
 def _repeat(training: list[PlannedDataset], hours: dict[str, float]) -> None:

@@ -7,7 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from flora_assets.errors import EpisodeError
-from flora_assets.signals.columns import is_action, is_signal, require_row_for_each_frame, words
+from flora_assets.signals.columns import (
+    Column,
+    Signals,
+    is_action,
+    is_signal,
+    require_row_for_each_frame,
+    words,
+)
 from flora_assets.sources.base import format_of
 from flora_assets.sources.listing import reading
 from flora_assets.sources.rows import StoredRows
@@ -33,6 +40,8 @@ class Signature:
     """The name, type, shape and channel names of each."""
     parts: str
     """JSON: how GR00T's `modality.json` divides the state and the action."""
+    unknown: tuple[str, ...]
+    """The channels of the state and the action that have no value in any row."""
 
 
 def read_rows(recording: Recording) -> StoredRows:
@@ -66,7 +75,18 @@ def signature_of(recording: Recording, rows: StoredRows, robot: str | None) -> S
     )
     rate = round(fps) if abs(round(fps) / fps - 1) < slack else round(fps, 1) or 0.1
     parts = json.dumps([rows.modality.get(kind) for kind in ("state", "action")], sort_keys=True)
-    return Signature(robot, rate, tuple(sorted(cameras)), tuple(sorted(columns)), parts)
+    unknown = (
+        f"{name}[{index}]"
+        for name, column in trained_on(rows).items()
+        for index in np.flatnonzero(~np.isfinite(column.values).any(axis=0))
+    )
+    layout = tuple(sorted(cameras)), tuple(sorted(columns))
+    return Signature(robot, rate, *layout, parts, tuple(unknown))
+
+
+def trained_on(rows: StoredRows) -> Signals:
+    """Return the state and the action, as far as there are any."""
+    return {name: Column.of(rows.columns[name]) for name in (ACTION, STATE) if name in rows.columns}
 
 
 def camera_names(recording: Recording) -> list[str]:

@@ -1,8 +1,6 @@
-"""The statistics that trainers normalize with, and those that show sources in different units."""
+"""The statistics that trainers normalize with."""
 
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,8 +8,6 @@ from flora_assets.lake.table import Row
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _MAX_SAMPLE = 100_000
-# Degrees are 57 times radians. Two tasks on one robot differ by far less on most channels.
-_SUSPECT_RATIO = 10
 
 
 class Statistics:
@@ -68,34 +64,3 @@ class Statistics:
             sample, self._rate = np.concatenate(self._sample), self._rate / 2
             self._sample = [sample[self._random.random(len(sample)) < 0.5]]
             self._sampled = len(self._sample[0])
-
-
-class Magnitudes:
-    """The largest absolute value of each channel, by column and source."""
-
-    def __init__(self) -> None:
-        self._largest: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-
-    def add(self, column: str, source: str, rows: np.ndarray) -> None:
-        """Take in some rows of a source's column."""
-        known = np.nan_to_num(rows.astype(np.float64), posinf=0, neginf=0)
-        largest = np.abs(known).max(axis=0, initial=0).ravel()
-        self._largest[column][source] = np.maximum(self._largest[column].get(source, 0), largest)
-
-    def mismatches(self) -> Iterator[str]:
-        """Describe each column of which half the channels or more are far larger in one source."""
-        for column, by_source in self._largest.items():
-            pairs = (
-                (_ratio(by_source[larger], by_source[smaller]), larger, smaller)
-                for larger in by_source
-                for smaller in by_source
-            )
-            ratio, larger, smaller = max(pairs)
-            if ratio >= _SUSPECT_RATIO:
-                yield f"{column} is {ratio:,.0f} times as large in {larger} as in {smaller}"
-
-
-def _ratio(larger: np.ndarray, smaller: np.ndarray) -> float:
-    is_used = (larger > 0) & (smaller > 0)
-    ratios = larger[is_used] / smaller[is_used]
-    return float(np.quantile(ratios, 0.5, method="higher")) if is_used.any() else 1

@@ -1,6 +1,6 @@
 """Cutting episodes out of their videos, and writing them as mp4 files with a steady rate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -33,13 +33,7 @@ class Cut:
     @classmethod
     def of(cls, recording: Recording, camera: Camera, reader: FrameReader, rows: range) -> "Cut":
         """Find the camera's frame for each of these rows."""
-        frames, main_frames = len(reader.clock.times), len(recording.clock.times)
-        is_by_row = recording.signals and recording.signals.reader != "mcap"
-        if is_by_row and abs(frames - main_frames) <= 2:
-            indices = [min(row, frames - 1) for row in rows]
-        else:
-            times = recording.clock.times[rows.start : rows.stop] - camera.offset_us
-            indices = reader.clock.nearest(times.tolist())
+        indices = _frames_for(recording, camera, reader, rows)
         is_as_shown = isinstance(reader, VideoFile) and reader.pixel_aspect == 1
         if is_as_shown and not camera.rotation and (np.diff(indices) == 1).all():
             assert isinstance(reader, VideoFile)
@@ -67,6 +61,29 @@ class Cut:
     def encoding(self) -> object:
         """Cuts can share a file if this is equal."""
         return self.run.encoding if self.run else "encoded again"
+
+
+def keyframe_row(
+    recording: Recording, readers: Mapping[Camera, FrameReader], rows: range
+) -> int | None:
+    """Return the last of these rows at which every camera has a keyframe, if there is one."""
+    is_keyframe = np.ones(len(rows), bool)
+    for camera, reader in readers.items():
+        if isinstance(reader, VideoFile):
+            sizes = reader.packet_sizes
+            is_keyframe &= [sizes[n][1] for n in _frames_for(recording, camera, reader, rows)]
+    return rows[int(np.flatnonzero(is_keyframe)[-1])] if is_keyframe.any() else None
+
+
+def _frames_for(
+    recording: Recording, camera: Camera, reader: FrameReader, rows: range
+) -> list[int]:
+    frames, main_frames = len(reader.clock.times), len(recording.clock.times)
+    is_by_row = recording.signals and recording.signals.reader != "mcap"
+    if is_by_row and abs(frames - main_frames) <= 2:
+        return [min(row, frames - 1) for row in rows]
+    times = recording.clock.times[rows.start : rows.stop] - camera.offset_us
+    return reader.clock.nearest(times.tolist())
 
 
 class VideoWriter:

@@ -30,12 +30,28 @@ _REVIEWERS = """
 
 def write(job: ExportJob, out: Path) -> list[str]:
     """Write the manifest's datasets and `mixture.json`, and return notes for the user."""
+    written = write_datasets(job, out)
+    notes = [
+        f"{row['path']}: {count(row['episodes'], 'episode')} with repeats, "
+        f"{count(row['frames'], 'frame')}, at weight {row['weight']:.3g}"
+        for row in (_entry(dataset, written) for dataset in written)
+    ]
+    copied, encoded = sum(d.copied for d in written), sum(d.encoded for d in written)
+    return [
+        *notes,
+        f"Videos copied: {copied:,}; encoded again: {encoded:,}. README.md says how to train.",
+    ]
+
+
+def write_datasets(job: ExportJob, out: Path) -> list[DatasetWriter]:
+    """Write the manifest's datasets, with their cards and `mixture.json`."""
     if job.manifest is None:
         raise UsageError("A training set is of a manifest: pass --manifest NAME.")
-    sources = CheckedSources(job.lake, job.labels)
+    sources, rewards = CheckedSources(job.lake, job.labels), None
     if not (planned := plan_datasets(job, sources)):
         raise FloraError(f"No clip of {job.manifest.title} has a frame to export.")
-    rewards = Rewards.load(job.labels, job.episode_ids, job.discount, job.trimmed)
+    if job.with_rewards:
+        rewards = Rewards.load(job.labels, job.episode_ids, job.discount, job.trimmed)
     job.progress.begin("export", len({p.episode_id for each in planned for p in each.pieces}))
     written = [DatasetWriter(job, each, rewards, out / each.name) for each in planned]
     for dataset in written:
@@ -43,18 +59,8 @@ def write(job: ExportJob, out: Path) -> list[str]:
     mixture = [_entry(dataset, written) for dataset in written]
     (out / "mixture.json").write_text(json.dumps(mixture, indent=4))
     job.notices.extend(_notices(job, written, rewards))
-    job.notices.extend(_opposite_grippers(mixture, sources))
     write_cards(job, mixture, _shares(planned), rewards, out)
-    copied, encoded = sum(d.copied for d in written), sum(d.encoded for d in written)
-    notes = [
-        f"{row['path']}: {count(row['episodes'], 'episode')} with repeats, "
-        f"{count(row['frames'], 'frame')}, at weight {row['weight']:.3g}"
-        for row in mixture
-    ]
-    return [
-        *notes,
-        f"Videos copied: {copied:,}; encoded again: {encoded:,}. README.md says how to train.",
-    ]
+    return written
 
 
 def _shares(planned: list[PlannedDataset]) -> dict[str, float]:
@@ -82,7 +88,9 @@ def _entry(dataset: DatasetWriter, written: list[DatasetWriter]) -> Row:
     }
 
 
-def _notices(job: ExportJob, written: list[DatasetWriter], rewards: Rewards) -> Iterator[str]:
+def _notices(
+    job: ExportJob, written: list[DatasetWriter], rewards: Rewards | None
+) -> Iterator[str]:
     left_out = {source: names for each in written for source, names in each.left_out.items()}
     for source, names in sorted(left_out.items()):
         if names:
@@ -92,57 +100,27 @@ def _notices(job: ExportJob, written: list[DatasetWriter], rewards: Rewards) -> 
         if not any(column == ACTION for column, *_ in signature.columns):
             yield f"{name} has no actions, since its source has none. A policy cannot train on it."
         ends = [column for column, *_ in signature.columns if marks_the_end(column)]
-        if ends and (job.trim_idle or (job.manifest and job.manifest.recipe.unit == "clips")):
+        is_by_clip = job.manifest and job.manifest.recipe.unit == "clips"
+        if ends and (is_by_clip or (job.trim_idle and not job.keep_still_end)):
             yield (
                 f"{name}: the source's own {', '.join(ends)} stay on their rows, so an episode "
                 "that is cut before its last row loses what that row had."
-            )
-        if dataset.with_nans:
-            yield (
-                f"{name}: the state or action of {count(dataset.with_nans, 'episode')} has NaNs. "
-                'Leave those out with where = "nan_share = 0".'
             )
         if columns := ", ".join(dataset.unknown_columns()):
             yield (
                 f"{name} has no known value of {columns}. The rows stay NaN, and the 0s in "
                 "meta/stats.json are only placeholders: do not train on these."
             )
-        for mismatch in dataset.magnitudes.mismatches():
-            yield (
-                f"{name}: {mismatch}, so their units may differ. To export them separately, give "
-                "each source its own `embodiment`."
-            )
         if dataset.planned.error > 2 * GOAL:
             yield f"{name}: a cell's share is {dataset.planned.error:.1%} off the manifest's."
-        if dataset.with_gaps:
-            yield (
-                f"{name}: {count(dataset.with_gaps, 'episode')} skipped frames while recording. "
-                "The rows close those gaps, as if no time had passed."
-            )
-    if all(each.planned.split == "train" for each in written):
+    if rewards and all(each.planned.split == "train" for each in written):
         yield "The manifest's validation split is empty, so there is no dataset for it."
-    if unknown := rewards.unknown_outcomes:
+    if rewards and (unknown := rewards.unknown_outcomes):
         yield f"The outcome of {count(unknown, 'episode')} is unknown, so their returns are NaN."
 
 
-def _opposite_grippers(mixture: list[Row], sources: CheckedSources) -> Iterator[str]:
-    for entry in mixture:
-        closed: dict[str, dict[str | None, str]] = defaultdict(dict)
-        for source in entry["sources"]:
-            robot = sources.datasets[source].robot
-            for gripper in robot.grippers if robot else ():
-                closed[gripper.name][gripper.direction] = source
-        for name, by_end in closed.items():
-            if {"low", "high"} <= by_end.keys():
-                yield (
-                    f"{entry['path']}: {name} is closed when low in {by_end['low']}, and when high "
-                    f"in {by_end['high']}. To export them separately, give each source its "
-                    "own `embodiment`."
-                )
-
-
 def write_cards(
-    job: ExportJob, mixture: list[Row], shares: dict[str, float], rewards: Rewards, out: Path
+    job: ExportJob, mixture: list[Row], shares: dict[str, float], rewards: Rewards | None, out: Path
 ) -> None:
     """Write a README.md for the whole set, and one in each dataset."""
     assert job.manifest is not None
@@ -153,8 +131,8 @@ def write_cards(
         "models": job.models.to_dicts(),
         "reviewers": connect(job.labels).sql(_REVIEWERS, params=[revisions]).pl().to_dicts(),
         "shares": list(shares.items())[:50],
-        "rewards": rewards.descriptions,
-        "steps": rewards.step_names,
+        "rewards": rewards.descriptions if rewards else {},
+        "steps": rewards.step_names if rewards else {},
     }
     template = _TEMPLATES.get_template("card.jinja")
     (out / "README.md").write_text(template.render(values, datasets=mixture, own=None), "utf-8")

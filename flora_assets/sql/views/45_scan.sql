@@ -57,7 +57,7 @@ WITH measured AS (
     SELECT motion.* EXCLUDE (fingerprint, sketch), dataset, task,
            try_cast(coalesce(metadata ->> 'success', metadata ->> 'is_success') AS BOOLEAN) AS flag,
            bool_and(last_reward IN (0, 1)) OVER own AND bool_or(last_reward = 1) OVER own AS is_sparse,
-           ln(duration_s) AS log_length, ln(jerk + 1) AS log_jerk
+           duration_s, ln(duration_s) AS log_length, ln(jerk + 1) AS log_jerk
     FROM motion JOIN episodes USING (episode_id) WINDOW own AS (PARTITION BY dataset)
 ),
 usual AS (
@@ -72,23 +72,29 @@ usual AS (
 ),
 scored AS (
     SELECT measured.*, list_max(list_filter([
-        (abs(log_length - usual.length) / length_spread, 'length'),
-        (abs(idle_share - usual.idle) / idle_spread, 'idle time'),
-        (abs(log_jerk - usual.jerk) / jerk_spread, 'jerk'),
-        (abs(measured.grips - usual.grips) / grips_spread, 'number of grips')
+        (abs(log_length - usual.length) / length_spread,
+         format('{:.1f} s long, usually {:.1f}', duration_s, exp(usual.length))),
+        (abs(idle_share - usual.idle) / idle_spread,
+         format('idle for {:.0f}% of it, usually {:.0f}%', 100 * idle_share, 100 * usual.idle)),
+        (abs(log_jerk - usual.jerk) / jerk_spread,
+         format('a jerk of {:.0f}, usually {:.0f}', measured.jerk, exp(usual.jerk) - 1)),
+        (abs(measured.grips - usual.grips) / grips_spread,
+         format('{} grip{}, usually {:g}', measured.grips, if(measured.grips = 1, '', 's'), usual.grips))
     ], lambda each: each[1] IS NOT NULL)) AS oddest
     FROM measured
     LEFT JOIN usual ON usual.dataset = measured.dataset AND usual.task IS NOT DISTINCT FROM measured.task
 )
 SELECT
     episode_id, active_start_s, active_end_s, longest_pause_s, idle_share, jerk, grips,
-    dead_channels, saturated_channels, nan_share, rows - frames AS extra_rows,
+    dead_channels, saturated_channels, nan_share, rows - frames AS extra_rows, dropped_frames, faults,
     cameras[1].black_share AS black_share, cameras[1].frozen_share AS frozen_share,
     round(oddest[1], 2) AS unusualness, duplicate_of, original_revision,
     coalesce(flag, last_success, if(is_sparse, last_reward = 1, NULL)) AS source_success,
     list_filter(coalesce(findings, [error]) || [
         'a copy of ' || duplicate_of,
-        if(oddest[1] >= 3.5, 'its ' || oddest[2] || ' is unusual for its task', NULL),
-        if(distance >= 3, 'it looks unlike the rest of its task: is its task text right?', NULL)
+        if(oddest[1] >= 3.5, oddest[2], NULL),
+        if(distance >= 3, format(
+            'it looks {:.1f} times as unlike the rest of its task as usual: is its task text right?', distance
+        ), NULL)
     ], lambda reason: reason IS NOT NULL) AS reasons
 FROM scored LEFT JOIN originals USING (revision) LEFT JOIN visual_distances USING (episode_id);
