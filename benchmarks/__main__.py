@@ -22,6 +22,7 @@ ON_FOOTAGE = [
     labeling.cpu,
     labeling.floor,
     labeling.scan,
+    labeling.clean,
     labeling.server,
     labeling.cores,
     labeling.scale,

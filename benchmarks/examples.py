@@ -34,7 +34,7 @@ from flora_assets.lake.tables import EMBEDDINGS, EPISODES
 from tests.support.painted import write_episode
 from tests.support.processes import ROOT, TOOLS
 
-BOTTLE, ENCODER = footage.DATA / "v21-g1-bottle-20", Examples().encoder
+BOTTLE, ENCODER = footage.BOTTLE, Examples().encoder
 TASKS, DRAWS = ("pick-place-v3", "push-v3", "drawer-open-v3"), 20
 
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from itertools import product
 from pathlib import Path
 
 import av
@@ -10,6 +11,7 @@ import polars as pl
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 LEROBOT = DATA / "v30-robomind-ur"
+BOTTLE = DATA / "v21-g1-bottle-20"
 CAMERA = "observation.images.camera_top"
 PACKED = f"videos/{CAMERA}/chunk-000/file-000.mp4"
 H264 = DATA / "dopamine-subtasks/episode_001/cam_high.mp4"
@@ -66,6 +68,27 @@ def lerobot_av1(root, episodes):
     info = json.loads((root / "meta/info.json").read_text())
     info |= {"total_episodes": episodes, "total_frames": episodes * length}
     (root / "meta/info.json").write_text(json.dumps(info))
+    return root
+
+
+def bottles(root, copies):
+    """The G1 set several times over. Each copy starts two frames later, so none is a duplicate."""
+    shutil.copytree(BOTTLE / "meta", root / "meta", copy_function=shutil.copyfile)
+    takes, listed = sorted(BOTTLE.glob("videos/*/*/*.mp4")), []
+    (root / "data/chunk-000").mkdir(parents=True)
+    for index, (copy, video) in enumerate(product(range(copies), takes)):
+        name, rows = (
+            f"episode_{index:06d}",
+            pl.read_parquet(BOTTLE / f"data/chunk-000/{video.stem}.parquet"),
+        )
+        target = root / video.relative_to(BOTTLE).with_stem(name)
+        (length,) = splice(video, target, [(copy, len(rows) // 2 - copy)])
+        rows = rows.slice(2 * copy, length).with_columns(
+            episode_index=index, frame_index=pl.int_range(length)
+        )
+        rows.write_parquet(root / f"data/chunk-000/{name}.parquet")
+        listed.append({"episode_index": index, "length": length})
+    pl.DataFrame(listed).write_ndjson(root / "meta/episodes.jsonl")
     return root
 
 

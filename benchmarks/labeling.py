@@ -116,9 +116,27 @@ def scan():
         return f"{marginal:.2f} D, {few.peak_gb:.2f} to {many.peak_gb:.2f} GB"
 
     packed = [av1(1), av1(2 * EPISODES)]
-    report("CPU and memory to scan AV1 with signals", cost(packed), "0.15")
+    report("CPU and memory to scan AV1 with signals", cost(packed), "0.2")
     bare = [footage.without_signals(source) for source in packed]
     report("... without signals", cost(bare), "0.5")
+
+
+def clean():
+    def cost(source):
+        def run(source):
+            flags = (
+                [each, "--lake", next(_lakes), "--out", next(_lakes)] for each in (av1(1), source)
+            )
+            warm_up, timed = (["clean", *each] for each in flags)
+            return measure(flora, *timed, warm_up=warm_up)
+
+        usage, unit = beside_unit(source, run)
+        return f"{usage.cpu_s / unit:.2f} D, {usage.peak_gb:.2f} GB"
+
+    report("CPU and memory to clean the G1 set, but for imports", cost(footage.BOTTLE), "0.5")
+    report(
+        "... ten times the episodes", cost(footage.bottles(Path("bottles").absolute(), 10)), "0.5"
+    )
 
 
 def beside_unit(source, work):

@@ -117,10 +117,10 @@ def test_each_lake_keeps_to_its_own_runs(merged, instance, server, flora):
     assert downstream.asset_materializations_for_node("captions")[0].metadata["clips"].value == 1
 
     flora("check", "--lake", "b-lake", "--config", "b.toml")
-    assert instance.get_runs(limit=1)[0].job_name == "b_finish_batch"
+    assert instance.get_runs(limit=1)[0].job_name == "b_curate"
     flora("lake", "forget", "data", "--yes", "--lake", "a-lake")
     left = {run.job_name for run in instance.get_runs()}
-    assert left == {theirs.job_name, "__ASSET_JOB", "b_label_batch", "b_finish_batch"}
+    assert left == {theirs.job_name, "__ASSET_JOB", "b_label_batch", "b_finish_batch", "b_curate"}
 
 
 def test_a_first_command_on_a_teams_instance_takes_none_of_its_names(instance, flora):

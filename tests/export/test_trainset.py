@@ -275,6 +275,10 @@ def test_a_recipe_that_holds_out_nobody_is_refused(labeled):
         labeled.mix("r.toml", dry_run=True)
 
 
+def sources_of(root):
+    return [row["sources"] for row in json.loads(Path(root, "mixture.json").read_text())]
+
+
 def mix_grips(flora, *sources):
     """Make the manifest `all` of these sources' grips, with no model."""
     Path("flora.toml").write_text('[segments]\nstrategy = "grips"')
@@ -284,7 +288,7 @@ def mix_grips(flora, *sources):
 
 
 @pytest.mark.slow
-def test_opposite_grippers_and_a_lost_last_row_are_pointed_out(flora):
+def test_opposite_grippers_are_kept_apart_and_a_lost_last_row_is_pointed_out(flora):
     names, grip = ["pan", "lift", "gripper"], curve((0, 0), (3, 1), (6, 0))
     for seed, (name, values) in enumerate({"high": grip, "low": 1 - grip}.items()):
         states = np.column_stack([arm(2, seed), values])[: 100 - seed]
@@ -295,20 +299,21 @@ def test_opposite_grippers_and_a_lost_last_row_are_pointed_out(flora):
     mix_grips(flora, "high", "low")
     told = flora("export", "trainset", "--manifest", "all", "--out", "out")
     text = " ".join((told.out + told.err).split())
-    assert "observation.state[2] is closed when low in low, and when high in high" in text
+    assert "high/0, the gripper observation.state[2] closes the other way" in text
+    assert sources_of("out") == [["high"], ["low"]]
     assert "the source's own next.done stay on their rows" in text
-    assert "units may differ" not in text
 
 
 @pytest.mark.slow
-def test_degrees_merged_with_radians_are_pointed_out(flora):
+def test_degrees_are_not_merged_with_radians(flora):
     names, grip = ["pan", "lift", "gripper"], curve((0, 0), (3, 1), (6, 0))
     write_robot("radians", [np.column_stack([arm(2), grip])], names)
     write_robot("degrees", [np.column_stack([np.degrees(arm(2)), grip])[:-1]], names)
     mix_grips(flora, "radians", "degrees")
     told = flora("export", "trainset", "--manifest", "all", "--out", "out")
     text = " ".join((told.out + told.err).split())
-    assert "observation.state is 57 times as large in degrees as in radians" in text
+    assert "compared with degrees/0, observation.state is in other units" in text
+    assert sources_of("out") == [["degrees"], ["radians"]]
 
 
 @pytest.mark.slow

@@ -106,7 +106,9 @@ def test_drift_holds_a_batch_until_it_is_accepted(server, flora, label, held, dr
     assert len(held()) == 12
     with open_instance(Lake("flora-lake")) as instance:
         key = dg.AssetCheckKey(dg.AssetKey("outcome_rewards"), "drift")
-        result = instance.get_latest_asset_check_evaluation_record(key).evaluation
+        records = instance.event_log_storage.get_asset_check_execution_history(key, limit=2)
+    latest, result = (record.evaluation for record in records)
+    assert (latest.passed, "data-00004" in latest.description) == (False, True), "it is still held"
     assert result.passed
     assert "a harder task" in result.description
     assert "went from 100% to 0%" in result.metadata["finding"].value
