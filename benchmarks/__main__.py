@@ -6,6 +6,7 @@ from contextlib import chdir
 from tempfile import TemporaryDirectory
 
 from benchmarks import (
+    closed_loop,
     curation,
     examples,
     fleet,
@@ -42,6 +43,7 @@ OTHERS = [
     curation.curation,
     examples.outcomes,
     examples.search,
+    closed_loop.closed_loop,
     growth.trickle,
     growth.growth,
     fleet.writers,

@@ -1,6 +1,5 @@
 """Labels from examples: how right they are, and what embedding and searching cost."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import polars as pl
 import pytest
 
 from benchmarks import footage, lake
+from benchmarks.closed_loop import TASKS, recorded
 from benchmarks.measure import flora, measure, report
 from flora_assets.catalog.arrivals import find_recordings
 from flora_assets.catalog.datasets import load_datasets
@@ -32,10 +32,9 @@ from flora_assets.labels.examples.teacher import Example, Teacher, UnsureError
 from flora_assets.lake.store import Lake
 from flora_assets.lake.tables import EMBEDDINGS, EPISODES
 from tests.support.painted import write_episode
-from tests.support.processes import ROOT, TOOLS
 
 BOTTLE, ENCODER = footage.BOTTLE, Examples().encoder
-TASKS, DRAWS = ("pick-place-v3", "push-v3", "drawer-open-v3"), 20
+DRAWS = 20
 
 
 def _recordings(source):
@@ -131,14 +130,9 @@ def steps():
 
 def outcomes():
     for task in TASKS:
-        folder = Path(os.environ.get("SIMULATED", "."), task).absolute()
-        if not folder.exists():
-            script = ROOT / "benchmarks/simulator.py"
-            subprocess.run(
-                [TOOLS / "metaworld/bin/python", script, task, folder, "50", "0"], check=True
-            )
+        folder, truths = recorded(task)
         tables, recordings = _recordings(folder)
-        scores = dict(pl.read_ndjson(folder / "outcomes.jsonl").rows())
+        scores = {each["episode_id"]: 5 if each["success"][-1] else 1 for each in truths}
         truth, seen = [scores[r.episode_id] for r in recordings], _observations(tables, recordings)
         right, total = [], 0
         for marked, others in _draws(len(seen), 10):

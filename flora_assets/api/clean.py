@@ -21,6 +21,7 @@ from flora_assets.errors import FloraError, InfeasibleError, UsageError
 from flora_assets.export.contact_page import PAGE, Shown, write_page
 from flora_assets.export.formats import require_outside, require_sources, working_folder
 from flora_assets.export.job import ExportJob, gather
+from flora_assets.export.trainset.trainers import write_configs
 from flora_assets.export.trainset.writer import write_datasets
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
@@ -80,7 +81,7 @@ def clean(
         rows = connect(lake).sql(_EPISODES, params={"datasets": names or [""]}).pl().to_dicts()
         episodes = {row["episode_id"]: row for row in _in_order(rows, names, earlier, out)}
         job = _job(lake, names, episodes)
-        job = replace(job, layout=layout, progress=progress)
+        job = replace(job, layout=layout, progress=progress, with_rewards=False)
         require_sources(job, out)
         written = write_datasets(job, folder := scratch / "export")
         shown = {
@@ -94,6 +95,9 @@ def clean(
             each.reasons = [_why_left_out(episodes[each.episode_id], job)]
         # One dataset is the folder itself, which is what trainers are pointed at.
         folder = folder if written[1:] else written[0].root
+        if layout == "v2" and not written[1:]:
+            planned, entry = written[0].planned, {"path": ".", "split": "train", "weight": 1}
+            write_configs([planned], [entry], 1, folder)
         write_page(lake, list(shown.values()), folder)
         videos = [episodes[id_]["revision"] for id_, each in shown.items() if each.pieces]
         _move_in(folder, out, earlier, {"layout": layout, "datasets": names, "videos": videos})
@@ -161,8 +165,7 @@ def _job(lake: Lake, datasets: list[str], episodes: dict[str, Row]) -> ExportJob
         listed = [f"{ids[0]} and any like it: {why}" for why, ids in reasons.items()]
         raise FloraError("\n".join(["No episode can be trained on.", *listed[:10]])) from None
     places = {id_: place for place, id_ in enumerate(episodes)}
-    job = gather(lake.uri, manifest.title, None).in_order(places.__getitem__)
-    return replace(job, trim_idle=True, keep_still_end=True, with_rewards=False)
+    return gather(lake.uri, manifest.title, None).in_order(places.__getitem__)
 
 
 def _found_by_scan(episode: Row) -> str:

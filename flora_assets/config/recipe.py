@@ -14,6 +14,7 @@ from flora_assets.errors import UsageError
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
 _ONE_OR_MANY = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+IdlePart = Literal["start", "pauses", "end"]
 
 
 class Recipe(Section):
@@ -43,6 +44,13 @@ class Recipe(Section):
     """The share of the hours that goes to clips with `is_recovery`."""
     allow_tiny: bool = False
     """Also take labels from the tiny model, which is only meant to test the installation."""
+
+    cut_idle: Annotated[tuple[Annotated[IdlePart, ANY_CASE], ...], ONE_OR_MANY] = ()
+    """The [idle time](exports.md#idle-time) to leave out of a set: `start`, `pauses` or `end`."""
+    before_takeover_s: float = Field(0, ge=0)
+    """The seconds before each [takeover](curation.md#takeovers) that a training set leaves out."""
+    only_takeovers: bool = False
+    """Give a training set only the frames in which a person had taken over."""
 
     split_by: str | None = None
     """A metadata key, `task`, `dataset`, `day`, `week` or `month`. A value stays in one split."""

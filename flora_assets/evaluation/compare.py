@@ -28,8 +28,13 @@ _EPISODES = """
            coalesce(reviewed_score, imported_score) AS judged_score, model,
            imported_score IS NOT NULL AS is_imported, md5_number_lower(revision) AS draw,
            status NOT IN ('ok', 'pending') OR outcome_status NOT IN ('ok', 'no_task') AS has_failed,
-           outcome_status = 'held' AS is_held
-    FROM outcomes WHERE len($datasets::VARCHAR[]) = 0 OR list_contains($datasets, dataset)
+           takeovers, coalesce(never_moved AND judged_score IS NULL, false) AS is_still
+    FROM outcomes LEFT JOIN (
+        SELECT episode_id, len(takeovers) AS takeovers,
+               measured_from = 'signals' AND active_start_s IS NULL AS never_moved
+        FROM motion
+    ) USING (episode_id)
+    WHERE len($datasets::VARCHAR[]) = 0 OR list_contains($datasets, dataset)
     -- A copy of a recording is no further rollout.
     QUALIFY episode_id = min(episode_id) OVER (
         PARTITION BY name, coalesce(revision, episode_id), task
@@ -47,7 +52,8 @@ class Comparison:
     """Whose verdicts the rates are: a `model`'s, a model's `corrected` by people, or `people`'s."""
     groups: list[Row]
     """Each has name, episodes (those with a verdict), rate, low, high, judged, failed, missing,
-    failure_modes and examples."""
+    failure_modes and examples. `lowest` and `highest` are its rate if all episodes without an
+    outcome failed, or succeeded. It also has never_moved, takeovers and taken_over (episodes)."""
     difference: Row | None
     """The second less the first: estimate, low, high, shared_tasks and more_rollouts."""
     conclusion: str
@@ -65,7 +71,9 @@ def compare(
     query = _EPISODES.format(group=group_sql(views, "outcomes", by, "--by"))
     episodes = views.sql(query, params={"datasets": list(datasets)}).pl()
     episodes = episodes.with_columns(
-        by_model=(pl.col("model_score") >= success_score).cast(pl.Float64),
+        by_model=pl.when(~pl.col("is_still"))
+        .then(pl.col("model_score") >= success_score)
+        .cast(pl.Float64),
         by_people=(pl.col("judged_score") >= success_score).cast(pl.Float64),
     )
     groups = {name: _with_sample(own) for name, own in _groups(episodes, by, names).items()}
@@ -102,7 +110,9 @@ def _with_sample(group: pl.DataFrame) -> pl.DataFrame:
 
     Reviewers also pick doubtful episodes, and those verdicts would bias a correction.
     """
-    is_passed_over = pl.col("by_people").is_null() & pl.col("draw").is_not_null()
+    is_passed_over = (
+        pl.col("by_people").is_null() & pl.col("draw").is_not_null() & ~pl.col("is_still")
+    )
     first_gap = pl.col("draw").filter(is_passed_over).min()
     is_drawn = pl.col("is_imported") | (pl.col("draw") < first_gap).fill_null(True)
     return group.with_columns(sampled=pl.when(is_drawn).then("by_people"))
@@ -126,15 +136,24 @@ def _with_verdicts(group: pl.DataFrame, basis: Basis) -> pl.DataFrame:
         "corrected": pl.coalesce("sampled", "by_model"),
         "people": pl.when(is_partly_judged).then("sampled").otherwise("by_people"),
     }[basis]
-    return group.with_columns(verdict=verdict).drop_nulls("verdict")
+    has_outcome = pl.coalesce("by_people", "by_model").is_not_null()
+    group = group.with_columns(judged_share=verdict.count() / has_outcome.sum())
+    # An arm that never moved has failed for certain, whoever judged the others.
+    certain = {"verdict": verdict, "sampled": pl.col("sampled")}
+    known = {n: pl.when("is_still").then(0.0).otherwise(each) for n, each in certain.items()}
+    return group.with_columns(**known).drop_nulls("verdict")
 
 
 def _unscored(group: pl.DataFrame) -> pl.DataFrame:
-    return group.filter(pl.col("by_model").is_null(), pl.col("by_people").is_null())
+    return group.filter(pl.col("by_model").is_null(), pl.col("by_people").is_null(), is_still=False)
 
 
 def _rate(scored: pl.DataFrame, basis: Basis, weights: np.ndarray) -> Rate:
     scored, weights = scored.filter(weights > 0), weights[weights > 0]
+    is_still = scored["is_still"].to_numpy()
+    if basis == "people" and is_still.any() and not is_still.all():
+        # The rest may be only a sample, but these are all that there are.
+        weights = np.where(is_still, weights * scored["judged_share"][0], weights)
     if basis == "corrected":
         model, people = scored["by_model", "sampled"].to_numpy().T
         return rates.corrected_rate(model, people, weights)
@@ -146,6 +165,7 @@ def _describe(name: str, group: pl.DataFrame, basis: Basis, modes: pl.DataFrame)
     rate = _rate(scored, basis, np.ones(len(scored))) if len(scored) else None
     unscored = _unscored(group)
     failed, ids = int(unscored["has_failed"].sum()), pl.col("episode_id")
+    known = 1 - len(unscored) / len(group)
     counted = modes.join(group, "episode_id", "semi").group_by("mode")
     counts = counted.agg(episodes=pl.len(), examples=ids.sort().head(_EXAMPLES))
     return {
@@ -154,6 +174,11 @@ def _describe(name: str, group: pl.DataFrame, basis: Basis, modes: pl.DataFrame)
         "rate": rate and rate.estimate,
         "low": rate and rate.low,
         "high": rate and rate.high,
+        "lowest": known * (rate.estimate if rate else 0),
+        "highest": known * (rate.estimate if rate else 0) + 1 - known,
+        "never_moved": int(group["is_still"].sum()),
+        "takeovers": group["takeovers"].sum() if group["takeovers"].count() else None,
+        "taken_over": int((group["takeovers"] > 0).sum()),
         "model_rate": group["by_model"].mean(),
         "judged": group["by_people"].count(),
         "failed": failed,
@@ -229,11 +254,10 @@ def _notes(episodes: pl.DataFrame, compared: pl.DataFrame, basis: Basis, by: str
             f"The sample leaves out {count(picked, 'reviewed outcome')}: it counts those of the "
             "queue Random outcomes, up to the first that has no verdict."
         )
-    if held := int(_unscored(compared)["is_held"].sum()):
-        yield (
-            f"The scan holds {count(held, 'episode')} with no outcome, counted under `label "
-            "failed`. A policy that never moves is held too: review or import those outcomes."
-        )
+    if still := int(compared["is_still"].sum()):
+        yield f"The arm never moved in {count(still, 'episode')}, which count as failures."
+    if compared["takeovers"].sum():
+        yield "An episode in which a person took over counts by its outcome, though they helped."
     spellings = set(episodes["name"].drop_nulls()) - (own := set(compared["name"]))
     if alike := sorted(name for name in spellings if name.lower() in set(map(str.lower, own))):
         yield f"Left out the {by} {', '.join(alike)}, which differs only in case."

@@ -19,10 +19,6 @@ from flora_assets.lake.table import Row
 from flora_assets.video.recording import Recording
 
 _FORGOTTEN_VIDEOS = "SELECT episode_id FROM episodes WHERE dataset = ? AND status = 'forgotten'"
-_WRONG_VERSION_HINTS = {
-    "v2": "use the lerobot format, since it is v3",
-    "v3": "use the trainset or the groot format",
-}
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class SourceDataset:
     """The episodes to export, keyed by episode index."""
 
     @classmethod
-    def of(cls, job: ExportJob, version: str) -> Self:
+    def of(cls, job: ExportJob, versions: tuple[str, ...]) -> Self:
         """Load the job's dataset, checking its LeRobot version and that its video is unchanged."""
         name, *others = sorted(set(job.clips["dataset"]))
         if others:
@@ -61,8 +57,8 @@ class SourceDataset:
                 f"{name} is no LeRobot dataset: export it as trainset, parquet, jsonl or webvtt."
             )
         info = json.loads(read_text(files["meta/info.json"].uri))
-        if not str(info["codebase_version"]).startswith(version):
-            raise UsageError(f"{name} is not LeRobot {version}: {_WRONG_VERSION_HINTS[version]}.")
+        if not str(info["codebase_version"]).startswith(versions):
+            raise UsageError(f"{name} is not LeRobot v2: use the lerobot format, since it is v3.")
         if (source := look_at_source(job.lake, dataset)) is None:
             raise SourceError(f"The episodes of {dataset.source.path} cannot be listed.")
         _require_none_forgotten(job.lake, name, [each.key for each in source.left_out])

@@ -12,7 +12,7 @@ _EPISODES = "meta/episodes.jsonl"
 
 def write(job: ExportJob, out: Path) -> list[str]:
     """Write a copy of the dataset with `sub_tasks` added, and return notes for the user."""
-    source = SourceDataset.of(job, "v2")
+    source = SourceDataset.of(job, ("v2",))
     source.copy_to(out, link=job.link, skip=lambda path: False)
     lines = (out / _EPISODES).read_text("utf-8-sig").split("\n")
     rows = [json.loads(line) for line in lines if line.strip()]

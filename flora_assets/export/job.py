@@ -11,7 +11,6 @@ from flora_assets.catalog.arrivals import find_recordings, present
 from flora_assets.catalog.names import Names
 from flora_assets.catalog.opening import open_lake
 from flora_assets.catalog.views import connect
-from flora_assets.core.limits import MAX_EPISODE_HOURS
 from flora_assets.core.notices import model_notices
 from flora_assets.core.progress import Progress
 from flora_assets.core.text import count, natural_order
@@ -31,7 +30,9 @@ _USABLE_CLIPS = """
     WHERE clips.status = 'ok' AND passed_checks AND coalesce(clips.dataset = $dataset, true)
     ORDER BY episode_id, start_s, end_s, segment_id
 """
-_SCANS = "SELECT recording_id, active_start_s, active_end_s, gaps, grippers FROM motion"
+_SCANS = """
+    SELECT recording_id, active_start_s, active_end_s, gaps, pauses, takeovers, grippers FROM motion
+"""
 _MODELS = """
     SELECT dataset, step, model, source_uri AS imported_from, count(*) AS episodes
     FROM (FROM label_status SEMI JOIN exported USING (episode_id)) AS status
@@ -65,8 +66,7 @@ class ExportJob:
     link: bool = False
     layout: str = "v3"
     trim_idle: bool = False
-    keep_still_end: bool = False
-    """With `trim_idle`, cut only the start."""
+    action_horizon: int = 1
     with_rewards: bool = True
     discount: float = DISCOUNT
     progress: Progress = field(default_factory=Progress)
@@ -80,19 +80,32 @@ class ExportJob:
 
     @cached_property
     def scans(self) -> dict[str, Row]:
-        """By episode, what today's scan says of its idle ends, gaps and grippers."""
-        ids = connect(self.labels).sql("SELECT episode_id, recording_id FROM episodes").pl()
+        """By episode, what today's scan says of its idle time, gaps and grippers."""
+        ids = (
+            connect(self.labels)
+            .sql("SELECT episode_id, recording_id, duration_s FROM episodes")
+            .pl()
+        )
         ids = ids.join(self.clips, "episode_id", "semi")
         rows = ids.join(connect(self.lake).sql(_SCANS).pl(), "recording_id")
         return dict(rows.rows_by_key("episode_id", named=True, unique=True))
 
+    @property
+    def cut_idle(self) -> set[str]:
+        """The idle time to leave out: what the recipe names, and with `trim_idle` both ends."""
+        by_recipe = self.manifest.recipe.cut_idle if self.manifest else ()
+        return {*by_recipe, *(("start", "end") if self.trim_idle else ())}
+
     @cached_property
     def trimmed(self) -> dict[str, Row]:
         """If idle ends are trimmed: the `start_s` and `end_s` that each episode keeps."""
+        parts = self.cut_idle
         return {
-            id_: {"start_s": scan["active_start_s"], "end_s": scan["active_end_s"]}
-            | ({"end_s": MAX_EPISODE_HOURS * 3600} if self.keep_still_end else {})
-            for id_, scan in (self.scans if self.trim_idle else {}).items()
+            id_: {
+                "start_s": scan["active_start_s"] if "start" in parts else 0,
+                "end_s": scan["active_end_s"] if "end" in parts else scan["duration_s"],
+            }
+            for id_, scan in (self.scans if parts - {"pauses"} else {}).items()
             if scan["active_start_s"] is not None
         }
 

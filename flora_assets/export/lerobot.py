@@ -1,17 +1,21 @@
 """LeRobot v3: subtasks in its language columns, and progress in a scores file."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from flora_assets.catalog.views import connect
 from flora_assets.core.text import count
+from flora_assets.errors import FloraError
 from flora_assets.export.dataset_copy import ExportedEpisode, SourceDataset
 from flora_assets.export.job import ExportJob
-from flora_assets.export.lerobot_scores import SCORES, open_scores, write_scores
-from flora_assets.export.rewards import PROGRESS, Rewards
+from flora_assets.export.lerobot_scores import open_scores, weighting_flags, write_scores
+from flora_assets.export.rewards import Rewards
+from flora_assets.export.sources import CheckedSources
 from flora_assets.export.subtasks import (
     EVENTS,
     LANGUAGE_FEATURES,
@@ -19,6 +23,10 @@ from flora_assets.export.subtasks import (
     PERSISTENT,
     language_rows,
 )
+from flora_assets.export.trainset.dataset import DatasetWriter
+from flora_assets.export.trainset.plan import Piece, PlannedDataset
+from flora_assets.export.trainset.repeats import Counted
+from flora_assets.export.trainset.rows import read_rows, signature_of
 from flora_assets.lake.table import Row
 from flora_assets.sources.parquet import open_parquet, scalars
 from flora_assets.video.clock import Integers
@@ -28,12 +36,21 @@ FrameIndices = dict[int, Integers]
 
 # The source's own subtasks are kept under names that no trainer reads.
 _RENAMED = {"subtask_index": "source_subtask_index"}
+_EPISODES = """
+    SELECT episode_id, split_part(episode_id, '/', 2)::INT, embodiment FROM episodes
+    WHERE dataset = ? AND status = 'ok' ORDER BY 2
+"""
 _OWN_SUBTASKS = "meta/subtasks.parquet"
 
 
 def write(job: ExportJob, out: Path) -> list[str]:
     """Write a copy of the dataset with subtasks and scores added, and return notes for the user."""
-    source = SourceDataset.of(job, "v3")
+    source = SourceDataset.of(job, ("v2", "v3"))
+    flags = weighting_flags(source.info["fps"])
+    note = f"Load it as {job.repo_id}, with this folder as its root. To weight by quality: {flags}"
+    if str(source.info["codebase_version"]).startswith("v2"):
+        _convert(job, source, out)
+        return [f"The source is LeRobot v2, and this copy is v3. {note}"]
 
     def is_data(path: str) -> bool:
         return path.startswith("data/") and path.endswith(".parquet")
@@ -55,10 +72,35 @@ def write(job: ExportJob, out: Path) -> list[str]:
     if PERSISTENT in source.info["features"]:
         job.notices.append(f"Flora's subtasks replace any that the source has in {PERSISTENT}.")
     _write_scores(job, source, frames, out)
-    return [
-        f"Load it as {job.repo_id}, with this folder as its root. For weighting, the score "
-        f"is {SCORES} and the signal {PROGRESS}."
-    ]
+    return [note]
+
+
+def _convert(job: ExportJob, source: SourceDataset, out: Path) -> None:
+    """Write every episode whole as v3, since only that has a place for subtasks and scores."""
+    name = job.clips["dataset"][0]
+    listed = connect(job.labels).execute(_EPISODES, [name]).fetchall()
+    ids, sources = [id_ for id_, *_ in listed], CheckedSources(job.lake, job.labels)
+    pieces, signatures = [], set()
+    for (_, index, robot), recording in zip(listed, sources.checked(ids), strict=True):
+        stored, exported = read_rows(recording), source.episodes.get(index)
+        rows = range(min(map(len, [recording.clock.times, *stored.columns.values()])))
+        spans = [(a, min(b, len(rows)), t) for a, b, t in (exported.spans if exported else ())]
+        pieces.append(
+            Piece(recording.episode_id, rows, recording.task or "", spans, Counted(1, {}))
+        )
+        signatures.add(replace(signature_of(recording, stored, robot), unknown=()))
+    if len(signatures) > 1:
+        raise FloraError(f"The episodes of {name} differ in cameras or columns: export a trainset.")
+    planned = PlannedDataset(name, "train", signatures.pop(), None, pieces)
+    writer = DatasetWriter(job, planned, Rewards.load(job.labels, ids), out)
+    writer.repo_id = job.repo_id
+    job.progress.begin("export", len(ids))
+    writer.write(sources)
+    if [index for _, index, _ in listed] != list(range(len(listed))):
+        job.notices.append(
+            f"Some episodes of {name} are missing or unreadable, so the copy numbers the others "
+            "anew. Each one's entry has its source_episode_id."
+        )
 
 
 def _write_scores(job: ExportJob, source: SourceDataset, frames: FrameIndices, out: Path) -> None:
@@ -67,7 +109,7 @@ def _write_scores(job: ExportJob, source: SourceDataset, frames: FrameIndices, o
         for index, indices in sorted(frames.items()):
             recording = source.episodes[index].recording
             by_frame = rewards.by_frame(recording.episode_id, recording.clock.times)
-            write_scores(scores, index, indices, by_frame)
+            write_scores(scores, index, indices, by_frame, source.info["fps"])
     if unknown := rewards.unknown_outcomes:
         job.notices.append(
             f"The outcome of {count(unknown, 'episode')} is unknown, so their progress is NaN."

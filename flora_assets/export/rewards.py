@@ -19,9 +19,9 @@ from flora_assets.video.clock import SECOND, Integers, micros
 
 DISCOUNT = 0.95
 """The default discount, per second."""
-PROGRESS, QUALITY = "flora.progress", "flora.quality"
+SUCCESS, PROGRESS, QUALITY = "flora.success", "flora.progress", "flora.quality"
 DESCRIPTIONS = {
-    "flora.success": "1 if the episode did its task, and 0 if not.",
+    SUCCESS: "1 if the episode did its task, and 0 if not.",
     QUALITY: "1 failure, 2 suboptimal, 3 normal.",
     PROGRESS: "From 0 to 1, by steps or else by quality. It stays 0 in an episode that failed.",
     "flora.reward": "1 on a success's last frame, less a penalty for poor quality.",
@@ -98,6 +98,11 @@ class Rewards:
     def unknown_outcomes(self) -> int:
         """The number of episodes whose success is unknown."""
         return sum(np.isnan(episode.success) for episode in self._episodes.values())
+
+    @property
+    def can_weight(self) -> bool:
+        """Whether any frames are known to be worse than others."""
+        return any(each.runs or each.success == 0 for each in self._episodes.values())
 
     @property
     def descriptions(self) -> dict[str, str]:

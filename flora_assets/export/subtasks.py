@@ -12,6 +12,9 @@ from flora_assets.video.clock import Clock, micros
 Span = tuple[int, int, str]
 """The first frame, the frame after the last, and a text."""
 
+_BRIEF_GAP_S = 0.5
+SUBTASK = "annotation.human.sub_task"
+"""The column of a v2 set that has the index of each frame's subtask among the tasks."""
 _TEXT_FIELDS = [(name, pa.string()) for name in ("role", "content", "style")]
 _OTHER_FIELDS = [("camera", pa.string()), ("tool_calls", pa.list_(pa.string()))]
 PERSISTENT, EVENTS = "language_persistent", "language_events"
@@ -31,7 +34,20 @@ def frames_of(clip: Row, clock: Clock) -> tuple[int, int]:
 def spans_of(clips: Iterable[Row], clock: Clock) -> list[Span]:
     """Return the span of each clip that has a caption and any frame."""
     spans = ((*frames_of(clip, clock), clip["caption"]) for clip in clips if clip["caption"])
-    return [(first, after, caption) for first, after, caption in spans if first < after]
+    kept = [(first, after, caption) for first, after, caption in spans if first < after]
+    return _bridged(kept, len(clock.times), _BRIEF_GAP_S * clock.fps)
+
+
+def _bridged(spans: list[Span], frames: int, brief: float) -> list[Span]:
+    """Give a brief gap to the subtask before it, or at the start to the first."""
+    starts = sorted({frames, *(first for first, _, _ in spans)})
+    bridged = []
+    for first, after, text in spans:
+        following = next(start for start in starts if start >= after)
+        is_covered = any(other <= after < end for other, end, _ in spans)
+        after = following if following - after < brief and not is_covered else after
+        bridged.append((0 if first == starts[0] < brief else first, after, text))
+    return bridged
 
 
 def flatten(spans: Sequence[Span], task: str, frames: int) -> Iterator[tuple[int, str]]:
@@ -45,6 +61,12 @@ def flatten(spans: Sequence[Span], task: str, frames: int) -> Iterator[tuple[int
         active = [(first, -after, text) for first, after, text in spans if first <= frame < after]
         if (text := max(active)[2] if active else task) != current_text:
             yield frame, (current_text := text)
+
+
+def by_frame(spans: Sequence[Span], task: str, frames: int) -> list[str]:
+    """Return each frame's subtask."""
+    starts, texts = zip(*flatten(spans, task, frames), strict=True)
+    return list(np.repeat(np.array(texts, object), np.diff([*starts, frames])))
 
 
 def language_rows(spans: Sequence[Span], task: str, timestamps: np.ndarray) -> list[Row]:

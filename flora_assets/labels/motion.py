@@ -1,6 +1,6 @@
 """Motion: how an episode moved, and the health of its signals and cameras."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from textwrap import shorten
 
@@ -24,8 +24,10 @@ from flora_assets.signals.columns import (
     Signals,
     content_hash,
     is_action,
+    is_takeover,
     on_clock,
     row_count,
+    runs,
 )
 from flora_assets.signals.gaps import Gap
 from flora_assets.signals.grips import find_grips
@@ -39,6 +41,7 @@ from flora_assets.video.recording import Recording
 
 _LONG_IDLE_S, _LONG_IDLE_SHARE = 2, 0.25
 _CAMERA = pl.Struct({"name": TEXT, "black_share": REAL, "frozen_share": REAL})
+_SPAN = pl.Struct({"start_s": REAL, "end_s": REAL})
 _GAP = pl.Struct({"start_s": REAL, "end_s": REAL, "reason": TEXT})
 _GRIPPER = pl.Struct({"name": TEXT, "open_at": REAL, "closed_at": REAL})
 _UNUSABLE_CAMERA, _MAX_LISTED_GAPS = 0.5, 3
@@ -70,6 +73,11 @@ MOTION = label_table(
         "dropped_frames": (INTEGER, "How many frames its main camera lost while recording."),
         "gaps": (pl.List(_GAP), "What a training set leaves out. One without length is a cut."),
         "faults": (pl.List(TEXT), "The findings for which `flora clean` leaves it out."),
+        "pauses": (pl.List(_SPAN), "When the robot stood still in the middle. Needs signals."),
+        "takeovers": (
+            pl.List(_SPAN),
+            "When a person had taken over. Null if that is not recorded.",
+        ),
         "grippers": (pl.List(_GRIPPER), "Each gripper's levels in this episode."),
     },
 )
@@ -181,6 +189,9 @@ class Motion(ScanLabel[MotionOptions]):
         try:
             columns = read_columns(recording.signals, recording.tracks[0])
             row |= last_results(columns)
+            for name in filter(is_takeover, columns):
+                is_taken = columns[name].values[: len(recording.clock.times), 0] > 0.5
+                row["takeovers"] = _spans(runs(is_taken), recording.clock)
             found.stated_s = columns[TIMESTAMP].values[:, 0] if TIMESTAMP in columns else None
             stored = only_signals(columns)
             row |= {"rows": row_count(stored), "signals_revision": content_hash(stored)}
@@ -208,7 +219,8 @@ class Motion(ScanLabel[MotionOptions]):
             signals = {name: replace(c, values=c.values[kept]) for name, c in signals.items()}
             positions = motion.arm_positions(signals, self.options.grippers)
         arm_moves = motion.is_moving(positions, fps)
-        is_active = np.any([arm_moves, *motion.grippers_moving(signals, grippers, fps)], axis=0)
+        works = ~motion.is_waiting(signals, arm_moves)
+        is_active = np.any([works, *motion.grippers_moving(signals, grippers, fps)], axis=0)
         dead = motion.dead_channels(signals, self.options.moving_channels, self.options.grippers)
         saturated = motion.saturated_channels(signals, self.options.grippers, fps)
         # A policy learns to ignore a channel that is dead in every episode.
@@ -220,6 +232,7 @@ class Motion(ScanLabel[MotionOptions]):
             "measured_from": "signals",
             "jerk": motion.jerk(positions, fps),
             "grips": grips,
+            "pauses": _spans(motion.pauses(positions, arm_moves, is_active, fps), clock),
             "grippers": [{key: getattr(g, key) for key in _GRIPPER.to_schema()} for g in grippers],
             "dead_channels": ", ".join(dead) if dead and is_active.any() else None,
             "saturated_channels": ", ".join(saturated) or None,
@@ -252,6 +265,11 @@ def _lost_end_share(recording: Recording, signals: Signals) -> float:
         ends_s = [cameras_end_us(recording) / SECOND, *(s - 1 / clock.fps for s in declared_s)]
         end_s = max([*ends_s, *map(motion.last_movement_s, signals.values())])
     return lost_end_share(clock, end_s * SECOND)
+
+
+def _spans(rows: Iterable[tuple[int, int]], clock: Clock) -> list[Row]:
+    edges_s = gaps.edges_of(clock).tolist()
+    return [{"start_s": edges_s[first], "end_s": edges_s[after]} for first, after in rows]
 
 
 def _problem(status: str, error: str) -> Row:

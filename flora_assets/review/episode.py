@@ -101,6 +101,7 @@ class EpisodeReview:
                 "error", start_s="unknown_start_s", end_s="unknown_end_s"
             ).to_dicts(),
             "grips": labels.stored_rows("grips").select("hand", "start_s", "end_s").to_dicts(),
+            "takeovers": [span for each in motion["takeovers"].drop_nulls() for span in each],
             "findings": [text for each in motion["findings"].drop_nulls() for text in each],
             "runs": self.reviewed.runs.to_dicts(),
             "outcome": next(iter(self.reviewed.outcomes.to_dicts()), None),

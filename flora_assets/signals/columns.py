@@ -77,13 +77,19 @@ def words(name: str) -> frozenset[str]:
 def is_signal(name: str) -> bool:
     """Return whether a column's name says that it holds positions or actions."""
     found = words(name)
-    return bool(found & _SIGNAL_WORDS or is_action(name)) and not found & _NOT_POSITIONS
+    is_other = found & _NOT_POSITIONS or is_takeover(name)
+    return bool(found & _SIGNAL_WORDS or is_action(name)) and not is_other
 
 
 def result_kind(name: str) -> str | None:
     """Return `success` or `reward` if a column has the source's own verdict on each row."""
     found = re.fullmatch(rf"(?:next[./])?(?:is_)?({'|'.join(_RESULTS)})s?", name.lower())
     return found[1] if found else None
+
+
+def is_takeover(name: str) -> bool:
+    """Return whether a column says in which rows a person had taken over from a policy."""
+    return bool(re.search(r"(^|[./_])(is_)?(intervention|intervened|takeover)$", name.lower()))
 
 
 def marks_the_end(name: str) -> bool:
@@ -93,7 +99,7 @@ def marks_the_end(name: str) -> bool:
 
 def is_scanned(name: str) -> bool:
     """Return whether the scan reads a column."""
-    return is_signal(name) or bool(result_kind(name))
+    return is_signal(name) or bool(result_kind(name)) or is_takeover(name)
 
 
 def is_position(channel: str) -> bool:

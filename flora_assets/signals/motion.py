@@ -27,6 +27,8 @@ _IDLE_SPEED = 0.08
 """As a share of the episode's top speed."""
 _ARM_SPEED = 1.0
 """In ranges per second. A higher top speed may be that of a gripper that was not recognized."""
+_PAUSE_S, _PAUSE_DRIFT = 0.75, 0.025
+"""A pause lasts at least this long, and no channel moves by this share of its range in it."""
 _SATURATED_SHARE = 0.2
 _FAR_MORE = 3
 _SETTLED = 0.05
@@ -100,6 +102,29 @@ def is_moving(positions: Floats, fps: float) -> Flags:
     top = top or speed.max()
     idle = _IDLE_SPEED * min(top, _ARM_SPEED)
     return np.asarray(speed > min(max(idle, 3 * noise), 2 * _IDLE_SPEED * top))
+
+
+def is_waiting(signals: Signals, arm_moves: Flags) -> Flags:
+    """Return for each row whether the arm is still, or only coming to rest after its command."""
+    waits = ~arm_moves
+    if commands := [column.filled() for name, column in signals.items() if is_action(name)]:
+        is_repeat = (np.diff(np.hstack(commands), axis=0) == 0).all(axis=1)
+        for first, last in runs(is_repeat):
+            waits[first : last + 1] |= arm_moves[first : last + 1].mean() < 0.5
+    return waits
+
+
+def pauses(
+    positions: Floats, arm_moves: Flags, is_active: Flags, fps: float
+) -> list[tuple[int, int]]:
+    """Return the rows of each standstill in the middle. Slow, fine work is none."""
+    found = []
+    for first, after in runs(~is_active):
+        still = positions[first:after][~arm_moves[first:after]]
+        is_inside = first > 0 and after < len(positions) and after - first >= _PAUSE_S * fps
+        if is_inside and still.size and np.ptp(still, axis=0).max() < _PAUSE_DRIFT:
+            found.append((first, after))
+    return found
 
 
 def grippers_moving(signals: Signals, grippers: Iterable[Gripper], fps: float) -> list[Flags]:

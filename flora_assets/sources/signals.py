@@ -3,7 +3,14 @@
 import math
 
 from flora_assets.errors import EpisodeError
-from flora_assets.signals.columns import MAX_CHANNELS, TIMESTAMP, Signals, on_clock, result_kind
+from flora_assets.signals.columns import (
+    MAX_CHANNELS,
+    TIMESTAMP,
+    Signals,
+    is_takeover,
+    on_clock,
+    result_kind,
+)
 from flora_assets.sources.base import format_of
 from flora_assets.sources.listing import has_changed, reading
 from flora_assets.video.recording import Recording, Track
@@ -15,7 +22,7 @@ def read_signals(track: Track | None, main_camera: Track) -> Signals:
 
 
 def read_columns(track: Track | None, main_camera: Track) -> Signals:
-    """Return an episode's signals, and any column of the source's own times or verdicts."""
+    """Return an episode's signals, and any columns of its times, verdicts or takeovers."""
     if track is None:
         raise EpisodeError("no_signals", "the source has no state or action")
     source_format = format_of(track)
@@ -34,7 +41,8 @@ def read_columns(track: Track | None, main_camera: Track) -> Signals:
 
 def only_signals(columns: Signals) -> Signals:
     """Return the columns that are state or action, or raise if there are none."""
-    signals = {n: each for n, each in columns.items() if n != TIMESTAMP and not result_kind(n)}
+    others = {TIMESTAMP, *filter(result_kind, columns), *filter(is_takeover, columns)}
+    signals = {name: each for name, each in columns.items() if name not in others}
     if not signals:
         raise EpisodeError("no_signals", "the source has no state or action for it")
     return signals

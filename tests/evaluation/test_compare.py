@@ -28,6 +28,10 @@ def compared(*rows, by="policy", names=(), judged="imported_score", unused="revi
             if(model_score IS NULL AND task = 'lost', 'parse_failed',
                if(task = 'still', 'held', NULL)) AS outcome_status
         FROM given;
+        CREATE VIEW motion AS SELECT episode_id, 'signals' AS measured_from,
+            if(outcome_status = 'held', NULL, 0) AS active_start_s,
+            if(model_score = 1, [1, 2], []) AS takeovers
+        FROM outcomes;
         CREATE VIEW episodes AS SELECT '{{"Model": "pi"}}'::JSON AS metadata;
         CREATE VIEW failure_modes AS SELECT '' AS episode_id, '' AS mode
     """)
@@ -49,11 +53,24 @@ def test_six_rollouts_each_prove_nothing():
     assert "the model's opinion" in result.notes[0]
 
 
-def test_a_policy_whose_failures_are_held_does_not_simply_win():
+@pytest.mark.parametrize("judged", [0, 2, 5])
+def test_a_rollout_in_which_the_arm_never_moves_is_a_failure(judged):
+    rows = [
+        ("b", "t", 5, 5, judged),
+        ("b", "t", 5, None, 5 - judged),
+        ("b", "still", None, None, 5),
+    ]
+    (group,) = compared(*rows).groups
+    assert (group["rate"], group["never_moved"], group["failed"]) == (pytest.approx(0.5), 5, 0)
+
+
+def test_other_missing_outcomes_give_a_range_and_takeovers_are_counted():
     rows = [("a", "t", 5, None, 4), ("a", "t", 1, None, 8), ("b", "t", 5, None, 4)]
-    result = compared(*rows, ("b", "still", None, None, 8))
+    result = compared(*rows, ("b", "lost", None, None, 8))
     assert result.conclusion.startswith("0% of a and 67% of b have no outcome")
-    assert "The scan holds 8 episodes" in result.notes[1]
+    a, b = result.groups
+    assert (b["lowest"], b["highest"]) == pytest.approx((1 / 3, 1))
+    assert (a["takeovers"], a["taken_over"], b["takeovers"]) == (16, 8, 0)
     assert compared(*rows).conclusion.startswith("b succeeds more often")
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from flora_assets.export.trainset.plan import usable_frames
+from flora_assets.export.trainset.frames import usable_frames
 from flora_assets.export.trainset.rows import read_rows
 from tests.support.painted import write_frames
 from tests.support.recorded import GRIP, ROWS, scene, write_takes

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from flora_assets.errors import EpisodeError
-from flora_assets.export.trainset.plan import usable_frames
+from flora_assets.export.trainset.frames import usable_frames
 from flora_assets.export.trainset.rows import read_rows
 from tests.sources.test_ros import packets
 from tests.support.builders import discover, marks_at, probed

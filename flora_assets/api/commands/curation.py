@@ -53,8 +53,8 @@ class CurationCommands(Commands):
         """Choose and weight clips by each recipe, and publish them as a manifest.
 
         Args:
-            recipes (RECIPE): Files, or pretraining, success-only, successes, recovery or clean. By
-                default, flora.toml's.
+            recipes (RECIPE): Files, or pretraining, success-only, successes, recovery, corrections
+                or clean. By                 default, flora.toml's.
             as_of (NAME@VERSION): Read the lake as this manifest read it.
             dry_run: Publish nothing.
         """
@@ -88,6 +88,7 @@ class CurationCommands(Commands):
         link: bool = False,
         layout: str = "v3",
         trim_idle: bool = False,
+        action_horizon: int | None = None,
         discount: float = 0.95,
     ) -> ExportResult:
         """Write labels or a manifest in a trainer's format.
@@ -102,16 +103,21 @@ class CurationCommands(Commands):
             link: Link to the videos, and do not copy them.
             layout (v3|v2): For trainset: v3, or v2 for GR00T and openpi.
             trim_idle: For trainset: cut off the time before the robot first moves, and after.
+            action_horizon (N): For trainset: how many actions your trainer needs ahead of a frame.
+                A clip brings those that follow it. By default 50 for v2, and 1 for v3.
             discount: For trainset: what a reward is worth one second earlier.
         """
         from flora_assets.export.formats import WRITERS, export, export_current_rows
         from flora_assets.export.job import gather
         from flora_assets.export.trainset.layouts import LAYOUTS
+        from flora_assets.export.trainset.trainers import USUAL_HORIZON
 
         with self._working() as progress:
+            require_range("--action-horizon", action_horizon, 1, 10_000)
             require_range("--discount", discount, 0, 1)
+            is_for_trainset = trim_idle or action_horizon or layout != "v3"
             if (format := one_of("FORMAT", format, [*WRITERS, "delta"])) == "delta":
-                if manifest or dataset or repo_id or link or trim_idle or layout != "v3":
+                if manifest or dataset or repo_id or link or is_for_trainset:
                     raise UsageError("The format delta has the whole lake, and takes only --out.")
                 return export_current_rows(self._open(), str(out))
             out = Path(out)
@@ -119,13 +125,14 @@ class CurationCommands(Commands):
                 raise UsageError(
                     "A trainset has its own videos and names: drop --link and --repo-id."
                 )
-            if format != "trainset" and (trim_idle or layout != "v3"):
-                raise UsageError("--layout and --trim-idle are for the format trainset.")
+            if format != "trainset" and is_for_trainset:
+                raise UsageError("--layout, --trim-idle and --action-horizon are for trainset.")
             job = replace(
                 gather(self.lake, manifest, dataset),
                 repo_id=repo_id or f"local/{out.name}",
                 link=link,
-                layout=one_of("--layout", layout, LAYOUTS),
+                layout=(layout := one_of("--layout", layout, LAYOUTS)),
+                action_horizon=action_horizon or (USUAL_HORIZON if layout == "v2" else 1),
                 trim_idle=trim_idle,
                 discount=discount,
                 progress=progress,

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import asdict
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from flora_assets.cli.output import show, show_json, show_notices, show_table
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from flora_assets.evaluation.compare import Comparison
     from flora_assets.evaluation.evaluate import Evaluation
     from flora_assets.evaluation.probe import ProbeReport
+    from flora_assets.lake.table import Row
 
 _VERDICTS = {
     "sees": ("looks at the video", "green"),
@@ -158,24 +161,34 @@ def _print_controls(reports: list[ProbeReport]) -> None:
             show(f"It calls these a success, though no gripper closed: {episodes}", "red")
 
 
+def _comparison_columns(groups: list[Row]) -> dict[str, Callable[[Row], object]]:
+    columns: dict[str, Callable[[Row], object]] = {
+        "episodes": itemgetter("episodes"),
+        "success": lambda g: f"{g['rate']:.0%}" if g["episodes"] else "",
+        "95% interval": lambda g: f"{g['low']:.0%} to {g['high']:.0%}" if g["episodes"] else "",
+        "judged by people": itemgetter("judged"),
+        "label failed": itemgetter("failed"),
+        "no label": itemgetter("missing"),
+    }
+    if any(group["failed"] or group["missing"] for group in groups):
+        columns["success with those"] = lambda g: f"{g['lowest']:.0%} to {g['highest']:.0%}"
+    if any(group["takeovers"] is not None for group in groups):
+        columns["takeovers"] = lambda g: (
+            ""
+            if g["takeovers"] is None
+            else f"{g['takeovers']} in {count(g['taken_over'], 'episode')}"
+        )
+    columns["how it fails (episodes)"] = lambda g: ", ".join(
+        f"{each['mode']} {each['episodes']}" for each in g["failure_modes"][:_MAX_MODES]
+    )
+    return columns
+
+
 def print_comparison(comparison: Comparison) -> None:
     """Print each group's success rate and failure modes, and what can be concluded."""
-    columns = ["episodes", "success", "95% interval", "judged by people", "label failed"]
     show_table(
-        [comparison.by, *columns, "no label", "how it fails (episodes)"],
-        [
-            [
-                group["name"],
-                group["episodes"],
-                f"{group['rate']:.0%}" if group["episodes"] else "",
-                f"{group['low']:.0%} to {group['high']:.0%}" if group["episodes"] else "",
-                *(group[key] for key in ("judged", "failed", "missing")),
-                ", ".join(
-                    f"{m['mode']} {m['episodes']}" for m in group["failure_modes"][:_MAX_MODES]
-                ),
-            ]
-            for group in comparison.groups
-        ],
+        [comparison.by, *(columns := _comparison_columns(comparison.groups))],
+        [[g["name"], *(cell(g) for cell in columns.values())] for g in comparison.groups],
     )
     show(f"\n{comparison.conclusion}", "bold")
     for note in comparison.notes:

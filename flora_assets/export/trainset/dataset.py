@@ -42,9 +42,10 @@ class DatasetWriter:
         self, job: ExportJob, planned: PlannedDataset, rewards: Rewards | None, root: Path
     ) -> None:
         self.job, self.planned, self.rewards, self.root = job, planned, rewards, root
-        self.fps = planned.signature.fps
+        self.fps, self.repo_id = planned.signature.fps, f"local/{planned.name}"
         self.layout = LAYOUTS[job.layout](root, self.fps)
-        self.has_language = job.layout == "v3" and any(piece.subtasks for piece in planned.pieces)
+        self.has_subtasks = any(piece.subtasks for piece in planned.pieces)
+        self.has_language = job.layout == "v3" and self.has_subtasks
         self.episodes = self.frames = self.copied = self.encoded = 0
         self.written: list[Piece] = []
         self.left_out: dict[str, set[str]] = defaultdict(set)
@@ -90,6 +91,8 @@ class DatasetWriter:
         self.left_out[source] |= set(stored.left_out) - {c.name for c in recording.cameras}
         if not self._modality:
             self._modality = modality_of(signature, stored, sources.datasets[source].robot)
+            if self.has_subtasks:
+                self._modality["annotation"]["human.sub_task"] = {"original_key": subtasks.SUBTASK}
         kept = self.job.kept_frames(recording)
         length = min([kept.stop, *map(len, stored.columns.values())])
         kept_times = recording.clock.times[kept.start : max(length, kept.start + 1)]
@@ -132,9 +135,12 @@ class DatasetWriter:
         columns["frame_index"] = np.arange(length)
         columns["timestamp"] = (columns["frame_index"] / self.fps).astype(np.float32)
         self.written.append(piece)
-        statistics = self._count(columns | pixels, piece.repeats, length)
         start = piece.rows.start
         spans = [(first - start, after - start, text) for first, after, text in piece.subtasks]
+        if self.has_subtasks and not self.has_language:
+            own = subtasks.by_frame(spans, piece.task, length)
+            columns[subtasks.SUBTASK] = np.array([self._task_index(text) for text in own])
+        statistics = self._count(columns | pixels, piece.repeats, length)
         language = self._language(spans, piece.task, columns["timestamp"])
         filled = subtasks.with_gaps_filled(spans, piece.task, length)
         for repeat in range(piece.repeats):
@@ -218,13 +224,15 @@ class DatasetWriter:
     def _write_scores(self, info: Row) -> None:
         """The scores file's schema states the totals, so it is written last."""
         names = ["episode_index", "index", *DESCRIPTIONS]
-        with open_scores(self.job, f"local/{self.planned.name}", info, self.root) as scores:
+        with open_scores(self.job, self.repo_id, info, self.root) as scores:
             for path in sorted(self.root.glob("data/*/*.parquet")):
                 with pq.ParquetFile(path) as file:
                     for group in range(file.num_row_groups):
                         rows = file.read_row_group(group, names)
                         columns = {name: rows[name].to_numpy() for name in names}
-                        write_scores(scores, columns["episode_index"][0], columns["index"], columns)
+                        write_scores(
+                            scores, columns["episode_index"][0], columns["index"], columns, self.fps
+                        )
 
 
 def _features(columns: Columns, names: Mapping[str, tuple[str, ...]]) -> Row:

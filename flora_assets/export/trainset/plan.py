@@ -5,27 +5,25 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import product, starmap
 
-import numpy as np
 import polars as pl
 
 from flora_assets.core.text import count
 from flora_assets.export.job import ExportJob
 from flora_assets.export.sources import CheckedSources, naming
 from flora_assets.export.subtasks import Span, frames_of, spans_of
+from flora_assets.export.trainset.frames import overlap, usable_frames, wanted_frames
 from flora_assets.export.trainset.repeats import Counted, repeats_for
-from flora_assets.export.trainset.rows import Signature, read_rows, signature_of, trained_on
+from flora_assets.export.trainset.rows import Signature, read_rows, signature_of
 from flora_assets.export.trainset.units import KnownUnits, Units
 from flora_assets.lake.table import Row
-from flora_assets.signals import gaps
-from flora_assets.signals.gaps import Gap
-from flora_assets.sources.rows import StoredRows
 from flora_assets.video.recording import Recording
 
 # Lake format 1 stored no cell. Clips of one cell have the same weight.
 _CELL = pl.coalesce("cell", pl.col("weight").cast(pl.String))
 _HOURS = pl.col("weight") * (pl.col("end_s") - pl.col("start_s")) / 3600
-_SHORTEST_S, _KEYFRAME_LEAD_S = 1, 0.25
+_KEYFRAME_LEAD_S = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +40,13 @@ class Piece:
     """How many idle frames before it may be added, so that it starts on a keyframe."""
     repeats: int = 1
 
+    def starts(self, horizon: int) -> Counted:
+        """Count the frames that a trainer draws: those with a whole horizon of actions ahead."""
+        if horizon == 1:
+            return self.counted
+        share = max(0, len(self.rows) - horizon + 1) / sum(self.counted.frames.values())
+        return replace(self.counted, frames={c: n * share for c, n in self.counted.frames.items()})
+
 
 @dataclass
 class PlannedDataset:
@@ -50,7 +55,7 @@ class PlannedDataset:
     name: str
     split: str
     signature: Signature
-    units: Units
+    units: Units | None
     pieces: list[Piece] = field(default_factory=list)
     hours: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """By cell: the weighted hours that it stands for."""
@@ -60,9 +65,8 @@ class PlannedDataset:
 
 def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDataset]:
     """Cut the manifest into pieces, group those, and repeat them as the manifest weights them."""
-    assert job.manifest is not None
-    is_whole = job.manifest.recipe.unit == "episodes"
     job = replace(job, clips=job.clips.with_columns(cell=_CELL, hours=_HOURS))
+    assert job.manifest is not None
     datasets: dict[tuple[str, Signature, Units], PlannedDataset] = {}
     units, cut = KnownUnits(job.notices), []
     for (_, clips), recording in zip(
@@ -74,8 +78,15 @@ def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDatase
         usable = usable_frames(recording, stored, scan)
         if sum(map(len, usable)) < len(recording.clock.times) - 4 or usable[1:]:
             cut.append(recording.episode_id)
-        kept = job.kept_frames(recording)
-        pieces = [p for each in usable for p in _pieces(recording, clips, each, kept, is_whole)]
+        kept, recipe = job.kept_frames(recording), job.manifest.recipe
+        runs = product(usable, wanted_frames(recording, scan, recipe))
+        pieces = [
+            piece
+            for run in filter(None, starmap(overlap, runs))
+            for piece in _pieces(
+                recording, clips, run, kept, job.action_horizon, recipe.unit == "episodes"
+            )
+        ]
         if not pieces:
             continue
         signature = signature_of(recording, stored, clips[0]["embodiment"])
@@ -94,7 +105,14 @@ def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDatase
     _name(planned)
     hours = dict(job.clips.group_by("cell").agg(pl.sum("hours")).rows())
     training = [dataset for dataset in planned if dataset.split == "train"]
-    _repeat(training, hours)
+    _repeat(training, hours, job.action_horizon)
+    pieces = [piece for dataset in training for piece in dataset.pieces]
+    if short := sum(len(piece.rows) < job.action_horizon for piece in pieces):
+        job.notices.append(
+            f"{short:,} of the {count(len(pieces), 'episode')} to train on are shorter than the "
+            f"action horizon of {job.action_horizon}, so GR00T draws nothing from them. If yours "
+            "is shorter, pass --action-horizon."
+        )
     if absent := sorted(set(hours) - {cell for dataset in training for cell in dataset.hours}):
         job.notices.append(
             f"The train split has no frames of {', '.join(absent[:5])}, so the other cells' "
@@ -103,35 +121,22 @@ def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDatase
     return planned
 
 
-def usable_frames(recording: Recording, stored: StoredRows, scan: Row) -> list[range]:
-    """Return the runs of frames in which nothing is missing or faulty, but for brief remnants."""
-    clock = recording.clock
-    rows = min(map(len, [clock.times, *stored.columns.values()]))
-    found = [
-        *(Gap(**gap) for gap in scan.get("gaps") or ()),
-        # An episode may have been scanned by a release that did not look for these.
-        *gaps.missing_values(trained_on(stored), clock),
-        *gaps.lost_time(gaps.recorded_times(stored.times_s, clock), clock),
-        Gap(gaps.edges_of(clock)[rows], np.inf),
-    ]
-    shortest = min(_SHORTEST_S * clock.fps, rows / 2)
-    return [each for each in gaps.stretches(found, clock) if len(each) >= shortest]
-
-
 def _pieces(
-    recording: Recording, clips: list[Row], usable: range, kept_frames: range, is_whole: bool
+    recording: Recording, clips: list[Row], run: range, ends: range, horizon: int, is_whole: bool
 ) -> Iterator[Piece]:
-    frames = range(max(usable.start, kept_frames.start), min(usable.stop, kept_frames.stop))
+    """Yield the pieces in one run of frames, of which those outside `ends` are idle."""
+    frames = overlap(run, ends)
 
     def within(first: int, after: int) -> range:
-        return range(max(first, frames.start), min(after, frames.stop))
+        return overlap(range(first, after), frames)
 
     episode_id, task, clock = recording.episode_id, clips[0]["task"] or "", recording.clock
     kept = [(clip, rows) for clip in clips if (rows := within(*frames_of(clip, clock)))]
     if not is_whole:
         for clip, rows in kept:
             counted = Counted(clip["weight"], {clip["cell"]: len(rows)})
-            yield Piece(episode_id, rows, clip["caption"] or task, [], counted)
+            longer = within(rows.start, rows.stop + horizon - 1)
+            yield Piece(episode_id, longer, clip["caption"] or task, [], counted)
     elif kept:
         by_cell: dict[str, int] = defaultdict(int)
         for clip, rows in kept:
@@ -143,7 +148,7 @@ def _pieces(
             for first, after, caption in spans_of(clips, clock)
             if (rows := within(first, after))
         ]
-        lead = min(frames.start - usable.start, math.ceil(_KEYFRAME_LEAD_S * clock.fps) - 1)
+        lead = min(frames.start - run.start, math.ceil(_KEYFRAME_LEAD_S * clock.fps) - 1)
         yield Piece(episode_id, frames, task, subtasks, Counted(clips[0]["weight"], counts), lead)
 
 
@@ -159,7 +164,7 @@ def _name(datasets: list[PlannedDataset]) -> None:
         dataset.name = f"{names[kind]}-{dataset.split}"
 
 
-def _repeat(training: list[PlannedDataset], hours: dict[str, float]) -> None:
+def _repeat(training: list[PlannedDataset], hours: dict[str, float], horizon: int) -> None:
     """A cell's frames in the train split stand in for all of its `hours` in the manifest."""
     growth = {
         cell: hours[cell] / sum(d.hours.get(cell, 0) for d in training)
@@ -168,7 +173,8 @@ def _repeat(training: list[PlannedDataset], hours: dict[str, float]) -> None:
     }
     for dataset in training:
         dataset.hours = {cell: hours * growth[cell] for cell, hours in dataset.hours.items()}
-        repeats, dataset.error = repeats_for([p.counted for p in dataset.pieces], dataset.hours)
+        starts = [piece.starts(horizon) for piece in dataset.pieces]
+        repeats, dataset.error = repeats_for(starts, dataset.hours)
         dataset.pieces = [
             replace(p, repeats=n) for p, n in zip(dataset.pieces, repeats, strict=True)
         ]

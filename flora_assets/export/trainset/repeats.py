@@ -14,7 +14,7 @@ class Counted:
     """One episode of a training set."""
 
     weight: float
-    frames: Mapping[str, int]
+    frames: Mapping[str, float]
     """By cell."""
 
 
@@ -23,6 +23,13 @@ def repeats_for(episodes: Sequence[Counted], hours: Mapping[str, float]) -> tupl
 
     `hours` has each cell's weighted hours. It takes the fewest repeats that meet `GOAL`.
     """
+    drawn = [episode for episode in episodes if any(episode.frames.values())]
+    repeats, error = _search(drawn, hours) if drawn else ([], 0.0)
+    counts = iter(repeats)
+    return [next(counts) if any(each.frames.values()) else 1 for each in episodes], error
+
+
+def _search(episodes: Sequence[Counted], hours: Mapping[str, float]) -> tuple[list[int], float]:
     total_hours = sum(hours[cell] for cell in _frames(episodes, [1] * len(episodes)))
     weighted = _frames(episodes, [episode.weight for episode in episodes])
     targets = {cell: hours[cell] / total_hours for cell in weighted}

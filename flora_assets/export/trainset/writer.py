@@ -12,15 +12,18 @@ from flora_assets.catalog.views import connect
 from flora_assets.core.text import count
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.export.job import ExportJob
+from flora_assets.export.lerobot_scores import weighting_flags
 from flora_assets.export.rewards import Rewards
 from flora_assets.export.sources import CheckedSources
 from flora_assets.export.trainset.dataset import DatasetWriter
 from flora_assets.export.trainset.plan import PlannedDataset, plan_datasets
 from flora_assets.export.trainset.repeats import GOAL
 from flora_assets.export.trainset.rows import ACTION
+from flora_assets.export.trainset.trainers import write_configs
 from flora_assets.lake.table import Row
 from flora_assets.signals.columns import marks_the_end
 
+_ONE_AT_A_TIME = "LeRobot and openpi train on one dataset at a time. GR00T mixes a v2 set's."
 _REVIEWERS = """
     SELECT label, reviewer, count(DISTINCT revision) AS episodes FROM reviews
     WHERE NOT is_undone AND label IS NOT NULL AND revision IN (SELECT unnest(?))
@@ -39,6 +42,7 @@ def write(job: ExportJob, out: Path) -> list[str]:
     copied, encoded = sum(d.copied for d in written), sum(d.encoded for d in written)
     return [
         *notes,
+        *([_ONE_AT_A_TIME] if sum(each.planned.split == "train" for each in written) > 1 else []),
         f"Videos copied: {copied:,}; encoded again: {encoded:,}. README.md says how to train.",
     ]
 
@@ -59,6 +63,8 @@ def write_datasets(job: ExportJob, out: Path) -> list[DatasetWriter]:
     mixture = [_entry(dataset, written) for dataset in written]
     (out / "mixture.json").write_text(json.dumps(mixture, indent=4))
     job.notices.extend(_notices(job, written, rewards))
+    if job.layout == "v2":
+        write_configs(planned, mixture, job.action_horizon, out)
     write_cards(job, mixture, _shares(planned), rewards, out)
     return written
 
@@ -101,7 +107,7 @@ def _notices(
             yield f"{name} has no actions, since its source has none. A policy cannot train on it."
         ends = [column for column, *_ in signature.columns if marks_the_end(column)]
         is_by_clip = job.manifest and job.manifest.recipe.unit == "clips"
-        if ends and (is_by_clip or (job.trim_idle and not job.keep_still_end)):
+        if ends and (is_by_clip or "end" in job.cut_idle):
             yield (
                 f"{name}: the source's own {', '.join(ends)} stay on their rows, so an episode "
                 "that is cut before its last row loses what that row had."
@@ -132,6 +138,7 @@ def write_cards(
         "reviewers": connect(job.labels).sql(_REVIEWERS, params=[revisions]).pl().to_dicts(),
         "shares": list(shares.items())[:50],
         "rewards": rewards.descriptions if rewards else {},
+        "weighting": weighting_flags if rewards and rewards.can_weight else None,
         "steps": rewards.step_names if rewards else {},
     }
     template = _TEMPLATES.get_template("card.jinja")

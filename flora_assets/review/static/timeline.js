@@ -45,6 +45,11 @@ export class Timeline {
         lane[0].hand ? `${lane[0].hand} grip` : "grip",
         lane.map((grip) => this.#block("grip", grip, "closed", "The robot's signals show it closed")),
       ]),
+      ...lanesOf(labels.takeovers).map((lane) => [
+        "strip",
+        "takeover",
+        lane.map((span) => this.#block("grip", span, "person", "A person had taken over")),
+      ]),
       ["strip", "quality", runs.map((run) => this.#run(run, selection))],
       ...this.trials.flatMap((trial) => this.#trialRows(trial)),
     ];

@@ -25,6 +25,10 @@ CREATE TEMP VIEW near_duplicates AS
 SELECT episode_id, duplicate_of, difference, original_revision
 FROM episodes JOIN originals USING (revision) WHERE duplicate_of NOT NULL;
 
+-- A time for which a person had taken over from a policy, by the source's `intervention` column.
+CREATE TEMP VIEW takeovers AS
+SELECT episode_id, unnest(takeovers, recursive := true) FROM motion;
+
 -- An embedded episode, and how many times as far from the mean of its task it looks as the median
 -- one does. It needs five episodes.
 CREATE TEMP VIEW visual_distances AS
@@ -87,6 +91,7 @@ scored AS (
 SELECT
     episode_id, active_start_s, active_end_s, longest_pause_s, idle_share, jerk, grips,
     dead_channels, saturated_channels, nan_share, rows - frames AS extra_rows, dropped_frames, faults,
+    len(takeovers) AS takeovers,
     cameras[1].black_share AS black_share, cameras[1].frozen_share AS frozen_share,
     round(oddest[1], 2) AS unusualness, duplicate_of, original_revision,
     coalesce(flag, last_success, if(is_sparse, last_reward = 1, NULL)) AS source_success,

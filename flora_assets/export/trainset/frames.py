@@ -1,0 +1,55 @@
+"""Which of an episode's frames a training set may have."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from flora_assets.config.recipe import Recipe
+from flora_assets.export.trainset.rows import trained_on
+from flora_assets.lake.table import Row
+from flora_assets.signals import gaps
+from flora_assets.signals.gaps import Gap
+from flora_assets.sources.rows import StoredRows
+from flora_assets.video.recording import Recording
+
+_SHORTEST_S = 1
+
+
+def usable_frames(recording: Recording, stored: StoredRows, scan: Row) -> list[range]:
+    """Return the runs of frames in which nothing is missing or faulty, but for brief remnants."""
+    clock = recording.clock
+    rows = min(map(len, [clock.times, *stored.columns.values()]))
+    found = [
+        *(Gap(**gap) for gap in scan.get("gaps") or ()),
+        # An episode may have been scanned by a release that did not look for these.
+        *gaps.missing_values(trained_on(stored), clock),
+        *gaps.lost_time(gaps.recorded_times(stored.times_s, clock), clock),
+        Gap(gaps.edges_of(clock)[rows], np.inf),
+    ]
+    shortest = min(_SHORTEST_S * clock.fps, rows / 2)
+    return [each for each in gaps.stretches(found, clock) if len(each) >= shortest]
+
+
+def wanted_frames(recording: Recording, scan: Row, recipe: Recipe) -> list[range]:
+    """Return the runs of frames that are left once a recipe has cut pauses and takeovers."""
+    pauses = scan.get("pauses") if "pauses" in recipe.cut_idle else None
+    takeovers = [Gap(**each) for each in scan.get("takeovers") or ()]
+    cuts = [*(Gap(**each) for each in pauses or ()), *_around(takeovers, recipe)]
+    return gaps.stretches(cuts, recording.clock)
+
+
+def overlap(one: range, other: range) -> range:
+    """Return the frames that both have."""
+    return range(max(one.start, other.start), min(one.stop, other.stop))
+
+
+def _around(takeovers: list[Gap], recipe: Recipe) -> Iterator[Gap]:
+    """Yield what the policy did before each takeover, or all that it did. Never a correction."""
+    ends_s = [0.0, *(each.end_s for each in takeovers)]
+    lead_up_s = np.inf if recipe.only_takeovers else recipe.before_takeover_s
+    for takeover, earliest_s in zip(takeovers if lead_up_s else (), ends_s, strict=False):
+        start_s = max(earliest_s, takeover.start_s - lead_up_s)
+        yield replace(takeover, start_s=start_s, end_s=takeover.start_s)
+    if recipe.only_takeovers:
+        yield Gap(ends_s[-1], np.inf)
