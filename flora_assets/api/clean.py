@@ -1,8 +1,11 @@
 """`flora clean`: the scan, the recipe `clean` and the export, in one call."""
 
+import hashlib
 import json
+import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,6 +32,7 @@ from flora_assets.pipeline.plan import LabelOptions
 
 _RECORD = "flora-clean.json"
 """In the output: the datasets and the videos that it was made from, and the files that it has."""
+_EDITED_BY_HAND = ("README.md", "modality.json", "gr00t.yaml", "openpi_config.py")
 _EPISODES = """
     SELECT episode_id, dataset, revision, task, fps, episodes.error, active_start_s, reasons,
            coalesce(faults, []) AS faults, [g.reason FOR g IN gaps IF g.reason NOT NULL] AS gaps,
@@ -51,6 +55,8 @@ class CleanResult:
     """Each has episode_id and why."""
     cut: list[Row]
     """Likewise, the episodes that lost more than an idle start."""
+    flagged: list[Row]
+    """Likewise, the episodes that were written although the scan found something else."""
     idle_s: float
     page: Path
     notes: list[str]
@@ -99,8 +105,11 @@ def clean(
             planned, entry = written[0].planned, {"path": ".", "split": "train", "weight": 1}
             write_configs([planned], [entry], 1, folder)
         write_page(lake, list(shown.values()), folder)
-        videos = [episodes[id_]["revision"] for id_, each in shown.items() if each.pieces]
-        _move_in(folder, out, earlier, {"layout": layout, "datasets": names, "videos": videos})
+        videos = {episodes[id_]["revision"]: id_ for id_, each in shown.items() if each.pieces}
+        record = {"layout": layout, "datasets": names, "videos": videos}
+        notes = _move_in(folder, out, earlier, record)
+    if written[1:] and "meta/info.json" in earlier["files"]:
+        notes.append(f"The sources now differ, so the earlier episodes moved to a folder in {out}.")
     kept = [episodes[id_] for id_, each in shown.items() if each.pieces]
     roots = [out / each.planned.name for each in written] if written[1:] else [out]
     return CleanResult(
@@ -110,23 +119,33 @@ def clean(
         ],
         left_out=[{"episode_id": i, "why": s.reasons[0]} for i, s in shown.items() if not s.pieces],
         cut=[
-            {"episode_id": e["episode_id"], "why": "; ".join(e["gaps"][:3])}
+            {"episode_id": e["episode_id"], "why": "; ".join(e["gaps"][:3]) or "a value is missing"}
             for e in kept
-            if e["gaps"]
+            if e["gaps"] or len(shown[e["episode_id"]].pieces) > 1
+        ],
+        flagged=[
+            {"episode_id": e["episode_id"], "why": "; ".join(others)}
+            for e in kept
+            if (others := [r for r in e["reasons"] or () if _needs_a_look(r, e["gaps"])])
         ],
         idle_s=sum(row["active_start_s"] or 0 for row in kept),
         page=out / PAGE,
-        notes=scanned.notes + [each for each in job.notices if not each.startswith("Cut ")],
+        notes=scanned.notes + [n for n in job.notices if not n.startswith("Cut ")] + notes,
         source_errors=scanned.source_errors,
         ok=scanned.ok,
     )
+
+
+def _needs_a_look(reason: str, gaps: list[str]) -> bool:
+    is_cut_off = reason.startswith("idle for") and reason.endswith("at the start")
+    return not (is_cut_off or reason in gaps or reason.startswith("values are missing"))
 
 
 def _read_record(out: Path, layout: str) -> Row:
     if not (out / _RECORD).is_file():
         if out.exists() and (out.is_file() or any(out.iterdir())):
             raise UsageError(f"{out} is not an output of `flora clean`: pass another --out.")
-        return {"datasets": [], "videos": [], "files": []}
+        return {"datasets": [], "videos": {}, "files": {}}
     try:
         record = dict(json.loads((out / _RECORD).read_text()))
     except ValueError as error:
@@ -141,8 +160,9 @@ def _in_order(rows: list[Row], datasets: list[str], earlier: Row, out: Path) -> 
     places = {revision: place for place, revision in enumerate(earlier["videos"])}
     if gone := places.keys() - {row["revision"] for row in rows}:
         raise FloraError(
-            f"{out} has {count(len(gone), 'episode')} that the sources no longer have, or that "
-            "this lake does not know. To write it without them, remove it. Or pass another --out."
+            f"{out} has {count(len(gone), 'episode')} that this lake does not have now, such as "
+            f"{earlier['videos'][min(gone)]}. If it is there, name its source too. To do without "
+            f"it, delete the folder {out} or pass another --out."
         )
 
     def place(row: Row) -> tuple[object, ...]:
@@ -184,14 +204,30 @@ def _why_left_out(episode: Row, job: ExportJob) -> str:
     )
 
 
-def _move_in(folder: Path, out: Path, earlier: Row, record: Row) -> None:
-    """Replace what an earlier call wrote, and nothing else. Without `meta`, no half set loads."""
-    new = sorted((path.name for path in folder.iterdir()), key=lambda name: name == "meta")
+def _move_in(folder: Path, out: Path, earlier: Row, record: Row) -> list[str]:
+    """Replace what an earlier call wrote and nobody has edited, and say which edits were kept."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    new = {path.relative_to(folder).as_posix(): _digest(path) for path in files}
+    old = {name: digest for name, digest in earlier["files"].items() if (out / name).is_file()}
+    theirs = {
+        name
+        for name in {*old, *new}
+        if (own := _digest(out / name)) and own not in (old.get(name), new.get(name))
+    }
     out.mkdir(exist_ok=True)
-    old = [path for path in out.iterdir() if path.name in {*earlier["files"], *new}]
-    (out / _RECORD).write_text(json.dumps(record | {"files": [*{*earlier["files"], *new}]}))
-    (replaced := folder.parent / "replaced").mkdir()
-    for path in sorted(old, key=lambda path: path.name != "meta"):
-        path.rename(replaced / path.name)
-    for name in new:
+    (out / _RECORD).write_text(json.dumps(record | {"files": new | old}))
+    # No half set loads, since its `info.json` goes first and comes last.
+    for name in sorted(old.keys() - theirs, key=lambda name: not name.endswith("/info.json")):
+        (out / name).unlink()
+        with suppress(OSError):  # It removes the folders that are now empty.
+            os.removedirs((out / name).parent)
+    for name in sorted(new.keys() - theirs, key=lambda name: name.endswith("/info.json")):
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).rename(out / name)
+    (out / _RECORD).write_text(json.dumps(record | {"files": new}))
+    return [f"Kept your own {out / name}." for name in sorted(theirs)]
+
+
+def _digest(path: Path) -> str | None:
+    is_wanted = path.name in _EDITED_BY_HAND and path.is_file()
+    return hashlib.sha256(path.read_bytes()).hexdigest() if is_wanted else None

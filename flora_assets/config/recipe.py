@@ -47,6 +47,8 @@ class Recipe(Section):
 
     cut_idle: Annotated[tuple[Annotated[IdlePart, ANY_CASE], ...], ONE_OR_MANY] = ()
     """The [idle time](exports.md#idle-time) to leave out of a set: `start`, `pauses` or `end`."""
+    cut_retries: bool = False
+    """Leave [steps that took far longer than usual](exports.md#retries) out of a training set."""
     before_takeover_s: float = Field(0, ge=0)
     """The seconds before each [takeover](curation.md#takeovers) that a training set leaves out."""
     only_takeovers: bool = False

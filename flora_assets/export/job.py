@@ -35,7 +35,9 @@ _SCANS = """
 """
 _MODELS = """
     SELECT dataset, step, model, source_uri AS imported_from, count(*) AS episodes
-    FROM (FROM label_status SEMI JOIN exported USING (episode_id)) AS status
+    FROM (
+        FROM label_status SEMI JOIN exported USING (episode_id) WHERE status != 'unsure'
+    ) AS status
     LEFT JOIN (
         SELECT episodes.episode_id, label, if(arg_max_null(rows, imported_at) IS NULL, NULL,
                parse_filename(arg_max(imports.source_uri, imported_at))) AS source_uri

@@ -30,6 +30,7 @@ from flora_assets.signals.columns import (
     runs,
 )
 from flora_assets.signals.gaps import Gap
+from flora_assets.signals.glitches import without_glitches
 from flora_assets.signals.grips import find_grips
 from flora_assets.signals.own_gripper import describe_difference, own_gripper
 from flora_assets.signals.traits import Traits, zero_commands
@@ -209,6 +210,8 @@ class Motion(ScanLabel[MotionOptions]):
             raise EpisodeError("no_signals", "it is too short for its signals to show any motion")
         found.gaps += gaps.missing_values(signals, clock)
         found.faults += zero_commands(signals, self.options.usual)
+        signals, glitches = without_glitches(signals, clock)
+        found.signals, found.gaps = signals, [*found.gaps, *glitches]
         grippers, grips = self._grips(found, clock)
         positions = motion.arm_positions(signals, self.options.grippers)
         if stale := gaps.stale_rows(positions, fps):
@@ -219,7 +222,8 @@ class Motion(ScanLabel[MotionOptions]):
             signals = {name: replace(c, values=c.values[kept]) for name, c in signals.items()}
             positions = motion.arm_positions(signals, self.options.grippers)
         arm_moves = motion.is_moving(positions, fps)
-        works = ~motion.is_waiting(signals, arm_moves)
+        is_stopped = motion.is_stopped(signals, self.options.grippers, positions, fps)
+        works = ~(motion.is_waiting(signals, arm_moves) | is_stopped)
         is_active = np.any([works, *motion.grippers_moving(signals, grippers, fps)], axis=0)
         dead = motion.dead_channels(signals, self.options.moving_channels, self.options.grippers)
         saturated = motion.saturated_channels(signals, self.options.grippers, fps)
@@ -232,7 +236,9 @@ class Motion(ScanLabel[MotionOptions]):
             "measured_from": "signals",
             "jerk": motion.jerk(positions, fps),
             "grips": grips,
-            "pauses": _spans(motion.pauses(positions, arm_moves, is_active, fps), clock),
+            "pauses": _spans(
+                motion.pauses(positions, arm_moves | is_stopped, is_active, fps), clock
+            ),
             "grippers": [{key: getattr(g, key) for key in _GRIPPER.to_schema()} for g in grippers],
             "dead_channels": ", ".join(dead) if dead and is_active.any() else None,
             "saturated_channels": ", ".join(saturated) or None,

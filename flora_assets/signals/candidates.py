@@ -42,9 +42,9 @@ def by_name(signals: Signals) -> list[list[Candidate]]:
         groups: dict[tuple[str | None, str], list[int]] = defaultdict(list)
         for index in range(column.width):
             own = column.names[index] if column.names else ""
-            if _is_gripper(own) or _is_gripper_column(name, column.width, own):
+            if names_a_gripper(own) or _is_gripper_column(name, column.width, own):
                 # The fingers of one hand belong together, but `gripper_1` and `gripper_2` do not.
-                is_part = words(own) & (_FINGER_WORDS | {"knuckle"}) or not _is_gripper(own)
+                is_part = words(own) & (_FINGER_WORDS | {"knuckle"}) or not names_a_gripper(own)
                 is_jaw = not words(own) & _GRIPPER_WORDS - {"knuckle"} and _is_jaw(own)
                 hand = side_of(name) or (_arm_side(own) if is_jaw else side_of(own))
                 groups[hand, _arm_number(own) if is_part else own].append(index)
@@ -89,7 +89,8 @@ def by_shape(episodes: Sequence[Signals], fps: float) -> list[list[Candidate]]:
     return _by_hand(found)
 
 
-def _is_gripper(name: str) -> bool:
+def names_a_gripper(name: str) -> bool:
+    """Return whether a channel's name is that of a gripper's or a hand's joint."""
     found = words(name)
     if not is_position(name) or found & _POSE_WORDS:
         return False
@@ -99,7 +100,7 @@ def _is_gripper(name: str) -> bool:
 
 
 def _is_gripper_column(column: str, width: int, channel: str) -> bool:
-    if not _is_gripper(column) or words(channel) & _POSE_WORDS:
+    if not names_a_gripper(column) or words(channel) & _POSE_WORDS:
         return False
     # Three to seven values under the name of a gripper are where it is, not how open.
     return (
@@ -129,7 +130,7 @@ def _may_be_gripper(signals: Signals, candidate: Candidate) -> bool:
     """Return whether it has no real name, or its column's names have proved to be wrong."""
     names = signals[candidate.column].names
     is_unnamed = not names or _PLACEHOLDER.fullmatch(names[candidate.channels[0]].lower())
-    return bool(is_unnamed) or any(map(_is_gripper, names))
+    return bool(is_unnamed) or any(map(names_a_gripper, names))
 
 
 def _arm_ends(signals: Signals, column: str, arm_width: int) -> Iterator[Candidate]:

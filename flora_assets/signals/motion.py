@@ -25,6 +25,8 @@ Flags = NDArray[np.bool_]
 _WINDOW_S = 0.3
 _IDLE_SPEED = 0.08
 """As a share of the episode's top speed."""
+_CREEP = 0.25
+"""Likewise, what an arm may still do after a command of zero."""
 _ARM_SPEED = 1.0
 """In ranges per second. A higher top speed may be that of a gripper that was not recognized."""
 _PAUSE_S, _PAUSE_DRIFT = 0.75, 0.025
@@ -104,6 +106,24 @@ def is_moving(positions: Floats, fps: float) -> Flags:
     return np.asarray(speed > min(max(idle, 3 * noise), 2 * _IDLE_SPEED * top))
 
 
+def is_stopped(
+    signals: Signals, grippers: Sequence[Gripper], positions: Floats, fps: float
+) -> Flags:
+    """Return for each row whether the arm's command stays at zero, and the arm only creeps."""
+    stopped = np.zeros(len(positions), bool)
+    commands = [
+        column.filled()[:, list(_arm_channels(signals, name, grippers))]
+        for name, column in signals.items()
+        if is_action(name)
+    ]
+    if positions.size and any(each.any() for each in commands):
+        speeds = _speeds(positions, fps).max(axis=1)
+        for first, after in runs(np.asarray(~np.hstack(commands).any(axis=1))):
+            is_slow = np.median(speeds[first:after]) < _CREEP * np.percentile(speeds, 95)
+            stopped[first:after] = is_slow and after - first >= _window(fps)
+    return stopped
+
+
 def is_waiting(signals: Signals, arm_moves: Flags) -> Flags:
     """Return for each row whether the arm is still, or only coming to rest after its command."""
     waits = ~arm_moves
@@ -115,14 +135,17 @@ def is_waiting(signals: Signals, arm_moves: Flags) -> Flags:
 
 
 def pauses(
-    positions: Floats, arm_moves: Flags, is_active: Flags, fps: float
+    positions: Floats, is_exempt: Flags, is_active: Flags, fps: float
 ) -> list[tuple[int, int]]:
-    """Return the rows of each standstill in the middle. Slow, fine work is none."""
+    """Return the rows of each standstill in the middle. Slow, fine work is none.
+
+    The arm may drift in the rows of `is_exempt`, since it is coming to rest there.
+    """
     found = []
     for first, after in runs(~is_active):
-        still = positions[first:after][~arm_moves[first:after]]
+        still = positions[first:after][~is_exempt[first:after]]
         is_inside = first > 0 and after < len(positions) and after - first >= _PAUSE_S * fps
-        if is_inside and still.size and np.ptp(still, axis=0).max() < _PAUSE_DRIFT:
+        if is_inside and (not still.size or np.ptp(still, axis=0).max() < _PAUSE_DRIFT):
             found.append((first, after))
     return found
 

@@ -38,7 +38,7 @@ def test_it_keeps_the_order_and_the_ends_and_adds_new_takes(flora):
     assert [id_ for id_, *_ in first] == [f"day1/{n}" for n in (0, 2, 2, *range(4, 11))]
     assert first[1][1] + first[1][2] == 30
     assert first[2][1:] == (38, ROWS - 38)
-    assert all(start in (10, 12) and start + rows == ROWS for _, start, rows in first[3:])
+    assert all(start in (11, 12) and start + rows == ROWS for _, start, rows in first[3:])
     rows = pl.read_parquet("set/data/*/*.parquet")
     assert not [name for name in rows.columns if name.startswith("flora.")]
     assert np.isfinite(rows["observation.state"].to_list()).all()
@@ -48,12 +48,14 @@ def test_it_keeps_the_order_and_the_ends_and_adds_new_takes(flora):
     assert (episode.task, len(probed(episode).clock.times)) == ("Task 4", len(written))
     assert Path("set/episodes.html").read_text().count("<img") == 2 * (len(first) + 2)
 
-    Path("set/notes.txt").write_text("mine")
+    mine = [Path("set", name) for name in ("notes.txt", "README.md", "meta/modality.json")]
+    for path in mine:
+        path.write_text("mine")
     Path("again").mkdir()
     write_takes("again/a-day", lambda episode, columns, videos: videos[0].__iadd__(3), 1)
     assert Flora().clean("again/a-day", out="set").ok
     assert listed("set") == [*first, ("a-day/0", 0, ROWS)]
-    assert Path("set/notes.txt").read_text() == "mine"
+    assert [path.read_text() for path in mine] == ["mine"] * 3
 
     shutil.rmtree("day1")
     with pytest.raises(FloraError, match="day1 is gone"):
@@ -73,3 +75,27 @@ def test_bags_become_lerobot_and_other_robots_get_datasets_of_their_own():
     tasks = Path(result.datasets[0]["path"], "meta/tasks.jsonl").read_text()
     assert json.loads(tasks)["task"] == "Stack <b>it</b>"
     assert "Stack &lt;b&gt;it" in result.page.read_text()
+
+
+def test_a_failed_read_is_cut_out_and_hides_no_motion():
+    def glitch(episode, columns, videos):
+        name, rows, value = [
+            ("observation.state", np.s_[30:33], 0),
+            ("action", np.s_[30, 1], 4095),
+            ("action", np.s_[30:40], 0),
+            ("action", np.s_[30, 0], np.inf),
+            ("action", np.s_[:0], 0),
+        ][episode]
+        columns[name][rows] = value
+
+    result = Flora().clean(write_takes("data", glitch, 5), out="set")
+    assert [row["why"] for row in result.cut] == [
+        "observation.state jumps to all zeros at 3.0 s",
+        "action jumps to 4095 at 3.0 s",
+        "action jumps to all zeros at 3.0 s",
+        "a value is missing",
+    ]
+    pieces = [(start, start + rows) for _, start, rows in listed("set")]
+    start = pieces[-1][0]
+    assert pieces[:-1:2] == [(start, 30)] * 4
+    assert pieces[1::2] == [(resumes, ROWS) for resumes in (33, 31, 40, 31)]

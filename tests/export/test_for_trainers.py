@@ -15,6 +15,8 @@ from flora_assets import Flora
 from flora_assets.config.recipe import Recipe
 from flora_assets.export.subtasks import spans_of
 from flora_assets.export.trainset.frames import wanted_frames
+from flora_assets.export.trainset.retries import find_retries
+from flora_assets.signals.gaps import Gap
 from tests.support.builders import discover, recording
 from tests.support.painted import edit_info
 from tests.support.recorded import ROWS, write_takes
@@ -59,6 +61,31 @@ def test_a_recipe_keeps_corrections_and_leaves_out_what_led_to_them(keys, kept):
     row = scanned(root)[0]["0"]
     assert row["takeovers"] == [{"start_s": 2, "end_s": 2.5}, {"start_s": 3, "end_s": 5}]
     assert wanted_frames(row["recording"], row, Recipe(name="a", **keys)) == kept
+
+
+def test_an_arm_that_creeps_after_a_command_of_zero_has_paused():
+    def creep(episode, columns, videos):
+        joints = columns["observation.state"][:, :3]
+        steps = np.diff(joints, axis=0, prepend=joints[:1])
+        columns["action"][:, :3] = steps
+        columns["action"][42:55, :3] = 0
+        steps[42:55] = 0.15
+        joints[:] = joints[0] + steps.cumsum(axis=0)
+
+    (pause,) = scanned(write_takes("data", creep, 1))[0]["0"]["pauses"]
+    assert pause == pytest.approx({"start_s": 4.2, "end_s": 5.5}, abs=0.11)
+
+
+def test_a_step_that_takes_twice_as_long_is_a_retry_unless_it_paused_or_lengths_vary():
+    reaches = [2.0, 2.1, 1.9, 2.2, 1.8, 2.0, 2.1, 4.2, 4.2]
+    rows = [
+        {"episode_id": str(n), "task": "a", "caption": caption, "start_s": start, "end_s": end}
+        for n, reach in enumerate(reaches)
+        for caption, start, end in (("reach", 0.0, reach), ("hold", reach, reach + 1 + n))
+    ]
+    scans = {"8": {"pauses": [{"start_s": 1, "end_s": 3}]}}
+    assert find_retries(pl.DataFrame(rows), scans) == {"7": [Gap(0, 4.2)]}
+    assert not find_retries(pl.DataFrame(rows[4:]), scans)
 
 
 def test_a_brief_gap_is_no_subtask():

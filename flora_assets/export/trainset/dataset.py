@@ -136,7 +136,10 @@ class DatasetWriter:
         columns["timestamp"] = (columns["frame_index"] / self.fps).astype(np.float32)
         self.written.append(piece)
         start = piece.rows.start
-        spans = [(first - start, after - start, text) for first, after, text in piece.subtasks]
+        spans = [
+            (0 if first - start <= piece.lead else first - start, after - start, text)
+            for first, after, text in piece.subtasks
+        ]
         if self.has_subtasks and not self.has_language:
             own = subtasks.by_frame(spans, piece.task, length)
             columns[subtasks.SUBTASK] = np.array([self._task_index(text) for text in own])

@@ -1,6 +1,6 @@
 """Which of an episode's frames a training set may have."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -31,11 +31,13 @@ def usable_frames(recording: Recording, stored: StoredRows, scan: Row) -> list[r
     return [each for each in gaps.stretches(found, clock) if len(each) >= shortest]
 
 
-def wanted_frames(recording: Recording, scan: Row, recipe: Recipe) -> list[range]:
-    """Return the runs of frames that are left once a recipe has cut pauses and takeovers."""
+def wanted_frames(
+    recording: Recording, scan: Row, recipe: Recipe, retries: Sequence[Gap] = ()
+) -> list[range]:
+    """Return the runs of frames that are left without a recipe's pauses, takeovers and retries."""
     pauses = scan.get("pauses") if "pauses" in recipe.cut_idle else None
     takeovers = [Gap(**each) for each in scan.get("takeovers") or ()]
-    cuts = [*(Gap(**each) for each in pauses or ()), *_around(takeovers, recipe)]
+    cuts = [*(Gap(**each) for each in pauses or ()), *_around(takeovers, recipe), *retries]
     return gaps.stretches(cuts, recording.clock)
 
 

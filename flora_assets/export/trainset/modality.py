@@ -4,6 +4,7 @@ from itertools import groupby
 
 from flora_assets.export.trainset.rows import ACTION, STATE, Signature
 from flora_assets.lake.table import Row
+from flora_assets.signals.candidates import names_a_gripper
 from flora_assets.signals.robot import Robot
 from flora_assets.sources.rows import StoredRows
 
@@ -38,7 +39,7 @@ def _parts(column: str, rows: StoredRows, robot: Robot | None) -> Row:
     if column not in rows.columns:
         return {}
     width = rows.columns[column][0].size
-    is_gripper = ["gripper" in name.lower() for name in rows.names.get(column) or [""] * width]
+    is_gripper = [names_a_gripper(name) for name in rows.names.get(column) or [""] * width]
     for gripper in robot.grippers if robot else ():
         has_same_layout = rows.columns.get(gripper.column, rows.columns[column])[0].size == width
         if gripper.column in (ACTION, STATE, "actions", "observations/qpos") and has_same_layout:

@@ -1,6 +1,5 @@
 """Which frames of a manifest become which episodes of which dataset, before anything is written."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from flora_assets.export.sources import CheckedSources, naming
 from flora_assets.export.subtasks import Span, frames_of, spans_of
 from flora_assets.export.trainset.frames import overlap, usable_frames, wanted_frames
 from flora_assets.export.trainset.repeats import Counted, repeats_for
+from flora_assets.export.trainset.retries import find_retries
 from flora_assets.export.trainset.rows import Signature, read_rows, signature_of
 from flora_assets.export.trainset.units import KnownUnits, Units
 from flora_assets.lake.table import Row
@@ -23,7 +23,6 @@ from flora_assets.video.recording import Recording
 # Lake format 1 stored no cell. Clips of one cell have the same weight.
 _CELL = pl.coalesce("cell", pl.col("weight").cast(pl.String))
 _HOURS = pl.col("weight") * (pl.col("end_s") - pl.col("start_s")) / 3600
-_KEYFRAME_LEAD_S = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +36,7 @@ class Piece:
     """In the source's frames."""
     counted: Counted
     lead: int = 0
-    """How many idle frames before it may be added, so that it starts on a keyframe."""
+    """1 if the idle frame before it may be added. LeRobot's every other frame is a keyframe."""
     repeats: int = 1
 
     def starts(self, horizon: int) -> Counted:
@@ -68,7 +67,13 @@ def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDatase
     job = replace(job, clips=job.clips.with_columns(cell=_CELL, hours=_HOURS))
     assert job.manifest is not None
     datasets: dict[tuple[str, Signature, Units], PlannedDataset] = {}
-    units, cut = KnownUnits(job.notices), []
+    units, cut, recipe = KnownUnits(job.notices), [], job.manifest.recipe
+    retries = find_retries(job.clips, job.scans) if recipe.cut_retries else {}
+    if retries:
+        job.notices.append(
+            f"Left out {count(sum(map(len, retries.values())), 'step')} that took far longer than "
+            f"usual, such as in {min(retries)}. `cut_retries = false` in the recipe keeps them."
+        )
     for (_, clips), recording in zip(
         job.by_episode(), sources.checked(job.episode_ids), strict=True
     ):
@@ -78,8 +83,8 @@ def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDatase
         usable = usable_frames(recording, stored, scan)
         if sum(map(len, usable)) < len(recording.clock.times) - 4 or usable[1:]:
             cut.append(recording.episode_id)
-        kept, recipe = job.kept_frames(recording), job.manifest.recipe
-        runs = product(usable, wanted_frames(recording, scan, recipe))
+        wanted = wanted_frames(recording, scan, recipe, retries.get(recording.episode_id, ()))
+        kept, runs = job.kept_frames(recording), product(usable, wanted)
         pieces = [
             piece
             for run in filter(None, starmap(overlap, runs))
@@ -148,7 +153,7 @@ def _pieces(
             for first, after, caption in spans_of(clips, clock)
             if (rows := within(first, after))
         ]
-        lead = min(frames.start - run.start, math.ceil(_KEYFRAME_LEAD_S * clock.fps) - 1)
+        lead = min(frames.start - run.start, 1)
         yield Piece(episode_id, frames, task, subtasks, Counted(clips[0]["weight"], counts), lead)
 
 

@@ -114,8 +114,8 @@ def _notices(
             )
         if columns := ", ".join(dataset.unknown_columns()):
             yield (
-                f"{name} has no known value of {columns}. The rows stay NaN, and the 0s in "
-                "meta/stats.json are only placeholders: do not train on these."
+                f"{name} has no known value of {columns}. The values stay NaN, and their 0s in "
+                "meta/stats.json are only placeholders: do not train on those columns."
             )
         if dataset.planned.error > 2 * GOAL:
             yield f"{name}: a cell's share is {dataset.planned.error:.1%} off the manifest's."
@@ -139,6 +139,7 @@ def write_cards(
         "shares": list(shares.items())[:50],
         "rewards": rewards.descriptions if rewards else {},
         "weighting": weighting_flags if rewards and rewards.can_weight else None,
+        "is_alone": not job.with_rewards and len(mixture) == 1,  # As `flora clean` writes it.
         "steps": rewards.step_names if rewards else {},
     }
     template = _TEMPLATES.get_template("card.jinja")
