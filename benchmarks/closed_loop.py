@@ -6,6 +6,7 @@ to keep the recordings, `TASKS` other Meta-World tasks, and `PLOT` an SVG file t
 
 import json
 import os
+import tomllib
 from contextlib import chdir
 from itertools import groupby
 from pathlib import Path
@@ -17,17 +18,18 @@ from scipy import stats
 from benchmarks import policy
 from benchmarks.measure import flora, report
 from flora_assets.catalog.views import connect
+from flora_assets.config.recipe import SHIPPED
 
 TASKS = os.environ.get("TASKS", "pick-place-v3 push-v3 coffee-pull-v3").split()
 EPISODES, MARKED, FPS = 60, 10, 20
-SUCCESSES = 'where = "score >= 4"\nunit = "episodes"\n'
-OTHER_RECIPES = {
-    "successes, with all idle time": SUCCESSES,
-    "successes, without idle starts": f'{SUCCESSES}cut_idle = ["start"]',
-    "successes, without still ends too": f'{SUCCESSES}cut_idle = ["start", "pauses", "end"]',
-    "successes as clips, weighted by step": 'where = "score >= 4"\nbalance = "caption"\n'
-    'cut_idle = ["start", "pauses"]',
+CHANGES = {
+    "with all idle time, and retries": {"cut_idle": [], "cut_retries": False},
+    "with pauses": {"cut_idle": ["start"]},
+    "with retries": {"cut_retries": False},
+    "without still ends": {"cut_idle": ["start", "pauses", "end"]},
+    "as clips, weighted by step": {"unit": "clips", "balance": ["caption"]},
 }
+"""Each is tried on the shipped recipe `successes`."""
 PLOTTED = ("all the data", "flora clean", "Flora with examples", "the ideal subset")
 
 
@@ -65,8 +67,8 @@ def _report_labels(truths):
     views, others = connect("flora-lake"), truths[MARKED:]
     scores = dict(views.sql("SELECT episode_id, score FROM outcomes WHERE score > 0").fetchall())
     given = [truth for truth in others if truth["episode_id"] in scores]
-    right = np.mean([(scores[each["episode_id"]] >= 4) == each["success"][-1] for each in given])
-    report("  outcomes", f"{right:.0%} right, {1 - len(given) / len(others):.0%} unsure", "")
+    right = sum((scores[each["episode_id"]] >= 4) == each["success"][-1] for each in given)
+    report("  outcomes", f"{right} of {len(given)} right, {len(others) - len(given)} unsure", "")
     found = "SELECT episode_id, list(end_s) FROM segments WHERE status = 'ok' GROUP BY 1"
     ends = dict(views.sql(found).fetchall())
     are_near = [
@@ -111,13 +113,12 @@ def _sets(folder, truths):
         "flora clean": pl.read_parquet("cleaned/data/*/*.parquet"),
         "Flora with examples": ours,
         "the ideal subset": every.filter("succeeded", doing="work"),
-        "the ideal subset, with recoveries' mistakes": every.filter(
-            "succeeded", pl.col("doing").is_in(["work", "mistake"])
-        ),
     }
-    for number, (name, recipe) in enumerate(OTHER_RECIPES.items()):
-        Path("other.toml").write_text(f'name = "other{number}"\n{recipe}')
-        sets[name] = _exported("other.toml", f"other{number}")
+    recipe = tomllib.loads(SHIPPED["successes"].read_text())
+    for number, (name, change) in enumerate(CHANGES.items()):
+        keys = recipe | change | {"name": f"other{number}"}
+        Path("other.toml").write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in keys.items()))
+        sets[f"... Flora {name}"] = _exported("other.toml", f"other{number}")
     yield from ((name, [rows] * policy.SEEDS) for name, rows in sets.items())
 
 
