@@ -13,13 +13,13 @@ export TOOLS
 demo: $(RUNTIME)
 	$(BIN)/flora demo
 
-tools: $(TOOLS)/cluster/.installed $(TOOLS)/llama/.installed
+tools: $(TOOLS)/cluster/.installed $(TOOLS)/llama/.installed $(TOOLS)/ollama/.installed
 
 test: $(DEVELOPMENT)
 	$(BIN)/python -m tests.support.fetch_model
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m 'not slow' $(ARGS)
 
-test-slow: $(DEVELOPMENT) $(TOOLS)/llama/.installed
+test-slow: $(DEVELOPMENT) $(TOOLS)/llama/.installed $(TOOLS)/ollama/.installed
 	$(BIN)/python -m tests.support.fetch_model
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
@@ -40,7 +40,7 @@ lint: $(DEVELOPMENT)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(DEVELOPMENT) $(TOOLS)/s3/.installed $(TOOLS)/metaworld/.installed
+bench: $(DEVELOPMENT) $(TOOLS)/s3/.installed $(TOOLS)/metaworld/.installed $(TOOLS)/xgrammar/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: $(DEVELOPMENT)
@@ -69,6 +69,15 @@ $(TOOLS)/cluster/.installed:
 $(TOOLS)/llama/.installed:
 	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH."; exit 1; }
 	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge 'llama.cpp=*=cpu*'
+	touch $@
+
+$(TOOLS)/ollama/.installed:
+	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH."; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge 'ollama=*=cpu*'
+	touch $@
+
+$(TOOLS)/xgrammar/.installed: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --target $(@D) xgrammar==0.2.9 apache-tvm-ffi
 	touch $@
 
 $(TOOLS)/s3/.installed:

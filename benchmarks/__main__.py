@@ -11,6 +11,7 @@ from benchmarks import (
     examples,
     fleet,
     footage,
+    grammars,
     growth,
     labeling,
     lake,
@@ -35,6 +36,7 @@ ON_FOOTAGE = [
 ]
 OTHERS = [
     model_work.tokens,
+    grammars.grammars,
     lake.startup,
     lake.finding,
     lake.watching,

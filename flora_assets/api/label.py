@@ -1,10 +1,17 @@
 """Labeling sources, and estimating what that would cost."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from flora_assets.api.notes import example_notes, plan_notes, skipped_notes, unmeasured_notes
+from flora_assets.api.notes import (
+    example_notes,
+    plan_notes,
+    shutdown_notes,
+    skipped_notes,
+    unmeasured_notes,
+)
 from flora_assets.api.ownership import finish_forgetting, follow_renamed_folders
 from flora_assets.api.postprocess import postprocess_and_curate
 from flora_assets.api.settings import labels_without_variants
@@ -28,12 +35,18 @@ from flora_assets.pipeline.backlog import Backlog
 from flora_assets.pipeline.estimate import estimate
 from flora_assets.pipeline.plan import LabelOptions, LabelPlan, plan_labeling, replan
 from flora_assets.pipeline.preflight import ready_plans
-from flora_assets.pipeline.servers import given_models, prepare_servers
+from flora_assets.pipeline.savings import cheaper_ways
+from flora_assets.pipeline.servers import (
+    expected_profile,
+    given_models,
+    prepare_servers,
+    suited_settings,
+)
 from flora_assets.pipeline.staleness import stale_steps
 from flora_assets.pipeline.tidying import tidy_if_due
 from flora_assets.quality.preload import preload_validation
 
-_MAX_REPLANS = 5
+_MAX_REPLANS, _FEW = 5, 20
 _AT_MOST = "This is the most that it can cost: only the episodes that are unsure go to the model."
 
 
@@ -73,7 +86,11 @@ class Estimate:
     cost: float | None
     """None if a model's prices are not known."""
     steps: list[Row]
-    """The same figures for each dataset and step."""
+    """The same figures for each dataset and step, with its `cost_per_hour` of video."""
+    whole_cost: float | None
+    """For a pilot: what all of the sources' episodes would cost."""
+    cheaper: dict[str, float]
+    """What `cost` would be in each cheaper way that applies."""
     notes: list[str]
     source_errors: list[str]
 
@@ -126,6 +143,7 @@ def label(
             for s in p.leaving
         ]
         + [f"Skipped {n}, which {LABELS[n].variants_hint}." for n in skipped]
+        + shutdown_notes(lake, _models(plans))
         + example_notes(plans, summary, progress)
         + skipped_notes(plans, settings),
         missing={plan.dataset.name: plan.changes.missing for plan in plans if plan.changes.missing},
@@ -149,10 +167,19 @@ def dry_run(
 ) -> Estimate:
     """Estimate what `label` would do, without calling a model or writing anything."""
     lake = find_lake(location).trial(options.trial)
+    settings = suited_settings(lake, settings, expected_profile)
     plans, source_errors = _plan(lake, sources, settings, options, progress)
-    by_dataset = [rows for plan in plans if (rows := estimate(lake, plan))]
+    estimates = [(plan, rows) for plan in plans if (rows := estimate(lake, plan))]
+    by_dataset = [rows for _, rows in estimates]
     steps = [row for rows in by_dataset for row in rows]
-    costs = [row["cost"] for row in steps]
+    costs, savings, whole = [row["cost"] for row in steps], defaultdict[str, float](float), None
+    for plan, rows in () if None in costs or not sum(costs) else estimates:
+        for way, cost in cheaper_ways(lake, plan, settings, options, rows):
+            savings[way] += sum(row["cost"] for row in rows) - cost
+    if costs and None not in costs and any(plan.changes.only is not None for plan in plans):
+        every = replace(options, limit=None, episodes=())
+        unlimited, _ = _plan(lake, sources, settings, every, Progress())
+        whole = sum(row["cost"] for plan in unlimited for row in estimate(lake, plan, _FEW))
     return Estimate(
         episodes=sum(max(row["episodes"] for row in rows) for rows in by_dataset),
         hours=sum(max(row["hours"] for row in rows) for rows in by_dataset),
@@ -161,7 +188,10 @@ def dry_run(
         completion_tokens=sum(row["completion_tokens"] for row in steps),
         cost=None if None in costs else sum(costs),
         steps=steps,
+        whole_cost=whole,
+        cheaper={way: sum(costs) - saved for way, saved in savings.items() if saved > 0},
         notes=plan_notes(plans)
+        + shutdown_notes(lake, _models(plans))
         + unmeasured_notes(lake, _models(plans))
         + skipped_notes(plans, settings)
         + (
@@ -224,7 +254,7 @@ def _run_suited_plans(
                 raise
             replans_left -= 1
             run.progress.info(
-                f"{error}\nFlora now sends less. Episodes that got more are labeled again."
+                f"{error}\nFlora now sends less. Episodes that are answered keep their answers."
             )
             for model in _models(plans) - _models(before):
                 run.progress.info(describe_profile(model, load_profile(lake, model)))

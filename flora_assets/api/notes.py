@@ -17,6 +17,7 @@ from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.plan import LabelPlan
+from flora_assets.pipeline.servers import expected_profile
 from flora_assets.pipeline.teaching import Teachers
 
 _MAX_REPORTED_TASKS = 10
@@ -25,11 +26,27 @@ _MAX_REPORTED_TASKS = 10
 def unmeasured_notes(lake: Lake, models: Iterable[Model]) -> list[str]:
     """Return a note if an estimate rests on assumptions about a server."""
     served = (model for model in models if model.url and model.preflight)
-    if all(load_profile(lake, model, at_any_url=True).server for model in served):
+    unexamined = [m for m in served if not load_profile(lake, m, at_any_url=True).server]
+    if not unexamined:
         return []
+    if all(expected_profile(lake, model).server for model in unexamined):
+        return [
+            "The server has not been examined, so this counts images by its provider's published "
+            "rule, and assumes a little reasoning. A pilot (--limit) measures both."
+        ]
     return [
         "The server has not been examined, so this assumes vLLM with Qwen3.5. Others may count "
         "ten times the tokens: run `flora doctor` or a pilot (--limit) first, to measure them."
+    ]
+
+
+def shutdown_notes(lake: Lake, models: Iterable[Model]) -> list[str]:
+    """Return a note for each model that its server will stop serving."""
+    dates = {model.name: load_profile(lake, model).shutdown_date for model in models}
+    return [
+        f"{name} is to be shut down on {date}. Try its successor with --trial before then."
+        for name, date in sorted(dates.items())
+        if date
     ]
 
 

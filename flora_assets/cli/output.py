@@ -33,8 +33,10 @@ def show_json(value: object) -> None:
     print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
 
 
-def show_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print rows to stdout as a table."""
+def show_table(
+    columns: Sequence[str], rows: Iterable[Sequence[Any]], *, always_wrap: bool = False
+) -> None:
+    """Print rows to stdout as a table. In a pipe or a file, a row is usually one line."""
     rows = list(rows)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, name in enumerate(columns):
@@ -44,8 +46,7 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         )
     for row in rows:
         table.add_row(*(Text(plain(_cell(value))) for value in row))
-    # Do not wrap lines when the output goes to a pipe or a file.
-    console = stdout if stdout.is_terminal else Console(width=100_000)
+    console = stdout if stdout.is_terminal or always_wrap else Console(width=100_000)
     console.print(table)
 
 

@@ -91,6 +91,8 @@ class Model(Section):
     """More HTTP headers. `$NAME` stands for an environment variable. They are never stored."""
     service_tier: Annotated[str | None, ANY_CASE] = None
     """Such as `flex`, for which OpenAI answers more slowly at half the price."""
+    shipped_prompts: bool = False
+    """Send Flora's own prompts even to NVIDIA's checkpoints, which were trained on others."""
     attempts: int = Field(3, ge=1, le=10)
     """How often to ask for an answer that parses, at a rising temperature."""
     in_flight: int | None = Field(None, ge=1, le=4096)

@@ -1,11 +1,14 @@
 """Finding the clips that a recipe may choose from, and why each other clip is excluded."""
 
+import re
+
 import duckdb
 
 from flora_assets.config.recipe import Recipe
 from flora_assets.curation.conditions import conditions
 from flora_assets.curation.grouping import group_sql
 from flora_assets.errors import UsageError
+from flora_assets.labels.registry import LABELS
 
 HELD = "a failed check holds it"
 PARTIAL_EPISODE, DUPLICATE = "another clip of its episode is out", "an identical recording is in"
@@ -52,7 +55,7 @@ def screen(
     if not recipe.allow_tiny:
         filters["the tiny model labeled it, and allow_tiny is not set"] = "NOT by_tiny_model"
     filters["its batch is not checked yet"] = "passed_checks IS NOT NULL"
-    filters[HELD] = "passed_checks"
+    filters[HELD] = _is_not_held(views, recipe)
     filters |= {f"not {text}": text for text in conditions(views, recipe.name, recipe.where)}
     cases = " ".join(
         f"WHEN ({test}) IS NOT TRUE THEN {n}" for n, test in enumerate(filters.values())
@@ -74,6 +77,27 @@ def screen(
             views.execute(statement, {"reason_index": len(reasons)})
             reasons.append(reason)
     return reasons
+
+
+def _is_not_held(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> str:
+    """Return the condition. Many failed answers hold an episode only from recipes that use them."""
+    text = " ".join([recipe.where, *recipe.balance, "is_recovery" if recipe.recovery else ""])
+    named = set(re.findall(r"\w+", text.lower()))
+    # A question's failed answer is null, so a condition on it leaves out just those clips.
+    unused = [
+        f"'{label.table.name}'"
+        for name, label in LABELS.items()
+        if "answers" in (name, label.part_of)
+        or (
+            label.clip_columns
+            and name not in ("segments", "captions")
+            and named.isdisjoint(label.clip_columns)
+        )
+    ]
+    is_excused = f"check_name = 'parse_failures' AND asset IN ({', '.join(unused)})"
+    if not views.sql(f"FROM holds WHERE {is_excused} LIMIT 1").fetchall():
+        return "passed_checks"
+    return f"episode_id NOT IN (SELECT episode_id FROM holds WHERE NOT ({is_excused}))"
 
 
 def cell_sql(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> str:

@@ -56,7 +56,7 @@ def _quality_format() -> AnswerFormat:
     words = {aspect: _REQUIRED if aspect == "action" else _WORDS for aspect in WEIGHTS}
     fields = ",".join(f'"{aspect}":"({"|".join(each)})"' for aspect, each in words.items())
     schema = closed_object(**{a: {"type": "string", "enum": list(w)} for a, w in words.items()})
-    return AnswerFormat(rf"\{{{fields}\}}", schema)
+    return AnswerFormat(regex := rf"\{{{fields}\}}", schema, quick_regex=regex)
 
 
 @unchanged_since_format_1("b8ec4eccc09f")

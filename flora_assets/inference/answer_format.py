@@ -18,12 +18,20 @@ class AnswerFormat:
     """May be looser than the regex. More servers can enforce a schema than a regex."""
     is_hashed: bool = True
     """False only for the formats of lake format 1: see `unchanged_since_format_1`."""
+    quick_regex: str | None = None
+    """For vLLM, in place of both: it compiles quickly, and allows no run of whitespace.
+
+    The parser checks whatever it leaves open, so it is in no hash, and answers outlast its edits.
+    """
 
     @property
     def identity(self) -> list[object]:
         """What goes into a request's key and a label's version."""
         return [self.regex, self.json_schema] if self.is_hashed else []
 
+
+WORD_CHARACTER = r"( ?\S)"
+"""One character of a line of text, with the one space that may come before it."""
 
 Builder = Callable[..., AnswerFormat]
 

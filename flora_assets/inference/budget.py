@@ -75,7 +75,12 @@ class CostTracker:
         """Add an answer's cost to the run's, and return it."""
         prompt = answer.prompt_tokens or self._profile.prompt_tokens(request, self._model)
         length = sum(len(s.text) + len(s.reasoning or "") for s in answer.samples)
-        cost = self._cost(prompt, answer.completion_tokens or length / 4, answer.cached_tokens)
+        completion = answer.completion_tokens or length / 4
+        counts = prompt, completion, answer.cached_tokens, answer.cache_write_tokens
+        # A name that was rerouted is billed as the model that answered, if that has a price.
+        answered = self._model.model_copy(update={"name": answer.model or self._model.name})
+        costs = (token_cost(each, self._profile, *counts) for each in (answered, self._model))
+        cost = next((each for each in costs if each is not None), None)
         self._budget.spent += cost or 0
         self._spent += cost or 0
         return cost
@@ -149,8 +154,8 @@ class CostTracker:
             time.sleep(1)
         return self._stop(cost, is_daily=True)
 
-    def _cost(self, prompt: float, completion: float, cached: float = 0) -> float | None:
-        return token_cost(self._model, self._profile, prompt, completion, cached)
+    def _cost(self, prompt: float, completion: float) -> float | None:
+        return token_cost(self._model, self._profile, prompt, completion)
 
     def _stop(self, cost: float, *, is_daily: bool) -> SpendingCapError:
         caps = self._budget.caps

@@ -19,6 +19,8 @@ _LOWEST_PIXEL_CAP = 65_536
 _PIXEL_CAPS = (None, 262_144, 131_072, _LOWEST_PIXEL_CAP)
 _LARGEST_FRAME_PIXELS = 524_288
 _PROMPT_CHARACTERS, _ANSWER_TOKENS = 1600, 1000
+_THINKING_TOKENS = 4096
+"""Some of Ollama's models think whatever they are told, and not always in a greeting."""
 
 
 def images_that_fit(profile: ServerProfile, pixels: int | None) -> float:
@@ -26,10 +28,27 @@ def images_that_fit(profile: ServerProfile, pixels: int | None) -> float:
     most = min(profile.max_images or math.inf, _images_in_body(profile, pixels))
     if not profile.context:
         return most
+    image, rest = _tokens(
+        profile,
+        pixels,
+        may_think=profile.asks_for_context and profile.context > 4 * _THINKING_TOKENS,
+    )
+    return max(0, min(most, (profile.context - rest) // image))
+
+
+def context_needed(profile: ServerProfile, model: Model) -> int:
+    """Return the context for a request with the usual frames, or as many as the settings give."""
+    image, rest = _tokens(profile, model.max_pixels, may_think=True)
+    return 1024 * math.ceil(((model.max_frames or USUAL_FRAMES) * image + rest) / 1024)
+
+
+def _tokens(profile: ServerProfile, pixels: int | None, *, may_think: bool) -> tuple[float, float]:
+    """Return the tokens of one image, and of all that is not images."""
     side, counts = math.isqrt(pixels or _LARGEST_FRAME_PIXELS), profile.tokens
     image = counts.image(side, side) if counts else side**2 / 32**2 + 8
     text = _PROMPT_CHARACTERS * (counts.per_character if counts else 0.25)
-    return max(0, min(most, (profile.context - text - _ANSWER_TOKENS) // image))
+    image = max(image, profile.reserved_per_image)
+    return image, text + _ANSWER_TOKENS + (_THINKING_TOKENS if may_think else 0)
 
 
 def fewer_pixels(request: Request) -> int:

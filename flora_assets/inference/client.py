@@ -1,6 +1,7 @@
 """Answering questions from the stored answers, or else by decoding frames and calling a model."""
 
 import asyncio
+import re
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -143,6 +144,11 @@ class InferenceClient:
                 self._note_refusal(recording, answer)
                 return Failure(answer.status, str(answer))
             self._stored[key][attempt], self._answered = answer, True
+            if answer.model and not is_same_model(self._model.name, answer.model):
+                self._caller.warn(
+                    f"Flora asked for {self._model.name}, but {answer.model} answered. "
+                    "The column answered_by of model_calls says which requests."
+                )
             if not (self._model.is_local or PROVIDERS[self._model.api].takes_video):
                 learn_reasoning(self._caller.profile, answer)
             if not isinstance(question.read(answer), Failure):
@@ -250,9 +256,16 @@ class InferenceClient:
         return call
 
 
+def is_same_model(asked: str, answered: str) -> bool:
+    """Return whether two names differ only by a folder, a date or the tag `latest`."""
+    names = (name.lower().rpartition("/")[2] for name in (asked, answered))
+    return len({re.sub(r"(:latest|-[\d-]{8,10}|-00\d|\.gguf)$", "", name) for name in names}) == 1
+
+
 def token_columns(answer: Answer) -> Row:
-    """Return an answer's token counts, as columns of `model_calls`."""
-    return {"prompt_tokens": answer.prompt_tokens, "completion_tokens": answer.completion_tokens}
+    """Return an answer's token counts and the model that it names, as columns of `model_calls`."""
+    counts = {"prompt_tokens": answer.prompt_tokens, "completion_tokens": answer.completion_tokens}
+    return counts | {"answered_by": answer.model}
 
 
 def _answer_columns(answer: Answer) -> Row:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
+from flora_assets.core.text import without_control_characters
 from flora_assets.inference.request import SHORT_ANSWER_TOKENS, Answer, Sample, Token
 
 _PADDING_LOGPROB = -9999
@@ -48,6 +49,7 @@ class _Choice(_Part):
 
 class _TokenDetails(_Part):
     cached_tokens: NonNegativeInt | None = None
+    cache_write_tokens: NonNegativeInt | None = None
     reasoning_tokens: NonNegativeInt | None = None
 
 
@@ -76,8 +78,10 @@ def read_usage(body: dict[str, Any]) -> Answer:
         hidden = max(0, usage.total_tokens - usage.prompt_tokens - (completion or 0))
         completion = (completion or 0) + hidden
     reasoning = (usage.completion_tokens_details or _TokenDetails()).reasoning_tokens or hidden
-    cached = (usage.prompt_tokens_details or _TokenDetails()).cached_tokens or 0
-    return Answer((), usage.prompt_tokens, completion, reasoning, cached)
+    prompt = usage.prompt_tokens_details or _TokenDetails()
+    cached, written = prompt.cached_tokens or 0, prompt.cache_write_tokens or 0
+    model = without_control_characters(str(body.get("model") or ""))[:200] or None
+    return Answer((), usage.prompt_tokens, completion, reasoning, cached, written, model)
 
 
 def billed_usage(body: dict[str, Any]) -> Answer | None:

@@ -3,14 +3,16 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from flora_assets.config.schema import Model
 from flora_assets.errors import FieldRefusedError, ServerError, ServerLimitError
-from flora_assets.inference.capacity import USUAL_FRAMES
+from flora_assets.inference.capacity import USUAL_FRAMES, context_needed
 from flora_assets.inference.frame_check import blank_frames, measure_image, missing_tokens
 from flora_assets.inference.prices import has_list_price
 from flora_assets.inference.profile import ServerProfile, TokenCounts
 from flora_assets.inference.providers.base import (
+    CACHE_OPTIONS,
     MAX_TOKENS_FIELDS,
     Json,
     ServerInfo,
@@ -25,6 +27,10 @@ from flora_assets.inference.server import Caller, Server, connect_server
 _SMALL, _MEDIUM, _LARGE = (256, 256), (320, 320), (704, 704)
 _VIDEO_SIDE = 64
 _MOST_IMAGE_PROBES = 4
+_PROJECTOR_TOKENS = 800
+"""For a model with a projector file, Ollama drops images as if each took 768 tokens."""
+_LAPTOP_CONTEXT = 40_960
+"""More would take gigabytes of memory for little gain."""
 _PROSE = "The arm moves to the table, picks up the red cup and puts it down beside the bowl. " * 6
 
 
@@ -35,7 +41,7 @@ async def discover(model: Model, caller: Caller) -> None:
         info = await _describe(server)
     known = (each for each in PROVIDERS.plugins_first() if each.recognizes(info))
     provider = next(known, PROVIDERS["compatible"])
-    profile.server = provider.name
+    profile.server, profile.shutdown_date = provider.name, _shutdown_date(info.card, model.name)
     is_api_given = "api" in model.model_fields_set
     may_be_vllm = provider.name == "compatible" and model.api == "vllm"
     if may_be_vllm and not has_list_price(model) and await _takes_vllm_requests(model, caller):
@@ -54,6 +60,8 @@ async def discover(model: Model, caller: Caller) -> None:
         profile.max_images, profile.context = provider.max_images, _stated_context(info.card)
         if profile.server == "ollama":
             profile.context = await _ollama_context(server, info.url)
+            if model.api == "ollama":
+                await _ask_ollama_for_context(server, info.url)
         # For a model that is sold by the token this request would not be tiny. Its limits are
         # learned from its refusals, which cost nothing.
         if not profile.context and (provider.is_self_hosted or not has_list_price(model)):
@@ -68,15 +76,24 @@ async def _describe(server: Server) -> ServerInfo:
             break
     card: Json = {}
     with suppress(LookupError, TypeError, ValueError):
-        cards = {each["id"]: dict(each) for each in listing["data"]}
+        cards = {each["id"]: {"shutdown_date": None} | each for each in listing["data"]}
         # An adapter's entry leaves out what its base model's entry says.
         card = next(iter(cards.values()), {}) | {
-            key: value for key, value in cards.get(server.model.name, {}).items() if value
+            key: value
+            for key, value in cards.get(server.model.name, {}).items()
+            if value or key == "shutdown_date"
         }
     if status == 0 or any(each.recognizes(ServerInfo(url, card)) for each in PROVIDERS.values()):
         return ServerInfo(url, card)
     status, version = await server.http.try_once(f"{url.removesuffix('/v1')}/api/version")
     return ServerInfo(url, card, status == 200 and "version" in str(version))
+
+
+def _shutdown_date(card: Json, name: str) -> str | None:
+    date = card.get("shutdown_date") if card.get("id") == name else None
+    if isinstance(date, int):
+        date = datetime.fromtimestamp(date, UTC).date()
+    return str(date) if date else None
 
 
 def _stated_context(card: Json) -> int | None:
@@ -92,6 +109,21 @@ async def _ollama_context(server: Server, url: str) -> int | None:
             if server.model.name in (each["name"], each["name"].removesuffix(":latest")):
                 return _stated_context(each)
     return None
+
+
+async def _ask_ollama_for_context(server: Server, url: str) -> None:
+    """Plan for the context that a usual request needs, as far as the model and a laptop allow."""
+    profile, model = server.profile, server.model
+    _, shown = await server.http.try_once(
+        f"{url.removesuffix('/v1')}/api/show", {"model": model.name}
+    )
+    with suppress(LookupError, TypeError, AttributeError, ValueError):
+        longest = max(v for k, v in shown["model_info"].items() if k.endswith(".context_length"))
+        profile.reserved_per_image = _PROJECTOR_TOKENS if shown.get("projector_info") else 0
+        needed = context_needed(profile, model)
+        wanted = min(longest, needed if model.max_frames else min(needed, _LAPTOP_CONTEXT))
+        if wanted > (profile.context or 0):
+            profile.context, profile.asks_for_context = wanted, True
 
 
 async def _takes_vllm_requests(model: Model, caller: Caller) -> bool:
@@ -235,7 +267,7 @@ def describe_profile(model: Model, profile: ServerProfile) -> str:
     if profile.reasoning_room:
         effort = provider.encode(GREETING, []).get("reasoning_effort", "the default")
         chosen.append(f"reasoning at {effort} effort")
-    if refused := sorted(profile.refused_fields - {"logprobs", *MAX_TOKENS_FIELDS}):
+    if refused := sorted(profile.refused_fields - {"logprobs", CACHE_OPTIONS, *MAX_TOKENS_FIELDS}):
         chosen.append(f"no {' or '.join(refused)}")
     if not profile.gives_logprobs:
         chosen.append("no logprobs (so reward comes from the score)")

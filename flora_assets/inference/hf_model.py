@@ -42,7 +42,8 @@ class InputEncoder:
             for part in parts
         ]
         images = [part for part in parts if not isinstance(part, str)]
-        return [{"role": "user", "content": content}], images
+        system = [{"role": "system", "content": [{"type": "text", "text": request.system}]}]
+        return [*(system if request.system else []), {"role": "user", "content": content}], images
 
     def encode(self, request: Request, jpegs: Jpegs) -> tuple[str, Any]:
         """Return the prompt as text, and as tensors."""

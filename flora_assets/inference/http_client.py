@@ -166,7 +166,7 @@ class HttpClient:
     async def _post(self, url: str, body: bytes) -> Json:
         try:
             async with self._session.post(
-                f"{url}/chat/completions",
+                self._provider.chat_url(url),
                 data=aiohttp.BytesPayload(body, content_type="application/json"),
                 allow_redirects=False,
             ) as response:
@@ -183,7 +183,7 @@ class HttpClient:
             if not isinstance(parsed, dict):
                 raise TransientError(f"{url}: not a chat completion: {text[:200]!a}", 200)
             if not _holds_error(parsed):
-                return parsed
+                return self._provider.from_native(parsed)
         refusal = self._classify(response.status, text)
         if refusal.kind == "busy" and response.status == 200 and parsed and parsed.get("usage"):
             # It is billed, so it must go back to the caller to be counted before any other try.

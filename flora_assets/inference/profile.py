@@ -70,6 +70,12 @@ class ServerProfile(BaseModel):
     max_images: int | None = None
     context: int | None = None
     """The most tokens that a request is known to fit in."""
+    asks_for_context: bool = False
+    """Whether each request asks for `context`, as Ollama's own API allows."""
+    reserved_per_image: int = 0
+    """The context that the server sets aside for an image, however few tokens it takes."""
+    shutdown_date: str | None = None
+    """When the server says that it will stop serving the model."""
     body_limit: BodyLimit | None = None
     tokens: TokenCounts | None = None
     """None if frames are sent as video, or if the server's counts do not follow the prompt."""

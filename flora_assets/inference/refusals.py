@@ -29,6 +29,7 @@ Kind: TypeAlias = Literal[
 _WRONG_KEY = r"api.key.(not valid|invalid|expired)|(invalid|incorrect).api.key|valid api key"
 _NO_CREDIT = r"credit balance|insufficient (credits|balance|funds)|arrearage|billing.hard.limit"
 _NO_QUOTA = r"insufficient_quota|per.?day|\blimit: 0\b"
+_UNKNOWN_MODEL = r"(invalid|unknown|not a valid) model\b|model \S+ (does not exist|not found)"
 _MODERATED = (
     r"moderat|flagged|content.(filter|policy|management)|safety system|inappropriate"
     r"|data.?inspection|prohibited.content"
@@ -126,7 +127,7 @@ def _kind(status: int, message: str, body: str) -> Kind:
         return "quota"
     if status in (408, 429) or status >= 500:
         return "busy"
-    if status not in (400, 403, 413, 422):
+    if status not in (400, 403, 413, 422) or says(_UNKNOWN_MODEL):
         return "model"
     if says(_MODERATED, body):
         return "moderated"

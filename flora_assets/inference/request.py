@@ -28,6 +28,10 @@ _RETRY_TEMPERATURE_STEP = 0.3
 _TIME_LABEL_TOKENS = 8
 
 
+class SystemMessage(str):
+    """A prompt's first part, if it is for the role `system`."""
+
+
 @dataclass(frozen=True)
 class Request:
     """A prompt of text and frames, with how to answer it."""
@@ -42,6 +46,12 @@ class Request:
     thinking: bool = False
     logprobs: bool = False
     seed: int = 0
+    system: str = ""
+
+    def __post_init__(self) -> None:
+        if self.parts and isinstance(self.parts[0], SystemMessage):
+            object.__setattr__(self, "system", str(self.parts[0]))
+            object.__setattr__(self, "parts", self.parts[1:])
 
     @property
     def frame_plans(self) -> list[FramePlan]:
@@ -51,7 +61,7 @@ class Request:
     @property
     def characters(self) -> int:
         """The length of its text."""
-        return sum(len(part) for part in self.parts if isinstance(part, str))
+        return len(self.system) + sum(len(part) for part in self.parts if isinstance(part, str))
 
     def image_sizes(self) -> Counter[tuple[int, int]]:
         """Count its images by width and height, for a server that does not take video."""
@@ -87,6 +97,7 @@ class Request:
             sampling,
             self.logprobs,
             *self.answer_format.identity,
+            *([{"system": self.system}] if self.system else []),
         )
 
     def at_attempt(self, attempt: int) -> Self:
@@ -177,6 +188,10 @@ class Answer:
     """The part of `completion_tokens` that was thinking, where the server tells."""
     cached_tokens: int = 0
     """The part of `prompt_tokens` that came from the server's cache, which costs less."""
+    cache_write_tokens: int = 0
+    """The part that was written to that cache, which may cost more."""
+    model: str | None = None
+    """The model that the response names."""
 
     @property
     def is_cut_off(self) -> bool:

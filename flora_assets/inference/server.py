@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
@@ -35,6 +36,8 @@ from flora_assets.video.frame_plan import Jpegs
 
 if TYPE_CHECKING:
     from flora_assets.inference.http_client import HttpClient
+
+_MAX_LISTED_MODELS = 30
 
 Meter = Callable[[Request], AbstractContextManager[Callable[[Answer], object]]]
 """Checks that a preflight request fits the spending cap, and yields what records its answer."""
@@ -114,7 +117,7 @@ class Server:
         # A field is remembered as refused only once the request has worked without it.
         provider = provider_for(self.model, self.profile.model_copy(deep=True))
         while True:
-            body = to_json(provider.encode(request, jpegs))
+            body = to_json(provider.to_native(provider.encode(request, jpegs)))
             try:
                 response = await self.http.complete(body, self.model.patience_s)
                 break
@@ -132,7 +135,7 @@ class Server:
 
     def _decode(self, response: Json) -> Answer:
         usage = billed_usage(response)
-        if "content_filter" in finish_reasons(response):
+        if any(str(each).startswith("content_filter") for each in finish_reasons(response)):
             raise RefusedError("the provider's content filter withheld it", "moderated", usage)
         try:
             return provider_for(self.model).decode(response)
@@ -159,7 +162,8 @@ class Server:
         body |= {"model": self.model.name, "messages": [{"role": "user", "content": "Hello."}]}
         with self.caller.meter(GREETING) as record:
             # Spaces after the JSON take no tokens.
-            record(provider.decode(await self.http.complete(to_json(body).ljust(size), 0)))
+            padded = to_json(provider.to_native(body)).ljust(size)
+            record(provider.decode(await self.http.complete(padded, 0)))
 
     def _explain_body_size(self, error: RefusalError, request: Request, size: int) -> Exception:
         """Plan for half of a refused request's pixels, since such a refusal states no limit."""
@@ -212,7 +216,9 @@ class Server:
         if not served or name in served:
             return f"Check that the URL ends in /v1, and that it serves {name} (--model)."
         pull = f", or run `ollama pull {name}`" if self.profile.server == "ollama" else ""
-        return f"Asked for {name}; it serves {', '.join(served[:10])}. Set --model{pull}."
+        nearest = get_close_matches(name, served, _MAX_LISTED_MODELS, cutoff=0)
+        more = f" and {len(served) - len(nearest)} more" if served[len(nearest) :] else ""
+        return f"Asked for {name}; it serves {', '.join(nearest)}{more}. Set --model{pull}."
 
 
 def _adjust(profile: ServerProfile, refusal: Refusal, fields: Json) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from flora_assets.config.questions import AROUND_ANSWERS, plain
 from flora_assets.core.text import without_control_characters
-from flora_assets.inference.answer_format import AnswerFormat, one_of
+from flora_assets.inference.answer_format import WORD_CHARACTER, AnswerFormat, one_of
 from flora_assets.inference.request import Answer, BadAnswerError, Sample, Token
 from flora_assets.labels.captions import MAX_CHARACTERS, is_refusal
 from flora_assets.lake.table import Row
@@ -23,7 +23,10 @@ def answer_format(question: Variant, max_tokens: int) -> AnswerFormat:
     """Return the form that a server is asked to enforce."""
     if values := _values_by_answer(question):
         return one_of(*values)
-    return AnswerFormat(_NUMBERS.get(question["type"], rf"[^\n]{{1,{min(300, 2 * max_tokens)}}}"))
+    if number := _NUMBERS.get(question["type"]):
+        return AnswerFormat(number)
+    length = f"{{1,{min(300, 2 * max_tokens)}}}"
+    return AnswerFormat(rf"[^\n]{length}", quick_regex=WORD_CHARACTER + length)
 
 
 def parse(question: Variant, answer: Answer) -> Row:

@@ -287,7 +287,10 @@ class Captions(ModelLabel[CaptionOptions, Row]):
 @unchanged_since_format_1("c623a8591738", [(64,), (512,)])
 def _answer_format(max_tokens: int) -> AnswerFormat:
     """One sentence, short enough to end within the token limit."""
-    return AnswerFormat(rf"[^\s.]([^\n.]|\.[0-9]){{2,{min(300, 2 * max_tokens)}}}\.")
+    rest = rf"{{2,{min(300, 2 * max_tokens)}}}\."
+    return AnswerFormat(
+        rf"[^\s.]([^\n.]|\.[0-9]){rest}", quick_regex=rf"[^\s.]( ?[^\s.]|\.[0-9]){rest}"
+    )
 
 
 def _parse_row(steps: Sequence[str], answer: Answer) -> Row:

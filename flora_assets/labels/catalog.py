@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from flora_assets.config.schema import ROLES, Model, Settings, Source
-from flora_assets.errors import FloraError
+from flora_assets.errors import FloraError, UsageError
 from flora_assets.inference.request import Request
 from flora_assets.labels.base import Inputs, Label
 from flora_assets.labels.examples.label import without_model
@@ -71,6 +71,22 @@ def label_specs(
         variants = map(base.with_variant, label.variants(settings))
         specs |= {spec.step: spec for spec in (base, *variants)}
     return specs
+
+
+def require_suitable_prompt(spec: LabelSpec) -> None:
+    """Raise if one of NVIDIA's checkpoints would get a prompt that it was not trained on.
+
+    A grammar would keep its answers well-formed, so nothing else would show the damage.
+    """
+    is_nvidias = spec.role and spec.model.name.lower().startswith("nvidia/flora-")
+    if is_nvidias and not spec.model.shipped_prompts:
+        label = LABELS[spec.label].made_by(spec.options)
+        if spec.prompt == label.read_prompt(make_label(spec).options):
+            raise UsageError(
+                f"{spec.model.name} was trained on NVIDIA's prompts, not Flora's. Name a file with "
+                f"its prompt as prompt under [{spec.label}]. To go without, set shipped_prompts = "
+                "true under [models]."
+            )
 
 
 def make_label(spec: LabelSpec, inputs: Inputs | None = None) -> AnyLabel:

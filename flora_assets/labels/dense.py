@@ -14,7 +14,11 @@ from pydantic import Field, model_validator
 
 from flora_assets.config.schema import Model
 from flora_assets.config.section import Hertz, Pixels
-from flora_assets.inference.answer_format import AnswerFormat, unchanged_since_format_1
+from flora_assets.inference.answer_format import (
+    WORD_CHARACTER,
+    AnswerFormat,
+    unchanged_since_format_1,
+)
 from flora_assets.inference.profile import ServerProfile
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request
@@ -300,7 +304,10 @@ def _answer_format(groups: int, max_rationales: int) -> AnswerFormat:
             for before in range(groups)
         )
         answers.append(rf"{worst}\nQuality:\n({'|'.join(firsts)})\nRationales:{rationales}")
-    return AnswerFormat(rf"Worst: ({'|'.join(answers)})\n?")
+    regex = rf"Worst: ({'|'.join(answers)})\n?"
+    # A bounded repeat inside another takes vLLM 14 s to compile.
+    quick = regex.replace(rf"[^\n]{{1,{RATIONALE_CHARACTERS}}}", f"{WORD_CHARACTER}+")
+    return AnswerFormat(regex, quick_regex=quick)
 
 
 def parse(groups: int, answer: Answer) -> Grades:

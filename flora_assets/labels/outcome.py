@@ -11,7 +11,11 @@ from pydantic import Field
 
 from flora_assets.config.checks import CheckSettings
 from flora_assets.config.section import Frames, Hertz, Pixels
-from flora_assets.inference.answer_format import AnswerFormat, unchanged_since_format_1
+from flora_assets.inference.answer_format import (
+    WORD_CHARACTER,
+    AnswerFormat,
+    unchanged_since_format_1,
+)
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Answer, BadAnswerError, Request, Token
 from flora_assets.labels.base import Agreement, failed
@@ -200,7 +204,10 @@ class Outcome(ModelLabel[OutcomeOptions, Verdict]):
 @unchanged_since_format_1("357547c1b3aa", [(False, 12), (True, 160)])
 def _answer_format(with_rationale: bool, max_tokens: int) -> AnswerFormat:
     rationale = rf"Rationale: [^\n]{{1,{3 * (max_tokens - 16)}}}\n\n" if with_rationale else ""
-    return AnswerFormat(f"{rationale}Score: [1-5]")
+    quick = rf"Rationale: {WORD_CHARACTER}{{1,{min(300, 3 * (max_tokens - 16))}}}\n\n"
+    return AnswerFormat(
+        f"{rationale}Score: [1-5]", quick_regex=rationale and f"{quick}Score: [1-5]"
+    )
 
 
 def parse(answer: Answer) -> Verdict:

@@ -8,6 +8,7 @@ from jinja2 import StrictUndefined, Template, pass_context
 from jinja2.runtime import Context
 
 from flora_assets.errors import UsageError
+from flora_assets.inference.request import SystemMessage
 from flora_assets.labels.sandbox import BoundedEnvironment, render_bounded
 from flora_assets.video.frame_plan import FramePlan
 
@@ -37,6 +38,16 @@ _JINJA = BoundedEnvironment(
 )
 
 
+@pass_context
+def _system(context: Context, text: str) -> str:
+    """The filter `system`, which moves its text into the system message."""
+    context["_system"].append(text.strip())
+    return ""
+
+
+_JINJA.filters["system"] = _system
+
+
 @lru_cache
 def _compile(template: str) -> Template:
     return _JINJA.bounded_template(template.replace(_FRAMES_PLACEHOLDER, ""))
@@ -50,17 +61,17 @@ def render_text(template: str, **values: Any) -> str:
 def render_prompt(label: str, template: str, **values: Any) -> tuple[str | FramePlan, ...]:
     """Render a label's prompt template into a sequence of texts and frame plans."""
     frame_plans: list[FramePlan] = []
+    system: list[str] = []
     try:
-        first, *rest = render_text(template, _frame_plans=frame_plans, **values).split(
-            _FRAMES_PLACEHOLDER
-        )
+        text = render_text(template, _frame_plans=frame_plans, _system=system, **values)
+        first, *rest = text.split(_FRAMES_PLACEHOLDER)
     except Exception as error:  # A template is the user's code, and may raise anything.
         raise UsageError(f"{label}.prompt: {error}. It is given: {', '.join(values)}.") from error
     if not frame_plans or len(frame_plans) != len(rest):
         raise UsageError(
             f"{label}.prompt: it must show the frames. It is given: {', '.join(values)}."
         )
-    parts: list[str | FramePlan] = [first.lstrip()]
+    parts: list[str | FramePlan] = [SystemMessage("\n".join(system)), first.lstrip()]
     for frame_plan, text in zip(frame_plans, rest, strict=True):
         parts += [frame_plan, text.lstrip()]
     return tuple(part for part in parts if part)

@@ -56,10 +56,9 @@ def _answer_format(max_rows: int) -> AnswerFormat:
     number = r"(0|[1-9][0-9]{0,4})(\.[0-9]{1,2})?"
     row = rf'\{{"start":{number},"end":{number}\}}'
     item = closed_object(start={"type": "number"}, end={"type": "number"})
-    return AnswerFormat(
-        rf'\{{"segments":\[({row}(,{row}){{0,{max_rows - 1}}})?\]\}}',
-        closed_object(segments={"type": "array", "items": item}),
-    )
+    regex = rf'\{{"segments":\[({row}(,{row}){{0,{max_rows - 1}}})?\]\}}'
+    schema = closed_object(segments={"type": "array", "items": item})
+    return AnswerFormat(regex, schema, quick_regex=regex)
 
 
 def parse(window: Window, period: int, answer: Answer) -> View:

@@ -94,7 +94,10 @@ def _schema(first: int, last: int) -> dict[str, Any]:
 
 @unchanged_since_format_1("e2065056658e", [(0, 320, 38), (40, 63, 5)])
 def _answer_format(first: int, last: int, max_rows: int) -> AnswerFormat:
-    return AnswerFormat(_regex(first, last, max_rows), _schema(first, last))
+    times = f'"s":{_numbers(first, last - 1)},"e":{_numbers(first + 1, last)}'
+    row = rf'\{{{times},"lo":(true|false),"ro":(true|false)\}}'
+    quick = rf'\{{"segments":\[({row}(,{row}){{0,{max_rows - 1}}})?\]\}}'
+    return AnswerFormat(_regex(first, last, max_rows), _schema(first, last), quick_regex=quick)
 
 
 def _regex(first: int, last: int, max_rows: int) -> str:

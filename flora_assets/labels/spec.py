@@ -23,6 +23,9 @@ class LabelSpec(BaseModel):
     variant: dict[str, Any] | None = None
     """For a label that runs several times, such as once for each rubric: this run's definition."""
 
+    larger: tuple["LabelSpec", ...] = ()
+    """What it was before its server showed a lower limit. Answers to those stay in use."""
+
     @property
     def variant_name(self) -> str | None:
         """The variant's name, if it has a variant."""

@@ -204,6 +204,7 @@ MODEL_CALLS = Table(
             INTEGER,
             "The generated tokens of all samples, hidden thinking included.",
         ),
+        "answered_by": (TEXT, "The model that the response names, which may not be `model`."),
         "cost": (REAL, "Tokens at the configured or listed prices. Null without prices."),
         "latency_s": (REAL, "From sending to the answer, waits and resends included."),
         "request_key": (TEXT, "A hash of everything that affects the answer, except the attempt."),

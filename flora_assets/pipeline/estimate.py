@@ -16,7 +16,6 @@ from flora_assets.config.schema import Model
 from flora_assets.core.event_loop import run_coroutine
 from flora_assets.inference.answers import stored_answers
 from flora_assets.inference.prices import token_cost
-from flora_assets.inference.profile import load_profile
 from flora_assets.inference.question import Failure, Question
 from flora_assets.inference.request import Request
 from flora_assets.labels.base import ComputedLabel, Inputs
@@ -30,6 +29,7 @@ from flora_assets.lake.tables import MODEL_CALLS
 from flora_assets.pipeline.backlog import Backlog, backlog
 from flora_assets.pipeline.label import label_episode
 from flora_assets.pipeline.plan import LabelPlan
+from flora_assets.pipeline.servers import expected_profile
 from flora_assets.quality.gate import held_episodes, scan_faults
 from flora_assets.video.clock import SECOND
 from flora_assets.video.frame_plan import evenly_spaced
@@ -61,7 +61,8 @@ def estimate(lake: Lake, plan: LabelPlan, sample_size: int = SAMPLE) -> list[Row
         hours = totals["microseconds"] * scale / 3.6e9
         is_priced = not spec.role or estimator.cost(spec.model, 1, 1) is not None
         cost = estimator.costs[step] * scale if is_priced else None
-        rows.append(row | counts | {"hours": hours, "cost": cost})
+        per_hour = cost / hours if cost is not None and hours else None
+        rows.append(row | counts | {"hours": hours, "cost": cost, "cost_per_hour": per_hour})
     return rows
 
 
@@ -115,7 +116,7 @@ class _Estimator:
         revisions = {recording.revision for recording in recordings}
         earlier, models = earlier_models(lake), set(plan.models)
         self._stored = {model: stored_answers(lake, revisions, model, earlier) for model in models}
-        self._profiles = {model: load_profile(lake, model, at_any_url=True) for model in models}
+        self._profiles = {model: expected_profile(lake, model) for model in models}
         self._usual_lengths = _usual_lengths(
             lake, [model.name for model in models if self._profiles[model].reasoning_room]
         )

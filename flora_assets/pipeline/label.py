@@ -116,7 +116,26 @@ async def label_episode(
     ask: Ask, labels: Sequence[AnyModelLabel], recording: Recording
 ) -> list[list[Row]]:
     """Ask all the labels' questions about one episode, and return each label's rows."""
+    current = [await _as_answered(ask, label, recording) for label in labels]
+    return await _label_episode(ask, current, recording)
 
+
+async def _as_answered(ask: Ask, label: AnyModelLabel, recording: Recording) -> AnyModelLabel:
+    """Return the label as it was before a lower limit, if the episode has all of those answers."""
+    for larger in (make_label(spec, label.inputs) for spec in label.spec.larger):
+        assert isinstance(larger, ModelLabel)
+        questions = larger.questions(recording)
+        results = await ask(recording, [replace(q, only_if_stored=True) for q in questions])
+        if results and not any(isinstance(each, Failure) for each in results):
+            more = [replace(q, only_if_stored=True) for q in larger.follow_up(recording, results)]
+            if not any(isinstance(each, Failure) for each in await ask(recording, more)):
+                return larger
+    return label
+
+
+async def _label_episode(
+    ask: Ask, labels: Sequence[AnyModelLabel], recording: Recording
+) -> list[list[Row]]:
     async def answer(plans: list[list[Question[Any]]]) -> list[list[Any]]:
         questions = [
             replace(question, only_if_stored=recording.episode_id in label.inputs.imported)

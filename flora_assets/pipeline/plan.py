@@ -26,6 +26,7 @@ from flora_assets.labels.catalog import (
     chosen_labels,
     example_requests,
     label_specs,
+    require_suitable_prompt,
     scan_labels,
     with_inputs,
 )
@@ -225,6 +226,8 @@ def _plan_steps(
         taught = [s for s in steps if _has_only_new_examples(earlier.specs.get(s), specs[s])]
         relabel = [*scan_labels(), *taught, *(asked if options.relabel else ())]
         specs |= keep_as_labeled(earlier, specs, relabel)
+    for step in steps:
+        require_suitable_prompt(specs[step])
     requested = kept.steps if kept else ()
     if examples.uses_examples:  # The tiny model labels no more than it has.
         requested = tuple(s for s in requested if s in steps or not specs[s].model.is_tiny)

@@ -1,6 +1,6 @@
 """Suiting the settings to each model's server, and examining the servers that are not known yet."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from flora_assets.config.schema import ROLES, Model, Settings
 from flora_assets.errors import ServerError
@@ -9,17 +9,34 @@ from flora_assets.inference.capacity import capacity_problem, suited_model
 from flora_assets.inference.context import RunContext
 from flora_assets.inference.discovery import describe_profile, discover
 from flora_assets.inference.profile import ServerProfile, load_profile, save_profile
+from flora_assets.inference.published import published_profile
 from flora_assets.inference.registry import takes_video
 from flora_assets.labels.registry import LABELS
 from flora_assets.lake.store import Lake
 from flora_assets.pipeline.inference import calling
 
 
-def suited_settings(lake: Lake, settings: Settings) -> Settings:
+def known_profile(lake: Lake, model: Model) -> ServerProfile:
+    """Return what the lake knows of a model's server, or of the last one that served it."""
+    return load_profile(lake, model, at_any_url=True)
+
+
+def expected_profile(lake: Lake, model: Model) -> ServerProfile:
+    """For estimates: what the lake knows, or else what examining the server should show."""
+    known = known_profile(lake, model)
+    is_new = not known.server and is_unexamined(lake, model) and not has_answered(lake, model)
+    return (published_profile(model) if is_new else None) or known
+
+
+def suited_settings(
+    lake: Lake,
+    settings: Settings,
+    profile_of: Callable[[Lake, Model], ServerProfile] = known_profile,
+) -> Settings:
     """Return the settings with what the lake knows of each server, below those that were given."""
     models, tables = dict[str, Model](), {}
     for role in ROLES:
-        profile = load_profile(lake, settings.model(role), at_any_url=True)
+        profile = profile_of(lake, settings.model(role))
         models[role] = model = suited_model(settings.model(role), profile)
         if takes_video(model) or not model.max_frames or not profile.server:
             continue
@@ -53,7 +70,7 @@ def is_unexamined(lake: Lake, model: Model) -> bool:
 
 def examine(lake: Lake, model: Model, run: RunContext) -> ServerProfile:
     """Find out what a model's server takes, and store that."""
-    earlier = load_profile(lake, model, at_any_url=True)
+    earlier = known_profile(lake, model)
     keeps_settings = earlier.keeps_settings if earlier.server else has_answered(lake, model)
     profile = ServerProfile(keeps_settings=keeps_settings, body_limit=earlier.body_limit)
     with calling(lake, model, profile, run) as (caller, _, _):

@@ -1,6 +1,7 @@
 """How today's settings differ from those that a dataset was labeled with."""
 
 from collections.abc import Callable, Collection
+from math import inf
 from typing import Any
 
 import polars as pl
@@ -23,6 +24,33 @@ Specs = dict[str, LabelSpec]
 """By step."""
 
 
+def _with_larger(spec: LabelSpec, earlier: LabelSpec, settings: Settings) -> LabelSpec:
+    """Keep the earlier spec's answers if Flora itself has lowered its frames, and nobody else."""
+    if spec.identity() == earlier.identity():
+        return spec.model_copy(update={"larger": earlier.larger})
+    if not spec.role or spec.model.max_frames is None:
+        return spec
+    model, options = (
+        {key for key in {*old, *new} if old.get(key) != new.get(key)}
+        for old, new in (
+            (earlier.model.identity(), spec.model.identity()),
+            (earlier.options, spec.options),
+        )
+    )
+    chosen = {"max_frames", "max_pixels"} - settings.model(spec.role).model_fields_set
+    given: set[str] = getattr(getattr(settings, spec.label, None), "model_fields_set", set())
+    sizes = [(m.max_frames or inf) * (m.max_pixels or 2**20) for m in (spec.model, earlier.model)]
+    is_own_doing = model and model <= chosen and not options & given and sizes[0] < sizes[1]
+    is_same_question = spec.variant == earlier.variant and (
+        spec.prompt == earlier.prompt or "strategy" in options
+    )
+    if not (is_own_doing and is_same_question):
+        return spec
+    return spec.model_copy(
+        update={"larger": (earlier.model_copy(update={"larger": ()}), *earlier.larger)}
+    )
+
+
 def wanted_specs(
     lake: Lake,
     dataset: Dataset | None,
@@ -39,6 +67,9 @@ def wanted_specs(
         configured = (each for each in settings.sources if each.path == dataset.source.path)
         source, robot = next(configured, dataset.source), dataset.robot
     specs = label_specs(suited_settings(lake, settings), source, robot)
+    for step in specs.keys() & dataset.specs.keys() if dataset else ():
+        assert dataset
+        specs[step] = _with_larger(specs[step], dataset.specs[step], settings)
 
     def is_fallback(spec: LabelSpec) -> bool:
         return bool(spec.role) and bool(spec.model.is_tiny or settings.default_model)

@@ -116,6 +116,8 @@ def _samples(
         if spec.role == "rewarder" and recording.task is None:
             left_out[f"{spec.label} references of episodes without a task"] += 1
         for target in targets(spec, recording, rows):
+            if target.question.request.system:
+                raise UsageError(f"{spec.label}.prompt: training takes no system message.")
             if isinstance(parsed := _parse_target(target), Failure):
                 left_out[f"{spec.label} samples: {parsed.error}"] += 1
             else:

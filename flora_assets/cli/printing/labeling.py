@@ -63,14 +63,32 @@ def print_estimate(estimate: Estimate) -> None:
     from flora_assets.pipeline.estimate import SAMPLE
 
     show_table(
-        ["dataset", "label", "episodes", "video", "calls", "tokens in", "tokens out", "cost"],
+        [
+            "dataset",
+            "label",
+            "episodes",
+            "video",
+            "calls",
+            "tokens in",
+            "tokens out",
+            "cost",
+            "a video hour",
+        ],
         [
             [row["dataset"], row["step"], row["episodes"], length(row["hours"])]
             + [row[key] for key in _COUNTS]
-            + [money(row["cost"])]
+            + [money(row["cost"]), money(row.get("cost_per_hour"))]
             for row in [*estimate.steps, vars(estimate) | {"dataset": "total", "step": ""}]
         ],
     )
+    if estimate.whole_cost is not None:
+        show(f"\nThat is the pilot. All episodes would cost about {money(estimate.whole_cost)}.")
+    if estimate.cheaper:
+        show("")
+        show_table(
+            ["a cheaper way", "cost"], [[way, money(c)] for way, c in estimate.cheaper.items()]
+        )
+        show("What each does to the labels' quality is for a trial to show: see --trial.")
     show(
         f"\nNothing was labeled or written. The estimate reads up to {SAMPLE} episodes of each "
         f"dataset, assumes an action every {TYPICAL_ACTION_S} s, and leaves out retries."
@@ -88,7 +106,8 @@ def _print_preview(preview: dict[str, list[dict[str, Any]]]) -> None:
             continue
         columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
         show(label, "bold")
-        show_table(columns, [[row[name] for name in columns] for row in rows[:_MAX_PREVIEW_ROWS]])
+        cells = [[row[name] for name in columns] for row in rows[:_MAX_PREVIEW_ROWS]]
+        show_table(columns, cells, always_wrap=True)
         more = len(rows) - _MAX_PREVIEW_ROWS
         show(f"and {more:,} more, which `flora sql` shows\n" if more > 0 else "")
 
@@ -133,7 +152,8 @@ def print_cleaning(result: CleanResult) -> None:
         show(note)
     for error in result.source_errors:
         show(error, "red")
-    for title, rows in (("Left out", result.left_out), ("Cut", result.cut)):
+    groups = {"Left out": result.left_out, "Cut": result.cut, "Worth a look": result.flagged}
+    for title, rows in groups.items():
         if rows:
             show(f"\n{title}: {count(len(rows), 'episode')}", "bold")
             show_table(
@@ -145,7 +165,8 @@ def print_cleaning(result: CleanResult) -> None:
     for row in result.datasets:
         episodes, frames = count(row["episodes"], "episode"), count(row["frames"], "frame")
         show(f"Wrote {row['path']}: {episodes}, {frames}.")
-    show(f"Idle starts made up {length(result.idle_s / 3600)}, and are cut off.")
+    if result.idle_s >= 1:
+        show(f"Idle starts made up {length(result.idle_s / 3600)}, and are cut off.")
     show(f"To see each episode's first and last frame, open {result.page}")
 
 

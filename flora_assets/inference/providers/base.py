@@ -18,6 +18,7 @@ from flora_assets.video.frame_plan import Jpegs
 
 Json = dict[str, Any]
 MAX_TOKENS_FIELDS = ("max_tokens", "max_completion_tokens")
+CACHE_OPTIONS = "prompt_cache_options"
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,10 @@ class Provider:
         """Return the body of a chat completion request."""
         fields = self.adjustable_fields(request)
         limits = self.profile.field_limits
+        system = [{"role": "system", "content": request.system}] if request.system else []
         return {
             "model": self.model.name,
-            "messages": [{"role": "user", "content": list(self.content(request, jpegs))}],
+            "messages": [*system, {"role": "user", "content": list(self.content(request, jpegs))}],
             **{name: min(v, limits[name]) if name in limits else v for name, v in fields.items()},
             **self.configured_fields(),
         }
@@ -91,6 +93,9 @@ class Provider:
         fields |= self.own_fields(request)
         if self.default_effort:
             fields["reasoning_effort"] = self.default_effort
+        # No two requests start alike, so writing them to the cache is only a surcharge.
+        if bills_cache_writes(self.model.name) or self.name == "azure":
+            fields[CACHE_OPTIONS] = {"mode": "explicit"}
         if request.logprobs and left_out.isdisjoint(("logprobs", "top_logprobs")):
             fields |= {"logprobs": True, "top_logprobs": 20}
         left_out.update(self.configured_fields())
@@ -117,6 +122,18 @@ class Provider:
         named = {"name": "answer", "strict": True, "schema": schema}
         return {"response_format": {"type": "json_schema", "json_schema": named}}
 
+    def chat_url(self, base_url: str) -> str:
+        """Return where requests are posted."""
+        return f"{base_url}/chat/completions"
+
+    def to_native(self, body: Json) -> Json:
+        """Return a chat completion request as `chat_url` takes it."""
+        return body
+
+    def from_native(self, body: Json) -> Json:
+        """Return a response from `chat_url` as a chat completion."""
+        return body
+
     def decode(self, body: Json) -> Answer:
         """Read the samples and the token counts from a response, or raise `ValueError`."""
         return replace(read_usage(body), samples=read_samples(body))
@@ -129,6 +146,11 @@ class Provider:
         """Return the entry of `remedies` that matches an error's message, if any."""
         matches = (fix for sign, fix in self.remedies.items() if re.search(sign, message, re.I))
         return next(matches, None)
+
+
+def bills_cache_writes(name: str) -> bool:
+    """Return whether a model is one of OpenAI's that bill for writing a prompt to their cache."""
+    return bool(re.search(r"\bgpt-(5\.[6-9]|[6-9])", name.lower()))
 
 
 def provider_for(model: Model, profile: ServerProfile | None = None) -> Provider:

@@ -57,8 +57,12 @@ class Vllm(Provider):
             # Without both keys, vLLM silently keeps 32 frames and times them at 1 fps.
             fields["media_io_kwargs"] = {"video": {"num_frames": -1, **_clock(request)}}
         if self.model.constrain:
-            schema, regex = request.answer_format.json_schema, request.answer_format.regex
-            fields["structured_outputs"] = {"json": schema} if schema else {"regex": regex}
+            form = request.answer_format
+            fields["structured_outputs"] = (
+                {"json": form.json_schema, "disable_any_whitespace": True}
+                if form.json_schema and not form.quick_regex
+                else {"regex": form.quick_regex or form.regex}
+            )
         if request.thinking:
             fields["thinking_token_budget"] = request.thinking_budget
         return fields
