@@ -6,7 +6,7 @@ from flora_assets.catalog.datasets import Dataset
 from flora_assets.config.schema import Settings
 from flora_assets.core.text import without_control_characters
 from flora_assets.errors import UsageError
-from flora_assets.evaluation.references import References, check_times
+from flora_assets.evaluation.references import References, check_times, settled_score
 from flora_assets.inference.request import BadAnswerError
 from flora_assets.labels.answer_parsing import read_value
 from flora_assets.labels.answers import Answers
@@ -27,7 +27,8 @@ def rows_by_step(
         case "answers":
             _read_answers(name, rows, _questions(dataset, settings))
         case "outcome":
-            _settle_score(rows[0], dataset.checks.success_score)
+            score = settled_score(rows[0], dataset.checks.success_score)
+            rows[0]["score"] = score or _SCORES[rows[0]["quality_label"]]
     return _as_stored(label, name, rows, duration_s)
 
 
@@ -67,14 +68,6 @@ def _read_answers(name: str, rows: list[Row], questions: dict[str, Row]) -> None
             raise UsageError(f"{name}: {row['question']} is {row['value']!r}: {error}.") from None
     if len({(row["question"], row["value"]) for row in rows}) > len({r["question"] for r in rows}):
         raise UsageError(f"{name} has two different answers to one question.")
-
-
-def _settle_score(row: Row, success_score: int) -> None:
-    """Give an outcome a score, which agrees with its `success` if it has one."""
-    row["score"] = row["score"] or _SCORES[row["quality_label"]]
-    if row["success"] is not None:
-        lowest, highest = (success_score, 5) if row["success"] else (1, success_score - 1)
-        row["score"] = max(lowest, min(row["score"], highest))
 
 
 def _as_stored(label: str, name: str, rows: list[Row], duration_s: float) -> References:

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from flora_assets.catalog.changes import require_same_videos
 from flora_assets.catalog.datasets import Dataset, load_datasets
+from flora_assets.catalog.episode_names import EpisodeNames, require_one
 from flora_assets.catalog.forget_targets import SHOWN_DIGITS
 from flora_assets.catalog.import_history import Values, outdated_keys, values_of
 from flora_assets.catalog.views import connect
@@ -49,22 +50,19 @@ def find_targets(lake: Lake, names: Collection[str], dataset: str | None) -> dic
     datasets = load_datasets(lake)
     if dataset and dataset not in datasets:
         raise UsageError(f"There is no dataset {dataset}, only {', '.join(datasets)}.")
-    by_id, by_key, found = {}, defaultdict(list), dict[str, Target]()
-    for row in connect(lake).sql(_EPISODES, params=[dataset]).pl().to_dicts():
-        by_id[row["episode_id"]] = [row]
-        by_key[row["episode_id"].partition("/")[2]].append(row)
+    rows = connect(lake).sql(_EPISODES, params=[dataset]).pl().to_dicts()
+    by_id, found = {row["episode_id"]: row for row in rows}, dict[str, Target]()
+    known = EpisodeNames(by_id)
     for name in sorted(names):
-        id_, _, digits = (name, "", "") if name in by_id or name in by_key else name.rpartition("@")
-        named = by_id.get(id_) or by_key.get(id_, [])
-        if len(rows := [row for row in named if (row["revision"] or "").startswith(digits)]) > 1:
-            first, second = rows[0]["episode_id"], rows[1]["episode_id"]
-            raise UsageError(f"{name} may be {first} or {second}: pass --dataset.")
-        if rows:
-            own = rows[0] | {"dataset": datasets[rows[0]["dataset"]]}
+        id_, _, digits = (name, "", "") if known.matches(name) else name.rpartition("@")
+        ids = [i for i in known.matches(id_) if (by_id[i]["revision"] or "").startswith(digits)]
+        require_one(name, ids, "pass --dataset")
+        if ids:
+            own = by_id[ids[0]] | {"dataset": datasets[by_id[ids[0]]["dataset"]]}
             found[name] = Target(**own, names_video=bool(digits))
     uses = Counter(each.episode_id for each in found.values())
     if twice := [id_ for id_, times in uses.items() if times > 1]:
-        raise UsageError(f"{twice[0]} is named both by its id and by its key.")
+        raise UsageError(f"{twice[0]} is named in two ways, such as by its id and by its key.")
     for each in datasets.values():
         read = (t for t in found.values() if t.dataset is each)
         require_same_videos(lake, each, {t.episode_id: t.revision for t in read if t.revision})

@@ -18,7 +18,7 @@ from flora_assets.config.schema import Settings
 from flora_assets.core.progress import Progress
 from flora_assets.errors import UsageError
 from flora_assets.evaluation.reference_loader import is_file
-from flora_assets.evaluation.references import EPISODE_COLUMNS, in_dataset, read_any_references
+from flora_assets.evaluation.references import EPISODE_COLUMNS, LabelFile, in_dataset, read_labels
 from flora_assets.evaluation.subtasks import read_subtasks
 from flora_assets.labels.spec import label_of
 from flora_assets.lake.import_tables import IMPORTED_LABELS, IMPORTED_METADATA
@@ -65,7 +65,9 @@ def import_labels(
     remove: bool,
 ) -> ImportResult:
     """Store a file's or a dataset's labels, or take them out again, and rebuild the clips."""
-    by_label = read_any_references(uri) if is_file(uri) else {"segments": read_subtasks(lake, uri)}
+    file = read_labels(uri) if is_file(uri) else LabelFile({}, read_subtasks(lake, uri), [])
+    by_label = {label: each for label, each in file.by_label.items() if label != "captions"}
+    by_label["segments"] = file.actions
     given = {id_ for references in by_label.values() for id_ in references}
     now = datetime.now(UTC)
     with lease(lake, CHANGE_LEASE):
@@ -89,7 +91,7 @@ def import_labels(
         counts["captions"] += sum("caption" in each for each in rows)
     datasets = {each.dataset.id: each.dataset for each in targets.values()}
     postprocess_and_curate(lake, datasets.values(), settings, progress)
-    notes = describe_outdated(uri, targets, outdated)
+    notes = file.notes + describe_outdated(uri, targets, outdated)
     if counts["segments"] > counts["captions"] and not remove:
         notes += ["Some actions have no caption. `flora label` captions an episode that has none."]
     unknown = sorted(given - set(targets))

@@ -9,6 +9,7 @@ import polars as pl
 from flora_assets.catalog.views import connect, named_queries, query_descriptions, view_descriptions
 from flora_assets.core.notices import model_notices
 from flora_assets.core.progress import Progress
+from flora_assets.curation.metadata_numbers import with_metadata_numbers
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.lake.store import Lake
 
@@ -24,7 +25,8 @@ def run_query(
                 raise UsageError(f"--set takes NAME=TEXT, and {name!r} is not a name.")
             views.execute(f'SET VARIABLE "{name}" = ?', [value])
         models = views.sql("SELECT DISTINCT model FROM active_versions").fetchall()
-        relation: duckdb.DuckDBPyRelation | None = views.sql(named_queries().get(query, query))
+        text = with_metadata_numbers(views, named_queries().get(query, query))
+        relation: duckdb.DuckDBPyRelation | None = views.sql(text)
         if relation is None:
             relation = views.sql("SELECT true AS done LIMIT 0")
         if not lazy:

@@ -57,7 +57,7 @@ def review(
 ) -> None:
     """Serve a page to watch episodes and correct their labels."""
     if html:
-        show(f"Wrote {Flora(lake, config).review(html=html)}.")
+        show(f"Wrote {Flora(lake, config).review(html=html, port=port)}.")
     else:
         from flora_assets.cli.review import serve_review
         from flora_assets.review.access import Access

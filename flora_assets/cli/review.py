@@ -7,6 +7,7 @@ import socket
 from aiohttp import web
 
 from flora_assets.catalog.opening import create_lake
+from flora_assets.catalog.reviewers import scrub_tokens
 from flora_assets.core.console import say
 from flora_assets.errors import FloraError, UsageError
 from flora_assets.review.access import LOOPBACK, Access
@@ -25,6 +26,7 @@ def serve_review(location: str, port: int, reviewer: str | None, host: str, acce
             raise FloraError(f"Port {port} is not free: pass another --port.") from error
         raise FloraError(f"Cannot listen on {host}:{port}: {error.strerror}.") from error
     lake = create_lake(location)
+    scrub_tokens(lake, access.tokens)
     reviewer = reviewer or ("" if access.requires_sign_in else getpass.getuser())
     refresher = Refresher(lake, lambda m: say(m, "yellow"))
     who = "with sign-in" if access.requires_sign_in else f"as {reviewer}"

@@ -13,6 +13,7 @@ from flora_assets.errors import UsageError
 
 CSV_SUFFIXES, JSON_SUFFIXES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 _MAX_HEADER_SEARCH_LINES = 20
+_WITH_DECIMAL_COMMAS = re.compile(r"-?\d+(,\d+)?([; ]+-?\d+(,\d+)?)*")
 
 Line = tuple[str, dict[str, Any]]
 """A row's location for error messages, and its values by column, without empty cells."""
@@ -25,14 +26,14 @@ def read_rows(
 
     A CSV's header is its first line with a `known` column.
     """
-    suffixes = (*CSV_SUFFIXES, *JSON_SUFFIXES, *([".parquet"] if parquet else []))
+    suffixes = (*CSV_SUFFIXES, ".txt", *JSON_SUFFIXES, *([".parquet"] if parquet else []))
     if not uri.lower().endswith(suffixes):
         raise UsageError(f"{uri} must be a .csv{', .parquet' if parquet else ''} or .jsonl file.")
     try:
         if uri.lower().endswith(".parquet"):
             return _parquet_rows(uri)
         text = read_text(uri) if content is None else content.decode("utf-8-sig")
-        is_csv = uri.lower().endswith(CSV_SUFFIXES)
+        is_csv = not uri.lower().endswith(JSON_SUFFIXES)
         rows = _csv_rows(uri, text, known) if is_csv else _json_rows(uri, text)
         return [(where, row) for where, pairs in rows if (row := _clean_row(where, pairs))]
     except UnicodeDecodeError as error:
@@ -95,6 +96,14 @@ def _csv_rows(
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     skipped, delimiter = _find_header(uri, lines, known)
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    # With semicolons the comma is the decimal mark, unless the file also has decimal points.
+    has_commas = delimiter == ";" and not re.search(r"(?m)(^|;)-?\d+\.\d*[1-9]\d*(;|\r?$)", text)
+
+    def meant(cell: str) -> str:
+        if has_commas and _WITH_DECIMAL_COMMAS.fullmatch(cell.strip()):
+            return cell.replace(",", ".")
+        return re.sub(r"^'(?=\s*[=+@-])", "", cell)  # That quote keeps it from being a formula.
+
     try:
         header = next(reader)
         for cells in reader:
@@ -104,7 +113,7 @@ def _csv_rows(
                     f"{where}: more cells than columns; quote text that holds {delimiter!r}."
                 )
             if cells != header:
-                yield where, list(zip(header, cells, strict=False))
+                yield where, list(zip(header, map(meant, cells), strict=False))
     except csv.Error as error:
         where = f"{uri}, line {skipped + reader.line_num}"
         raise UsageError(f"{where} is not valid CSV: {error}.") from error

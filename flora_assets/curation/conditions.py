@@ -6,6 +6,7 @@ from typing import Any
 
 import duckdb
 
+from flora_assets.curation.metadata_numbers import with_metadata_numbers
 from flora_assets.errors import UsageError
 
 Node = dict[str, Any]
@@ -45,6 +46,8 @@ def conditions(views: duckdb.DuckDBPyConnection, recipe: str, where: str) -> lis
         } | _DETERMINISTIC_MACROS
         for node in _walk(clause):
             _check_node(node, allowed)
+        numeric = with_metadata_numbers(views, _to_sql(views, tree)).removeprefix(_QUERY)
+        clause = _parse(views, numeric)["statements"][0]["node"]["where_clause"]
         parts = clause["children"] if clause["type"] == "CONJUNCTION_AND" else [clause]
         texts = [_to_sql(views, _with_clause(empty, p)).removeprefix(_QUERY) for p in parts]
         for text in texts:

@@ -10,11 +10,11 @@ import polars as pl
 
 from flora_assets.labels.answer_parsing import Variant
 from flora_assets.labels.dense import with_progress
-from flora_assets.labels.matching import Interval, match, tiou
+from flora_assets.lake.review_tables import SECOND_OPINION, span
 from flora_assets.lake.table import Row
 
-span = itemgetter("start_s", "end_s")
-_SAME_ACTION_OVERLAP = 0.5
+_FROM_GRIPS = ("origin", "hand", "event")
+content = itemgetter("start_s", "end_s", "caption")
 
 
 @dataclass(frozen=True)
@@ -23,50 +23,65 @@ class Corrections:
 
     history: Sequence[Row] = ()
     """Rows of `reviews`, oldest first."""
+    blind_reviewer: str | None = None
+    """With one, only their second opinion counts. Without one, no second opinion does."""
 
     @property
     def sequence(self) -> int:
         """The sequence number of the latest edit, or 0 if there is none."""
         return max((row["sequence"] for row in self.history), default=0)
 
+    @property
+    def counted(self) -> list[Row]:
+        """The rows of the history that are, or were, applied."""
+        return [row for row in self.history if blind_reviewer(row) == self.blind_reviewer]
+
     def standing(self, *labels: str) -> list[Row]:
         """Return the corrections that have not been undone, for these labels or for all."""
         undone = {row["undoes"] for row in self.history}
-        rows = (row for row in self.history if row["sequence"] not in undone and row["label"])
+        rows = (row for row in self.counted if row["sequence"] not in undone and row["label"])
         return [row for row in rows if not labels or row["label"] in labels]
+
+    @property
+    def on_actions(self) -> list[Row]:
+        """The standing corrections that are about actions, since the model's were last taken."""
+        taken = max((row["sequence"] for row in self.standing("list")), default=0)
+        return [row for row in self.standing() if row["sequence"] > taken and is_on_actions(row)]
+
+    @property
+    def listed(self) -> list[Row] | None:
+        """The model's actions as reviewers found them. None if the episode follows the model."""
+        last = max((row["sequence"] for row in self.on_actions), default=0)
+        rows = (row for row in reversed(self.counted) if row["sequence"] <= last)
+        return next((row["listed"] for row in rows if row["listed"] is not None), None)
 
     @property
     def is_complete(self) -> bool:
         """Whether a reviewer has accepted the whole episode, so that it has no other actions."""
-        return bool(self.standing("episode"))
+        return any(row["label"] == "episode" for row in self.on_actions)
+
+    @property
+    def reviewed_steps(self) -> set[str]:
+        """The labels that reviewers have judged, with the name of any rubric or question."""
+        return {":".join(filter(None, (row["label"], row["name"]))) for row in self.standing()}
 
     def edits(self, *labels: str) -> dict[str, list[Row]]:
         """Return the rows of each standing edit, by its id, oldest first."""
         return by_edit(self.standing(*labels))
 
     def actions(self, model_rows: Sequence[Row]) -> list[Row]:
-        """Return the reviewers' actions plus the model's that they do not replace, sorted.
+        """Return the episode's actions in order. Once reviewed, they no longer follow the model."""
+        listed = model_rows if self.listed is None else self.listed
+        actions = {each["segment_id"]: {"is_reviewed": False} | each for each in listed}
+        for rows in by_edit(row for row in self.on_actions if row["label"] == "action").values():
+            old = [actions.pop(each["segment_id"], each) for each in _replaced(rows)]
+            actions |= {r["segment_id"]: _own_action(r, old) for r in rows if r["segment_id"]}
+        return sorted(actions.values(), key=itemgetter("start_s", "end_s", "segment_id"))
 
-        The edits are applied in order, and none brings back what an earlier one has hidden.
-        """
-        own, spared, claimed = dict[str, Row](), dict[str, Row](), list[Interval]()
-        kept = [] if self.is_complete else list(model_rows)
-        for rows in self.edits("action").values():
-            old = {each["segment_id"]: each for row in rows for each in row["replaced"]}
-            beside = {each["segment_id"]: each for row in rows for each in row["spared"]}
-            new = {row["segment_id"]: _own_action(row) for row in rows if row["segment_id"]}
-            own = {id_: each for id_, each in own.items() if id_ not in old} | new
-            spared = {id_: each for id_, each in (spared | beside).items() if id_ not in old}
-            claimed += (edited := [span(each) for each in (*old.values(), *new.values())])
-            kept = [each for each in kept if each["segment_id"] not in old | new]
-            superseded = _superseded(list(map(span, kept)), claimed, [*map(span, spared.values())])
-            kept = [
-                each
-                for each, is_superseded in zip(kept, superseded, strict=True)
-                if not (is_superseded and _covered_share(span(each), edited))
-                or each["segment_id"] in beside
-            ]
-        return sorted([*own.values(), *kept], key=itemgetter("start_s", "end_s", "segment_id"))
+    def differs_from(self, model_rows: Sequence[Row]) -> bool:
+        """Return whether these actions are others than those that reviewers found."""
+        listed = self.listed
+        return listed is not None and set(map(content, listed)) != set(map(content, model_rows))
 
     def runs(self, model_rows: Sequence[Row], duration_s: float) -> list[Row]:
         """Return the dense quality runs with corrections applied. They still tile the episode."""
@@ -105,6 +120,16 @@ class Corrections:
         return [row for row in self.standing(label) if json.loads(row["definition"]) == variant]
 
 
+def blind_reviewer(row: Row) -> str | None:
+    """Return who made a review, if it is a second opinion."""
+    return row["reviewer"] if row["queue"] == SECOND_OPINION else None
+
+
+def is_on_actions(row: Row) -> bool:
+    """Return whether a review changes or accepts actions, or answers a question about one."""
+    return row.get("label") in ("action", "episode") or bool(row.get("segment_id"))
+
+
 def by_edit(rows: Iterable[Row]) -> dict[str, list[Row]]:
     """Group one recording's reviews by edit. An edit without an id goes by its sequence."""
     edits = defaultdict(list)
@@ -121,36 +146,19 @@ def by_revision(reviews: pl.DataFrame) -> dict[str, Corrections]:
     return {revision: Corrections(history) for revision, history in rows.items()}
 
 
-def _own_action(row: Row) -> Row:
+def _replaced(rows: list[Row]) -> Iterable[Row]:
+    return {each["segment_id"]: each for row in rows for each in row["replaced"]}.values()
+
+
+def _own_action(row: Row, old: list[Row]) -> Row:
+    """What the grips showed holds for as long as the caption stays."""
+    ids = {each["segment_id"] for each in row["replaced"]}
+    alike = (e for e in old if e["segment_id"] in ids and e["caption"] == row["caption"])
+    before = next(alike, {})
     return {
+        **{name: before.get(name) for name in _FROM_GRIPS},
         **{name: row[name] for name in ("segment_id", "start_s", "end_s", "caption")},
         "status": "ok" if row["caption"] else "no_caption",
         "is_uncertain": False,
         "is_reviewed": True,
     }
-
-
-def _superseded(
-    actions: list[Interval], claimed: list[Interval], spared: list[Interval]
-) -> list[bool]:
-    """Return whether reviewed intervals (`claimed`) cover each model action by half or more.
-
-    This matters after relabeling, when the model's actions have new ids. An action does not count
-    if it is more like one that a reviewer left in place (`spared`), such as the other hand's.
-    """
-    to_spared, to_claimed = tiou(actions, spared), tiou(actions, claimed)
-    pairs = match(actions, spared, _SAME_ACTION_OVERLAP, lambda i, j: to_spared[i, j])
-    successors = {i for i, j in pairs if to_spared[i, j] > to_claimed[i].max()}
-    return [
-        i not in successors and _covered_share(action, claimed) >= _SAME_ACTION_OVERLAP
-        for i, action in enumerate(actions)
-    ]
-
-
-def _covered_share(interval: Interval, others: Iterable[Interval]) -> float:
-    (start, end), covered = interval, 0.0
-    reached = start
-    for first, last in sorted(others):
-        covered += max(0, min(last, end) - max(first, reached))
-        reached = max(reached, last)
-    return covered / (end - start)

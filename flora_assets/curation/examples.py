@@ -63,8 +63,10 @@ def _piloted(dataset: Dataset) -> list[str]:
 
 
 def _example(row: Row, corrections: Corrections, success_score: int) -> Example:
-    is_whole = row["actions"] or corrections.is_complete  # Otherwise some actions may be missing.
-    actions = corrections.actions(row["actions"] or []) if is_whole else []
+    said = row["actions"] or []
+    # Otherwise some actions may be missing, or be a model's.
+    is_whole = corrections.is_complete or (said and not corrections.differs_from(said))
+    actions = corrections.actions(said) if is_whole else []
     steps = tuple(Step(each["caption"] or "", each["start_s"], each["end_s"]) for each in actions)
     score = corrections.outcome([row])[0]["score"]
     is_success = None if score is None else score >= success_score

@@ -53,7 +53,7 @@ def with_corrections(labels: BatchLabels, corrections: Mapping[str, Corrections]
     )
     outcomes = labels.stored_rows("outcome").select("episode_id", "score", "reward", "origin")
     return Reviewed(
-        corrected(_actions(labels), lambda edits, model_rows, _: edits.actions(model_rows)),
+        corrected(model_actions(labels), lambda edits, model_rows, _: edits.actions(model_rows)),
         corrected(runs, Corrections.runs),
         corrected(outcomes, lambda edits, model_rows, _: edits.outcome(model_rows)),
         {
@@ -98,7 +98,8 @@ def _answers(
 _OTHERS = {"rubric": _grades, "answers": _answers, "action_answers": _answers}
 
 
-def _actions(labels: BatchLabels) -> pl.DataFrame:
+def model_actions(labels: BatchLabels) -> pl.DataFrame:
+    """Return the actions with their captions, without any correction."""
     is_uncertain = pl.any_horizontal("open_start", "open_end", "unresolved_seam")
     is_described = pl.col("description").is_not_null() & (
         pl.col("status").fill_null("held") == "held"

@@ -236,10 +236,13 @@ def _difference(
 def _notes(episodes: pl.DataFrame, compared: pl.DataFrame, basis: Basis, by: str) -> Iterator[str]:
     judged = count(compared["by_people"].count(), "outcome")
     if basis == "model":
+        people = (
+            f" but for the {judged} that people judged" if compared["by_people"].count() else ""
+        )
         yield (
-            "These rates are the model's opinion, and the intervals leave out its errors. To "
-            f"correct for them, judge a random sample of at least {MIN_JUDGED} in each group, in "
-            "the review page's queue Random outcomes or with `flora import labels`."
+            f"These rates are the model's opinion{people}, and the intervals leave out its errors. "
+            f"To correct for them, judge a random sample of at least {MIN_JUDGED} in each group, "
+            "in the review page's queue Random outcomes or with `flora import labels`."
         )
     elif basis == "corrected":
         sample = count(compared["sampled"].count(), "outcome")

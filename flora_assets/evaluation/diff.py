@@ -42,6 +42,8 @@ class Diff:
     """The episodes that differ, most first. Each has episode_id, label, agreement and both
     sides' labels in short."""
     notices: list[str]
+    against: str | None = None
+    """The trial that stands in for the current labels."""
 
 
 class _Side:
@@ -123,7 +125,8 @@ def diff(current_lake: Lake, trial_lake: Lake, top: int) -> Diff:
     differing.sort(key=lambda pair: (-pair[0], pair[1]["episode_id"]))
     models = [name for row in labels for name in (row["current_model"], row["trial_model"])]
     episodes = [row for _, row in differing[:top]]
-    return Diff(str(trial_lake.trial_name), labels, episodes, model_notices(models))
+    names = str(trial_lake.trial_name), current_lake.trial_name
+    return Diff(names[0], labels, episodes, model_notices(models), names[1])
 
 
 def _is_same_episode(one: Row, other: Row) -> bool:

@@ -22,7 +22,7 @@ from flora_assets.evaluation import (
 )
 from flora_assets.evaluation.case import Case
 from flora_assets.evaluation.judging import CaptionJudge
-from flora_assets.evaluation.reference_loader import load_references, locate_references
+from flora_assets.evaluation.reference_loader import is_file, load_references, locate_references
 from flora_assets.evaluation.references import References, check_times
 from flora_assets.evaluation.statistics import Figure, Metric, Scored, figures
 from flora_assets.inference.context import RunContext
@@ -116,7 +116,9 @@ def evaluate(lake: Lake, settings: Settings, config: EvalConfig, run: RunContext
     label, uri = config.label, locate_references(config.references)
     if config.on_reference_intervals and label != "captions":
         raise UsageError("--on-reference-intervals is for captions.")
-    if not (references := load_references(lake, uri, label)):
+    if not (references := load_references(lake, uri, label, run.progress.info)):
+        if is_file(uri):
+            raise UsageError(f"{uri} holds no references for {label}.")
         raise FloraError(f"No review has {label} yet: accept a whole episode in `flora review`.")
     labels = _Labels(lake, references)
     cases, result = _cases(labels, references, config)

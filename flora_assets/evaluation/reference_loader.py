@@ -1,19 +1,21 @@
 """Where references come from."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import polars as pl
 
 from flora_assets.catalog.arrivals import find_recordings
 from flora_assets.catalog.copies import same_footage
 from flora_assets.catalog.datasets import load_datasets
+from flora_assets.catalog.episode_names import EpisodeNames, require_one
 from flora_assets.catalog.forget_targets import places
 from flora_assets.catalog.views import connect
+from flora_assets.config.checks import CheckSettings
 from flora_assets.config.rows import CSV_SUFFIXES, JSON_SUFFIXES
 from flora_assets.core.storage import describe_files, to_uri
 from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.errors import UsageError
-from flora_assets.evaluation.references import References, read_references
+from flora_assets.evaluation.references import References, read_labels, settled_score
 from flora_assets.evaluation.subtasks import read_subtasks
 from flora_assets.labels.spec import LabelSpec, with_parts
 from flora_assets.lake.review_tables import REVIEWS
@@ -32,21 +34,45 @@ def locate_references(given: str) -> str:
 
 def is_file(uri: str) -> bool:
     """Return whether a URI names a CSV or JSON Lines file."""
-    return uri.lower().endswith((*CSV_SUFFIXES, *JSON_SUFFIXES))
+    return uri.lower().endswith((*CSV_SUFFIXES, ".txt", *JSON_SUFFIXES))
 
 
-def load_references(lake: Lake, uri: str, label: str) -> References:
+def load_references(
+    lake: Lake, uri: str, label: str, note: Callable[[str], None] = lambda text: None
+) -> References:
     """Load a label's references from the reviews, a file, or a LeRobot dataset's subtasks."""
     if uri == FROM_REVIEWS:
         return read_reviews(lake, label)
     if label in ("segments", "captions") and not is_file(uri):
         return read_subtasks(lake, uri)
-    references = read_references(uri, label)
-    require_current_ids(lake, uri, references)
+    for text in (file := read_labels(uri)).notes:
+        note(text)
+    references = _by_episode_id(lake, file.by_label.get(label, {}))
+    _require_current_ids(lake, uri, references)
     return references
 
 
-def require_current_ids(lake: Lake, uri: str, ids: Iterable[str]) -> None:
+def _by_episode_id(lake: Lake, references: References) -> References:
+    """Read names and outcomes as an import does. A name that the lake does not know stays."""
+    datasets, found = load_datasets(lake), dict[str, list[Row]]()
+    ids = connect(lake).sql("SELECT episode_id FROM episodes").fetchall() if datasets else []
+    known = EpisodeNames(id_ for (id_,) in ids)
+    for name, rows in references.items():
+        require_one(name, matches := known.matches(name) or [name], "add a column dataset")
+        if (id_ := matches[0]) in found:
+            raise UsageError(f"{id_} is named in two ways, such as by its id and by its key.")
+        dataset = datasets.get(id_.partition("/")[0])
+        limit = (dataset.checks if dataset else CheckSettings()).success_score
+        found[id_] = [
+            row
+            | {"episode_id": id_}
+            | ({"score": settled_score(row, limit)} if "score" in row else {})
+            for row in rows
+        ]
+    return found
+
+
+def _require_current_ids(lake: Lake, uri: str, ids: Iterable[str]) -> None:
     """Raise if one of these ids has passed to another video since the file was saved."""
     rows = lake.collect(places(lake).filter(pl.col("episode_id").is_in(set(ids))))
     saved_at, rows = describe_files([uri])[uri].modified, rows.drop_nulls("revision")

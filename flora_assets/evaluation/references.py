@@ -1,9 +1,9 @@
-"""Reference labels, from files with the views' column names."""
+"""Reading a file of labels, to import them or to use them as references."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Annotated, Literal, Self, TypeAlias
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self, TypeAlias, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -24,6 +24,27 @@ def _decimal_comma(value: object) -> object:
     return value.replace(",", ".") if isinstance(value, str) else value
 
 
+def _seconds(value: object) -> object:
+    clock = r"(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)"
+    if not (parts := isinstance(value, str) and re.fullmatch(clock, value)):
+        return _decimal_comma(value)
+    hours, minutes, seconds = parts.groups("0")
+    return 3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", "."))
+
+
+def _share(value: object) -> object:
+    if isinstance(value, str) and (percent := re.fullmatch(r"(\d+(?:[.,]\d+)?) ?%", value)):
+        return float(percent[1].replace(",", ".")) / 100
+    return _decimal_comma(value)
+
+
+def _success(value: object) -> object:
+    words = {r"1[.,]0+|succe(ss|ssful|eded)|pass(ed)?": True, r"0[.,]0+|fail(ed|ure)?": False}
+    return next(
+        (is_so for each, is_so in words.items() if re.fullmatch(each, str(value).lower())), value
+    )
+
+
 def _split_list(value: object) -> object:
     return re.split(r"[,;\s]+", value.strip("[] ")) if isinstance(value, str) else value
 
@@ -33,7 +54,8 @@ def _quality(value: object) -> object:
     return names.get(value.lower(), _decimal_comma(value)) if isinstance(value, str) else value
 
 
-Seconds: TypeAlias = Annotated[float, BeforeValidator(_decimal_comma), Field(ge=0)]
+Seconds: TypeAlias = Annotated[float, BeforeValidator(_seconds), Field(ge=0)]
+Share: TypeAlias = Annotated[float, BeforeValidator(_share), Field(ge=0, le=1)]
 
 
 class _Reference(BaseModel):
@@ -66,8 +88,8 @@ class _Graded(_Span):
 class _Outcome(_Reference):
     score: Annotated[int, BeforeValidator(_decimal_comma), Field(ge=1, le=5)] | None = None
     quality_label: Annotated[Literal["failure", "suboptimal", "successful"], ANY_CASE] | None = None
-    success: bool | None = None
-    completion: Annotated[float, BeforeValidator(_decimal_comma), Field(ge=0, le=1)] | None = None
+    success: Annotated[bool, BeforeValidator(_success)] | None = None
+    completion: Share | None = None
     rationale: str | None = None
 
     @model_validator(mode="after")
@@ -82,7 +104,7 @@ class _Outcome(_Reference):
 
 class _Steps(_Reference):
     rubric: str | None = None
-    step_scores: Annotated[list[Annotated[float, Field(ge=0, le=1)]], BeforeValidator(_split_list)]
+    step_scores: Annotated[list[Share], BeforeValidator(_split_list)]
 
 
 class _Answer(_Reference):
@@ -109,54 +131,77 @@ _IDENTIFYING_COLUMNS: dict[str, set[str]] = {
 _EXPECTED = "expected start_s and end_s, score, success, step_scores, or question and value"
 
 
-def read_references(uri: str, label: str) -> References:
-    """Read and validate one label's references from a file."""
-    if not (lines := read_rows(uri, _SCHEMAS[label].model_fields)):
-        raise UsageError(f"{uri} holds no references.")
-    return _parse(lines, label)
+_OTHER_NAMES = {"subtask": "caption", "outcome": "success"}
+_LIKE_CAPTION = {"label", "action", "step", "name", "text", "annotation"}
 
 
-def read_reward_references(uris: Sequence[str]) -> dict[str, References]:
-    """Read references for the reward labels. A row's columns decide which labels it is for."""
-    lines = [line for uri in uris for line in read_rows(uri, ["episode_id"])]
-    known = sorted(set().union(*_IDENTIFYING_COLUMNS.values()))
-    for where, cells in lines:
-        if cells.keys().isdisjoint(known):
-            raise UsageError(f"{where}: expected one of {', '.join(known)}.")
-    return {
-        label: _parse([line for line in lines if columns & line[1].keys()], label)
-        for label, columns in _IDENTIFYING_COLUMNS.items()
-    }
+@dataclass(frozen=True)
+class LabelFile:
+    """What a file says."""
+
+    by_label: dict[str, References]
+    """`segments` has every action, and `captions` those with a caption."""
+    actions: References
+    """Every action, with its caption if it has one."""
+    notes: list[str]
 
 
-def read_any_references(uri: str) -> dict[str, References]:
-    """Read references of any label. A row's columns decide which labels it is for."""
+def read_labels(uri: str) -> LabelFile:
+    """Read and validate a file of any labels. A row's columns decide which labels it is for."""
     by_label: dict[str, list[Line]] = defaultdict(list)
     lines = read_rows(uri, EPISODE_COLUMNS)
-    used = {name for _, cells in lines for name in cells}
-    id_column = next((name for name in EPISODE_COLUMNS if name in used), "")
+    filled = {name for _, cells in lines for name in cells}
+    id_column = next((name for name in EPISODE_COLUMNS if name in filled), "")
+    used = {
+        "",
+        "dataset",
+        *EPISODE_COLUMNS,
+        *(o for o, n in _OTHER_NAMES.items() if n not in filled),
+    }
     for where, cells in lines:
         if id_column in cells:
             cells["episode_id"] = in_dataset(cells[id_column], cells.get("dataset"))
-        if "subtask" in cells:
-            cells.setdefault("caption", cells["subtask"])
-        labels = [
-            label for label, columns in _IDENTIFYING_COLUMNS.items() if columns & cells.keys()
-        ]
-        if "caption" in cells or ({"start_s", "end_s"} & cells.keys() and "quality" not in cells):
-            labels.append("captions" if "caption" in cells else "segments")
-        if {"question", "value"} <= cells.keys():
-            labels.append("answers")
-        if not labels and cells.keys() & {"value", "rationale"}:
-            raise UsageError(f"{where}: {_EXPECTED}.")
-        for label in labels:
+        cells |= {name: cells[o] for o, name in _OTHER_NAMES.items() if o in cells and o in used}
+        if "outcome" in used and re.fullmatch(r"[\d.,]+", str(cells.get("outcome"))):
+            raise UsageError(f"{where}: outcome is a number. Call that column score or success.")
+        for label in _labels_in(where, cells):
             by_label[label].append((where, cells))
+            used |= _SCHEMAS[label].model_fields.keys()
+    unused = ", ".join(sorted(filled - used))
     if not by_label:
-        raise UsageError(f"{uri} holds no labels: {_EXPECTED}.")
+        raise UsageError(f"{uri} holds no labels: {_EXPECTED}. Its columns: {unused or 'none'}.")
+    if "segments" in by_label and "captions" not in by_label and (odd := _LIKE_CAPTION & filled):
+        raise UsageError(
+            f"{uri}: if {min(odd)} is the caption, call it that. If not, leave it out."
+        )
     found = {label: _parse(lines, label) for label, lines in by_label.items()}
-    for episode_id, rows in found.pop("captions", {}).items():
-        found.setdefault("segments", {}).setdefault(episode_id, []).extend(rows)
-    return found
+    actions = _parse(
+        [line for line in by_label["segments"] if "caption" not in line[1]], "segments"
+    )
+    for episode_id, rows in found.get("captions", {}).items():
+        actions.setdefault(episode_id, []).extend(rows)
+    return LabelFile(found, actions, [f"Not used, in {uri}: {unused}."] if unused else [])
+
+
+def _labels_in(where: str, cells: Row) -> list[str]:
+    labels = [label for label, columns in _IDENTIFYING_COLUMNS.items() if columns & cells.keys()]
+    if "caption" in cells:
+        labels += ["segments", "captions"]
+    elif {"start_s", "end_s"} & cells.keys() and "quality" not in cells:
+        labels.append("segments")
+    if {"question", "value"} <= cells.keys():
+        labels.append("answers")
+    if not labels and cells.keys() & {"value", "rationale"}:
+        raise UsageError(f"{where}: {_EXPECTED}.")
+    return labels
+
+
+def settled_score(row: Row, success_score: int) -> int | None:
+    """Return an outcome's score, or the nearest that agrees with its `success` if it has one."""
+    if row["success"] is None:
+        return cast(int | None, row["score"])
+    lowest, highest = (success_score, 5) if row["success"] else (1, success_score - 1)
+    return max(lowest, min(int(row["score"]), highest))
 
 
 def in_dataset(name: object, dataset: object) -> str:

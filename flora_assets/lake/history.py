@@ -2,7 +2,7 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
 import polars as pl
@@ -28,6 +28,17 @@ def purge(lake: Lake, table: Table, predicate: str) -> None:
         for stored in (table, table.kept_versions()):
             if lake.delta(stored):
                 lake.delete(stored, predicate)
+                _delete_history(lake, stored)
+
+
+def overwrite_text(lake: Lake, table: Table, column: str, changes: Mapping[str, str]) -> None:
+    """Change values of a column, and delete every file and log entry that held the old ones."""
+    with lake.storage_errors():
+        _keep_pinned_versions(lake, table)
+        for stored in (table, table.kept_versions()):
+            if lake.delta(stored):
+                changed = pl.col(column).replace(dict(changes))
+                lake.replace(stored, lake.read(stored).with_columns(changed))
                 _delete_history(lake, stored)
 
 

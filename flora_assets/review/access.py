@@ -11,12 +11,13 @@ from urllib.parse import quote, unquote, urlsplit
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from flora_assets.catalog.reviewers import looks_like_token
 from flora_assets.config.files import read_document
 from flora_assets.core.notices import PROXY_HEADER
 from flora_assets.errors import UsageError
 
 LOOPBACK = ("127.0.0.1", "localhost")
-_COOKIE, _COOKIE_S = "flora_reviewer", 30 * 86_400
+_COOKIE_S = 30 * 86_400
 _MAX_NAME = 100
 
 
@@ -57,18 +58,24 @@ class Access:
         """Whether a reviewer must prove who they are."""
         return bool(self.tokens or self.proxies)
 
+    @property
+    def _cookie(self) -> str:
+        """A browser sends a host's cookies to all of its ports, so a token's has its own name."""
+        return "flora_token" if self.requires_sign_in else "flora_name"
+
     def reviewer(self, request: web.Request, default: str) -> str | None:
         """Return who is asking, or None if they have not signed in."""
         named = request.headers.get(self.proxy_header, "").strip()
         if named and any(ip_address(request.remote or "") in own for own in self.proxies):
             return named
-        known = self.name_for(unquote(request.cookies.get(_COOKIE, "")))
+        known = self.name_for(unquote(request.cookies.get(self._cookie, "")))
         return known or (None if self.requires_sign_in else default)
 
     def name_for(self, given: str) -> str | None:
         """Return the reviewer who signs in with this token or, where none is needed, this name."""
         if not self.requires_sign_in:
-            return " ".join(given.split())[:_MAX_NAME] or None
+            name = " ".join(given.split())[:_MAX_NAME]
+            return name if name and not looks_like_token(name) else None
         typed = given.strip().encode()
         return next(
             (n for n, own in self.tokens.items() if compare_digest(own.encode(), typed)), None
@@ -78,8 +85,17 @@ class Access:
         """Keep a reviewer signed in."""
         is_https = request.headers["Origin"].startswith("https:")
         response.set_cookie(
-            _COOKIE, quote(given), max_age=_COOKIE_S, httponly=True, samesite="Lax", secure=is_https
+            self._cookie,
+            quote(given),
+            max_age=_COOKIE_S,
+            httponly=True,
+            samesite="Lax",
+            secure=is_https,
         )
+
+    def forget(self, response: web.Response) -> None:
+        """Sign a reviewer out."""
+        response.del_cookie(self._cookie)
 
     def is_from_another_site(self, request: web.Request) -> bool:
         """Return whether it is DNS rebinding, or a form that another site's page posts here."""

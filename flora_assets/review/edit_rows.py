@@ -5,18 +5,18 @@ import json
 import polars as pl
 
 from flora_assets.core.identity import digest
-from flora_assets.curation.corrections import by_edit, span
+from flora_assets.curation.corrections import by_edit, is_on_actions
 from flora_assets.curation.reviewed import variants
 from flora_assets.errors import UsageError
 from flora_assets.inference.request import Answer, BadAnswerError, Sample
 from flora_assets.labels.answer_parsing import Variant, parse
-from flora_assets.lake.review_tables import ACTION
+from flora_assets.lake.review_tables import ACTION, span
 from flora_assets.lake.table import Row
 from flora_assets.review.episode import EpisodeReview
 from flora_assets.review.messages import Edit
 
 _ACTION_COLUMNS = [field.name for field in ACTION.fields]
-_ACTIONS_NEEDED = {"accept": 1, "caption": 1, "boundary": 1, "split": 1, "delete": 1, "merge": 2}
+_ACTIONS_NEEDED = {"add": 0, "merge": 2}
 
 
 def edit_rows(episode: EpisodeReview, edit: Edit) -> list[Row]:
@@ -38,8 +38,12 @@ def edit_rows(episode: EpisodeReview, edit: Edit) -> list[Row]:
             return [whole | _answer(episode, edit)]
         case "accept" if not edit.segment_ids:
             return [whole | row for row in _accept_all(episode)]
-    old = _named_actions(episode, edit, _ACTIONS_NEEDED.get(edit.change, 0))
-    return [_action_row(episode, old, new) for new in _new_actions(episode, edit, old)]
+        case "take" if not edit.new_ids:
+            return [whole | {"label": "list"}]
+    needed = len(edit.segment_ids) if edit.change == "take" else _ACTIONS_NEEDED.get(edit.change, 1)
+    old = _named_actions(episode, edit, needed)
+    common = {"label": "action", "replaced": [{n: e[n] for n in _ACTION_COLUMNS} for e in old]}
+    return [new | common for new in _new_actions(episode, edit, old)]
 
 
 def _sequence_to_undo(episode: EpisodeReview, target: str | None) -> int:
@@ -49,14 +53,15 @@ def _sequence_to_undo(episode: EpisodeReview, target: str | None) -> int:
     sequence, made = int(rows[0]["sequence"]), {row["segment_id"] for row in rows}
     for later in (row for row in episode.corrections.standing() if row["sequence"] > sequence):
         changed = {action["segment_id"] for action in later["replaced"] or ()}
-        if later["label"] == "episode" or made & changed:
+        is_on_its_list = rows[0]["label"] == "list" and is_on_actions(later)
+        if later["label"] == "episode" or made & changed or is_on_its_list:
             raise UsageError(f"A later edit by {later['reviewer']} depends on this one.")
     return sequence
 
 
 def _rows_to_redo(episode: EpisodeReview, target: str | None) -> list[Row]:
     corrections = episode.corrections
-    rows = by_edit(row for row in corrections.history if row["label"]).get(target or "")
+    rows = by_edit(row for row in corrections.counted if row["label"]).get(target or "")
     if not rows or target in corrections.edits():
         raise UsageError("There is nothing to redo.")
     needed = {action["segment_id"] for row in rows for action in row["replaced"] or ()}
@@ -85,7 +90,7 @@ def _new_actions(episode: EpisodeReview, edit: Edit, old: list[Row]) -> list[Row
         segment_id = next(given_ids, digest(*seed, length=20))
         return interval | {"segment_id": segment_id, "caption": caption}
 
-    if edit.change == "add":
+    if edit.change in ("add", "take"):
         return [new(edit.start_s, edit.end_s, edit.caption or None)]
     first = {name: old[0][name] for name in _ACTION_COLUMNS}
     (start, end), caption = span(first), first["caption"]
@@ -105,18 +110,6 @@ def _new_actions(episode: EpisodeReview, edit: Edit, old: list[Row]) -> list[Row
         case "delete":
             return [first | {"segment_id": None, "caption": None}]
     return [first]
-
-
-def _action_row(episode: EpisodeReview, old: list[Row], new: Row) -> Row:
-    replaced = [{name: action[name] for name in _ACTION_COLUMNS} for action in old]
-    spared = episode.reviewed.actions.filter(
-        ~pl.col("is_reviewed"),
-        ~pl.col("segment_id").is_in([action["segment_id"] for action in old]),
-        pl.col("start_s") < max(action["end_s"] for action in (*old, new)),
-        pl.col("end_s") > min(action["start_s"] for action in (*old, new)),
-    )
-    others = spared.select(_ACTION_COLUMNS).to_dicts()
-    return new | {"label": "action", "replaced": replaced, "spared": others}
 
 
 def _grade(episode: EpisodeReview, edit: Edit) -> Row:
@@ -159,7 +152,7 @@ def _accept_all(episode: EpisodeReview) -> list[Row]:
     answers = pl.concat([others["answers"], others["action_answers"].filter(is_shown)])
     return [
         {"label": "episode"},
-        *(action | {"label": "action", "replaced": [action], "spared": []} for action in actions),
+        *(action | {"label": "action", "replaced": [action]} for action in actions),
         *(run | {"label": "dense"} for run in runs.drop_nulls("quality").to_dicts()),
         *({"label": "outcome", "score": score} for score in scores),
         *(

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from flora_assets.curation.corrections import Corrections, by_edit
+from flora_assets.curation.corrections import by_edit, is_on_actions
 from flora_assets.errors import UsageError
 from flora_assets.lake.review_tables import REVIEWS
 from flora_assets.lake.table import Row
@@ -16,6 +16,13 @@ from flora_assets.review.messages import Edit, Edits
 
 class ConflictError(Exception):
     """The episode has changed since the page read it."""
+
+
+def with_list(episode: EpisodeReview, rows: list[Row]) -> list[Row]:
+    """On the first edit of an episode's actions, keep the model's as the reviewer found them."""
+    is_first = episode.corrections.listed is None and any(map(is_on_actions, rows))
+    first, *others = (row | {"listed": None} for row in rows)  # A redo copies its rows.
+    return [first | {"listed": episode.said if is_first else None}, *others]
 
 
 def save(episode: EpisodeReview, edit: Edit, reviewer: str) -> None:
@@ -29,6 +36,8 @@ def save_all(episode: EpisodeReview, sent: Edits, reviewer: str) -> dict[int, st
 
     An edit that is saved already is passed over. Raises `ConflictError` if the episode has changed.
     """
+    if sent.reviewer not in (None, reviewer):
+        raise UsageError(f"This tab is {sent.reviewer}'s, but you are now {reviewer}. Reload it.")
     recording, saved = episode.recording, by_edit(episode.corrections.history)
     new = {place: edit for place, edit in enumerate(sent.edits) if edit.edit_id not in saved}
     if new and sent.state != episode.state:
@@ -49,8 +58,9 @@ def save_all(episode: EpisodeReview, sent: Edits, reviewer: str) -> dict[int, st
         except UsageError as error:
             refused[place] = str(error)
             continue
-        rows += REVIEWS.frame(made).to_dicts()
-        edited = replace(episode, corrections=Corrections([*episode.corrections.history, *rows]))
+        rows += REVIEWS.frame(with_list(edited, made)).to_dicts()
+        history = [*episode.corrections.history, *rows]
+        edited = replace(episode, corrections=replace(episode.corrections, history=history))
 
     def rows_if_unchanged(reviews: pl.LazyFrame) -> list[Row]:
         is_later = pl.col("sequence") > episode.corrections.sequence

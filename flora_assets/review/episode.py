@@ -11,13 +11,13 @@ from flora_assets.catalog.arrivals import find_recordings
 from flora_assets.catalog.batch import Batch
 from flora_assets.core.notices import model_notices
 from flora_assets.curation.clips import clip_rows
-from flora_assets.curation.corrections import Corrections, by_revision
-from flora_assets.curation.reviewed import Reviewed, variants, with_corrections
+from flora_assets.curation.corrections import Corrections, by_revision, content
+from flora_assets.curation.reviewed import Reviewed, model_actions, variants, with_corrections
 from flora_assets.labels.answer_parsing import Variant
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.rubric import Rubrics
-from flora_assets.lake.review_tables import REVIEWS
+from flora_assets.lake.review_tables import REVIEWS, SECOND_OPINION
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.pipeline.checks import last_results
@@ -54,7 +54,29 @@ class EpisodeReview:
         """Return a copy with the corrections read again from the lake."""
         revision = self.recording.revision
         reviews = by_revision(self.batch.lake.read(REVIEWS, revision=revision))
-        return replace(self, corrections=reviews.get(revision, Corrections()))
+        history = reviews.get(revision, Corrections()).history
+        return replace(self, corrections=replace(self.corrections, history=history))
+
+    def in_queue(self, queue: str | None, reviewer: str) -> Self:
+        """Return it as this queue shows it. A second opinion starts from the model's labels."""
+        blind = reviewer if queue == SECOND_OPINION else None
+        return replace(self, corrections=replace(self.corrections, blind_reviewer=blind))
+
+    @property
+    def said(self) -> list[Row]:
+        """The model's current actions."""
+        return model_actions(self.current).drop("episode_id").to_dicts()
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether a reviewer has accepted it, and it has got no other kind of label since."""
+        reviewed = self.reviewed
+        values = {"score": reviewed.outcomes, "quality": reviewed.runs}
+        values |= {"step_scores": reviewed.others["rubric"], "value": reviewed.others["answers"]}
+        unseen = (
+            rows.drop_nulls(name).filter(~pl.col("is_reviewed")) for name, rows in values.items()
+        )
+        return self.corrections.is_complete and all(rows.is_empty() for rows in unseen)
 
     @property
     def duration_s(self) -> float:
@@ -120,9 +142,17 @@ class EpisodeReview:
                 for spec in labels.specs
                 if spec.variant and spec.variant_name in self.questions and spec.label != "rubric"
             ],
-            "is_complete": self.corrections.is_complete,
+            "is_complete": self.is_accepted,
+            "offered": self._offered(),
             "edits": edits,
         }
+
+    def _offered(self) -> list[Row] | None:
+        """Return the model's actions, if it has labeled the episode again since its review."""
+        if not self.corrections.differs_from(said := self.said):
+            return None
+        seen = set(map(content, self.corrections.listed or ()))
+        return [each | {"is_new": content(each) not in seen} for each in said]
 
     def in_trial(self, name: str) -> Row | None:
         """Return a trial's labels of this recording, uncorrected, or None if it has none."""

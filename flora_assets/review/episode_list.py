@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 from pydantic import BaseModel, ConfigDict, Field
 
 from flora_assets.curation.corrections import Corrections
+from flora_assets.lake.review_tables import SECOND_OPINION
 from flora_assets.lake.table import Row
 from flora_assets.review.index import IndexSnapshot
 from flora_assets.review.marking import varied_episodes
@@ -52,12 +53,18 @@ QUEUES = {
     "conflicts": Queue(
         "Outcome against dense",
         "A success with a failure in it, or a failure in which nothing went wrong.",
-        "(score >= 4 AND worst_quality = 1) OR (score <= 2 AND worst_quality = 3)",
+        "(score >= success_score AND worst_quality = 1) OR (score <= 2 AND worst_quality = 3)",
     ),
     "random": Queue(
         "Random outcomes",
         "Score them in this order, as far as you like, and `flora compare` corrects the model.",
         "status = 'ok'",
+        "md5_number_lower(revision), episode_id",
+    ),
+    SECOND_OPINION: Queue(
+        "Second opinion",
+        "Others have reviewed these. You see none of that, and your edits only measure agreement.",
+        "wants_opinion",
         "md5_number_lower(revision), episode_id",
     ),
     "seams": Queue(
@@ -84,17 +91,24 @@ _CONDITIONS = {
         OR contains(lower(episode_id), lower($search)) OR contains(lower(task), lower($search))
     )""",
 }
-_OUTCOMES = {"success": ">= 4", "partial": "= 3", "failure": "<= 2", "unscored": "IS NULL"}
+_OUTCOMES = {
+    "success": "score >= success_score",
+    "partial": "score >= 3 AND score < success_score",
+    "failure": "score <= 2 AND score < success_score",
+    "unscored": "score IS NULL",
+}
 # Corrections are joined at query time, because the index may lag behind them.
 _REVIEWED = """
     SELECT listing.* REPLACE (coalesce(reviewed_score, score) AS score),
-           reviewed_score, is_complete, reasons
+           reviewed_score, is_complete, reasons, wants_opinion,
+           is_complete AND list_has_all(reviewed_steps, coalesce(judged_steps, [])) AS is_accepted
     FROM listing LEFT JOIN reasons USING (episode_id) LEFT JOIN (
         SELECT unnest($revisions::VARCHAR[]) AS revision, unnest($scores::INT[]) AS reviewed_score,
-               unnest($complete::BOOL[]) AS is_complete
+               unnest($complete::BOOL[]) AS is_complete, unnest($wanted::BOOL[]) AS wants_opinion,
+               unnest($steps::TEXT[][]) AS reviewed_steps
     ) USING (revision)
 """
-_REVIEWS = {"open": "is_complete IS NULL", "edited": "NOT is_complete", "accepted": "is_complete"}
+_REVIEWS = {"open": "is_accepted IS NULL", "edited": "NOT is_accepted", "accepted": "is_accepted"}
 _SUMMARIES = """
     SELECT episode_id, count(*) AS actions,
            first(caption ORDER BY NOT contains(searched, lower($search)), start_s) AS caption
@@ -108,8 +122,9 @@ class Filters(BaseModel):
     model_config = ConfigDict(str_strip_whitespace=True)
 
     queue: Literal[
-        "all", "marking", "checks", "scan", "uncertain", "conflicts", "random", "seams", "sample"
-    ] = "all"
+        "all", "marking", "checks", "scan", "uncertain", "conflicts", "random", "second", "seams",
+        "sample",
+    ] = "all"  # fmt: skip
     search: str = Field("", max_length=1000)
     dataset: str = ""
     batch: str = ""
@@ -144,6 +159,7 @@ class EpisodeList:
         index: IndexSnapshot,
         corrections: dict[str, Corrections],
         differing: Sequence[str] = (),
+        reviewer: str = "",
     ) -> None:
         self._index, self._differing = index, list(differing)
         edited = {revision: each for revision, each in corrections.items() if each.standing()}
@@ -151,6 +167,10 @@ class EpisodeList:
             "revisions": list(edited),
             "scores": [each.outcome([{"score": None}])[0]["score"] for each in edited.values()],
             "complete": [each.is_complete for each in edited.values()],
+            "steps": [sorted(each.reviewed_steps) for each in edited.values()],
+            "wanted": [
+                all(row["reviewer"] != reviewer for row in each.history) for each in edited.values()
+            ],
         }
 
     def page(self, filters: Filters) -> tuple[int, list[Row]]:
@@ -172,7 +192,9 @@ class EpisodeList:
     def after(self, filters: Filters, episode_id: str, taken: Collection[str] = ()) -> Row | None:
         """Return the next readable episode that matches, except for these revisions."""
         order = filters.chosen_queue.order
+        is_chosen = filters.review or filters.trial or filters.queue in ("random", SECOND_OPINION)
         rest = f"""
+            {"" if is_chosen else "AND is_accepted IS NOT true"}
             AND status = 'ok' AND revision NOT IN (SELECT unnest($taken::TEXT[]))
             AND ($id = '' OR ({order}) > (SELECT ({order}) FROM listing WHERE episode_id = $id))
             {"AND reviewed_score IS NULL" if filters.queue == "random" else ""}
@@ -202,7 +224,7 @@ class EpisodeList:
         if filters.trial:
             values["differing"] = self._differing
         if filters.outcome:
-            conditions.append(f"score {_OUTCOMES[filters.outcome]}")
+            conditions.append(_OUTCOMES[filters.outcome])
         if filters.review:
             conditions.append(_REVIEWS[filters.review])
         query = f"SELECT {columns} FROM ({_REVIEWED}) WHERE {' AND '.join(conditions)} {rest}"

@@ -18,11 +18,11 @@ class Edit(BaseModel):
     """For an edit that is sent alone: the episode's `state` when the page read it."""
     change: Literal[
         "accept", "caption", "boundary", "split", "merge", "add", "delete", "quality", "outcome",
-        "grade", "answer", "undo", "redo",
+        "grade", "answer", "take", "undo", "redo",
     ]  # fmt: skip
     edit_id: Id | None = None
     segment_ids: list[str] = Field(default_factory=list)
-    """The actions to change. Leave it empty to accept the whole episode."""
+    """The actions to change. Leave it empty to accept the episode, or take all new actions."""
     new_ids: list[Id] = Field(default_factory=list)
     """Ids for the actions that it makes, so that later edits can name them before it is saved."""
     target: Id | None = None
@@ -51,6 +51,8 @@ class Edits(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     state: str
+    reviewer: str | None = None
+    """The name that the page shows."""
     queue: str | None = Field(None, max_length=20)
     edits: list[Edit] = Field(max_length=100)
 

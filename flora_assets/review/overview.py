@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import combinations
 from typing import Any
@@ -11,7 +12,7 @@ from duckdb import DuckDBPyConnection
 from flora_assets.catalog.datasets import load_datasets
 from flora_assets.catalog.views import connect, named_queries
 from flora_assets.core.notices import model_notices
-from flora_assets.curation.corrections import Corrections
+from flora_assets.curation.corrections import Corrections, blind_reviewer
 from flora_assets.errors import UsageError
 from flora_assets.evaluation.compare import Comparison, compare
 from flora_assets.lake.store import Lake
@@ -42,8 +43,10 @@ _QUERIES = {
     """,
     "days": """
         SELECT coalesce(recorded_at, arrived_at)::DATE AS day, count(*) AS episodes,
-               count(*) FILTER (score >= 4) AS success, count(*) FILTER (score = 3) AS partial,
-               count(*) FILTER (score <= 2) AS failure, count(*) - count(score) AS unscored
+               count(*) FILTER (score >= success_score) AS success,
+               count(*) FILTER (score >= 3 AND score < success_score) AS partial,
+               count(*) FILTER (score <= 2 AND score < success_score) AS failure,
+               count(*) - count(score) AS unscored
         FROM outcomes
         JOIN (SELECT batch_id, min(written_at) AS arrived_at FROM arrivals GROUP BY 1)
             USING (batch_id)
@@ -105,12 +108,19 @@ def agreement(recordings: Iterable[Corrections]) -> list[Row]:
     """Return a row for each pair of reviewers and kind of label that they overlap on."""
     agreed = defaultdict(list)
     for corrections in recordings:
-        for (kind, *_), by_reviewer in _judgments(corrections).items():
+        blind = {name for name in map(blind_reviewer, corrections.history) if name}
+        said = _judgments(corrections)
+        for name in blind:
+            for subject, own in _judgments(replace(corrections, blind_reviewer=name)).items():
+                said[subject] |= own
+        for (kind, *_), by_reviewer in said.items():
             for one, other in combinations(sorted(by_reviewer), 2):
-                agreed[one, other, kind].append(by_reviewer[one] == by_reviewer[other])
+                key = one, other, kind, not blind.isdisjoint((one, other))
+                agreed[key].append(by_reviewer[one] == by_reviewer[other])
     return [
-        {"reviewers": [one, other], "label": kind, "both": len(each), "agreed": sum(each)}
-        for (one, other, kind), each in sorted(agreed.items())
+        {"reviewers": [one, other], "label": kind, "is_blind": is_blind}
+        | {"both": len(each), "agreed": sum(each)}
+        for (one, other, kind, is_blind), each in sorted(agreed.items())
     ]
 
 

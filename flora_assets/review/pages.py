@@ -9,11 +9,11 @@ from markupsafe import Markup
 
 from flora_assets.catalog.completions import completions
 from flora_assets.config.examples import steps_of
-from flora_assets.core.notices import REVIEW_PORT, model_notices
+from flora_assets.core.notices import model_notices
 from flora_assets.curation.corrections import Corrections, by_revision
 from flora_assets.curation.similar import encoder_of, similar_episodes
 from flora_assets.evaluation.diff import diff
-from flora_assets.lake.review_tables import REVIEWS
+from flora_assets.lake.review_tables import REVIEWS, SECOND_OPINION
 from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.review import sample
@@ -59,12 +59,12 @@ class Pages:
 
     def __init__(self, lake: Lake) -> None:
         self._lake, self.index, self.media = lake, EpisodeIndex(lake), Media(lake)
-        self.claims = Claims()
+        self.claims = Claims(lake)
 
     def episodes(self, filters: Filters, reviewer: str = "", *, is_finished: bool = False) -> str:
         """Render the episode list. `is_finished` says that Next had nothing left to hand out."""
         index, corrections = self.index.current(), self._corrections()
-        listing = EpisodeList(index, corrections, self._differing(filters))
+        listing = EpisodeList(index, corrections, self._differing(filters), reviewer)
         drawn = sample.drawn(index, corrections)
         total, rows = (len(drawn), drawn) if filters.queue == "sample" else listing.page(filters)
         filters = filters.model_copy(update={"page": min(filters.page, last_page(total))})
@@ -87,12 +87,13 @@ class Pages:
             sizes=listing.queue_sizes() | {"sample": len(drawn)},
             choices=listing.choices(),
             accuracy=sample.accuracy(drawn),
+            blockers=sample.blockers(drawn),
             notices=model_notices(models),
         )
 
     def episode(self, episode_id: str, filters: Filters, reviewer: str = "") -> str:
         """Render one episode's page."""
-        episode = EpisodeReview.load(self._lake, episode_id)
+        episode = EpisodeReview.load(self._lake, episode_id).in_queue(filters.queue, reviewer)
         self.media.forget((episode_id, revision := episode.recording.revision))
         trials = map(episode.in_trial, filter(None, (filters.against, filters.trial)))
         dataset, task = episode.batch.dataset, episode.recording.task
@@ -124,15 +125,17 @@ class Pages:
     ) -> Row | None:
         """Hand a reviewer the next episode or sampled action, and return its URL parameters."""
         index, corrections = self.index.current(), self._corrections()
-        listing = EpisodeList(index, corrections, self._differing(filters))
+        listing = EpisodeList(index, corrections, self._differing(filters), reviewer)
         with self.claims.handing_out:
-            taken = set(self.claims.of_others(reviewer))
+            # A second opinion is wanted even of an episode that the first reviewer still has.
+            taken = set(() if filters.queue == SECOND_OPINION else self.claims.of_others(reviewer))
             # A draw must be worked through without gaps, whoever has touched its episodes.
             if filters.queue not in ("sample", "random") and not (filters.review or filters.trial):
                 taken |= {
                     revision
                     for revision, each in corrections.items()
-                    if any(row["reviewer"] != reviewer for row in each.standing())
+                    for row in each.standing()
+                    if row["reviewer"] != reviewer and row["queue"] == filters.queue
                 }
             if filters.queue == "sample":
                 row = sample.after(sample.drawn(index, corrections), segment_id, taken)
@@ -144,17 +147,12 @@ class Pages:
         action = {"action": row["segment_id"]} if "segment_id" in row else {}
         return {"id": row["episode_id"], **action}
 
-    def overview(
-        self, by: str | None = None, *, standalone: bool = False, reviewer: str = ""
-    ) -> str:
-        """Render the overview.
-
-        With `standalone`, styles are inlined so that it needs no other file.
-        """
+    def overview(self, by: str | None = None, *, page_url: str = "", reviewer: str = "") -> str:
+        """Render the overview. With the server's `page_url`, it is one file that links there."""
+        standalone = bool(page_url)
         stylesheets = (STATIC / name for name in ("base.css", "overview.css"))
         style = Markup("".join(path.read_text() for path in stylesheets)) if standalone else None
         index, corrections = self.index.current(wait=standalone), self._corrections()
-        page_url = f"http://127.0.0.1:{REVIEW_PORT}" if standalone else ""
         return render(
             "overview",
             **overview(self._lake, by),
@@ -162,6 +160,7 @@ class Pages:
             index=index,
             accuracy=sample.accuracy(sample.drawn(index, corrections)),
             agreement=agreement(corrections.values()),
+            by=by or "",
             style=style,
             page_url=page_url,
         )

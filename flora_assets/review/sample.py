@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from operator import itemgetter
 
 from flora_assets.curation.corrections import Corrections
@@ -63,12 +63,14 @@ def _verdict(action: Row, corrections: Corrections) -> Row:
     """The verdict is `right` if the action was accepted and never changed."""
     edits = [
         (row["change"], old["caption"], row["queue"])
-        for row in corrections.standing("action")
-        for old in row["replaced"]
+        for row in corrections.on_actions
+        for old in row["replaced"] or ()
         if old["segment_id"] == action["segment_id"]
     ]
     if not edits:
-        return {"verdict": _OTHER_MODEL if corrections.is_complete else None}
+        listed, same = corrections.listed, itemgetter("segment_id", "caption")
+        is_shown = listed is None or same(action) in map(same, listed)
+        return {"verdict": None if is_shown else _OTHER_MODEL}
     if edits[0][1] != action["caption"]:
         return {"verdict": _OTHER_MODEL}
     return {
@@ -86,6 +88,17 @@ def _counted(drawn_of_skill: list[Row]) -> list[Row]:
     while rows and rows[-1].get("is_from_another_queue"):
         rows.pop()
     return rows
+
+
+def blockers(sample: list[Row]) -> list[tuple[Row, int]]:
+    """Return each skill's first action without a verdict, and how many verdicts wait for it."""
+    found = []
+    for skill in dict.fromkeys(row["skill"] for row in sample):
+        own = [row for row in sample if row["skill"] == skill]
+        later = list(dropwhile(itemgetter("verdict"), own))
+        if waiting := sum(bool(r["verdict"]) and not r["is_from_another_queue"] for r in later):
+            found.append((later[0], waiting))
+    return sorted(found, key=lambda pair: -pair[1])
 
 
 def accuracy(sample: list[Row]) -> Accuracy | None:

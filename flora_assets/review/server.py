@@ -1,6 +1,7 @@
 """The review server's routes, and the guard that keeps other websites out."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -44,6 +45,8 @@ class UrlParams(BaseModel):
 
     reviewer: str = ""
     """Set by the server, whatever the URL says."""
+    origin: str = ""
+    """Likewise: the address at which the browser reaches the server."""
     id: str = ""
     revision: str = ""
     action: str = ""
@@ -83,7 +86,8 @@ class Routes:
     def overview(self, query: UrlParams, _: Filters, *, standalone: bool = False) -> web.Response:
         """Serve the overview page."""
         self._refresher.wait()
-        page = self._pages.overview(query.by, standalone=standalone, reviewer=query.reviewer)
+        page_url = query.origin if standalone else ""
+        page = self._pages.overview(query.by, page_url=page_url, reviewer=query.reviewer)
         return _html(text=page)
 
     def thumbnail(self, query: UrlParams, _: Filters) -> web.Response:
@@ -111,8 +115,9 @@ class Routes:
 
     def edit(self, query: UrlParams, sent: Edit | Edits) -> web.Response:
         """Save edits and return the latest labels, with status 409 if the edits were stale."""
-        episode, refused = EpisodeReview.load(self._lake, query.id), {}
-        reviewer = query.reviewer or self._reviewer
+        reviewer, refused = query.reviewer or self._reviewer, {}
+        queue = sent.queue if isinstance(sent, Edits) else None
+        episode = EpisodeReview.load(self._lake, query.id).in_queue(queue, reviewer)
         self._pages.claims.claim(episode.recording.revision, reviewer)
         try:
             if isinstance(sent, Edit):
@@ -139,7 +144,10 @@ def _jpegs(jpegs: list[bytes]) -> web.Response:
 def _in_thread(route: Callable[[UrlParams, Any], web.Response]) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
-            query = UrlParams.model_validate({**request.query, "reviewer": request[_REVIEWER]})
+            scheme = request.headers.get("X-Forwarded-Proto", request.scheme)
+            host = request.headers.get("X-Forwarded-Host", request.host)
+            own = {"reviewer": request[_REVIEWER], "origin": f"{scheme}://{host}"}
+            query = UrlParams.model_validate({**request.query, **own})
             payload: BaseModel = Filters.model_validate(dict(request.query))
             if request.method == "POST":
                 payload = SENT.validate_json(await request.read())
@@ -153,12 +161,18 @@ def _in_thread(route: Callable[[UrlParams, Any], web.Response]) -> Handler:
 
 def _sign_in(access: Access) -> Handler:
     async def handle(request: web.Request) -> web.Response:
-        given = str((await request.post()).get("credential", ""))
-        if request.method == "GET" or not access.name_for(given):
-            page = render("sign_in", access=access, is_wrong=request.method == "POST")
-            return _html(text=page, status=200 if request.method == "GET" else 401)
-        response = web.Response(status=303, headers={"Location": "/"})
-        access.remember(request, response, given)
+        form, then = await request.post(), request.query.get("then", "")
+        is_own_page = re.fullmatch(r"/(\w[\w.]*)?(\?[!-~]*)?", then)
+        response = web.Response(status=303, headers={"Location": then if is_own_page else "/"})
+        given = str(form.get("credential", ""))
+        if "sign_out" in form:
+            access.forget(response)
+        elif access.name_for(given):
+            access.remember(request, response, given)
+        else:
+            is_wrong, name = request.method == "POST", access.reviewer(request, "")
+            page = render("sign_in", access=access, is_wrong=is_wrong, name=name)
+            return _html(text=page, status=401 if is_wrong else 200)
         return response
 
     return handle
@@ -174,7 +188,8 @@ def _guard(access: Access, default_reviewer: str) -> Middleware:
             request[_REVIEWER] = reviewer
         elif request.path not in _OPEN_TO_ALL:
             if is_page:
-                return web.Response(status=303, headers={"Location": "/sign-in"})
+                then = urlencode({"then": request.raw_path})
+                return web.Response(status=303, headers={"Location": f"/sign-in?{then}"})
             return web.Response(status=401, text="You are not signed in. Do that in another tab.")
         try:
             response = await handler(request)

@@ -12,9 +12,8 @@ from flora_assets.evaluation.reference_loader import (
     FROM_REVIEWS,
     is_file,
     load_references,
-    require_current_ids,
 )
-from flora_assets.evaluation.references import References, read_reward_references
+from flora_assets.evaluation.references import References
 from flora_assets.labels.catalog import label_specs
 from flora_assets.labels.registry import LABELS
 from flora_assets.labels.spec import LabelSpec
@@ -45,24 +44,17 @@ def gather_references(location: str, role: RoleName, uris: Sequence[str]) -> ByL
         for label in LABELS.built_in
         if LABELS[label].role == role and not LABELS[label].is_optional
     ]
-    files = [uri for uri in uris if is_file(uri)]
-    rewards = read_reward_references(files) if role == "rewarder" else {}
-    found = [rewards]
-    for uri in uris:
-        if uri not in files:
-            lake = open_lake(location)
-            found.append({k: load_references(lake, uri, k) for k in labels})
-        elif role == "rewarder":
-            require_current_ids(find_lake(location), uri, set[str]().union(*rewards.values()))
-        else:
-            found.append({k: load_references(find_lake(location), uri, k) for k in labels})
+    found = []
+    for uri in sorted(uris, key=lambda uri: role == "rewarder" and not is_file(uri)):
+        lake = find_lake(location) if is_file(uri) else open_lake(location)
+        found.append({label: load_references(lake, uri, label) for label in labels})
     merged = {
         label: {id_: rows for each in found for id_, rows in each.get(label, {}).items()}
         for label in labels
     }
     if not any(merged.values()):
         hint = "accept whole episodes in `flora review`, or pass --references FILE"
-        hint = hint if FROM_REVIEWS in uris else "the files are empty"
+        hint = hint if FROM_REVIEWS in uris else f"the files hold no {' or '.join(labels)}"
         raise UsageError(f"There are no references for the {role}: {hint}.")
     return merged
 

@@ -29,7 +29,7 @@ from tests.support.truth import Truth
 
 pytestmark = pytest.mark.slow
 FORMAT_1, FORMAT_2 = "228cbd5", "e968fc9"
-NEW_OR_REWORDED = {"recording_id", "table_versions"}
+NEW_OR_REWORDED = {"recording_id", "table_versions", "spared"}
 
 # These run in the release's own tree, with its own test helpers.
 START = """

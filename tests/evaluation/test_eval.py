@@ -3,8 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from flora_assets.errors import UsageError
-from flora_assets.evaluation.references import read_references
 from tests.support.painted import write_episode, write_parquet, write_video
 from tests.support.truth import Truth
 
@@ -110,32 +108,6 @@ def test_real_references_and_their_chance_baselines(server, label, scores, foota
     ]
     chance = scores("segments", write_rows("dopamine.jsonl", rows))["chance"]
     assert (chance["f1@0.5"], chance["f1@0.75"]) == pytest.approx((0.81, 0.22), abs=0.005)
-
-
-def test_references_read_the_same_as_a_spreadsheet_saves_them():
-    write_rows("clean.jsonl", [{"episode_id": "d/0", "start_s": 0.5, "end_s": 2, "quality": 1}])
-    Path("saved.csv").write_text(
-        "\ufeffMy labels\nEpisode ID;Start_S;END_S;Quality\n\nd/0;0,5;2;Failure\n"
-    )
-    assert read_references("saved.csv", "dense") == read_references("clean.jsonl", "dense")
-
-
-@pytest.mark.parametrize(
-    ("label", "text", "message"),
-    [
-        ("segments", "episode_id,start_s,end_s\nd/0,2,1", "line 2: end_s must be after"),
-        ("segments", "episode_id;start_s;end_s\nd/0;0;1,234", "line 2: end_s: the comma"),
-        ("segments", "episode_id,start_s,end_s\nd/0,0,nan", "line 2: end_s"),
-        ("captions", "episode_id,start_s,end_s\nd/0,0,1", "line 2: caption"),
-        ("outcome", "episode_id,score\nd/0,1\nd/0,2", "line 3: d/0 is also"),
-        ("outcome", "episode_id,score\nd/0,0.5", "line 2: score"),
-        ("outcome", "episode_id,score", "no references"),
-    ],
-)
-def test_bad_references_name_the_line(label, text, message):
-    Path("bad.csv").write_text(text)
-    with pytest.raises(UsageError, match=message):
-        read_references("bad.csv", label)
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ def test_the_qwen_preset(sent):
     assert [part["type"] for part in calls["segments"].parts] == ["video_url", "text"]
     assert len(calls["segments"].blocks[0][1]) == 64
     assert segments["media_io_kwargs"] == {"video": {"num_frames": -1, "fps": 4}}
-    assert list(segments["structured_outputs"]) == ["json"]
+    assert list(segments["structured_outputs"]) == ["regex"]
     assert segments["chat_template_kwargs"] == {"enable_thinking": False}
 
     clock = outcome["media_io_kwargs"]["video"]
@@ -40,7 +40,7 @@ def test_the_qwen_preset(sent):
 
 
 def test_the_nvidia_preset_names_its_checkpoints_and_their_licence(sent, flora):
-    calls = sent('preset = "nvidia-flora"')
+    calls = sent('preset = "nvidia-flora"\nmodels.shipped_prompts = true')
     assert {call.body["model"] for call in calls.values()} == {
         "nvidia/Flora-TempSeg",
         "nvidia/Flora-Captioner",

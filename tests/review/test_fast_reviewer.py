@@ -1,5 +1,6 @@
 """A reviewer who does not wait, in a real Chromium, while every save takes 3 s."""
 
+import random
 import time
 
 import pytest
@@ -160,7 +161,7 @@ def test_an_episode_is_not_accepted_with_labels_that_the_page_did_not_show(page,
     saved(page)
     page.reload()
     expect(page.locator(".action")).to_have_count(3)
-    press(page, "z Shift+A")
+    press(page, "z")
     saved(page)
     expect(page.locator(".action")).to_have_count(4)
 
@@ -175,3 +176,36 @@ def test_an_episode_is_not_accepted_with_labels_that_the_page_did_not_show(page,
         ("undo",),
         ("outcome",),
     ]
+
+
+def test_the_same_keys_give_the_same_edits_at_any_speed(server, label, client, tab, monkeypatch):
+    moves = [
+        *("j", "j", "k", "m", "z", "Shift+Z", "a", "Backspace", f"{forward(5)} s", "reload z"),
+        *(f"c {' '.join(f'Use_{hand}_hand')} Enter m" for hand in ("left", "right")),
+    ]
+    draws, save_all = (
+        [random.Random(seed).choices(moves, k=9) for seed in range(3)],
+        routes.save_all,
+    )
+    draws[0] = ["j", moves[-2], "reload z z", "j", "m"]
+    server.intercept = lambda call: (
+        "Push it with the right hand." * (call.kind == "captions") or None
+    )
+    for number in range(2 * len(draws)):
+        server.truths[number] = Truth(12, [(0, 2), (2, 4), (5, 7), (8, 10), (10, 11)])
+        write_episode("data", number, 12)
+    label("data", "--only", "captions")
+
+    def edited(number, keys, is_patient):
+        page = tab(f"{client.url}/episode?id=data/ep{number}")
+        for key in f"j {' '.join(keys)}".split():
+            if is_patient or key == "reload":
+                expect(page.locator("#saving")).not_to_have_text("Saving…")
+            page.reload() if key == "reload" else page.keyboard.press(key.replace("_", "Space"))
+        expect(page.locator("#saving")).not_to_have_text("Saving…")
+        actions = client.data(f"data/ep{number}")["labels"]["actions"]
+        return [(each["start_s"], each["end_s"], each["caption"]) for each in actions]
+
+    slow = [edited(2 * n, keys, True) for n, keys in enumerate(draws)]
+    monkeypatch.setattr(routes, "save_all", lambda *given: time.sleep(0.3) or save_all(*given))
+    assert [edited(2 * n + 1, keys, False) for n, keys in enumerate(draws)] == slow

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from flora_assets.review.sample import accuracy
+from flora_assets.review.sample import accuracy, blockers
 
 SKILLS = {"pick": (9000, 0.9), "pour": (900, 0.6), "fold": (100, 0.2)}
 
@@ -32,6 +32,12 @@ def test_only_verdicts_from_the_draw_count_and_only_up_to_its_first_gap():
     assert judged("right", "right") is None
     assert judged("wrong", None, "wrong") == 1
     assert judged("right", "wrong", "right") == 2
+
+
+def test_the_action_that_blocks_later_verdicts_is_named():
+    verdicts = "right", None, "wrong", "right"
+    rows = [{"skill": "pick", "verdict": v, "is_from_another_queue": False} for v in verdicts]
+    assert blockers(rows) == [(rows[1], 2)]
 
 
 def test_skills_without_a_verdict_are_left_out_and_that_is_said():

@@ -59,6 +59,15 @@ def test_corrections_reach_clips_and_references_and_outlive_relabeling(
 
     server.truths[0].actions = [(0.6, 2.1), (2.1, 4.2), (5.1, 7)]
     label("data", "--model", "new", postprocess=True)
+    assert query(CLIPS) == sorted([*own, (2, 4, "Push old 1.")])
+    offered = client.data(ID)["labels"]["offered"]
+    assert [each["caption"] for each in offered] == [f"Push new {n}." for n in range(3)]
+    client.edit(ID, "take")
+    client.data(ID)
+    assert query(CLIPS) == [(each["start_s"], each["end_s"], each["caption"]) for each in offered]
+    client.edit(ID, "undo")
+    client.edit(ID, "take", 1, new_ids=["a1"], start_s=2.1, end_s=4.2, caption="Push new 1.")
+    client.data(ID)
     assert query(CLIPS) == sorted([*own, (2.1, 4.2, "Push new 1.")])
 
     client.edit(ID, "accept")

@@ -51,6 +51,45 @@ def test_no_two_are_handed_the_same_recording_and_their_agreement_is_shown(label
     assert "later edit by second" in first.edit(ID, "undo", target="1", status=400)
 
 
+def test_queues_hand_out_what_is_left_and_a_second_opinion_is_blind(label, client, query):
+    for number in range(3):
+        write_episode("data", number, 1)
+    label("data", "--only", "outcome")
+    first, second = client.as_reviewer("first"), client.as_reviewer("second")
+    first.send(ID, {"change": "outcome", "score": 2}, queue="checks")
+    first.send("data/ep1", {"change": "accept"})
+    with serving("flora-lake") as restarted:
+        assert restarted.as_reviewer("second").handed() == "data/ep2"
+    Path("flora-lake/review_claims.json").unlink()
+    with serving("flora-lake") as later:
+        assert later.as_reviewer("second").handed() == ID
+        assert later.as_reviewer("second").handed(id=ID) == "data/ep2"
+
+    assert (len(second.listed(queue="second")), first.listed(queue="second")) == (2, [])
+    blind = second.data(ID, queue="second")["labels"]
+    assert (blind["outcome"]["score"], blind["edits"]) == (5, [])
+    second.send(ID, {"change": "outcome", "score": 4}, queue="second")
+    assert query(f"SELECT score FROM outcomes WHERE episode_id = '{ID}'") == [(2,)]
+    row = '<td>outcomes, blind<td class="number">1<td class="number">0%'
+    assert row in client.get("/overview").decode()
+
+
+def test_a_later_outcome_is_not_accepted_and_success_goes_by_the_setting(label, client, query):
+    Path("flora.toml").write_text("[checks]\nsuccess_score = 5")
+    label(write_episode("data", 0, 2), "--only", "segments")
+    client.edit(ID, "accept")
+    assert client.listed(review="accepted") == [ID]
+    label("data", "--only", "outcome")
+    assert (client.listed(review="accepted"), client.data(ID)["labels"]["is_complete"]) == (
+        [],
+        False,
+    )
+    client.edit(ID, "outcome", score=4)
+    assert (client.listed(review="accepted"), client.listed(outcome="success")) == ([ID], [])
+    assert b"0 of 1 succeeded" in client.get("/overview")
+    assert f'href="{client.url}/episode'.encode() in client.get("/overview.html")
+
+
 def test_the_index_of_a_large_lake_catches_up_and_says_so(label, query, monkeypatch):
     Path("flora.toml").write_text("[batches]\nmax_episodes = 2")
     for number in range(4):

@@ -23,7 +23,7 @@ class Client:
         self.url, self._headers = url, headers or {}
 
     def as_reviewer(self, credential):
-        return Client(self.url, {"Cookie": f"flora_reviewer={credential}"})
+        return Client(self.url, {"Cookie": f"flora_name={credential}; flora_token={credential}"})
 
     def get(self, path, status=200, headers=None, body=None, **query):
         request = urllib.request.Request(
@@ -38,8 +38,8 @@ class Client:
         assert response.status == status, content
         return content
 
-    def data(self, episode_id):
-        page = self.get("/episode", id=episode_id).decode()
+    def data(self, episode_id, **query):
+        page = self.get("/episode", id=episode_id, **query).decode()
         return json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
 
     def edit(self, episode_id, change, *actions, status=200, **fields):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flora_assets.evaluation.references import read_reward_references
+from flora_assets.evaluation.references import read_labels
 from flora_assets.inference import request
 from flora_assets.labels.dense import Dense
 from flora_assets.labels.segments import Segments
@@ -91,7 +91,7 @@ def test_success_failure_and_partial_completion_become_scores(tmp_path):
     (path := tmp_path / "a.csv").write_text(
         "Episode ID;Success;Completion\na;TRUE;\nb;no;\nc;;0,5\nd;false;0.7\n"
     )
-    outcomes = read_reward_references([str(path)])["outcome"]
+    outcomes = read_labels(str(path)).by_label["outcome"]
     assert [row["score"] for (row,) in outcomes.values()] == [5, 1, 3, 4]
 
 

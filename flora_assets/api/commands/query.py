@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from flora_assets.api.arguments import require_range
 from flora_assets.api.commands.base import Commands
+from flora_assets.core.notices import REVIEW_PORT
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
@@ -78,10 +79,11 @@ class QueryCommands(Commands):
             require_range("--top", top, 1, 10_000)
             return similar(self._open(), episode, (start, end), top, self._settings, progress)
 
-    def review(self, *, html: str | Path) -> Path:
-        """Write the review page's overview as one HTML file, and return its path."""
+    def review(self, *, html: str | Path, port: int = REVIEW_PORT) -> Path:
+        """Write the overview as one HTML file, which links to the review page on `port`."""
         from flora_assets.review.pages import Pages
 
         with self._working():
-            Path(html).write_text(Pages(self._open()).overview(standalone=True), "utf-8")
+            page = Pages(self._open()).overview(page_url=f"http://127.0.0.1:{port}")
+            Path(html).write_text(page, "utf-8")
             return Path(html)

@@ -19,7 +19,9 @@ from flora_assets.catalog.datasets import load_datasets
 from flora_assets.catalog.forgotten import file_identity, forgotten, forgotten_rows
 from flora_assets.catalog.imports import stage_imports
 from flora_assets.catalog.migrations.old_lake import TRIAL_FOLDER, OldLake
+from flora_assets.catalog.migrations.reviews import list_reviewed_actions
 from flora_assets.catalog.migrations.rows import convert, fault_version
+from flora_assets.catalog.reviewers import scrub_tokens
 from flora_assets.catalog.tables import NOT_READ_BY_MANIFESTS, stored_tables
 from flora_assets.errors import FloraError
 from flora_assets.lake.history import rows_of_versions
@@ -69,10 +71,12 @@ def _migrate(lake: Lake) -> None:
     if (plan := lake.read_file(_PLAN_FILE)) is None:
         lake.write_file(_PLAN_FILE, plan := json.dumps(_shut_out_earlier_releases(lake)).encode())
     if plan != _CONVERTED:
-        _convert_tables(OldLake(lake, json.loads(plan)))
+        _convert_tables(old := OldLake(lake, json.loads(plan)))
         _finish_imports(lake)
+        list_reviewed_actions(old)
         _bar_forgotten_copies(lake)
         lake.write_file(_PLAN_FILE, _CONVERTED)
+    scrub_tokens(lake, {})
     for folder in (TRIAL_FOLDER, "trials", SPOOL_FOLDER):
         lake.delete_files(lake.files(folder))
     lake.delete_files([f"{lake.uri}/last_summary.json"])

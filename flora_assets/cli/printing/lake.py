@@ -91,6 +91,7 @@ def print_diff(diff: Diff) -> None:
             ],
         )
         page = f"http://127.0.0.1:{REVIEW_PORT}/?trial={diff.trial}"
+        page += f"&against={diff.against}" if diff.against else ""
         show(f"To watch them beside both versions, run `flora review` and open {page}")
     show(f"\nAgreement does not say which is right. To promote it: flora lake use {diff.trial}")
     show_notices(diff.notices)

@@ -25,8 +25,8 @@ from flora_assets.signals.columns import marks_the_end
 
 _ONE_AT_A_TIME = "LeRobot and openpi train on one dataset at a time. GR00T mixes a v2 set's."
 _REVIEWERS = """
-    SELECT label, reviewer, count(DISTINCT revision) AS episodes FROM reviews
-    WHERE NOT is_undone AND label IS NOT NULL AND revision IN (SELECT unnest(?))
+    SELECT label, reviewer, count(DISTINCT revision) AS episodes FROM applied_reviews
+    WHERE label IS NOT NULL AND revision IN (SELECT unnest(?))
     GROUP BY ALL ORDER BY ALL
 """
 

@@ -1,7 +1,7 @@
 // What each edit does to the labels, so that the page can show it before it is saved.
 // The server's answer then replaces the result. Nothing here changes its arguments.
 
-const byTime = (a, b) => a.start_s - b.start_s || a.end_s - b.end_s;
+const byTime = (a, b) => a.start_s - b.start_s || a.end_s - b.end_s || (a.segment_id < b.segment_id ? -1 : 1);
 const reviewed = (label) => ({ ...label, is_reviewed: true });
 
 export const newId = () => [...crypto.getRandomValues(new Uint8Array(10))].map((n) => n.toString(16).padStart(2, "0")).join("");
@@ -59,6 +59,7 @@ const EFFECTS = {
   split: onActions(({ start_s }, action) => [{ ...action, end_s: start_s }, { ...action, start_s }]),
   merge: onActions((_, a, b) => [{ ...a, end_s: Math.max(a.end_s, b.end_s), caption: a.caption ?? b.caption }]),
   add: onActions(({ start_s, end_s, caption = null }) => [{ start_s, end_s, caption, hand: null }]),
+  take: (labels, edit) => (edit.new_ids ? EFFECTS.add(labels, edit) : { actions: labels.offered ?? labels.actions, offered: null, is_complete: false }),
   delete: onActions(() => []),
   outcome: (_, { score }) => ({ outcome: reviewed({ score }) }),
   quality: paint,
@@ -71,6 +72,21 @@ export function apply(labels, edit, { duration_s, reviewer }) {
   if (change === "undo") return { ...labels, edits: labels.edits.filter((each) => each.edit_id !== target) };
   const entry = { edit_id, change, reviewer, is_complete: acceptsAll(edit) };
   return { ...labels, ...EFFECTS[change]?.(labels, edit, duration_s), edits: [...labels.edits, entry] };
+}
+
+// The model's new actions that the episode does not have, each with those that it would replace.
+export function newActions({ actions, offered }) {
+  const length = ({ start_s, end_s }) => end_s - start_s;
+  const overlap = (a, b) => Math.min(a.end_s, b.end_s) - Math.max(a.start_s, b.start_s);
+  const isSame = (a, b) => a.start_s === b.start_s && a.end_s === b.end_s && a.caption === b.caption;
+  return (offered ?? [])
+    .filter((action) => action.is_new && !actions.some((own) => isSame(own, action)))
+    .map((action) => {
+      const best = Math.max(...actions.map((own) => overlap(own, action) / Math.max(length(own), length(action))));
+      const isReplaced = (own) => overlap(own, action) > 0.5 * Math.min(length(own), length(action));
+      const isBest = (own) => overlap(own, action) / Math.max(length(own), length(action)) === best;
+      return { ...action, replaces: actions.filter((own) => isReplaced(own) && (best < 0.7 || isBest(own))) };
+    });
 }
 
 // Of the later actions that the same hand may have done, the one that starts nearest to its end.

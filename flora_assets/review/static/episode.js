@@ -120,9 +120,8 @@ function editCaption() {
 }
 
 function acceptAll() {
-  const isAccepted = saver.labels.edits.some((each) => each.is_complete && each.reviewer === page.reviewer);
-  if (saver.isBehind) hint("Not accepted: wait until the page shows your undo.");
-  else if (!isAccepted) edit({ change: "accept" });
+  const { is_complete, edits } = saver.labels;
+  if (!(is_complete && edits.some((each) => each.is_complete && each.reviewer === page.reviewer))) edit({ change: "accept" });
 }
 
 function zoom(factor) {
@@ -173,11 +172,12 @@ bindCommands({
   zoomOut: ["-", "Zoom out", () => zoom(0.5)],
   next: [".", "Go to the next in the queue", next],
   help: ["?", "Show these keys", () => byId("help").showModal()],
-});
+}, (command) => saver.isBehindFor(command) && saver.idle);
 
 byId("panel").addEventListener("click", ({ target }) => {
   const { edit: change, evidence } = target.closest("button")?.dataset ?? {};
-  if (change) edit(JSON.parse(change));
+  const parsed = change && JSON.parse(change);
+  if (parsed) edit(parsed.change === "take" && parsed.end_s ? { ...parsed, new_ids: [newId()] } : parsed);
   if (evidence) showEvidence(page.episode_id, ...JSON.parse(evidence));
 });
 for (const type of ["click", "keydown"]) {

@@ -1,4 +1,5 @@
 import { byId, element, interval, update } from "./dom.js";
+import { newActions } from "./edits.js";
 
 const QUALITIES = { 1: "Failure", 2: "Suboptimal", 3: "Normal" };
 const ORIGINS = { import: "Imported.", examples: "From the examples." };
@@ -29,6 +30,7 @@ export function showPanel(page, saver, selection) {
   update(byId("panel"), [
     ...steps(page),
     selected(selection),
+    ...offers(labels),
     ...answers(labels, selection, whole),
     outcome(labels, evidence("What the model saw", "outcome", whole)),
     ...page.trials.flatMap(trial),
@@ -73,6 +75,18 @@ function selected(selection) {
     buttons(evidence("What the captioner saw", "captions", selection), "·", evidence("and the segmenter", "segments", selection)));
 }
 
+function offers(labels) {
+  if (!labels.offered) return [];
+  const line = ({ start_s, end_s, caption, replaces }) => {
+    const edit = { change: "take", start_s, end_s, caption: caption ?? "", segment_ids: replaces.map(({ segment_id }) => segment_id) };
+    return element("div.step", {}, `${interval(edit)}: ${caption ?? "(no caption)"}`,
+      replaces.map((own) => quiet(`In place of ${interval(own)}: ${own.caption ?? "(no caption)"}`)),
+      buttons(element("button", { "data-edit": JSON.stringify(edit) }, "Take")));
+  };
+  return [card("New labels", element("button", { "data-edit": JSON.stringify({ change: "take" }) }, "Take all"),
+    quiet("It was labeled again after its review. Take all drops the reviewed actions."), newActions(labels).map(line))];
+}
+
 function outcome({ outcome, verdict }, evidence) {
   const score = (n) => {
     const share = verdict?.probabilities?.[n - 1];
@@ -114,18 +128,19 @@ function rubric({ rubric: name, steps, step_scores, total, error }, evidence) {
 }
 
 // A trial's labels that have no place on the timeline.
-function trial({ trial: name, verdict, rubrics, answers }) {
+function trial({ trial: name, verdict, rubrics, answers, actions }) {
+  const when = (row) => actions.filter((action) => action.segment_id === row.segment_id).map((action) => `, ${interval(action)}`).join("");
   const lines = [
     verdict && `Outcome: ${verdict.score ?? verdict.error}. ${verdict.rationale ?? ""}`,
     ...rubrics.map((row) => `${row.rubric}: ${row.step_scores?.join(", ") ?? row.error}`),
-    ...answers.filter((row) => !row.segment_id).map((row) => `${row.question}: ${row.value ?? row.error}`),
+    ...answers.map((row) => `${row.question}${when(row)}: ${row.value ?? row.error}`),
   ].filter(Boolean);
   return lines.length ? [card(`The trial ${name}`, null, lines.map((text) => element("p", {}, text)))] : [];
 }
 
 function history({ labels: { edits, is_complete }, lastOwnEdit, canRedo }, reviewer) {
   const line = ({ change, reviewer, reviewed_at }) => quiet(`${change} · ${reviewer} · ${reviewed_at ? `${reviewed_at.slice(0, 16)} UTC` : "saving"}`);
-  const hasAccepted = edits.some((edit) => edit.is_complete && edit.reviewer === reviewer);
+  const hasAccepted = is_complete && edits.some((edit) => edit.is_complete && edit.reviewer === reviewer);
   return card("Review", is_complete && chip("own", "accepted"),
     buttons(button("acceptAll", "Accept episode", "⇧A", { class: "primary", ...enabledIf(!hasAccepted) }),
       button("undo", "Undo", "Z", enabledIf(lastOwnEdit)), button("redo", "Redo", "⇧Z", enabledIf(canRedo))),

@@ -25,9 +25,12 @@ export class Saver {
     return this.#pending.length + this.#refused.length > 0;
   }
 
-  // Undoing an edit from before this page was opened shows only once it is saved.
-  get isBehind() {
-    return this.#pending.some(({ edit, restores }) => edit.change === "undo" && !restores);
+  // Only the server knows what undoing an edit from before this page was opened restores,
+  // what the model's actions are like, and which hand a caption names.
+  isBehindFor(command) {
+    const isUnknown = ({ edit, restores }) => (edit.change === "undo" && !restores) || edit.change === "take";
+    const mayChangeHand = ({ edit }) => ["undo", "redo", "merge"].includes(edit.change) || edit.caption;
+    return this.#pending.some((each) => isUnknown(each) || (command === "merge" && mayChangeHand(each)));
   }
 
   get idle() {
@@ -78,7 +81,7 @@ export class Saver {
       }
       const edits = this.#nextEdits();
       try {
-        const body = JSON.stringify({ state: this.#saved.state, queue: this.page.queue, edits });
+        const body = JSON.stringify({ state: this.#saved.state, queue: this.page.queue, reviewer: this.page.reviewer, edits });
         const response = await ask("/api/edits", { id: this.page.episode_id }, { method: "POST", body });
         this.#saved = await response.json();
         if (!response.ok) throw new Error("This episode was changed elsewhere, and the page now shows that.");

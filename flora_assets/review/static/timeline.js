@@ -40,6 +40,7 @@ export class Timeline {
         lane[0]?.hand ?? "actions",
         [...(index ? [] : unknown), ...lane.map((action) => this.#action(action, selection))],
       ]),
+      ...lanesOf(labels.offered ?? []).map((lane) => ["", "new", lane.map((action) => this.#block("trial", action, action.caption ?? "(no caption)"))]),
       ...lanesOf(labels.grips).map((lane) => [
         "strip",
         lane[0].hand ? `${lane[0].hand} grip` : "grip",

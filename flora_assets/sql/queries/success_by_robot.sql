@@ -1,4 +1,4 @@
--- The share that scored 4 or 5, with its 95% interval, by the `robot` in their metadata, or their embodiment.
-SELECT coalesce(metadata ->> 'robot', embodiment) AS robot, unnest(success_figures(score, reviewed_score, reward))
+-- The share that succeeded, with its 95% interval, by the `robot` in their metadata, or their embodiment.
+SELECT coalesce(metadata ->> 'robot', embodiment) AS robot, unnest(success_figures(score, reviewed_score, reward, success_score))
 FROM outcomes LEFT JOIN (SELECT episode_id, reward FROM outcome_rewards) USING (episode_id)
 GROUP BY 1 ORDER BY 1

@@ -16,8 +16,10 @@ WITH faults AS (
 SELECT
     episode_id, dataset, batch_id, revision, task, duration_s, status, error,
     coalesce(try_cast(split_part(episode_id, '/', 2) AS BIGINT), (2 ** 62)::BIGINT) AS number,
-    score, probability, worst_quality, has_unresolved_seam, failed_checks, unsure, is_imported
+    score, probability, worst_quality, has_unresolved_seam, failed_checks, unsure, is_imported,
+    success_score, judged_steps
 FROM episodes
+LEFT JOIN success_scores USING (dataset)
 LEFT JOIN (
     SELECT episode_id, score, list_max(probabilities) AS probability FROM outcome_rewards
 ) USING (episode_id)
@@ -31,8 +33,12 @@ LEFT JOIN (
 ) USING (episode_id)
 LEFT JOIN (
     SELECT episode_id, min(error) FILTER (status = 'unsure') AS unsure,
-           bool_or(origin = 'import' AND step = 'segments') AS is_imported
-    FROM label_rows WHERE step IN ('segments', 'outcome') GROUP BY 1
+           bool_or(origin = 'import' AND step = 'segments') AS is_imported,
+           -- An episode is accepted only while reviewers have seen each of these.
+           list(DISTINCT step) FILTER (status = 'ok' AND step != 'segments') AS judged_steps
+    FROM label_rows
+    WHERE split_part(step, ':', 1) IN ('segments', 'outcome', 'dense', 'rubric', 'answers')
+    GROUP BY 1
 ) USING (episode_id)
 LEFT JOIN (
     SELECT episode_id, list(check_name ORDER BY check_name) AS failed_checks FROM faults GROUP BY 1

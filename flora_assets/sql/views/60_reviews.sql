@@ -2,6 +2,9 @@ CREATE TEMP VIEW video_reviews AS
 SELECT *, list_contains(coalesce(list(undoes) OVER (PARTITION BY revision), []), sequence) AS is_undone
 FROM raw_reviews;
 
+CREATE TEMP VIEW applied_reviews AS
+FROM video_reviews WHERE NOT is_undone AND queue IS DISTINCT FROM 'second';
+
 -- A reviewer's correction to part of an episode. `clips` applies the rows that are not undone.
 CREATE TEMP VIEW reviews AS
 SELECT coalesce(recordings.episode_id, videos.episode_id) AS episode_id, video_reviews.*
@@ -13,7 +16,7 @@ LEFT JOIN videos ON videos.revision = video_reviews.revision;
 CREATE TEMP VIEW corrected_dense_rewards AS
 WITH painted AS (
     SELECT episodes.episode_id, start_s, end_s, quality, rationale, sequence
-    FROM video_reviews JOIN episodes USING (revision) WHERE label = 'dense' AND NOT is_undone
+    FROM applied_reviews JOIN episodes USING (revision) WHERE label = 'dense'
 ),
 labeled AS (SELECT episode_id, start_s, end_s, quality, rationale FROM dense_rewards),
 layers AS (
