@@ -275,7 +275,10 @@ def _is_used(server, patch, s3):
     flora, extras = Flora(), pickle.loads(Path("rows.pickle").read_bytes())["extras"]
     models = "SELECT episode_id, model FROM outcome_rewards ORDER BY 1"
     assert_same_rows()
-    assert flora.status().backlog == []
+    assert {step for each in flora.status().backlog for step in each["steps"]} == {
+        "grips",
+        "motion",
+    }
     sample = drawn(EpisodeIndex(open_lake("flora-lake")).current(), {})
     assert [row["segment_id"] for row in sample] == extras["sample"]
     as_of = [flora.mix("all.toml", as_of=f"all@{n}", dry_run=True)[0] for n in (1, 2, 3)]

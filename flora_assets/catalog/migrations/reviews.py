@@ -17,13 +17,13 @@ from flora_assets.lake.table import Row
 _SAME_ACTION_OVERLAP = 0.5
 _MODELS_ACTIONS = """
     WITH actions AS (
-        SELECT revision, episode_id, segments.*, captions.status AS caption_status, caption,
+        SELECT segments.*, caption, captions.status AS caption_status,
                if(captions.status NOTNULL, coalesce(captions.origin, 'model'), NULL) AS made_by,
                description NOTNULL AND coalesce(captions.status, 'held') = 'held' AS is_described
-        FROM (FROM episodes SEMI JOIN raw_reviews USING (revision))
-        JOIN segments USING (episode_id) LEFT JOIN captions USING (episode_id, segment_id)
+        FROM (FROM segments SEMI JOIN raw_reviews USING (revision)) AS segments
+        LEFT JOIN captions USING (episode_id, segment_id)
         WHERE segments.status = 'ok'
-        QUALIFY episode_id = min(episode_id) OVER (PARTITION BY revision)
+        QUALIFY episode_id = min(episode_id) OVER (PARTITION BY segments.revision)
     )
     SELECT revision, segment_id, start_s, end_s, origin, hand,
            if(is_described, description, caption) AS caption,
