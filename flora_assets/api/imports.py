@@ -13,6 +13,7 @@ from flora_assets.catalog.completions import CHANGE_LEASE
 from flora_assets.catalog.datasets import load_datasets
 from flora_assets.catalog.imports import store_imports
 from flora_assets.catalog.opening import find_lake
+from flora_assets.catalog.views import connect
 from flora_assets.config.rows import Line, read_rows
 from flora_assets.config.schema import Settings
 from flora_assets.core.progress import Progress
@@ -27,6 +28,11 @@ from flora_assets.lake.store import Lake
 from flora_assets.lake.table import Row
 from flora_assets.sources.dates import read_times
 
+_CAPTIONS = """
+    SELECT episode_id, segments.start_s, segments.end_s, caption
+    FROM segments JOIN captions USING (episode_id, segment_id)
+    WHERE captions.origin = 'import' AND caption NOTNULL AND episode_id IN (SELECT unnest(?))
+"""
 _VAGUE_ID_COLUMNS = ("id", "key")
 _ID_COLUMNS = (*EPISODE_COLUMNS, *_VAGUE_ID_COLUMNS)
 
@@ -74,6 +80,9 @@ def import_labels(
         targets = {name: t for name, t in find_targets(lake, given, dataset).items() if t.revision}
         _require_any(uri, targets, given)
         lines = defaultdict[str, list[Row]](list)
+        _keep_captions(
+            lake, {targets[n].episode_id: r for n, r in file.actions.items() if n in targets}
+        )
         for label, references in by_label.items():
             for name in (name for name in references if name in targets):
                 own, duration_s = targets[name].dataset, targets[name].duration_s
@@ -97,6 +106,16 @@ def import_labels(
     unknown = sorted(given - set(targets))
     episodes = len({row["recording_id"] for row in counted})
     return ImportResult(episodes, dict(+counts), unknown, notes, outdated)
+
+
+def _keep_captions(lake: Lake, actions: dict[str, list[Row]]) -> None:
+    """An action that is imported again without a caption keeps the one that it was given."""
+    if not (ids := [id_ for id_, rows in actions.items() if not all("caption" in r for r in rows)]):
+        return
+    for id_, start_s, end_s, caption in connect(lake).sql(_CAPTIONS, params=[ids]).fetchall():
+        for row in actions[id_]:
+            if abs(row["start_s"] - start_s) + abs(row["end_s"] - end_s) < 1e-5:
+                row.setdefault("caption", caption)
 
 
 def import_metadata(lake: Lake, uri: str, dataset: str | None) -> ImportResult:

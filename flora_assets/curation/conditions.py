@@ -1,11 +1,13 @@
 """Validating that a recipe's `where` is a deterministic condition on one row of `clips`."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import duckdb
 
+from flora_assets.curation.grouping import metadata_keys
 from flora_assets.curation.metadata_numbers import with_metadata_numbers
 from flora_assets.errors import UsageError
 
@@ -46,6 +48,7 @@ def conditions(views: duckdb.DuckDBPyConnection, recipe: str, where: str) -> lis
         } | _DETERMINISTIC_MACROS
         for node in _walk(clause):
             _check_node(node, allowed)
+        _check_keys(views, where)
         numeric = with_metadata_numbers(views, _to_sql(views, tree)).removeprefix(_QUERY)
         clause = _parse(views, numeric)["statements"][0]["node"]["where_clause"]
         parts = clause["children"] if clause["type"] == "CONJUNCTION_AND" else [clause]
@@ -57,6 +60,14 @@ def conditions(views: duckdb.DuckDBPyConnection, recipe: str, where: str) -> lis
         reason = str(error).partition("\n\nLINE")[0]
         raise UsageError(f"The recipe {recipe}: where: {reason}") from None
     return texts
+
+
+def _check_keys(views: duckdb.DuckDBPyConnection, where: str) -> None:
+    """An import puts keys in lowercase, and a key in another case would just match nothing."""
+    named = set(re.findall(r"metadata\s*->>?\s*'([^']*[A-Z][^']*)'", where))
+    keys = set(metadata_keys(views)) if named else set()
+    if wrong := sorted(key for key in named - keys if key.lower() in keys):
+        raise ValueError(f"the metadata has {wrong[0].lower()}, not {wrong[0]}")
 
 
 def _parse(views: duckdb.DuckDBPyConnection, where: str) -> Node:

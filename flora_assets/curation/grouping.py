@@ -8,12 +8,17 @@ _PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 _KEYS = "SELECT DISTINCT unnest(json_keys(metadata)) FROM episodes ORDER BY 1"
 
 
+def metadata_keys(views: duckdb.DuckDBPyConnection) -> list[str]:
+    """Return the keys that any episode's metadata has."""
+    return [key for (key,) in views.sql(_KEYS).fetchall()]
+
+
 def group_sql(views: duckdb.DuckDBPyConnection, view: str, name: str, setting: str) -> str:
     """Return the SQL for a row's group, as text. `setting` names where `name` was given."""
     columns, wanted = views.sql(f"FROM {view}").columns, name.strip().lower()
     if wanted in columns:
         return f'"{wanted}"::VARCHAR'
-    keys = [key for (key,) in views.sql(_KEYS).fetchall()]
+    keys = metadata_keys(views)
     if matches := [key for key in keys if key.lower() == wanted.removeprefix("metadata.")]:
         pointers = ("/" + key.replace("~", "~0").replace("/", "~1") for key in matches)
         values = (f"json_extract_string(metadata, {sql_text(each)})" for each in pointers)
@@ -29,7 +34,7 @@ def is_hidden_key(views: duckdb.DuckDBPyConnection, view: str, name: str) -> boo
     wanted = name.strip().lower()
     if wanted not in views.sql(f"FROM {view}").columns:
         return False
-    return any(key.lower() == wanted for (key,) in views.sql(_KEYS).fetchall())
+    return any(key.lower() == wanted for key in metadata_keys(views))
 
 
 def sql_text(text: str) -> str:

@@ -12,7 +12,7 @@ _EXTRACTS = ("->>", "json_extract", "json_extract_string")
 
 
 def with_metadata_numbers(views: duckdb.DuckDBPyConnection, query: str) -> str:
-    """Return a query in which a metadata value that is ordered against a number is cast to one."""
+    """Return a query in which metadata values that are ordered are first tried as numbers."""
     if "metadata" not in query.lower() or (tree := _parse(views, query))["error"]:
         return query
     templates = "SELECT TRY_CAST(x AS DOUBLE), coalesce(x, y)"
@@ -29,9 +29,9 @@ def with_metadata_numbers(views: duckdb.DuckDBPyConnection, query: str) -> str:
         ]
         values = [side for side in sides if _is_metadata(node[side])]
         numbers = [node[side]["literal"] for side in sides if _is_number(node[side])]
-        if len(values) != 1 or len(numbers) != len(sides) - 1:
+        if not values or len(values) + len(numbers) != len(sides):
             return node
-        as_numbers = node | {values[0]: cast | {"child": node[values[0]]}}
+        as_numbers = node | {side: cast | {"child": node[side]} for side in values}
         if any(each["kind"] != "STRING" for each in numbers):
             return as_numbers
         # A value such as a date is still compared as text.

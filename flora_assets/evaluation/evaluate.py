@@ -214,7 +214,8 @@ def _explain_no_scores(labels: _Labels, config: EvalConfig, result: Evaluation) 
         return f"No episode could be scored. {episode_id}: {reason}"
     known = labels.views.sql("SELECT episode_id FROM episodes ORDER BY 1 LIMIT 2").fetchall()
     return (
-        f"The lake has no {config.label} labels to match these references. They name episodes such "
+        f"The lake has no {config.label} labels to match these references, and imported ones are "
+        "not scored. They name episodes such "
         f"as {', '.join(result.unlabeled[:2]) or 'its own'}, and it holds "
         f"{', '.join(id_ for (id_,) in known) or 'none'}. Run `flora label` first."
     )

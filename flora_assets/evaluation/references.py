@@ -233,6 +233,6 @@ def check_times(episode_id: str, duration_s: float, rows: list[Row]) -> None:
     """Raise if a reference starts well after the video ends, as when times are frame numbers."""
     if (latest := max((row.get("start_s", 0) for row in rows), default=0)) >= duration_s + 1:
         raise UsageError(
-            f"A reference of {episode_id} starts at {latest:g} s, and its video lasts "
+            f"A label of the episode {episode_id} starts at {latest:g} s, and its video lasts "
             f"{duration_s:g} s. Times are seconds, not frames."
         )

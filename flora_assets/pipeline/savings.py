@@ -31,7 +31,7 @@ def cheaper_ways(
     yield 'The flex tier: service_tier = "flex" under [models]', total - flexible * (1 - FLEX_SHARE)
     costs = {row["step"]: row["cost"] for row in steps}
     if costs.get("segments") and plan.dataset.robot and plan.dataset.robot.grippers:
-        way = 'Actions from grips: strategy = "grips" under [segments]'
+        way = 'Actions from grips, with their captions: strategy = "grips" under [segments]'
         yield way, cost_with("segments", strategy="grips")
     if costs.get("captions"):
         captions: Any = settings.captions  # type: ignore[attr-defined]

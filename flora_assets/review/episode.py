@@ -149,8 +149,10 @@ class EpisodeReview:
 
     def _offered(self) -> list[Row] | None:
         """Return the model's actions, if it has labeled the episode again since its review."""
-        if not self.corrections.differs_from(said := self.said):
+        if not self.corrections.differs_from(self.said):
             return None
+        uncorrected = replace(self, corrections=Corrections()).reviewed
+        said = clip_rows(self.current, uncorrected, self.batch.dataset.taxonomy)
         seen = set(map(content, self.corrections.listed or ()))
         return [each | {"is_new": content(each) not in seen} for each in said]
 

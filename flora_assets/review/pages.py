@@ -97,9 +97,11 @@ class Pages:
         self.media.forget((episode_id, revision := episode.recording.revision))
         trials = map(episode.in_trial, filter(None, (filters.against, filters.trial)))
         dataset, task = episode.batch.dataset, episode.recording.task
-        steps = steps_of(dataset.source.steps, task) or used_steps(
-            self.index.current(), self._corrections(), dataset.name, task
-        )
+        steps = steps_of(dataset.source.steps, task)
+        is_taught = filters.queue != SECOND_OPINION and "examples" in episode.models()
+        if not steps and (filters.queue == "marking" or is_taught):
+            index, corrections = self.index.current(), self._corrections()
+            steps = tuple(used_steps(index, corrections, dataset.name, task))
         encoder = encoder_of(self._lake, revision)
         data = {
             "steps": steps,

@@ -74,6 +74,10 @@ def test_import_and_eval_read_one_file_alike_and_metadata_compares_as_numbers(la
     assert "mixed.csv: remark" in flora("import", "labels", "mixed.csv").out
     assert query("SELECT imported_score FROM outcomes ORDER BY episode_id") == [(3,), (None,), (5,)]
 
+    Path("own.csv").write_text(flora("sql", "FROM segments", "--format", "csv").out)
+    flora("import", "labels", "own.csv")
+    assert query("SELECT caption FROM clips") == [("Lift it.",)]
+
     Path("facts.csv").write_text("episode,tries,day\n0,9,2026-02-01\n1,10,2025-02-01\n2,4")
     flora("import", "metadata", "facts.csv")
     for where in ("(metadata ->> 'tries') > '5'", "metadata.tries BETWEEN 5 AND 10.5"):
@@ -83,4 +87,6 @@ def test_import_and_eval_read_one_file_alike_and_metadata_compares_as_numbers(la
         )
         flora("mix", "many.toml")
         assert query("SELECT count(DISTINCT episode_id) FROM training_manifests") == [(2,)]
+    Path("many.toml").write_text('name = "many"\nwhere = "(metadata ->> \'Tries\') > 5"')
+    assert "has tries, not Tries" in flora("mix", "many.toml", status=2).err
     assert len(Flora().sql("FROM episodes WHERE (metadata ->> 'day') > '2026'").fetchall()) == 1

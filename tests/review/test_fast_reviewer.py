@@ -2,6 +2,7 @@
 
 import random
 import time
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -209,3 +210,20 @@ def test_the_same_keys_give_the_same_edits_at_any_speed(server, label, client, t
     slow = [edited(2 * n, keys, True) for n, keys in enumerate(draws)]
     monkeypatch.setattr(routes, "save_all", lambda *given: time.sleep(0.3) or save_all(*given))
     assert [edited(2 * n + 1, keys, False) for n, keys in enumerate(draws)] == slow
+
+
+def test_taking_a_new_action_replaces_only_that_hands(flora, client, tab):
+    def imported(*rows):
+        lines = [f"{ID},{start},{end},Push it with your {hand} hand." for start, end, hand in rows]
+        Path("marks.csv").write_text("\n".join(["episode_id,start_s,end_s,caption", *lines]))
+        flora("import", "labels", "marks.csv")
+
+    flora("scan", write_episode("data", 0, 8))
+    imported((3, 6, "left"), (4, 7, "right"))
+    client.edit(ID, "accept")
+    imported((3, 6.1, "right"))
+    page = tab(f"{client.url}/episode?id={ID}")
+    page.get_by_role("button", name="Take", exact=True).click()
+    saved(page)
+    actions = client.data(ID)["labels"]["actions"]
+    assert [(each["end_s"], each["hand"]) for each in actions] == [(6, "left"), (6.1, "right")]

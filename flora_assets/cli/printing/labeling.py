@@ -82,7 +82,7 @@ def print_estimate(estimate: Estimate) -> None:
         ],
     )
     if estimate.whole_cost is not None:
-        show(f"\nThat is the pilot. All episodes would cost about {money(estimate.whole_cost)}.")
+        show(f"\nThat is the pilot. The whole would cost about {money(estimate.whole_cost)}.")
     if estimate.cheaper:
         show("")
         show_table(
@@ -94,7 +94,7 @@ def print_estimate(estimate: Estimate) -> None:
         f"dataset, assumes an action every {TYPICAL_ACTION_S} s, and leaves out retries."
     )
     if estimate.cost is None:
-        show("For the cost, set input_price and output_price under [models] in flora.toml.")
+        show("That model has no known price. Check its name, or set input_price under [models].")
     for note in estimate.notes:
         show(note)
 

@@ -2,6 +2,7 @@
 // The server's answer then replaces the result. Nothing here changes its arguments.
 
 const byTime = (a, b) => a.start_s - b.start_s || a.end_s - b.end_s || (a.segment_id < b.segment_id ? -1 : 1);
+const isOneHand = (a, b) => a.hand === b.hand || !a.hand || !b.hand;
 const reviewed = (label) => ({ ...label, is_reviewed: true });
 
 export const newId = () => [...crypto.getRandomValues(new Uint8Array(10))].map((n) => n.toString(16).padStart(2, "0")).join("");
@@ -82,10 +83,12 @@ export function newActions({ actions, offered }) {
   return (offered ?? [])
     .filter((action) => action.is_new && !actions.some((own) => isSame(own, action)))
     .map((action) => {
-      const best = Math.max(...actions.map((own) => overlap(own, action) / Math.max(length(own), length(action))));
-      const isReplaced = (own) => overlap(own, action) > 0.5 * Math.min(length(own), length(action));
-      const isBest = (own) => overlap(own, action) / Math.max(length(own), length(action)) === best;
-      return { ...action, replaces: actions.filter((own) => isReplaced(own) && (best < 0.7 || isBest(own))) };
+      const share = (own) => overlap(own, action) / Math.max(length(own), length(action));
+      const near = actions.filter((own) => isOneHand(own, action) && overlap(own, action) > 0);
+      const best = Math.max(...near.map(share));
+      const isInside = (own) => overlap(own, action) > 0.5 * Math.min(length(own), length(action));
+      const replaces = near.filter((own) => (best < 0.7 ? isInside(own) : share(own) === best));
+      return { ...action, replaces, overlaps: near.filter((own) => !replaces.includes(own)) };
     });
 }
 
@@ -94,6 +97,6 @@ export function newActions({ actions, offered }) {
 export function nextOfHand({ actions }, action) {
   const unlike = (other) => (other.caption !== action.caption) + (other.is_reviewed !== action.is_reviewed);
   const distance = (other) => Math.abs(other.start_s - action.end_s) + 1e-6 * unlike(other);
-  const fits = (other) => other.start_s > action.start_s && (other.hand === action.hand || !other.hand || !action.hand);
+  const fits = (other) => other.start_s > action.start_s && isOneHand(other, action);
   return actions.filter(fits).sort((a, b) => distance(a) - distance(b))[0];
 }

@@ -77,10 +77,11 @@ function selected(selection) {
 
 function offers(labels) {
   if (!labels.offered) return [];
-  const line = ({ start_s, end_s, caption, replaces }) => {
+  const line = ({ start_s, end_s, caption, replaces, overlaps }) => {
     const edit = { change: "take", start_s, end_s, caption: caption ?? "", segment_ids: replaces.map(({ segment_id }) => segment_id) };
     return element("div.step", {}, `${interval(edit)}: ${caption ?? "(no caption)"}`,
       replaces.map((own) => quiet(`In place of ${interval(own)}: ${own.caption ?? "(no caption)"}`)),
+      overlaps.map((own) => quiet(`Overlaps ${interval(own)}, which stays.`)),
       buttons(element("button", { "data-edit": JSON.stringify(edit) }, "Take")));
   };
   return [card("New labels", element("button", { "data-edit": JSON.stringify({ change: "take" }) }, "Take all"),
@@ -94,7 +95,7 @@ function outcome({ outcome, verdict }, evidence) {
     return element("button", attributes, share != null && element("small", {}, `${Math.round(100 * share)}%`),
       element("i", { style: `height: ${32 * (share ?? 0)}px` }), `${n}`);
   };
-  const said = outcome?.is_reviewed && verdict?.score ? `Reviewed. It was ${verdict.score}.` : (ORIGINS[verdict?.origin] ?? "");
+  const said = outcome?.is_reviewed && verdict?.score && verdict.score !== outcome.score ? `Reviewed. It was ${verdict.score}.` : (ORIGINS[verdict?.origin] ?? "");
   return card("Outcome", verdict && evidence, element("div.scores", {}, [1, 2, 3, 4, 5].map(score)),
     quiet(said), quiet(verdict ? (verdict.rationale ?? verdict.error) : "No model has scored it."));
 }
