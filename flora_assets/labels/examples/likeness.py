@@ -13,13 +13,14 @@ _MAX_NOVELTY = 2.5
 """How many times as much of it may be new as of an example, when that is left out."""
 _PART, _MIN_GAIN = 0.65, 0.12
 """An episode is a part of a take if it fits this share of the examples this much better."""
-_MIN_GAIN_BACKWARDS = 0.05
+_MIN_GAIN_BACKWARDS, _FULL_LENGTH = 0.05, 0.9
 
 
 class Likeness:
     """Compares episodes with the examples, by the main camera."""
 
     def __init__(self, examples: Sequence[Observation]) -> None:
+        self._shortest_s = min(each.duration_s for each in examples)
         self._frames = {
             s: np.stack([_points(e, s) for e in examples]) for s in (MAIN, MOVING + MAIN)
         }
@@ -32,8 +33,11 @@ class Likeness:
         }
         self._changes = np.stack([_with_changes(each) for each in self._frames[MOVING + MAIN]])
 
-    def doubt(self, observation: Observation) -> str | None:
-        """Return how an episode is unlike the examples, or None if it is like them."""
+    def doubt(self, observation: Observation, *, has_failed: bool = False) -> str | None:
+        """Return how an episode is unlike the examples, or None if it is like them.
+
+        One that `has_failed` may get no further than their start, if it is as long as they are.
+        """
         ratios = [
             span.remainder(_points(observation, stream)) / self._usual[stream]
             for stream, span in self._spans.items()
@@ -47,6 +51,8 @@ class Likeness:
         )
         if forwards - backwards > _MIN_GAIN_BACKWARDS:
             return "it is more like the examples when it is played backwards"
+        if has_failed and observation.duration_s >= _FULL_LENGTH * self._shortest_s:
+            return None
         distances = _distances(moving, self._frames[MOVING + MAIN])
         for end, own in (("start", distances), ("end", distances[:, ::-1, ::-1])):
             costs = _warp(own)

@@ -73,9 +73,10 @@ class Teacher:
         self._require("outcome")
         if not self._judge.can_read(observation := observe()):
             raise UnsureError(_LACKS_STREAMS)
-        if doubt := self._likeness.doubt(observation):
+        is_success = self._judge.judge(observation)
+        if doubt := self._likeness.doubt(observation, has_failed=is_success is False):
             raise UnsureError(doubt)
-        if (is_success := self._judge.judge(observation)) is None:
+        if is_success is None:
             raise UnsureError("it ends like neither the examples' successes nor their failures")
         return mode(e.score for e, _ in self._scored if e.score and e.is_success == is_success)
 
