@@ -121,6 +121,7 @@ def test_ops_in_separate_processes_share_their_runs_cap(server, label, query, mo
     server.intercept = lambda call: None
     Path("flora.toml").write_text(f"{PRICES}[spending]\nmax_cost = 25")
     server.delay_s = 0.05
+    monkeypatch.syspath_prepend(Path.cwd())  # Dagster drops the first, which must not be ours.
     job = dg.reconstructable(job_with_a_process_for_each_op)
     steps = {"resources": {"flora": {"config": {"steps": ["segments", "outcome", "dense"]}}}}
     assets = list(map(dg.AssetKey, ("segments", "outcome_rewards", "dense_rewards")))
