@@ -191,7 +191,8 @@ def test_whole_episodes(mixed):
 
 
 def test_the_shipped_recipes_can_be_met(mixed):
-    for recipe in read_recipes(map(str, SHIPPED.values())):
+    paths = (str(path) for name, path in SHIPPED.items() if name != "corrections")  # No takeovers.
+    for recipe in read_recipes(paths):
         assert mixed(**recipe.model_dump()).height > 1000
 
 

@@ -77,7 +77,7 @@ def test_five_takes_label_the_rest_and_odd_ones_are_unsure(flora, found, query, 
     assert "backwards" in reasons["data/backwards"]
     assert "times as unlike" in reasons["data/other"]
     assert query("FROM failures") == query("FROM holds") == []
-    flagged = query("SELECT episode_id FROM scans WHERE reasons::TEXT LIKE '%looks unlike%'")
+    flagged = query("SELECT episode_id FROM scans WHERE reasons::TEXT LIKE '%unlike the rest%'")
     assert {"data/other"} <= {id_ for (id_,) in flagged} <= set(reasons)
     assert "Stale" not in flora("status").out
 
