@@ -61,7 +61,7 @@ def test_true_labels_score_perfectly_and_chance_does_not(segments, scores, flora
 
     assert "f1@0.5" in flora("eval", "segments", "--references", segments).out
     assert query("SELECT count(DISTINCT evaluation_id), count(*) FROM evaluations") == [(5, 18)]
-    Path("other.csv").write_text("episode_id,score\nep0,1")
+    Path("other.csv").write_text("episode_id,score\nelsewhere/ep0,1")
     assert "data/ep0" in flora("eval", "outcome", "--references", "other.csv", status=1).err
     Path("frames.csv").write_text("episode_id,start_s,end_s\ndata/ep0,20,50")
     assert "not frames" in flora("eval", "segments", "--references", "frames.csv", status=2).err

@@ -35,7 +35,9 @@ def exported(labeled, tmp_path_factory):
     @cache
     def export(manifest, layout="v3"):
         out = tmp_path_factory.mktemp("out")
-        result = labeled.export("trainset", manifest=manifest, out=out, layout=layout)
+        result = labeled.export(
+            "trainset", manifest=manifest, out=out, layout=layout, action_horizon=1
+        )
         return result, json.loads((out / "mixture.json").read_text())
 
     return export

@@ -6,6 +6,7 @@ import pytest
 
 from flora_assets.api import label as workflow
 from flora_assets.errors import EpisodeError
+from flora_assets.labels import motion_cameras
 from flora_assets.video import frame_cache
 from flora_assets.video.videofile import VideoFile
 from tests.support.painted import write_episode
@@ -17,11 +18,11 @@ MOTION = "SELECT * EXCLUDE (episode_id, batch_id) FROM motion"
 
 @pytest.fixture
 def passes(monkeypatch):
-    """The frames of each step's pass over a video. Previews take three frames at most."""
+    """The frames of each step's pass over a video. Previews and the check of its start take few."""
     found, frames, run_plans = [], VideoFile.frames, workflow.run_plans
 
     def counted(self, indices):
-        if len(indices) > 3:
+        if len(indices) > 4:
             found.append(list(indices))
         return frames(self, indices)
 
@@ -29,6 +30,7 @@ def passes(monkeypatch):
         found.clear()
         run_plans(*arguments)
 
+    monkeypatch.setattr(motion_cameras, "_WHOLE_VIDEO_PIXELS", 0)  # As for a video of real size.
     monkeypatch.setattr(VideoFile, "frames", counted)
     monkeypatch.setattr(workflow, "run_plans", after_the_estimate)
     return found
@@ -71,7 +73,7 @@ def test_a_bad_frame_that_only_a_model_needs_does_not_fail_the_scan(
 ):
     write_episode("data", 0, 5)
     flora("scan", "data", "--lake", "scanned")
-    scanned, frames = set(passes.pop()), VideoFile.frames
+    scanned, frames = {*range(4), *passes.pop()}, VideoFile.frames
 
     def damaged(self, indices):
         for index, frame in zip(indices, frames(self, indices), strict=True):
