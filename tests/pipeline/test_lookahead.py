@@ -18,11 +18,11 @@ MOTION = "SELECT * EXCLUDE (episode_id, batch_id) FROM motion"
 
 @pytest.fixture
 def passes(monkeypatch):
-    """The frames of each step's pass over a video. Previews and the check of its start take few."""
+    """The frames of each step's pass over a video. Previews take three frames at most."""
     found, frames, run_plans = [], VideoFile.frames, workflow.run_plans
 
     def counted(self, indices):
-        if len(indices) > 4:
+        if len(indices) > 3:
             found.append(list(indices))
         return frames(self, indices)
 
@@ -30,7 +30,8 @@ def passes(monkeypatch):
         found.clear()
         run_plans(*arguments)
 
-    monkeypatch.setattr(motion_cameras, "_WHOLE_VIDEO_PIXELS", 0)  # As for a video of real size.
+    # The search for torn frames is apart, and would read a video as small as these whole.
+    monkeypatch.setattr(motion_cameras, "_frames_to_check", lambda reader, camera: [0])
     monkeypatch.setattr(VideoFile, "frames", counted)
     monkeypatch.setattr(workflow, "run_plans", after_the_estimate)
     return found
@@ -73,7 +74,7 @@ def test_a_bad_frame_that_only_a_model_needs_does_not_fail_the_scan(
 ):
     write_episode("data", 0, 5)
     flora("scan", "data", "--lake", "scanned")
-    scanned, frames = {*range(4), *passes.pop()}, VideoFile.frames
+    scanned, frames = set(passes.pop()), VideoFile.frames
 
     def damaged(self, indices):
         for index, frame in zip(indices, frames(self, indices), strict=True):
