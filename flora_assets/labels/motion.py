@@ -13,7 +13,7 @@ from flora_assets.core.text import count
 from flora_assets.errors import EpisodeError
 from flora_assets.labels.batch_labels import BatchLabels
 from flora_assets.labels.checks import Check, Suite, holds
-from flora_assets.labels.motion_cameras import LOOKS, CameraView, close_samples, samples
+from flora_assets.labels.motion_cameras import LOOKS, CameraView, close_samples, sample_plans
 from flora_assets.labels.scan import ScanLabel, ScanOptions
 from flora_assets.lake.table import BOOLEAN, INTEGER, REAL, TEXT, Row
 from flora_assets.lake.tables import label_table
@@ -148,9 +148,8 @@ class Motion(ScanLabel[MotionOptions]):
     )
 
     def frame_plans(self, recording: Recording) -> list[FramePlan]:
-        """Plan a few thumbnails of each camera. Without signals, plan more to measure motion."""
-        plans = [samples(recording, camera) for camera in recording.cameras]
-        return plans if recording.signals else [*plans, close_samples(recording)]
+        """Plan the thumbnails that can be decoded along with a model's frames."""
+        return [plan for camera in recording.cameras for plan in sample_plans(recording, camera)]
 
     def compute(self, recording: Recording) -> list[Row]:
         from flora_assets.sources.frames import gray_thumbnails  # `flora sql` does not need FFmpeg.
@@ -162,7 +161,9 @@ class Motion(ScanLabel[MotionOptions]):
             row |= _problem("bad_signals", "its signals never change, but its video does")
             is_moving = None
         if is_moving is None:
-            (closer,) = gray_thumbnails(recording, [close := close_samples(recording)])
+            close, closer = close_samples(recording), views[0].close_samples
+            if closer is None:  # It has signals, but they cannot be used.
+                (closer,) = gray_thumbnails(recording, [close])
             edges_s = np.array([*close.times[:-1], clock.duration]) / SECOND
             activity = motion.activity(pixels.changes(closer), edges_s)
             row |= asdict(activity) | {"measured_from": "pixels", "grips": None}

@@ -29,6 +29,8 @@ class CameraView:
 
     camera: Camera
     samples: pixels.Thumbnails
+    close_samples: pixels.Thumbnails | None
+    """Of the main camera of an episode without signals."""
     gaps: list[Gap]
 
     @classmethod
@@ -40,13 +42,13 @@ class CameraView:
         with open_cameras(recording, [camera]) as readers:
             times = readers[camera].clock.times + camera.offset_us
             frames = _frames_to_check(readers[camera], camera)
-            plans = [samples(recording, camera), thumbnails(camera, times[frames])]
-            sampled, checked = gray_thumbnails(recording, plans, readers)
+            plans = [thumbnails(camera, times[frames]), *sample_plans(recording, camera)]
+            checked, sampled, *close = gray_thumbnails(recording, plans, readers)
         found = list(_faulty_frames(camera, dict(zip(frames, checked, strict=True)), times))
         # A row for each frame pairs the cameras by their frames' numbers, whatever their times.
         if camera != recording.cameras[0] and abs(len(times) - len(recording.clock.times)) > 2:
             found += gaps.lost_frames(camera.name, times / SECOND, recording.clock)
-        return cls(camera, sampled, found)
+        return cls(camera, sampled, close[0] if close else None, found)
 
     def health(self, recording: Recording, is_moving: Flags | None) -> Row:
         """Return its black and frozen shares. `is_moving` says for each frame if the arm moves."""
@@ -66,6 +68,12 @@ class CameraView:
             frozen = frozen if is_repeat.all() and robot_moves.any() else 0.0
         black = pixels.black_share(self.samples)
         return {"name": self.camera.name, "black_share": black, "frozen_share": frozen}
+
+
+def sample_plans(recording: Recording, camera: Camera) -> list[FramePlan]:
+    """Plan a camera's samples. Without signals, the main camera needs more to measure motion."""
+    shows_motion = camera == recording.cameras[0] and not recording.signals
+    return [samples(recording, camera), *([close_samples(recording)] if shows_motion else [])]
 
 
 def samples(recording: Recording, camera: Camera) -> FramePlan:
