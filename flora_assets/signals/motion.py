@@ -143,17 +143,24 @@ def pauses(
     """
     found = []
     for first, after in runs(~is_active):
-        still = positions[first:after][~is_exempt[first:after]]
+        still = (positions[first + a : first + b] for a, b in runs(~is_exempt[first:after]))
         is_inside = first > 0 and after < len(positions) and after - first >= _PAUSE_S * fps
-        if is_inside and (not still.size or np.ptp(still, axis=0).max() < _PAUSE_DRIFT):
+        if is_inside and all((np.ptp(each, axis=0) < _PAUSE_DRIFT).all() for each in still):
             found.append((first, after))
     return found
 
 
-def grippers_moving(signals: Signals, grippers: Iterable[Gripper], fps: float) -> list[Flags]:
-    """Return for each gripper and row whether it is opening or closing."""
-    closures = (closure(position(signals, each), each, fps) for each in grippers)
-    return [_speeds(each[:, None], fps)[:, 0] > 0.4 for each in closures]
+def grippers_moving(signals: Signals, grippers: Sequence[Gripper], fps: float) -> list[Flags]:
+    """Return for each gripper and row whether it is opening or closing.
+
+    If no gripper is known, the channels that are named as one stand in: commands, if any are.
+    """
+    levels = [closure(position(signals, each), each, fps) for each in grippers]
+    for name in sorted(signals, key=lambda name: not is_action(name)):
+        column = signals[name]
+        named = (column.filled()[:, i] for i, own in enumerate(column.names) if _is_gripper(own))
+        levels = levels or [each / np.ptp(each) for each in named if _is_more_than_jitter(each)]
+    return [(_speeds(each[:, None], fps)[:, 0] > 0.4) & _has_changed(each, fps) for each in levels]
 
 
 def jerk(positions: Floats, fps: float) -> float | None:
@@ -215,10 +222,24 @@ def _arm_channels(
     }
     for index in (index for index in range(width) if index not in taken):
         name = names[index] if names else ""
-        if grippers and "gripper" in words(name) and not words(name) & {"x", "y", "z"}:
+        if _is_gripper(name):
             continue
         if is_position(name) and (not hand or (side_of(name) or side_of(column) or hand) == hand):
             yield index
+
+
+def _is_gripper(name: str) -> bool:
+    return "gripper" in words(name) and not words(name) & {"x", "y", "z"}
+
+
+def _has_changed(channel: Floats, fps: float) -> Flags:
+    """Return for each row whether it differs from a moment ago. Speeds also look ahead."""
+    return np.asarray(channel != channel[(np.arange(len(channel)) - _window(fps)).clip(0)])
+
+
+def _is_more_than_jitter(channel: Floats) -> bool:
+    roughness = np.abs(np.diff(channel, 2)).mean()
+    return bool(np.ptp(channel) > max(10 * roughness, _SETTLED * np.abs(channel).max()))
 
 
 def _is_stuck_at(channel: Floats, limit: float, fps: float) -> bool:

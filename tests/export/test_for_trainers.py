@@ -88,6 +88,14 @@ def test_a_step_that_takes_twice_as_long_is_a_retry_unless_it_paused_or_lengths_
     assert not find_retries(pl.DataFrame(rows[4:]), scans)
 
 
+def test_a_tremor_in_a_step_of_holding_still_is_no_retry():
+    clips = pl.DataFrame({"episode_id": list("01234567")}).with_columns(
+        task=pl.lit("a"), caption=pl.lit("hold"), start_s=2.0, end_s=7.0
+    )
+    scans = {id_: {"active_end_s": 6.5 if id_ == "7" else 2.5} for id_ in clips["episode_id"]}
+    assert not find_retries(clips, scans)
+
+
 def test_a_brief_gap_is_no_subtask():
     times = [(0.1, 1, "a"), (1.15, 2, "b"), (3, 3.9, "c")]
     clips = [{"start_s": a, "end_s": b, "caption": text} for a, b, text in times]

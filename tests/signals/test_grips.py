@@ -301,3 +301,25 @@ def test_a_measurement_that_settles_at_first_is_not_taken_to_be_stopped():
     measured = curve((0, 1), (0.8, 0.9), (3, 0.4), (7, 0.9))
     signals = {"action.gripper": column(1 - GRIP), "observation.gripper": column(measured)}
     assert grips(lambda n: signals)[0] == [(None, 3, 7)]
+
+
+def test_a_gripper_of_unknown_direction_is_no_part_of_the_arm():
+    names, commands = [*JOINTS, "gripper"], np.diff(joints := arm(6), axis=0, prepend=joints[:1])
+    commands[40:60], joints[40:60] = 0, joints[40]
+    closes = np.arange(100) >= 20
+    jitter = np.random.default_rng(0).normal(0, 0.01, 100)
+    signals = {
+        "state": column(joints, jitter, names=names),
+        "action": column(commands, closes, names=names),
+    }
+    is_stopped = motion.is_stopped(signals, (), motion.arm_positions(signals, ()), FPS)
+    assert is_stopped[40:60].all()
+    (closing,) = motion.grippers_moving(signals, (), FPS)
+    assert np.flatnonzero(closing).tolist() == [20]
+
+
+def test_what_an_arm_drifts_while_it_comes_to_rest_does_not_undo_a_pause():
+    rows = np.arange(100)
+    positions, is_active = rows.clip(41, 58)[:, None] / 100, (rows < 40) | (rows >= 60)
+    assert motion.pauses(positions, (rows > 40) & (rows < 59), is_active, FPS) == [(40, 60)]
+    assert motion.pauses(positions, rows < 0, is_active, FPS) == []

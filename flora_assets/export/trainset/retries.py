@@ -23,7 +23,8 @@ def find_retries(clips: pl.DataFrame, scans: Mapping[str, Row]) -> dict[str, lis
     slow = clips.with_columns(work_s=pl.Series(work, dtype=pl.Float64)).filter(
         pl.col("caption").is_not_null(),
         pl.len().over(step) >= _MIN_CLIPS,
-        usual > 0,
+        # In a step that is mostly a wait, a tremor would double the time of work.
+        usual > (pl.col("end_s") - pl.col("start_s")).median().over(step) / 2,
         own > _TIMES_USUAL * usual,
         own > usual + _DEVIATIONS * spread,
     )
