@@ -151,3 +151,20 @@ def test_the_sensors_finish_a_batch_and_then_refresh_curation(film, label, query
 
     label("data", "--model", "other")
     assert query("FROM clips") == [], "clips of earlier labels are never shown"
+
+
+def test_a_label_that_keeps_failing_holds_only_the_recipes_that_use_it(server, flora, label, query):
+    Path("flora.toml").write_text(
+        'labels = ["outcome", "answers"]\n[[questions]]\nname = "lit"\nask = "Is the lamp on?"'
+    )
+    server.intercept = lambda call: "?" if call.kind == "answers" else None
+    for number in range(3):
+        write_episode("data", number, 0.4)
+    label("data", status=3, postprocess=True)
+    assert query("SELECT DISTINCT check_name FROM holds") == [("parse_failures",)]
+    recipe = 'name = "a"\nunit = "episodes"\nvalidation = 0\nwhere = "{}"'
+    Path("a.toml").write_text(recipe.format("score > 0"))
+    flora("mix", "a.toml")
+    assert query("SELECT count(DISTINCT episode_id) FROM training_manifests") == [(3,)]
+    Path("a.toml").write_text(recipe.format("NOT lit"))
+    flora("mix", "a.toml", status=1)

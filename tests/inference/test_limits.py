@@ -86,3 +86,23 @@ def test_only_a_second_low_count_sets_a_new_limit(server, run, shares, frames, s
 def test_a_limit_on_images_is_told_from_a_small_context(server, flora, quirks, found):
     silent = providers.Ollama(server, card={}, **quirks)
     assert found in " ".join(flora("doctor", *silent.flags).out.split())
+
+
+def test_a_limit_that_is_learned_late_buys_no_answer_again(server, flora):
+    for number, seconds in enumerate((3, 3, 7)):
+        write_episode("data", number, seconds)
+    provider = providers.Provider(server, card={"context_length": 99_999})
+
+    def refuse_once_two_are_answered(body, images):
+        is_over = len(provider.questions) >= 2 and images > 16
+        return is_over and providers.refused("At most 16 image(s) may be provided in one request.")
+
+    provider.refuse = refuse_once_two_are_answered
+    Path("flora.toml").write_text("[models]\nin_flight = 1")
+    command = "label", "data", "--only", "outcome", "--trial", "t", *provider.flags
+    flora(*command)
+    frames = {call.episode: len(call.blocks[0][1]) for call in provider.questions}
+    assert len(provider.questions) == len(frames) == 3
+    assert sorted(count > 16 for count in frames.values()) == [False, True, True]
+    flora(*command)
+    assert len(provider.questions) == 3
