@@ -67,7 +67,7 @@ class SourceDataset:
         if changed := source.without_video({id_: each.revision for id_, each in found.items()}):
             raise FloraError(
                 f"{changed[0]} has changed or left since it was labeled. "
-                "Run `flora label`, and `flora mix` for a manifest."
+                "Run `flora scan` or `flora label`, and `flora mix` for a manifest."
             )
         episodes = {
             int(id_.partition("/")[2]): ExportedEpisode(found[id_], clips[id_]) for id_ in clips

@@ -40,6 +40,7 @@ _EPISODES = """
     SELECT episode_id, split_part(episode_id, '/', 2)::INT, embodiment FROM episodes
     WHERE dataset = ? AND status = 'ok' ORDER BY 2
 """
+_LISTS = "It has all episodes: pass the text of its train.json as --dataset.episodes."
 _OWN_SUBTASKS = "meta/subtasks.parquet"
 
 
@@ -47,10 +48,14 @@ def write(job: ExportJob, out: Path) -> list[str]:
     """Write a copy of the dataset with subtasks and scores added, and return notes for the user."""
     source = SourceDataset.of(job, ("v2", "v3"))
     flags = weighting_flags(source.info["fps"])
-    note = f"Load it as {job.repo_id}, with this folder as its root. To weight by quality: {flags}"
+    notes = [
+        f"Load it as {job.repo_id}, with this folder as its root.",
+        *([_LISTS] if job.manifest else []),
+        f"To weight SmolVLA, pi0 or pi05 by quality: {flags}",
+    ]
     if str(source.info["codebase_version"]).startswith("v2"):
         _convert(job, source, out)
-        return [f"The source is LeRobot v2, and this copy is v3. {note}"]
+        return ["The source is LeRobot v2, and this copy is v3.", *notes]
 
     def is_data(path: str) -> bool:
         return path.startswith("data/") and path.endswith(".parquet")
@@ -72,7 +77,8 @@ def write(job: ExportJob, out: Path) -> list[str]:
     if PERSISTENT in source.info["features"]:
         job.notices.append(f"Flora's subtasks replace any that the source has in {PERSISTENT}.")
     _write_scores(job, source, frames, out)
-    return [note]
+    _write_lists(job, {id_: int(id_.partition("/")[2]) for id_ in job.episode_ids}, out)
+    return notes
 
 
 def _convert(job: ExportJob, source: SourceDataset, out: Path) -> None:
@@ -96,11 +102,20 @@ def _convert(job: ExportJob, source: SourceDataset, out: Path) -> None:
     writer.repo_id = job.repo_id
     job.progress.begin("export", len(ids))
     writer.write(sources)
+    _write_lists(job, {id_: number for number, id_ in enumerate(ids)}, out)
     if [index for _, index, _ in listed] != list(range(len(listed))):
         job.notices.append(
             f"Some episodes of {name} are missing or unreadable, so the copy numbers the others "
-            "anew. Each one's entry has its source_episode_id."
+            "anew, and lists of the source's episodes do not fit it. With --manifest it has lists "
+            "of its own. Each episode's entry has its source_episode_id."
         )
+
+
+def _write_lists(job: ExportJob, numbers: dict[str, int], out: Path) -> None:
+    """List a manifest's episodes by their numbers in the copy."""
+    for split in ("train", "validation") if job.manifest else ():
+        listed = sorted({numbers[id_] for id_ in job.clips.filter(split=split)["episode_id"]})
+        (out / f"{split}.json").write_text(json.dumps(listed, separators=(",", ":")))
 
 
 def _write_scores(job: ExportJob, source: SourceDataset, frames: FrameIndices, out: Path) -> None:

@@ -72,7 +72,7 @@ def _require_same_videos(source: SourceChanges, clips: pl.DataFrame) -> None:
     if ids := source.without_video(dict(clips["episode_id", "revision"].rows())):
         raise FloraError(
             f"The source no longer has the video that was labeled as {ids[0]} under that id, so "
-            "the lists would name the wrong episodes. Run `flora label` on it, and mix again."
+            "the lists would name the wrong episodes. Scan or label it, and mix again."
         )
 
 

@@ -114,6 +114,10 @@ class Rewards:
         """The steps that `flora.step` counts, by task."""
         return {self._episodes[id_].task or "": own.names for id_, own in self._steps.items()}
 
+    def mistakes(self, episode_id: str) -> list[Row]:
+        """Return an episode's runs of failure and of suboptimal work."""
+        return [run for run in self._episodes[episode_id].runs if run["quality"] in (1, 2)]
+
     def by_frame(self, episode_id: str, times: Integers) -> dict[str, Floats]:
         """Return each of `descriptions` at the times of all the frames that an episode keeps."""
         episode = self._episodes[episode_id]

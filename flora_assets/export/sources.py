@@ -59,12 +59,12 @@ class CheckedSources:
                 now = content_hash(read_signals(track, recording.tracks[0]))
             except EpisodeError as error:
                 raise EpisodeError("source_changed", str(error)) from error
-            if now != self._scanned_signals.get(recording.episode_id):
+            if now != self._scanned_signals.get(recording.recording_id):
                 raise EpisodeError("source_changed", f"{track.uri} has other values")
 
     @cached_property
-    def _scanned_signals(self) -> dict[str, str]:
-        hashes = connect(self._lake).sql("SELECT episode_id, signals_revision FROM motion")
+    def _scanned_signals(self) -> dict[str | None, str]:
+        hashes = connect(self._lake).sql("SELECT recording_id, signals_revision FROM motion")
         return dict(hashes.fetchall())
 
 
@@ -77,7 +77,7 @@ def naming(episode_id: str) -> Iterator[None]:
         if error.status in ("missing", "source_changed"):
             raise FloraError(
                 f"{episode_id} has changed or left since it was labeled: {error}. "
-                "Run `flora label`, and `flora mix` for a manifest."
+                "Run `flora scan` or `flora label`, and `flora mix` for a manifest."
             ) from error
         raise FloraError(
             f"Cannot export {episode_id}: {error}. Repair it, or leave it out in the recipe."

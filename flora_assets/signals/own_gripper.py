@@ -22,7 +22,7 @@ def own_gripper(signals: Signals, usual: Gripper, fps: float) -> Gripper:
     if pair and is_action(usual.column) and not values.any() and _is_used(pair[1], usual, fps):
         raise EpisodeError("bad_signals", f"the command {usual.name} is all zeros, but it moves")
     gripper = _rescaled(values, usual, fps)
-    flipped = _with_levels(gripper, *_levels(gripper)[::-1])
+    flipped = with_levels(gripper, *_levels(gripper)[::-1])
     closed = closure(values, flipped, fps)
     rest = usual.rest or 0
     # Most episodes start at one end, so only one that starts at the other may be flipped.
@@ -52,9 +52,9 @@ def _rescaled(values: Floats, gripper: Gripper, fps: float) -> Gripper:
         return gripper
     errors = [np.abs(own / factor - [low, high]).max() / size for factor in _FACTORS]
     if min(errors) < 2 * _NEAR:
-        return _with_levels(gripper, *levels * _FACTORS[int(np.argmin(errors))])
+        return with_levels(gripper, *levels * _FACTORS[int(np.argmin(errors))])
     if is_apart and 0.6 < np.ptp(own) / size < 1.6:  # Such as 100 less its usual value.
-        return _with_levels(gripper, *own[:: 1 if gripper.direction == "high" else -1])
+        return with_levels(gripper, *own[:: 1 if gripper.direction == "high" else -1])
     return gripper
 
 
@@ -74,6 +74,7 @@ def _levels(gripper: Gripper) -> Floats:
     return np.array([gripper.open_at, gripper.closed_at], float)
 
 
-def _with_levels(gripper: Gripper, open_at: float, closed_at: float) -> Gripper:
+def with_levels(gripper: Gripper, open_at: float, closed_at: float) -> Gripper:
+    """Return a gripper with these levels, and the direction that goes with them."""
     levels = {"open_at": float(open_at), "closed_at": float(closed_at)}
     return gripper.model_copy(update=levels | {"closed": "low" if closed_at < open_at else "high"})

@@ -14,7 +14,7 @@ import yaml
 from flora_assets import Flora
 from flora_assets.config.recipe import Recipe
 from flora_assets.export.subtasks import spans_of
-from flora_assets.export.trainset.frames import wanted_frames
+from flora_assets.export.trainset.frames import Horizon, wanted_frames
 from flora_assets.export.trainset.retries import find_retries
 from flora_assets.signals.gaps import Gap
 from tests.support.builders import discover, recording
@@ -167,3 +167,48 @@ def test_an_even_mix_is_even_among_the_starts_that_are_drawn(query):
     ]
     language = pl.read_parquet("copy/data/*/*.parquet")["language_persistent"][0].to_list()
     assert [each["content"] for each in language] == [CLIPS[0][2], CLIPS[1][2], "Task 0"]
+
+
+def test_a_horizon_stops_short_of_a_mistake_that_the_manifest_leaves_out():
+    clock, slip = recording(4).clock, {"start_s": 1.5, "end_s": 2}
+    pick, rest = {"start_s": 0, "end_s": 1}, {"start_s": 1, "end_s": 4}
+    assert Horizon.of(50, clock, [pick], []).end_after(range(20)) == 69
+    assert Horizon.of(50, clock, [pick], [slip]).end_after(range(20)) == 30
+    assert Horizon.of(50, clock, [pick, rest], [slip]).end_after(range(20)) == 69
+
+
+def test_a_gripper_that_one_source_cannot_read_is_still_seen_to_be_opposite():
+    def flip(episode, columns, videos):
+        videos[0][:] = 255 - videos[0]
+        for name in ("action", "observation.state"):
+            columns[name][:, 3] = 42 - columns[name][:, 3]
+
+    write_takes("a", count=2), write_takes("b", flip, 2)
+    Path("flora.toml").write_text('[[sources]]\npath = "a"\n[[sources]]\npath = "b"\ngrippers = []')
+    Path("all.toml").write_text('name = "all"\nvalidation = 0\nunit = "episodes"')
+    (flora := Flora()).scan()
+    flora.mix("all.toml")
+    flora.export("trainset", manifest="all", out="set", layout="v2")
+    mixture = json.loads(Path("set/mixture.json").read_text())
+    assert [each["sources"] for each in mixture] == [["a"], ["b"]]
+    datasets = yaml.safe_load(Path("set/gr00t.yaml").read_text())["data"]["datasets"]
+    assert [each["embodiment_tag"] for each in datasets] == ["new_embodiment", "new_embodiment_2"]
+
+
+def test_only_takeovers_lists_only_those_episodes_and_a_copy_lists_its_own_numbers(query):
+    def take_over(episode, columns, videos):
+        columns["intervention"] = (np.arange(ROWS) > 30) & (episode == 2)
+
+    root = write_takes("data", take_over, 3)
+    edit_info(root, lambda info: info["features"].update(intervention={"dtype": "bool"}))
+    next(root.glob("videos/*/*/episode_000000.mp4")).unlink()
+    Path("a.toml").write_text(
+        'name = "a"\nvalidation = 0\nunit = "episodes"\nonly_takeovers = true'
+    )
+    (flora := Flora()).scan(root)
+    flora.mix("a.toml")
+    assert query("SELECT episode_id FROM training_manifests") == [("data/2",)]
+    flora.export("lerobot", manifest="a", out="copy")
+    (number,) = json.loads(Path("copy/train.json").read_text())
+    entries = pl.read_parquet("copy/meta/episodes/*/*.parquet").filter(episode_index=number)
+    assert (number, entries["source_episode_id"].item()) == (1, "data/2")

@@ -70,9 +70,7 @@ def test_the_real_lerobot_pairs_each_row_with_its_frame(exported, manifest, layo
 
 def test_the_real_lerobot_trains_on_it(exported):
     root = exported("whole")[0].path / "rig-train"
-    flags = re.findall(WEIGHTING_FLAG, (root / "README.md").read_text())
-    assert len(flags) == 6
-    log = run_lerobot(*TRAIN.split(), *flags, f"--dataset.root={root}").stderr
+    log = run_lerobot(*TRAIN.split(), f"--dataset.root={root}").stderr
     assert np.isfinite(np.float64(re.findall(r" loss:(\S+)", log))).tolist() == [True] * 3
 
 
@@ -85,7 +83,7 @@ def test_the_real_lerobots_weights_rank_the_three_qualities():
     lines = (json.dumps({"episode_id": "data/0"} | row) for row in rows)
     Path("labels.jsonl").write_text("\n".join(lines))
     flora.import_labels("labels.jsonl")
-    (note,) = flora.export("lerobot", out="set").notes
+    *_, note = flora.export("lerobot", out="set").notes
     flags = dict(
         each.rpartition("--")[2].partition(".")[2].split("=")
         for each in re.findall(WEIGHTING_FLAG, note)

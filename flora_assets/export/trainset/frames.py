@@ -1,19 +1,43 @@
 """Which of an episode's frames a training set may have."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from flora_assets.config.recipe import Recipe
+from flora_assets.export.subtasks import frames_of
 from flora_assets.export.trainset.rows import trained_on
 from flora_assets.lake.table import Row
 from flora_assets.signals import gaps
 from flora_assets.signals.gaps import Gap
 from flora_assets.sources.rows import StoredRows
+from flora_assets.video.clock import Clock
 from flora_assets.video.recording import Recording
 
 _SHORTEST_S = 1
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """The frames that a clip brings along. They stop short of a mistake that is in no clip."""
+
+    actions: int
+    left_out: list[int]
+
+    @classmethod
+    def of(cls, actions: int, clock: Clock, clips: list[Row], mistakes: list[Row]) -> Self:
+        """Both the clips and the mistakes have a `start_s` and an `end_s`."""
+        bad, taken = (
+            {frame for span in spans for frame in range(*frames_of(span, clock))}
+            for spans in (mistakes, clips)
+        )
+        return cls(actions, sorted(bad - taken))
+
+    def end_after(self, clip: range) -> int:
+        """Return the first frame that a clip does not bring."""
+        return min([clip.stop + self.actions - 1, *(n for n in self.left_out if n >= clip.stop)])
 
 
 def usable_frames(recording: Recording, stored: StoredRows, scan: Row) -> list[range]:

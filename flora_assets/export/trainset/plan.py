@@ -10,9 +10,10 @@ import polars as pl
 
 from flora_assets.core.text import count
 from flora_assets.export.job import ExportJob
+from flora_assets.export.rewards import Rewards
 from flora_assets.export.sources import CheckedSources, naming
 from flora_assets.export.subtasks import Span, frames_of, spans_of
-from flora_assets.export.trainset.frames import overlap, usable_frames, wanted_frames
+from flora_assets.export.trainset.frames import Horizon, overlap, usable_frames, wanted_frames
 from flora_assets.export.trainset.repeats import Counted, repeats_for
 from flora_assets.export.trainset.retries import find_retries
 from flora_assets.export.trainset.rows import Signature, read_rows, signature_of
@@ -62,7 +63,9 @@ class PlannedDataset:
     """How far a cell's share of its frames is from the manifest's, at worst."""
 
 
-def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDataset]:
+def plan_datasets(
+    job: ExportJob, sources: CheckedSources, rewards: Rewards | None
+) -> list[PlannedDataset]:
     """Cut the manifest into pieces, group those, and repeat them as the manifest weights them."""
     job = replace(job, clips=job.clips.with_columns(cell=_CELL, hours=_HOURS))
     assert job.manifest is not None
@@ -85,17 +88,20 @@ def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDatase
             cut.append(recording.episode_id)
         wanted = wanted_frames(recording, scan, recipe, retries.get(recording.episode_id, ()))
         kept, runs = job.kept_frames(recording), product(usable, wanted)
+        mistakes = rewards.mistakes(recording.episode_id) if rewards else []
+        horizon = Horizon.of(job.action_horizon, recording.clock, clips, mistakes)
         pieces = [
             piece
             for run in filter(None, starmap(overlap, runs))
-            for piece in _pieces(
-                recording, clips, run, kept, job.action_horizon, recipe.unit == "episodes"
-            )
+            for piece in _pieces(recording, clips, run, kept, horizon, recipe.unit == "episodes")
         ]
         if not pieces:
             continue
         signature = signature_of(recording, stored, clips[0]["embodiment"])
-        key = clips[0]["split"], signature, units.of(recording.episode_id, signature, stored, scan)
+        robot = sources.datasets[recording.episode_id.partition("/")[0]].robot
+        grippers = robot.grippers if robot else ()
+        own_units = units.of(recording.episode_id, signature, stored, grippers, scan)
+        key = clips[0]["split"], signature, own_units
         dataset = datasets.setdefault(key, PlannedDataset("", *key))
         dataset.pieces += pieces
         kept_cells = {cell for piece in pieces for cell in piece.counted.frames}
@@ -127,7 +133,12 @@ def plan_datasets(job: ExportJob, sources: CheckedSources) -> list[PlannedDatase
 
 
 def _pieces(
-    recording: Recording, clips: list[Row], run: range, ends: range, horizon: int, is_whole: bool
+    recording: Recording,
+    clips: list[Row],
+    run: range,
+    ends: range,
+    horizon: Horizon,
+    is_whole: bool,
 ) -> Iterator[Piece]:
     """Yield the pieces in one run of frames, of which those outside `ends` are idle."""
     frames = overlap(run, ends)
@@ -140,7 +151,7 @@ def _pieces(
     if not is_whole:
         for clip, rows in kept:
             counted = Counted(clip["weight"], {clip["cell"]: len(rows)})
-            longer = within(rows.start, rows.stop + horizon - 1)
+            longer = within(rows.start, horizon.end_after(rows))
             yield Piece(episode_id, longer, clip["caption"] or task, [], counted)
     elif kept:
         by_cell: dict[str, int] = defaultdict(int)

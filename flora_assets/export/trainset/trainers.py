@@ -1,6 +1,6 @@
 """The files that tell GR00T and openpi how to read a training set. Neither reads `mixture.json`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import yaml
@@ -26,11 +26,11 @@ def write_configs(
     planned: Sequence[PlannedDataset], mixture: Sequence[Row], horizon: int, out: Path
 ) -> None:
     """Write `gr00t.yaml` and `openpi_config.py` for the train split."""
+    pairs = zip(planned, mixture, strict=True)
+    weights = {each.name: row["weight"] for each, row in pairs if each.split == "train"}
     datasets = [
-        {"dataset_paths": [row["path"]], "embodiment_tag": "new_embodiment"}
-        | {"mix_ratio": round(row["weight"], 6)}
-        for row in mixture
-        if row["split"] == "train"
+        {"dataset_paths": [path], "embodiment_tag": tag, "mix_ratio": round(weight, 6)}
+        for (path, weight), tag in zip(weights.items(), _tags(planned), strict=True)
     ]
     (out / "gr00t.yaml").write_text(yaml.safe_dump({"data": {"datasets": datasets}}))
     with_actions = [
@@ -42,6 +42,21 @@ def write_configs(
     horizon = horizon if horizon > 1 else USUAL_HORIZON
     config = _TEMPLATES.get_template("openpi.jinja").render(datasets=with_actions, horizon=horizon)
     (out / "openpi_config.py").write_text(config)
+
+
+def _tags(planned: Sequence[PlannedDataset]) -> Iterator[str]:
+    """GR00T pools the statistics of one tag, so train datasets share one only if they are alike."""
+    kinds: list[PlannedDataset] = []
+    for dataset in (each for each in planned if each.split == "train"):
+        place = next((n for n, each in enumerate(kinds) if _are_alike(each, dataset)), len(kinds))
+        kinds += [dataset] if place == len(kinds) else []
+        yield f"new_embodiment_{place + 1}" if place else "new_embodiment"
+
+
+def _are_alike(a: PlannedDataset, b: PlannedDataset) -> bool:
+    if (a.signature.robot, a.signature.columns) != (b.signature.robot, b.signature.columns):
+        return False
+    return not (a.units and b.units and any(a.units.differences(b.units)))
 
 
 def _images(dataset: PlannedDataset) -> dict[str, str]:

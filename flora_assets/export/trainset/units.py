@@ -1,11 +1,16 @@
 """Keeping apart the episodes whose columns look alike, but mean something else."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from flora_assets.config.gripper import Gripper
+from flora_assets.errors import EpisodeError
 from flora_assets.export.trainset.rows import Signature, trained_on
 from flora_assets.lake.table import Row
+from flora_assets.signals.columns import Signals
+from flora_assets.signals.own_gripper import own_gripper, with_levels
 from flora_assets.signals.traits import Traits
 from flora_assets.sources.rows import StoredRows
 
@@ -18,18 +23,26 @@ class Units:
 
     episode_id: str
     traits: Traits
-    grippers: dict[str, float]
-    """By name, how far each goes from open to closed."""
+    signals: Signals
+    fps: float
+    grippers: dict[str, Gripper]
+    """Those that the scan knows, by name, with these episodes' levels."""
 
     def differences(self, other: "Units") -> Iterator[str]:
         """Say what another episode has otherwise."""
         for name in other.traits.other_units(self.traits):
             yield f"{name} is in other units"
-        for name in self.grippers.keys() & other.grippers.keys():
-            if (ratio := other.grippers[name] / self.grippers[name]) < 0:
-                yield f"the gripper {name} closes the other way"
-            elif not 1 / _GRIPPER_RATIO < ratio < _GRIPPER_RATIO:
-                yield f"the gripper {name} is in other units"
+        for name, gripper in (other.grippers | self.grippers).items():
+            with suppress(EpisodeError):  # It has no such gripper.
+                if (ratio := other._travel(gripper) / self._travel(gripper)) < 0:
+                    yield f"the gripper {name} closes the other way"
+                elif not 1 / _GRIPPER_RATIO < ratio < _GRIPPER_RATIO:
+                    yield f"the gripper {name} is in other units"
+
+    def _travel(self, gripper: Gripper) -> float:
+        """Return how far it goes from open to closed. Another source may be alone in knowing it."""
+        own = self.grippers.get(gripper.name) or own_gripper(self.signals, gripper, self.fps)
+        return (own.closed_at or 0) - (own.open_at or 0)
 
 
 @dataclass
@@ -39,10 +52,23 @@ class KnownUnits:
     notices: list[str]
     _by_signature: dict[Signature, list[Units]] = field(default_factory=lambda: defaultdict(list))
 
-    def of(self, episode_id: str, signature: Signature, rows: StoredRows, scan: Row) -> Units:
+    def of(
+        self,
+        episode_id: str,
+        signature: Signature,
+        rows: StoredRows,
+        usual: Sequence[Gripper],
+        scan: Row,
+    ) -> Units:
         """Return the units that an episode shares with earlier ones, or else new ones."""
-        grippers = {g["name"]: g["closed_at"] - g["open_at"] for g in scan.get("grippers") or ()}
-        own = Units(episode_id, Traits.of_sizes(trained_on(rows)), grippers)
+        levels = {each["name"]: each for each in scan.get("grippers") or ()}
+        grippers = {
+            each.name: with_levels(each, found["open_at"], found["closed_at"])
+            for each in usual
+            if (found := levels.get(each.name))
+        }
+        signals = trained_on(rows)
+        own = Units(episode_id, Traits.of_sizes(signals), signals, signature.fps, grippers)
         known = self._by_signature[signature]
         for units in (units for units in known if not any(units.differences(own))):
             units.grippers.update(grippers | units.grippers)

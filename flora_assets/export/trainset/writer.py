@@ -52,10 +52,10 @@ def write_datasets(job: ExportJob, out: Path) -> list[DatasetWriter]:
     if job.manifest is None:
         raise UsageError("A training set is of a manifest: pass --manifest NAME.")
     sources, rewards = CheckedSources(job.lake, job.labels), None
-    if not (planned := plan_datasets(job, sources)):
-        raise FloraError(f"No clip of {job.manifest.title} has a frame to export.")
     if job.with_rewards:
         rewards = Rewards.load(job.labels, job.episode_ids, job.discount, job.trimmed)
+    if not (planned := plan_datasets(job, sources, rewards)):
+        raise FloraError(f"No clip of {job.manifest.title} has a frame to export.")
     job.progress.begin("export", len({p.episode_id for each in planned for p in each.pieces}))
     written = [DatasetWriter(job, each, rewards, out / each.name) for each in planned]
     for dataset in written:
