@@ -192,8 +192,9 @@ def _difference(
     groups: dict[str, pl.DataFrame], basis: Basis, *, is_by_task: bool
 ) -> tuple[Row | None, str]:
     (name_a, a), (name_b, b) = ((n, _with_verdicts(group, basis)) for n, group in groups.items())
-    if a.is_empty() or b.is_empty():
-        return None, f"Nothing can be concluded: {name_b if len(a) else name_a} has no outcome."
+    for name, scored in ((name_a, a), (name_b, b)):
+        if scored["is_still"].all() and (scored.is_empty() or len(scored) < len(groups[name])):
+            return None, f"Nothing can be concluded: {name} has no outcome."
     weights = rates.equal_task_mix(a["task"].to_list(), b["task"].to_list())
     if not (shared := len(set(a["task"]) & set(b["task"]))):
         weights = np.ones(len(a)), np.ones(len(b))
@@ -223,8 +224,9 @@ def _difference(
     unscored_a, unscored_b = (len(_unscored(each)) / len(each) for each in groups.values())
     if abs(unscored_a - unscored_b) > _MAX_UNSCORED_GAP:
         sentence = (
-            f"{unscored_a:.0%} of {name_a} and {unscored_b:.0%} of {name_b} have no outcome, so "
-            f"any difference may come from leaving those out. Among the rest: {sentence}"
+            f"The outcome is missing for {unscored_a:.0%} of {name_a}'s rollouts and "
+            f"{unscored_b:.0%} of {name_b}'s, so any difference may come from leaving those out. "
+            f"{sentence}"
         )
     if not shared and not is_by_task:
         sentence = f"They share no task, so any difference may be one of tasks. {sentence}"
@@ -235,7 +237,9 @@ def _difference(
 
 def _notes(episodes: pl.DataFrame, compared: pl.DataFrame, basis: Basis, by: str) -> Iterator[str]:
     judged = count(compared["by_people"].count(), "outcome")
-    if basis == "model":
+    if not compared["by_model"].count() and not compared["by_people"].count():
+        yield "No outcome is labeled yet. Run `flora label --only outcome`, or import them."
+    elif basis == "model":
         people = (
             f" but for the {judged} that people judged" if compared["by_people"].count() else ""
         )
@@ -258,7 +262,7 @@ def _notes(episodes: pl.DataFrame, compared: pl.DataFrame, basis: Basis, by: str
             "queue Random outcomes, up to the first that has no verdict."
         )
     if still := int(compared["is_still"].sum()):
-        yield f"The arm never moved in {count(still, 'episode')}, which count as failures."
+        yield f"Counted as failures: {count(still, 'episode')} in which the arm never moved."
     if compared["takeovers"].sum():
         yield "An episode in which a person took over counts by its outcome, though they helped."
     spellings = set(episodes["name"].drop_nulls()) - (own := set(compared["name"]))

@@ -67,7 +67,7 @@ def test_a_rollout_in_which_the_arm_never_moves_is_a_failure(judged):
 def test_other_missing_outcomes_give_a_range_and_takeovers_are_counted():
     rows = [("a", "t", 5, None, 4), ("a", "t", 1, None, 8), ("b", "t", 5, None, 4)]
     result = compared(*rows, ("b", "lost", None, None, 8))
-    assert result.conclusion.startswith("0% of a and 67% of b have no outcome")
+    assert result.conclusion.startswith("The outcome is missing for 0% of a's rollouts and 67%")
     a, b = result.groups
     assert (b["lowest"], b["highest"]) == pytest.approx((1 / 3, 1))
     assert (a["takeovers"], a["taken_over"], b["takeovers"]) == (16, 8, 0)

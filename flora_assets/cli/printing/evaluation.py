@@ -171,7 +171,7 @@ def _comparison_columns(groups: list[Row]) -> dict[str, Callable[[Row], object]]
         "no label": itemgetter("missing"),
     }
     if any(group["failed"] or group["missing"] for group in groups):
-        columns["success with those"] = lambda g: f"{g['lowest']:.0%} to {g['highest']:.0%}"
+        columns["possible range"] = lambda g: f"{g['lowest']:.0%} to {g['highest']:.0%}"
     if any(group["takeovers"] is not None for group in groups):
         columns["takeovers"] = lambda g: (
             ""
