@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.processes import finish, start
 from tests.support.review import saved, serving
-from tests.support.takes import FPS, STEPS, write_takes
+from tests.support.takes import FPS, STEPS, write_marks, write_takes
 
 pytestmark = pytest.mark.slow
 
@@ -43,3 +43,25 @@ def test_takes_are_marked_with_a_key_for_each_step(flora, tab):
             assert [each["end_s"] for each in actions] == pytest.approx(ends_s, abs=0.11)
         assert "3 examples" in finish(start("label", "data", "--no-postprocess"))
         expect(tab(f"{client.url}/episode?id={done[0]}").locator(".similar a")).to_have_count(4)
+
+
+def test_a_steps_key_moves_its_end_in_a_labeled_take(flora, tab):
+    truth = write_takes([0])
+    flora("scan", "data")
+    flora("import", "labels", write_marks(truth))
+    first, second, last = (round(end_s * FPS) for *_, end_s in truth["data/0"])
+    with serving("flora-lake") as client:
+        page = tab(f"{client.url}/episode?id=data/0&queue=marking")
+        expect(page.locator("#panel")).to_contain_text(STEPS[2])
+        for key in [
+            *["ArrowRight"] * (first + 2),
+            "d",
+            *["ArrowRight"] * (second - first - 4),
+            "f",
+        ]:
+            page.keyboard.press(key)
+        saved(page)
+        actions = client.data("data/0")["labels"]["actions"]
+    found = [(a["caption"], round(a["start_s"] * FPS), round(a["end_s"] * FPS)) for a in actions]
+    edges = [0, first + 2, second - 2, last]
+    assert found == list(zip(STEPS, edges[:-1], edges[1:], strict=True))

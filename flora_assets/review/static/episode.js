@@ -103,13 +103,26 @@ function add() {
   else interruptTyping("The range is empty, so no action was added. Mark its start with I and its end with O.");
 }
 
-// Name the range or the action at the playhead. With neither, the step lasted from the last one until now.
+// Move an action's end, and with it the start of an action that follows at once.
+function moveBoundary(action, time) {
+  const next = nextOfHand(saver.labels, action);
+  if (next && Math.abs(next.start_s - action.end_s) < 1e-6) moveEdge(next, { start_s: time });
+  moveEdge(action, { end_s: time });
+}
+
+// The step ends now. If it is at the playhead or just before it, its end moves. Otherwise it is the
+// name of the range or the action at the playhead, or it lasted from the last action until now.
 function markStep(caption) {
   const { actions } = saver.labels;
   const now = player.time >= page.times.at(-1) ? page.duration_s : player.time;
   const isHere = (action) => action?.segment_id && action.start_s <= now && now <= action.end_s;
   const here = [selection(), ...actions].find(isHere);
-  if (here && chosen?.kind !== "range") return edit({ change: "caption", ...named(here), caption });
+  if (here && chosen?.kind !== "range") {
+    const isInside = (action) => action && action.start_s + 1e-6 < now && now < action.end_s - 1e-6;
+    const endsNear = (action) => isInside(action) || (isInside(here) && nextOfHand(saver.labels, action)?.segment_id === here.segment_id);
+    const own = actions.findLast((action) => action.caption === caption && endsNear(action));
+    return own ? moveBoundary(own, now) : edit({ change: "caption", ...named(here), caption });
+  }
   const since = { start_s: Math.max(0, ...actions.map(({ end_s }) => end_s).filter((end) => end <= now)), end_s: now };
   edit({ change: "add", new_ids: [newId()], caption, ...span(chosen?.kind === "range" ? chosen : since) });
 }

@@ -46,7 +46,7 @@ function steps({ steps, queue }) {
     return queue === "marking" ? [card("Steps", null, quiet(how))] : [];
   }
   return [card("Steps", null, buttons(steps.map((name, n) => button(`step${n}`, name, STEP_KEYS[n]?.toUpperCase() ?? ""))),
-    quiet("Press a step's key where it ends. Over an action, the key renames it."))];
+    quiet("Press a step's key where it ends. If the step is there already, its end moves. Over another action, the key renames it."))];
 }
 
 function selected(selection) {

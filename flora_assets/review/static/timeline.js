@@ -31,7 +31,8 @@ export class Timeline {
     this.#shown = [labels, selection];
     if (this.#isDragging) return;
     const lanes = lanesOf(labels.actions);
-    const unknown = labels.unsegmented.map((gap) => this.#block("unknown", gap, "Not segmented", gap.error));
+    const gaps = labels.is_complete ? [] : labels.unsegmented;
+    const unknown = gaps.map((gap) => this.#block("unknown", gap, ["Not segmented", gap.error].filter(Boolean).join(": "), gap.error));
     const runs = labels.runs.length ? labels.runs : [{ start_s: 0, end_s: this.duration }];
     const rows = [
       ["ruler", "", this.#ticks()],
