@@ -11,6 +11,7 @@ from flora_assets.catalog.renaming import find_renaming, vanished_originals
 from flora_assets.config.schema import Model, Settings
 from flora_assets.core.progress import Progress
 from flora_assets.core.text import count, ranges
+from flora_assets.curation.examples import unlisted_captions
 from flora_assets.inference.profile import load_profile
 from flora_assets.labels.catalog import scan_labels
 from flora_assets.labels.registry import LABELS
@@ -62,14 +63,26 @@ def skipped_notes(plans: list[LabelPlan], settings: Settings) -> list[str]:
                 f"{plan.dataset.name}: skipped {' and '.join(labels)}, since {reason}."
                 for reason, labels in by_reason.items()
             ]
+        if "segments" in plan.skipped or plan.dataset.specs["segments"].examples:
+            notes += _unlisted_notes(plan)
     if any("segments" in plan.skipped for plan in plans):
         notes.append(
-            "For actions and outcomes with no model, mark five episodes in `flora review`, under "
+            "For actions with no model, mark the steps of five episodes in `flora review`, under "
             "Worth marking, and run this again."
         )
     if not is_asked and any(plan.skipped for plan in plans):
         notes.append("For all five labels, name a model: --server URL --model NAME.")
     return notes
+
+
+def _unlisted_notes(plan: LabelPlan) -> list[str]:
+    name = plan.dataset.name
+    unlisted = unlisted_captions(plan.changes.lake, name, plan.dataset.source.steps)
+    return [
+        f"{name}: left out the steps of {count(len(unlisted), 'example')}, since a caption is not "
+        f"among the source's steps, such as {caption!r} in {episode_id}."
+        for episode_id, caption in list(unlisted.items())[:1]
+    ]
 
 
 def example_notes(plans: list[LabelPlan], summary: LakeSummary, progress: Progress) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, TypeAlias
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Discriminator, Field, Tag
 
 from flora_assets.config.section import Section
 
@@ -38,7 +38,10 @@ StepNames: TypeAlias = Annotated[
     Field(min_length=1, max_length=50),
     AfterValidator(_distinct_lines),
 ]
-Steps: TypeAlias = StepNames | dict[str, StepNames] | None
+Steps: TypeAlias = Annotated[
+    Annotated[StepNames | None, Tag("list")] | Annotated[dict[str, StepNames], Tag("table")],
+    Discriminator(lambda given: "table" if isinstance(given, dict) else "list"),
+]
 
 
 def steps_of(steps: Steps, task: str | None) -> tuple[str, ...]:

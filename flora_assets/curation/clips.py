@@ -12,6 +12,7 @@ from flora_assets.core.notices import TINY_MODEL
 from flora_assets.curation.reviewed import ACTION_KEYS, Reviewed
 from flora_assets.curation.skills import SkillReader
 from flora_assets.labels.batch_labels import BatchLabels
+from flora_assets.labels.examples.label import UNSURE
 from flora_assets.labels.registry import LABELS
 from flora_assets.lake.curation_tables import WHOLE_EPISODE
 from flora_assets.lake.table import Row
@@ -28,7 +29,7 @@ def skill_rows(labels: BatchLabels, taxonomy: Taxonomy) -> list[Row]:
 
 def with_whole_episodes(labels: BatchLabels, reviewed: Reviewed) -> Reviewed:
     """Add one action from start to end for each episode that has none, unless a fault is why."""
-    faulty = labels.stored_rows("segments").filter(pl.col("status") != "ok")
+    faulty = labels.stored_rows("segments").filter(~pl.col("status").is_in(["ok", UNSURE]))
     episodes = labels.episodes.join(reviewed.actions, "episode_id", "anti")
     whole = episodes.join(faulty, "episode_id", "anti").select(
         "episode_id",

@@ -13,7 +13,7 @@ from flora_assets.config.recipe import Recipe
 from flora_assets.core.identity import digest
 from flora_assets.curation.bulk import connect_for_all_clips
 from flora_assets.curation.grouping import group_sql
-from flora_assets.curation.screening import RANDOM_KEY, screen
+from flora_assets.curation.screening import RANDOM_KEY, missing_labels, screen
 from flora_assets.curation.selection import select
 from flora_assets.errors import InfeasibleError
 from flora_assets.lake.store import Lake
@@ -113,7 +113,7 @@ def mix(lake: Lake, recipe: Recipe, versions: dict[str, int]) -> Iterator[Mixtur
         unseen = [batch for (batch,) in views.sql(_UNFINISHED).fetchall()]
         reasons = screen(views, recipe)
         try:
-            _require_clips(views, reasons)
+            _require_clips(views, recipe, reasons)
             select(views, recipe)
             create_splits(views, recipe)
         except InfeasibleError as error:
@@ -158,15 +158,16 @@ def _listed(batches: list[str]) -> str:
     return ", ".join(batches[:20]) + (f" and {len(batches) - 20:,} more" if batches[20:] else "")
 
 
-def _require_clips(views: duckdb.DuckDBPyConnection, reasons: list[str]) -> None:
+def _require_clips(views: duckdb.DuckDBPyConnection, recipe: Recipe, reasons: list[str]) -> None:
     counts = dict(views.sql("SELECT stopped_by, count(*) FROM screened GROUP BY 1").fetchall())
     if -1 not in counts:
         details = "; ".join(
             f"{counts[stopped_by]:,}: {reasons[stopped_by]}" for stopped_by in sorted(counts)
         )
-        raise InfeasibleError(
-            f"every clip is out ({details})" if counts else "the lake has no clips"
-        )
+        problem = f"every clip is out ({details})" if counts else "the lake has no clips"
+        if counts and (missing := missing_labels(views, recipe)):
+            problem += f". It needs {' and '.join(missing)} labels, and no clip has any"
+        raise InfeasibleError(problem)
 
 
 def _total(rows: list[Row]) -> Row:

@@ -46,16 +46,18 @@ def screen(
     Its column `stopped_by` is an index into the reasons, or -1 for an eligible clip.
     """
     filters = {"its caption failed, or was not asked for": "status IN ('ok', 'whole_episode')"}
-    if (
-        recipe.unit == "clips"
-        and _has(views, "status = 'whole_episode'")
-        and _has(views, "status = 'ok'")
-    ):
+    if recipe.unit == "episodes":  # These keep their task, so they need no caption.
+        filters = {
+            "its caption failed": "status IN ('ok', 'whole_episode', 'no_caption', 'unsure')"
+        }
+    elif _has(views, "status = 'whole_episode'") and _has(views, "status = 'ok'"):
         filters['its episode has no actions, and unit is not "episodes"'] = "status = 'ok'"
     if not recipe.allow_tiny:
         filters["the tiny model labeled it, and allow_tiny is not set"] = "NOT by_tiny_model"
     filters["its batch is not checked yet"] = "passed_checks IS NOT NULL"
     filters[HELD] = _is_not_held(views, recipe)
+    if recipe.only_takeovers:
+        filters["nobody took over in its episode"] = "takeovers > 0"
     filters |= {f"not {text}": text for text in conditions(views, recipe.name, recipe.where)}
     cases = " ".join(
         f"WHEN ({test}) IS NOT TRUE THEN {n}" for n, test in enumerate(filters.values())
@@ -81,8 +83,7 @@ def screen(
 
 def _is_not_held(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> str:
     """Return the condition. Many failed answers hold an episode only from recipes that use them."""
-    text = " ".join([recipe.where, *recipe.balance, "is_recovery" if recipe.recovery else ""])
-    named = set(re.findall(r"\w+", text.lower()))
+    named = _named_columns(recipe)
     # A question's failed answer is null, so a condition on it leaves out just those clips.
     unused = [
         f"'{label.table.name}'"
@@ -98,6 +99,21 @@ def _is_not_held(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> str:
     if not views.sql(f"FROM holds WHERE {is_excused} LIMIT 1").fetchall():
         return "passed_checks"
     return f"episode_id NOT IN (SELECT episode_id FROM holds WHERE NOT ({is_excused}))"
+
+
+def missing_labels(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> list[str]:
+    """Return the labels that a recipe uses, and that no clip has."""
+    named, missing = _named_columns(recipe), []
+    for name, label in LABELS.items():
+        used = [f'"{column}" NOTNULL' for column in label.clip_columns if column in named]
+        if used and not _has(views, " OR ".join(used)):
+            missing.append(name)
+    return missing
+
+
+def _named_columns(recipe: Recipe) -> set[str]:
+    text = " ".join([recipe.where, *recipe.balance, "is_recovery" if recipe.recovery else ""])
+    return set(re.findall(r"\w+", text.lower()))
 
 
 def cell_sql(views: duckdb.DuckDBPyConnection, recipe: Recipe) -> str:

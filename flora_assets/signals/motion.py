@@ -55,7 +55,7 @@ def activity(is_moving: Flags, edges_s: Floats) -> Activity:
         return Activity(None, None, float(edges_s[-1]), 1)
     start, end = moves[0][0], moves[-1][1]
     pauses = [edges_s[start + b] - edges_s[start + a] for a, b in runs(~is_moving[start:end])]
-    idle_share = 1 - np.diff(edges_s)[is_moving].sum() / edges_s[-1]
+    idle_share = np.diff(edges_s)[~is_moving].sum() / edges_s[-1]
     values = edges_s[start], edges_s[end], max(pauses, default=0), idle_share
     return Activity(*(round(float(value), 3) for value in values))
 

@@ -15,6 +15,7 @@ from flora_assets.resources.instance import open_instance
 from tests.support.painted import Mark, paint
 from tests.support.takes import (
     CARRY,
+    FPS,
     LEAVE,
     REACH,
     STEPS,
@@ -75,11 +76,17 @@ def test_five_takes_label_the_rest_and_odd_ones_are_unsure(flora, found, query, 
     reasons = dict(query(UNSURE))
     assert "only the start" in reasons["data/half"]
     assert "backwards" in reasons["data/backwards"]
-    assert "times as unlike" in reasons["data/other"]
+    assert "is unlike the examples" in reasons["data/other"]
     assert query("FROM failures") == query("FROM holds") == []
     flagged = query("SELECT episode_id FROM scans WHERE reasons::TEXT LIKE '%unlike the rest%'")
     assert {"data/other"} <= {id_ for (id_,) in flagged} <= set(reasons)
-    assert "Stale" not in flora("status").out
+    status = flora("status").out
+    assert "Stale" not in status
+    assert "Unsure: data, segments: 3 episodes" in status
+    Path("all.toml").write_text('name = "all"\nunit = "episodes"')
+    flora("mix", "all.toml")
+    assert query("SELECT count(DISTINCT episode_id) FROM training_manifests") == [(13,)]
+    assert "It needs dense labels" in flora("mix", "pretraining", status=1).err
 
     similar = Flora().similar("data/5", top=20)
     assert [len(similar), similar[-1]["episode_id"]] == [12, "data/other"]
@@ -93,6 +100,22 @@ def test_five_takes_label_the_rest_and_odd_ones_are_unsure(flora, found, query, 
     assert "6 examples" in flora("label", "data").out
     flora("lake", "forget", "data/other", "--yes")
     assert query("SELECT count(*) FROM stored_embeddings") == [(12,)]
+
+
+def test_a_step_far_longer_than_any_examples_is_unsure(marked, flora, query):
+    pictures, steps = take(10)
+    start, end = (round(time_s * FPS) for time_s in steps[1][1:])
+    slow = np.repeat(pictures[start:end], 8, axis=0)
+    write_take("stuck", [*pictures[:start], *slow, *pictures[end:]])
+    flora("label", "data", "--from-examples")
+    assert "one of its steps would last" in dict(query(UNSURE))["data/stuck"]
+
+
+def test_a_caption_that_is_not_among_the_steps_is_named(marked, flora):
+    Path("flora.toml").write_text(f'[[sources]]\npath = "data"\nsteps = {[REACH, "cary", LEAVE]}')
+    out = " ".join(flora("label", "--from-examples").out.split())
+    assert "left out the steps of 3 examples" in out
+    assert f"such as {CARRY!r}" in out
 
 
 def test_outcomes_need_successes_and_failures(flora, query):
@@ -109,7 +132,7 @@ def test_outcomes_need_successes_and_failures(flora, query):
 def test_with_no_model_and_no_examples_it_only_scans(flora, query):
     write_takes([0])
     out = flora("label", "data").out
-    assert "mark five episodes" in out
+    assert "mark the steps of five episodes" in out
     assert "--server URL" in out
     assert query("SELECT DISTINCT step FROM active_versions WHERE model NOT NULL") == []
     assert query("SELECT count(*) FROM scans") == [(1,)]

@@ -25,6 +25,8 @@ def print_status(status: Status, *, as_json: bool) -> None:
         _print_cost(status)
         models = sorted({row["model"] for row in status.labels if row["model"]})
         show(f"Models: {', '.join(models) or 'none'}")
+        for row in (row for row in status.labels if row["unsure"]):
+            show(f"Unsure: {row['dataset']}, {row['step']}: {count(row['unsure'], 'episode')}")
         _print_backlog(status)
         for row in status.stale:
             show(f"Stale: {row['dataset']}, {row['step']}: {row['reason']}", "yellow")

@@ -43,7 +43,7 @@ class Likeness:
             for stream, span in self._spans.items()
         ]
         if (novelty := float(np.sqrt(np.prod(ratios)))) > _MAX_NOVELTY:
-            return f"its video is {novelty:.1f} times as unlike the examples as they are each other"
+            return f"its video is unlike the examples: {novelty:.1f} times as far off as is usual"
         moving = _points(observation, MOVING + MAIN)
         forwards, backwards = (
             _warp(_distances(_with_changes(each), self._changes))[:, -1].min()

@@ -17,6 +17,11 @@ class Step(NamedTuple):
     start_s: float
     end_s: float
 
+    @property
+    def duration_s(self) -> float:
+        """Its length."""
+        return self.end_s - self.start_s
+
 
 @dataclass(frozen=True)
 class Accuracy:

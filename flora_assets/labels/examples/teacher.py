@@ -16,6 +16,8 @@ from flora_assets.labels.examples.steps import TOLERANCE_S, Accuracy, Step, accu
 MIN_EXAMPLES, MIN_OF_EACH_OUTCOME = 3, 2
 _MIN_TIME_RIGHT, _MIN_OUTCOMES_RIGHT = 0.6, 0.8
 """Examples that do worse than this on each other teach nothing."""
+_MAX_STRETCH, _MIN_EXCESS_S = 3, 2
+"""A step that is so many times the examples' longest, and so much longer, hides something else."""
 _LACKS_STREAMS = "it lacks a camera or signals that the examples have"
 
 
@@ -66,6 +68,12 @@ class Teacher:
             raise UnsureError(doubt)
         if not (steps := self._finder.find(observation)):
             raise UnsureError("none of the examples' steps was found in it")
+        for step in steps:
+            known = (each for _, own in self._marked for each in own if each.name == step.name)
+            longest_s = max(each.duration_s for each in known)
+            if step.duration_s > max(_MAX_STRETCH * longest_s, longest_s + _MIN_EXCESS_S):
+                lasts = f"{step.duration_s:.1f} s, and in the examples at most {longest_s:.1f} s"
+                raise UnsureError(f"one of its steps would last {lasts}")
         return steps
 
     def score(self, observe: Callable[[], Observation]) -> int:
