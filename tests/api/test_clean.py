@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import yaml
 
 from flora_assets import Flora
 from flora_assets.errors import FloraError
@@ -75,6 +76,12 @@ def test_bags_become_lerobot_and_other_robots_get_datasets_of_their_own():
     tasks = Path(result.datasets[0]["path"], "meta/tasks.jsonl").read_text()
     assert json.loads(tasks)["task"] == "Stack <b>it</b>"
     assert "Stack &lt;b&gt;it" in result.page.read_text()
+
+
+def test_gr00ts_config_points_at_a_single_dataset():
+    Flora().clean(write_takes("arm", count=1), out="set", layout="v2")
+    (dataset,) = yaml.safe_load(Path("set/gr00t.yaml").read_text())["data"]["datasets"]
+    assert Path("set", *dataset["dataset_paths"], "meta/info.json").is_file()
 
 
 def test_a_failed_read_is_cut_out_and_hides_no_motion():

@@ -26,30 +26,35 @@ def write_configs(
     planned: Sequence[PlannedDataset], mixture: Sequence[Row], horizon: int, out: Path
 ) -> None:
     """Write `gr00t.yaml` and `openpi_config.py` for the train split."""
-    pairs = zip(planned, mixture, strict=True)
-    weights = {each.name: row["weight"] for each, row in pairs if each.split == "train"}
+    training = [each for each in planned if each.split == "train"]
+    rows = [row for row in mixture if row["split"] == "train"]
     datasets = [
-        {"dataset_paths": [path], "embodiment_tag": tag, "mix_ratio": round(weight, 6)}
-        for (path, weight), tag in zip(weights.items(), _tags(planned), strict=True)
+        {
+            "dataset_paths": [row["path"]],
+            "embodiment_tag": tag,
+            "mix_ratio": round(row["weight"], 6),
+        }
+        for row, tag in zip(rows, _tags(training), strict=True)
     ]
     (out / "gr00t.yaml").write_text(yaml.safe_dump({"data": {"datasets": datasets}}))
     with_actions = [
         {"name": each.name, "channels": shape[0] if shape else 1, "images": _images(each)}
-        for each in planned
+        for each in training
         for name, _, shape, _ in each.signature.columns
-        if name == ACTION and each.split == "train"
+        if name == ACTION
     ]
     horizon = horizon if horizon > 1 else USUAL_HORIZON
     config = _TEMPLATES.get_template("openpi.jinja").render(datasets=with_actions, horizon=horizon)
     (out / "openpi_config.py").write_text(config)
 
 
-def _tags(planned: Sequence[PlannedDataset]) -> Iterator[str]:
-    """GR00T pools the statistics of one tag, so train datasets share one only if they are alike."""
+def _tags(datasets: Sequence[PlannedDataset]) -> Iterator[str]:
+    """GR00T pools the statistics of one tag, so datasets share one only if they are alike."""
     kinds: list[PlannedDataset] = []
-    for dataset in (each for each in planned if each.split == "train"):
+    for dataset in datasets:
         place = next((n for n, each in enumerate(kinds) if _are_alike(each, dataset)), len(kinds))
-        kinds += [dataset] if place == len(kinds) else []
+        if place == len(kinds):
+            kinds.append(dataset)
         yield f"new_embodiment_{place + 1}" if place else "new_embodiment"
 
 
