@@ -77,11 +77,12 @@ def skipped_notes(plans: list[LabelPlan], settings: Settings) -> list[str]:
 
 def _unlisted_notes(plan: LabelPlan) -> list[str]:
     name = plan.dataset.name
-    unlisted = unlisted_captions(plan.changes.lake, name, plan.dataset.source.steps)
+    if not (unlisted := unlisted_captions(plan.changes.lake, name, plan.dataset.source.steps)):
+        return []
+    episode_id, caption = next(iter(unlisted.items()))
     return [
         f"{name}: left out the steps of {count(len(unlisted), 'example')}, since a caption is not "
         f"among the source's steps, such as {caption!r} in {episode_id}."
-        for episode_id, caption in list(unlisted.items())[:1]
     ]
 
 

@@ -35,16 +35,18 @@ def find_examples(
     new_tasks: Iterable[str | None] = (),
 ) -> dict[Task, list[Example]]:
     """Return the examples of each task of the named dataset, from anywhere in the lake."""
-    found = _marked(lake, name, from_pilots, new_tasks)
+    found = _marked(lake, name, from_pilots=from_pilots, new_tasks=new_tasks)
     named = {task: _named_alike(own, steps_of(steps, task[0])) for task, own in found.items()}
     return {task: chosen for task, own in named.items() if (chosen := _few(own))}
 
 
 def unlisted_captions(lake: Lake, name: str, steps: Steps) -> dict[str, str]:
-    """Return the marked episodes that are no examples of steps, each with a caption that is why."""
+    """Return, by marked episode, one of its captions that is not among the source's steps."""
+    if not steps:
+        return {}
     return {
         each.episode_id: step.name
-        for (task, _), own in (_marked(lake, name, False, ()) if steps else {}).items()
+        for (task, _), own in _marked(lake, name, from_pilots=False).items()
         if (listed := set(map(plain, steps_of(steps, task))))
         for each in own
         for step in each.steps
@@ -53,7 +55,7 @@ def unlisted_captions(lake: Lake, name: str, steps: Steps) -> dict[str, str]:
 
 
 def _marked(
-    lake: Lake, name: str, from_pilots: bool, new_tasks: Iterable[str | None]
+    lake: Lake, name: str, *, from_pilots: bool, new_tasks: Iterable[str | None] = ()
 ) -> dict[Task, list[Example]]:
     lake = lake.trial(None)
     if not (datasets := load_datasets(lake)):

@@ -45,13 +45,14 @@ def screen(
 
     Its column `stopped_by` is an index into the reasons, or -1 for an eligible clip.
     """
-    filters = {"its caption failed, or was not asked for": "status IN ('ok', 'whole_episode')"}
     if recipe.unit == "episodes":  # These keep their task, so they need no caption.
         filters = {
             "its caption failed": "status IN ('ok', 'whole_episode', 'no_caption', 'unsure')"
         }
-    elif _has(views, "status = 'whole_episode'") and _has(views, "status = 'ok'"):
-        filters['its episode has no actions, and unit is not "episodes"'] = "status = 'ok'"
+    else:
+        filters = {"its caption failed, or was not asked for": "status IN ('ok', 'whole_episode')"}
+        if _has(views, "status = 'whole_episode'") and _has(views, "status = 'ok'"):
+            filters['its episode has no actions, and unit is not "episodes"'] = "status = 'ok'"
     if not recipe.allow_tiny:
         filters["the tiny model labeled it, and allow_tiny is not set"] = "NOT by_tiny_model"
     filters["its batch is not checked yet"] = "passed_checks IS NOT NULL"

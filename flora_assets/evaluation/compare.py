@@ -193,7 +193,8 @@ def _difference(
 ) -> tuple[Row | None, str]:
     (name_a, a), (name_b, b) = ((n, _with_verdicts(group, basis)) for n, group in groups.items())
     for name, scored in ((name_a, a), (name_b, b)):
-        if scored["is_still"].all() and (scored.is_empty() or len(scored) < len(groups[name])):
+        # A still arm counts as a failure, but gives no rate if all the others lack an outcome.
+        if scored.is_empty() or (scored["is_still"].all() and len(scored) < len(groups[name])):
             return None, f"Nothing can be concluded: {name} has no outcome."
     weights = rates.equal_task_mix(a["task"].to_list(), b["task"].to_list())
     if not (shared := len(set(a["task"]) & set(b["task"]))):

@@ -14,6 +14,7 @@ from flora_assets.errors import FloraError
 from flora_assets.export.dataset_copy import ExportedEpisode, SourceDataset
 from flora_assets.export.job import ExportJob
 from flora_assets.export.lerobot_scores import open_scores, weighting_flags, write_scores
+from flora_assets.export.plain import write_episode_lists
 from flora_assets.export.rewards import Rewards
 from flora_assets.export.sources import CheckedSources
 from flora_assets.export.subtasks import (
@@ -40,7 +41,7 @@ _EPISODES = """
     SELECT episode_id, split_part(episode_id, '/', 2)::INT, embodiment FROM episodes
     WHERE dataset = ? AND status = 'ok' ORDER BY 2
 """
-_LISTS = "It has all episodes: pass the text of its train.json as --dataset.episodes."
+_LISTS_NOTE = "It has all episodes: pass the text of its train.json as --dataset.episodes."
 _OWN_SUBTASKS = "meta/subtasks.parquet"
 
 
@@ -50,7 +51,7 @@ def write(job: ExportJob, out: Path) -> list[str]:
     flags = weighting_flags(source.info["fps"])
     notes = [
         f"Load it as {job.repo_id}, with this folder as its root.",
-        *([_LISTS] if job.manifest else []),
+        *([_LISTS_NOTE] if job.manifest else []),
         f"To weight SmolVLA, pi0 or pi05 by quality: {flags}",
     ]
     if str(source.info["codebase_version"]).startswith("v2"):
@@ -77,7 +78,8 @@ def write(job: ExportJob, out: Path) -> list[str]:
     if PERSISTENT in source.info["features"]:
         job.notices.append(f"Flora's subtasks replace any that the source has in {PERSISTENT}.")
     _write_scores(job, source, frames, out)
-    _write_lists(job, {id_: int(id_.partition("/")[2]) for id_ in job.episode_ids}, out)
+    if job.manifest:
+        write_episode_lists(job.clips, out)
     return notes
 
 
@@ -102,20 +104,14 @@ def _convert(job: ExportJob, source: SourceDataset, out: Path) -> None:
     writer.repo_id = job.repo_id
     job.progress.begin("export", len(ids))
     writer.write(sources)
-    _write_lists(job, {id_: number for number, id_ in enumerate(ids)}, out)
+    if job.manifest:
+        write_episode_lists(job.clips, out, {id_: number for number, id_ in enumerate(ids)})
     if [index for _, index, _ in listed] != list(range(len(listed))):
         job.notices.append(
             f"Some episodes of {name} are missing or unreadable, so the copy numbers the others "
             "anew, and lists of the source's episodes do not fit it. With --manifest it has lists "
             "of its own. Each episode's entry has its source_episode_id."
         )
-
-
-def _write_lists(job: ExportJob, numbers: dict[str, int], out: Path) -> None:
-    """List a manifest's episodes by their numbers in the copy."""
-    for split in ("train", "validation") if job.manifest else ():
-        listed = sorted({numbers[id_] for id_ in job.clips.filter(split=split)["episode_id"]})
-        (out / f"{split}.json").write_text(json.dumps(listed, separators=(",", ":")))
 
 
 def _write_scores(job: ExportJob, source: SourceDataset, frames: FrameIndices, out: Path) -> None:

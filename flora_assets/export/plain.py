@@ -1,6 +1,7 @@
 """The export formats that do not read the source dataset."""
 
 import json
+from collections.abc import Mapping
 from html import escape
 from pathlib import Path
 from urllib.parse import quote
@@ -57,15 +58,23 @@ def episode_lists(job: ExportJob, out: Path) -> list[str]:
         else:
             notes.append(f"The source of {name} cannot be reached, so its ids were not checked.")
         (folder := out / _file_name(name)).mkdir(parents=True)
-        for split in ("train", "validation"):
-            keys = {id_.partition("/")[2] for id_ in clips.filter(split=split)["episode_id"]}
-            is_indexed = all(key.isdecimal() for key in keys)
-            listed = sorted(map(int, keys)) if is_indexed else sorted(keys)
-            (folder / f"{split}.json").write_text(json.dumps(listed, separators=(",", ":")))
+        write_episode_lists(clips, folder)
     notes.append("Pass the text of a train.json as --dataset.episodes. It carries no weights.")
     if job.manifest.recipe.unit == "clips":
         notes.append('The trainer also sees their clips that are out, unless unit = "episodes".')
     return notes
+
+
+def write_episode_lists(
+    clips: pl.DataFrame, folder: Path, numbers: Mapping[str, int] | None = None
+) -> None:
+    """Write `train.json` and `validation.json`, with the source's numbers unless given others."""
+    for split in ("train", "validation"):
+        ids = clips.filter(split=split)["episode_id"]
+        keys = {str(numbers[id_]) if numbers else id_.partition("/")[2] for id_ in ids}
+        is_indexed = all(key.isdecimal() for key in keys)
+        listed = sorted(map(int, keys)) if is_indexed else sorted(keys)
+        (folder / f"{split}.json").write_text(json.dumps(listed, separators=(",", ":")))
 
 
 def _require_same_videos(source: SourceChanges, clips: pl.DataFrame) -> None:

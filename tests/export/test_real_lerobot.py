@@ -70,6 +70,7 @@ def test_the_real_lerobot_pairs_each_row_with_its_frame(exported, manifest, layo
 
 def test_the_real_lerobot_trains_on_it(exported):
     root = exported("whole")[0].path / "rig-train"
+    assert len(re.findall(WEIGHTING_FLAG, (root / "README.md").read_text())) == 6
     log = run_lerobot(*TRAIN.split(), f"--dataset.root={root}").stderr
     assert np.isfinite(np.float64(re.findall(r" loss:(\S+)", log))).tolist() == [True] * 3
 

@@ -24,11 +24,13 @@ class Horizon:
     """The frames that a clip brings along. They stop short of a mistake that is in no clip."""
 
     actions: int
+    """How many actions a trainer takes from each frame on."""
     left_out: list[int]
+    """The frames of mistakes that are in no clip."""
 
     @classmethod
     def of(cls, actions: int, clock: Clock, clips: list[Row], mistakes: list[Row]) -> Self:
-        """Both the clips and the mistakes have a `start_s` and an `end_s`."""
+        """Return one episode's horizon. Clips and mistakes have a `start_s` and an `end_s`."""
         bad, taken = (
             {frame for span in spans for frame in range(*frames_of(span, clock))}
             for spans in (mistakes, clips)

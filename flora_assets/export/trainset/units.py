@@ -40,7 +40,7 @@ class Units:
                     yield f"the gripper {name} is in other units"
 
     def _travel(self, gripper: Gripper) -> float:
-        """Return how far it goes from open to closed. Another source may be alone in knowing it."""
+        """Return how far it goes from open to closed, by the scan or else by the signals."""
         own = self.grippers.get(gripper.name) or own_gripper(self.signals, gripper, self.fps)
         return (own.closed_at or 0) - (own.open_at or 0)
 

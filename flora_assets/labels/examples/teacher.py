@@ -17,7 +17,7 @@ MIN_EXAMPLES, MIN_OF_EACH_OUTCOME = 3, 2
 _MIN_TIME_RIGHT, _MIN_OUTCOMES_RIGHT = 0.6, 0.8
 """Examples that do worse than this on each other teach nothing."""
 _MAX_STRETCH, _MIN_EXCESS_S = 3, 2
-"""A step that is so many times the examples' longest, and so much longer, hides something else."""
+"""A step is doubted if it lasts this many times the examples' longest, and this much longer."""
 _LACKS_STREAMS = "it lacks a camera or signals that the examples have"
 
 

@@ -85,9 +85,10 @@ function moveEdge(action, edges) {
   edit({ change: "boundary", ...named(action), new_ids: [newId()], ...span(action), ...edges });
 }
 
+const isInside = (action, time) => action.start_s + 1e-6 < time && time < action.end_s - 1e-6;
+
 function split(action) {
-  const isInside = action.start_s + 1e-6 < player.time && player.time < action.end_s - 1e-6;
-  if (!isInside) return hint("To split an action, move the playhead inside it.");
+  if (!isInside(action, player.time)) return hint("To split an action, move the playhead inside it.");
   edit({ change: "split", ...named(action), new_ids: [newId(), newId()], start_s: player.time });
 }
 
@@ -118,8 +119,7 @@ function markStep(caption) {
   const isHere = (action) => action?.segment_id && action.start_s <= now && now <= action.end_s;
   const here = [selection(), ...actions].find(isHere);
   if (here && chosen?.kind !== "range") {
-    const isInside = (action) => action && action.start_s + 1e-6 < now && now < action.end_s - 1e-6;
-    const endsNear = (action) => isInside(action) || (isInside(here) && nextOfHand(saver.labels, action)?.segment_id === here.segment_id);
+    const endsNear = (action) => isInside(action, now) || (isInside(here, now) && nextOfHand(saver.labels, action)?.segment_id === here.segment_id);
     const own = actions.findLast((action) => action.caption === caption && endsNear(action));
     return own ? moveBoundary(own, now) : edit({ change: "caption", ...named(here), caption });
   }
